@@ -1,0 +1,1 @@
+"""Robot-learning simulation in JAX: MuJoCo tasks as pure, composable terms."""

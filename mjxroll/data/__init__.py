@@ -1,0 +1,1 @@
+"""What stepping produces: trajectories, buffers, recordings and evaluations."""

@@ -1,0 +1,1 @@
+"""States and their lifecycle: reset, step, restart."""

@@ -1,0 +1,1 @@
+"""The physics back ends, behind one small interface."""

@@ -1,0 +1,96 @@
+"""From name patterns to the ids of a model's elements."""
+
+import re
+from collections.abc import Collection, Mapping, Sequence
+from typing import TypeVar
+
+import mujoco
+import numpy as np
+
+from mjxroll.errors import InputError, suggest
+
+Pattern = str | Sequence[str]
+"""A full-match regular expression (model order), or a list of them (the list's order)."""
+
+HIDDEN = "mjxroll/"
+"""The prefix of elements that the library adds to a model. No pattern matches them."""
+
+_Value = TypeVar("_Value")
+
+_KINDS = {
+    "actuator": (mujoco.mjtObj.mjOBJ_ACTUATOR, "nactuator"),
+    "body": (mujoco.mjtObj.mjOBJ_BODY, "nbody"),
+    "camera": (mujoco.mjtObj.mjOBJ_CAMERA, "ncam"),
+    "equality": (mujoco.mjtObj.mjOBJ_EQUALITY, "neq"),
+    "geom": (mujoco.mjtObj.mjOBJ_GEOM, "ngeom"),
+    "joint": (mujoco.mjtObj.mjOBJ_JOINT, "njnt"),
+    "keyframe": (mujoco.mjtObj.mjOBJ_KEY, "nkey"),
+    "light": (mujoco.mjtObj.mjOBJ_LIGHT, "nlight"),
+    "material": (mujoco.mjtObj.mjOBJ_MATERIAL, "nmat"),
+    "pair": (mujoco.mjtObj.mjOBJ_PAIR, "npair"),
+    "sensor": (mujoco.mjtObj.mjOBJ_SENSOR, "nsensor"),
+    "site": (mujoco.mjtObj.mjOBJ_SITE, "nsite"),
+    "tendon": (mujoco.mjtObj.mjOBJ_TENDON, "ntendon"),
+}
+
+
+def names_of(model: mujoco.MjModel, kind: str) -> list[str]:
+    """The name of every element of a `kind` ("joint", "body", ...); "" where it has none."""
+    object_type, count = _KINDS[kind]
+    return [mujoco.mj_id2name(model, object_type, i) or "" for i in range(getattr(model, count))]
+
+
+def match(
+    pattern: Pattern, names: Sequence[str], kind: str, exact_only: Collection[int] = ()
+) -> list[int]:
+    """The positions in `names` that `pattern` selects; `exact_only` ones need their very name."""
+    if isinstance(pattern, str):
+        pattern = [pattern]
+    if not isinstance(pattern, Sequence) or not all(isinstance(one, str) for one in pattern):
+        raise InputError(f"{pattern!r} is no {kind} pattern. Give a name, or a list of names.")
+    if not pattern:
+        raise InputError(f"The list of {kind} names is empty. Name at least one.")
+    found = [index for one in pattern for index in _match_one(one, names, kind, exact_only)]
+    return list(dict.fromkeys(found))
+
+
+def _match_one(
+    pattern: str, names: Sequence[str], kind: str, exact_only: Collection[int]
+) -> list[int]:
+    # A name is itself before it is an expression: "arm(1)" and "a.b" are names.
+    if pattern and pattern in names:
+        return [names.index(pattern)]
+    visible = {i: name for i, name in enumerate(names) if not name.startswith(HIDDEN)}
+    try:
+        expression = re.compile(pattern)
+    except re.error as error:
+        raise InputError(
+            f"{pattern!r} is neither a {kind}'s name nor a regular expression ({error}; "
+            f"'.*' matches anything). {suggest(pattern, visible.values())}"
+        ) from None
+    matching = [i for i, name in visible.items() if expression.fullmatch(name)]
+    if found := [i for i in matching if i not in exact_only]:
+        return found
+    rule = " (patterns match hinges and slides only)" if matching and kind == "joint" else ""
+    raise InputError(f"No {kind} matches {pattern!r}{rule}. {suggest(pattern, visible.values())}")
+
+
+def select(model: mujoco.MjModel, kind: str, pattern: Pattern) -> np.ndarray:
+    """The ids that `pattern` selects. The world, and free and ball joints, need their name."""
+    exact_only: Collection[int] = ()
+    if kind == "body":
+        exact_only = {0}
+    elif kind == "joint":
+        exact_only = set(np.flatnonzero(model.jnt_type < int(mujoco.mjtJoint.mjJNT_SLIDE)).tolist())
+    return np.array(match(pattern, names_of(model, kind), kind, exact_only))
+
+
+def by_pattern(
+    values: Mapping[str, _Value], names: Sequence[str], kind: str, default: _Value
+) -> list[_Value]:
+    """One value for each of `names`, from pattern -> value; a later pattern wins."""
+    chosen = [default] * len(names)
+    for pattern, value in values.items():
+        for index in match(pattern, names, kind):
+            chosen[index] = value
+    return chosen
