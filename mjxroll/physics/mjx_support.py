@@ -221,7 +221,7 @@ def _unsupported(model: mujoco.MjModel) -> Iterator[str]:
         yield f"MJX has no flexes. Remove the {_named(model, 'flex', range(model.nflex))}."
     for kind, field in (("joint", "jnt_plasticadr"), ("tendon", "tendon_plasticadr")):
         if (ids := np.flatnonzero(getattr(model, field) >= 0)).size:
-            yield f"MJX has no plasticity. Remove `springyield` from the {_named(model, kind, ids)}."
+            yield f"MJX has no plasticity. Remove `springyield` on the {_named(model, kind, ids)}."
     for kind in ("body", "actuator"):
         if (ids := np.flatnonzero(getattr(model, f"{kind}_plugin") >= 0)).size:
             yield f"MJX runs no plugins. Remove the plugin from the {_named(model, kind, ids)}."

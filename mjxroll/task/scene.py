@@ -67,7 +67,7 @@ class Scene:
     keyframe: str | None = None
     """The keyframe of `model` to start in. By default its first, else its `qpos0`."""
     pose: Mapping[str, float | Sequence[float]] = dataclasses.field(default_factory=dict)
-    """Joints -> start positions. A free or mocap body takes a position, and perhaps a quaternion."""
+    """Joints -> start positions. A free or mocap body takes a position, or a whole pose."""
     ctrl: Mapping[str, float] = dataclasses.field(default_factory=dict)
     """Actuators -> start controls. Without it, a servo holds the `pose` that it is given."""
 
@@ -173,7 +173,7 @@ def _editable(source: ModelSource | None) -> mujoco.MjSpec:
     spec = load_model(source)
     if not isinstance(spec, mujoco.MjSpec):
         raise InputError(
-            "A compiled model (an MjModel or an .mjb file) cannot be edited. Give its XML or MjSpec."
+            "A compiled model (an MjModel or an .mjb file) cannot be edited. Give XML or an MjSpec."
         )
     return spec
 

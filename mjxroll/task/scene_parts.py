@@ -19,7 +19,7 @@ _NAMED = (
 
 
 def compile_copy(spec: mujoco.MjSpec) -> mujoco.MjModel:
-    """A model to look things up in. `spec` stays as it is, and its own compile gives the warnings."""
+    """A model to look things up in. `spec` stays as it is; its own compile gives the warnings."""
     with warnings.catch_warnings(action="ignore"):
         return compile_model(spec.copy())
 
