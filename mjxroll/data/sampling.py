@@ -1,5 +1,6 @@
 """Choosing where a buffer's windows start: uniformly or by priority, any windows or full ones."""
 
+import functools
 from typing import NamedTuple
 
 import jax
@@ -27,7 +28,7 @@ def draw(ring: Ring, tree: sum_tree.Tree | None, key: jax.Array, size: int) -> S
     upto = jnp.cumsum(ring.count)
     pick = below(key, upto[-1], size)
     # Searching all but the last keeps an empty buffer's draw in bounds.
-    env = jnp.searchsorted(upto[:-1], pick, side="right", method="scan_unrolled")
+    env = _search(upto[:-1], pick)
     rank = pick - (upto[env] - ring.count[env])
     return Starts(env, slot_of(ring, env, rank), pick < upto[-1])
 
@@ -76,6 +77,14 @@ def below(key: jax.Array, n: jax.Array, size: int) -> jax.Array:
     middle = high * n
     carry = middle + _high_word(low, n) < middle
     return (_high_word(high, n) + carry).astype(jnp.int32)
+
+
+def _search(ends: jax.Array, picks: jax.Array) -> jax.Array:
+    # Unrolled, as suits accelerators, the search is redone inside each of a CPU's fused kernels.
+    search = functools.partial(jnp.searchsorted, ends, picks, side="right")
+    return jax.lax.platform_dependent(
+        cpu=lambda: search(method="scan"), default=lambda: search(method="scan_unrolled")
+    )
 
 
 def _high_word(a: jax.Array, b: jax.Array) -> jax.Array:
