@@ -47,13 +47,13 @@ _MESH, _BOX, _HFIELD = (int(mjx.GeomType[name]) for name in ("MESH", "BOX", "HFI
 _NET_FORCE = 3
 # The limits that MJX's manual gives for a hull, against primitives and against other hulls.
 _MOST_VERTICES, _MOST_VERTICES_AGAINST_HULLS = 200, 32
-# Hulls a little over the second limit only run slowly; compiling suffers from about here.
+# Against hulls, only a mesh well over the limit is worth a warning.
 _DENSE_AGAINST_HULLS = 100
 
 
 def problems(model: mujoco.MjModel) -> list[str]:
     """Every reason why MJX would refuse `model`, or would simulate something else."""
-    checks = (_options, _collisions, _types, _sensors, _tendons, _unsupported, _ignored)
+    checks = (_options, _collisions, _types, _sensors, _unsupported, _ignored)
     return [problem for check in checks for problem in check(model)]
 
 
@@ -197,21 +197,6 @@ def _sensors(model: mujoco.MjModel) -> Iterator[str]:
         if mask.any():
             users = _named(model, "sensor", np.flatnonzero(mask))
             yield f"MJX cannot {lack}, as needed by the {users}. {fix}, or remove the sensor."
-
-
-def _tendons(model: mujoco.MjModel) -> Iterator[str]:
-    wraps = mjx.WrapType
-    offenders = []
-    for tendon in np.flatnonzero(model.tendon_capnum):
-        path = slice(model.tendon_adr[tendon], model.tendon_adr[tendon] + model.tendon_num[tendon])
-        types, rubs = model.wrap_type[path], model.wrap_capstan[path] > 0
-        if wraps.PULLEY in types or wraps.SPOOL in types[rubs]:
-            offenders.append(tendon)
-    if offenders:
-        yield (
-            "MJX has no capstan friction with pulleys or spools. "
-            f"Remove `capstan` from the {_named(model, 'tendon', offenders)}."
-        )
 
 
 def _unsupported(model: mujoco.MjModel) -> Iterator[str]:

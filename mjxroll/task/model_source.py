@@ -225,6 +225,8 @@ def _explain(where: str, message: str) -> str:
         message = f"malformed XML ({syntax[1].lower().replace('_', ' ')})"
         message += f" at <{element[1]}>" if element else ""
         fix = "Check that every tag, quote and comment is closed."
+    elif "no model XML" in message:
+        fix = "Put the model at the archive's root, as model.xml."
     elif "mjb" in message:
         fix = f"An .mjb loads only in the MuJoCo that saved it; this is {mujoco.__version__}."
     else:

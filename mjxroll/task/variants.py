@@ -73,9 +73,7 @@ def _differences(first: mujoco.MjModel, other: mujoco.MjModel) -> set[str]:
         if not _is_float(first, field) or ours.shape != theirs.shape:
             raise InputError(f"{where} is another, and it describes the structure. {_SAME}")
         if field in _AUTHORED:
-            raise InputError(
-                f"{where} is another, and envs cannot each have their own. Make it equal."
-            )
+            raise InputError(f"{where} is another, and all envs share it. Make it equal.")
         with located(where):
             model_fields.check_per_env(first, field, rows[field])
     return set(rows)
