@@ -1,0 +1,155 @@
+"""Cuts `[env, time]` arrays into episodes, laid end to end in flat tables.
+
+The tables are one dict of arrays, the same in memory and in a file:
+
+    episodes/NAME   a row for each episode, ordered by env and then by time
+    steps/PATH      `settle_steps + length` rows for each episode
+    poses/PATH      one row more than that for each episode
+"""
+
+from typing import Any
+from urllib.parse import quote, unquote
+
+import jax
+import numpy as np
+
+from mjxroll.data.episode import SUCCESS
+from mjxroll.errors import InputError
+from mjxroll.trajectory import Trajectory
+
+Tables = dict[str, np.ndarray]
+
+COLUMNS = (
+    "env", "index", "length", "settle_steps", "return", "complete", "terminated", "truncated",
+    "diverged",
+)  # fmt: skip
+"""The columns that every recording has. `success` and `start_id` depend on the task."""
+
+
+def split(traj: Trajectory) -> Tables:
+    """The valid steps of `traj`, and the settling that led up to them."""
+    traj = _on_host(traj)
+    valid, first = np.asarray(traj.valid), np.asarray(traj.first)
+    done, never = np.asarray(traj.done), np.zeros_like(valid)
+    continues = valid & ~done & _shifted(valid & ~first, -1)
+    env, start = np.nonzero(valid & ~_shifted(continues, 1))
+    end = np.nonzero(valid & ~continues)[1]
+
+    settling = never if traj.settling is None else np.asarray(traj.settling)
+    diverged = never if traj.diverged is None else np.asarray(traj.diverged)
+    time = np.arange(valid.shape[1])
+    last_other = np.maximum.accumulate(np.where(settling & ~diverged, -1, time), axis=1)
+    lead = np.where(start > 0, last_other[env, start - 1] + 1, 0)
+
+    crashed = (_shifted(diverged, -1) & ~done)[env, end]
+    columns = {
+        "env": env,
+        "index": np.arange(len(env)) - np.searchsorted(env, env),
+        "length": end - start + 1,
+        "settle_steps": start - lead,
+        "complete": first[env, start] & (done[env, end] | crashed),
+        "terminated": traj.terminated[env, end],
+        "truncated": traj.truncated[env, end],
+        "diverged": crashed,
+    }
+    verdicts = [found[SUCCESS] for found in (traj.ended_by, traj.metrics) if SUCCESS in found]
+    if verdicts:
+        columns["success"] = np.any([v[env, end] > 0 for v in verdicts], axis=0) & ~crashed
+    if traj.start_id is not None:
+        columns["start_id"] = traj.start_id[env, start]
+
+    counts = end - lead + 1
+    rows = np.repeat(env, counts), ranges(lead, counts)
+    per_step = ("action", "reward", "reward_terms", "metrics", "ended_by", "extras")
+    steps = flatten("steps", {name: getattr(traj, name) for name in per_step})
+    tables = {key: leaf[rows] for key, leaf in steps.items()}
+    owner = np.repeat(np.arange(len(env)), counts)
+    columns["return"] = np.bincount(owner, tables["steps/reward"], len(env))
+
+    before = flatten("poses", {"qpos": traj.qpos, "scene": traj.scene, "obs": traj.obs})
+    after = flatten(
+        "poses", {"qpos": traj.next_qpos, "scene": traj.next_scene, "obs": traj.next_obs}
+    )
+    last = np.cumsum(counts + 1) - 1
+    rows = np.repeat(env, counts + 1), np.minimum(ranges(lead, counts + 1), valid.shape[1] - 1)
+    for key, leaf in before.items():
+        tables[key] = leaf[rows]
+        tables[key][last] = after.get(key, leaf)[env, end]
+    return tables | {f"episodes/{name}": np.asarray(column) for name, column in columns.items()}
+
+
+def is_whole(tables: Tables) -> bool:
+    """Whether every table that is needed is there, with the rows that the episodes claim."""
+    needed = [*(f"episodes/{name}" for name in COLUMNS), "poses/qpos", "steps/reward"]
+    if any(key not in tables or not tables[key].ndim for key in needed):
+        return False
+    count = len(tables["episodes/env"])
+    steps = int(tables["episodes/length"].sum() + tables["episodes/settle_steps"].sum())
+    rows = {"episodes": count, "steps": steps, "poses": steps + count}
+    return all(leaf.shape[:1] == (rows.get(key.split("/")[0]),) for key, leaf in tables.items())
+
+
+def ranges(starts: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """`arange(start, start + count)` for each pair, joined."""
+    return np.arange(counts.sum()) + np.repeat(starts - (np.cumsum(counts) - counts), counts)
+
+
+def flatten(prefix: str, tree: Any) -> Tables:
+    """Each leaf under `prefix/its/path`, with names escaped so that any text is one safe part."""
+    flat = {}
+    for path, leaf in jax.tree.leaves_with_path(tree):
+        names = (quote(jax.tree_util.keystr((key,), simple=True), safe="") for key in path)
+        flat["/".join([prefix, *names]).replace(".", "%2E")] = leaf
+    return flat
+
+
+def nest(prefix: str, tables: Tables, rows: slice) -> dict[str, Any]:
+    """The inverse of `flatten`, as nested dicts of `rows` of each leaf."""
+    tree: dict[str, Any] = {}
+    for key, leaf in tables.items():
+        table, *path = map(unquote, key.split("/"))
+        if table == prefix:
+            node = tree
+            for name in path[:-1]:
+                node = node.setdefault(name, {})
+            node[path[-1]] = leaf[rows]
+    return tree
+
+
+def _shifted(flags: np.ndarray, by: int) -> np.ndarray:
+    """Moved one step later (1) or earlier (-1) in time, with False coming in."""
+    moved = np.roll(flags, by, axis=1)
+    moved[:, 0 if by > 0 else -1] = False
+    return moved
+
+
+def _on_host(traj: Trajectory) -> Trajectory:
+    if not isinstance(traj, Trajectory):
+        raise InputError(
+            f"Recording takes a Trajectory, not {type(traj).__name__}. Give the second value "
+            "that rollout returns, or use Episode.from_qpos for a plain array."
+        )
+    if traj.qpos is None or traj.next_qpos is None:
+        raise InputError(
+            "Recording: the trajectory has no qpos, as a buffer's samples have none. "
+            "Give one from rollout or chunk_step."
+        )
+    traj = jax.tree.map(_numpy, traj)
+    if traj.reward.ndim == 1:
+        traj = jax.tree.map(lambda leaf: leaf[None], traj)
+    if traj.reward.ndim != 2 or not traj.reward.size:
+        raise InputError(
+            f"Recording: the trajectory's reward has shape {traj.reward.shape}. "
+            "Give [env, time] arrays with at least one step."
+        )
+    return traj
+
+
+def _numpy(leaf: Any) -> np.ndarray:
+    if isinstance(leaf, jax.core.Tracer):
+        raise InputError("Recording cannot be made under jit. Return the trajectory, then record.")
+    if isinstance(leaf, jax.Array) and jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key):
+        leaf = jax.random.key_data(leaf)
+    array = np.asarray(leaf)
+    # bfloat16 and its kin would be saved as raw bytes.
+    return array if array.dtype.isbuiltin == 1 else array.astype(np.float32)

@@ -1,0 +1,66 @@
+"""`Calibration`: where a camera is and how it maps the world to pixels, as OpenCV has it."""
+
+import dataclasses
+from typing import Any
+
+import mujoco
+import numpy as np
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Calibration:
+    """A pinhole camera. x is right, y down and z forward; pixel (0, 0) is centred on (0, 0).
+
+    Attributes:
+        intrinsics: `[..., 3, 3]`, the matrix K. The leading axes are those of the poses.
+        camera_to_world: `[..., 4, 4]`.
+        near, far: The clipping planes, in metres along z.
+        width, height: In pixels.
+        orthographic: There is no division by z, and K's focal lengths are pixels per metre.
+    """
+
+    intrinsics: np.ndarray
+    camera_to_world: np.ndarray
+    near: float
+    far: float
+    width: int
+    height: int
+    orthographic: bool = False
+
+    def project(self, points: Any) -> np.ndarray:
+        """`[..., 3]` world points as (column, row, depth in metres)."""
+        pose, k = self.camera_to_world, self.intrinsics
+        local = np.einsum("...ji,...j->...i", pose[..., :3, :3], points - pose[..., :3, 3])
+        depth = local[..., 2:]
+        plane = local[..., :2] if self.orthographic else local[..., :2] / depth
+        return np.concatenate([plane * k[..., (0, 1), (0, 1)] + k[..., :2, 2], depth], axis=-1)
+
+    def unproject(self, depth: Any) -> np.ndarray:
+        """A `[..., height, width]` depth image as `[..., height, width, 3]` world points."""
+        pose = self.camera_to_world[..., None, None, :, :]
+        k = self.intrinsics[..., None, None, :, :]
+        pixels = np.stack(np.meshgrid(np.arange(self.width), np.arange(self.height)), axis=-1)
+        depth = np.asarray(depth)[..., None]
+        plane = (pixels - k[..., :2, 2]) / k[..., (0, 1), (0, 1)]
+        plane = plane * (np.ones_like(depth) if self.orthographic else depth)
+        local = np.concatenate([plane, depth], axis=-1)
+        return np.einsum("...ij,...j->...i", pose[..., :3, :3], local) + pose[..., :3, 3]
+
+
+def calibrate(eye: mujoco.MjvGLCamera, width: int, height: int) -> Calibration:
+    """From the very frustum that OpenGL is given."""
+    forward, up = np.array(eye.forward, np.float64), np.array(eye.up, np.float64)
+    pose = np.eye(4)
+    pose[:3] = np.stack([np.cross(forward, up), -up, forward, eye.pos], axis=1)
+    tall = eye.frustum_top - eye.frustum_bottom
+    wide = 2 * eye.frustum_width or tall * width / height
+    distance = 1.0 if eye.orthographic else eye.frustum_near
+    intrinsics = np.array(
+        [
+            [width * distance / wide, 0, width * (0.5 - eye.frustum_center / wide) - 0.5],
+            [0, height * distance / tall, height * eye.frustum_top / tall - 0.5],
+            [0, 0, 1],
+        ]
+    )
+    near, far = eye.frustum_near, eye.frustum_far
+    return Calibration(intrinsics, pose, near, far, width, height, bool(eye.orthographic))

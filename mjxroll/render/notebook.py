@@ -1,0 +1,97 @@
+"""Episodes in Jupyter and Colab. mediapy and Matplotlib are slow to import, so they wait."""
+
+import base64
+import html
+import io
+import tempfile
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from mjxroll.data.episode import Episode
+from mjxroll.errors import InputError
+from mjxroll.render import ffmpeg
+from mjxroll.render.film import Film, as_episodes
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_WIDTH = 480
+_FPS = 25  # half the wait and half the notebook's size, against a frame a step at 50 Hz
+
+
+def show(episodes: Any, **options: Any) -> None:
+    """Plays one episode or several inline. Takes the options of `Film`."""
+    from IPython import display
+
+    display.display(display.HTML(video_html(episodes, **options)))
+
+
+def video_html(episodes: Any, **options: Any) -> str:
+    """A `<video>` element that holds its own data."""
+    import mediapy
+
+    episodes = as_episodes(episodes)
+    if len(episodes) == 1 and not {"width", "height"} & options.keys():
+        options["width"] = _WIDTH
+    options["false_colour"] = True
+    options.setdefault("fps", min(_FPS, Film(episodes, **options).fps))
+    film = Film(episodes, **options)
+    # Encoded here, since mediapy's own writer needs an ffmpeg on PATH.
+    with tempfile.TemporaryDirectory(prefix="mjxroll-") as folder:
+        path = Path(folder, "episode.mp4")
+        ffmpeg.write_mp4(path, film, film.fps)
+        data = path.read_bytes()
+    title = html.escape(_title(episodes[0])) if len(episodes) == 1 else None
+    return str(mediapy.html_from_compressed_video(data, film.shape[1], film.shape[0], title=title))
+
+
+def episode_html(episode: Episode) -> str:
+    """The video, and beside it the reward terms."""
+    parts = [video_html(episode)]
+    if episode.reward is not None:
+        from matplotlib.figure import Figure
+
+        # Not through pyplot, which would show the figure a second time.
+        figure, image = Figure(figsize=(5.6, 3.6), layout="constrained"), io.BytesIO()
+        plot_rewards(episode, figure.subplots())
+        figure.savefig(image, format="png", dpi=100)
+        data = base64.b64encode(image.getvalue()).decode()
+        parts.append(f'<img alt="Reward terms over time" src="data:image/png;base64,{data}"/>')
+    style = "display:flex; flex-wrap:wrap; gap:1em; align-items:flex-end"
+    return f'<div style="{style}">{"".join(parts)}</div>'
+
+
+def plot_rewards(episode: Episode, axes: "Axes | None" = None) -> "Axes":
+    """Each reward term, and the reward, against time; on new axes unless some are given."""
+    if episode.reward is None:
+        raise InputError(
+            "This episode holds poses only. Take one from a Recording to plot rewards."
+        )
+    if axes is None:
+        from matplotlib import pyplot
+
+        axes = pyplot.subplots(layout="constrained")[1]
+    seconds = (np.arange(episode.length) + 1 - episode.settle_steps) * episode.dt
+    marker = "." if episode.length == 1 else None
+    lines = axes.plot(seconds, episode.reward, color="black", linewidth=2, marker=marker)
+    for i, values in enumerate(episode.reward_terms.values()):
+        dashes = ("-", "--", ":")[i // 10 % 3]  # there are ten colours
+        lines += axes.plot(seconds, values, linewidth=1, linestyle=dashes, marker=marker)
+    labels = ["reward", *episode.reward_terms]
+    legend = axes.legend(lines, labels, fontsize="small", loc="upper left", bbox_to_anchor=(1, 1))
+    for text in legend.get_texts():
+        text.set_parse_math(False)
+    axes.set(xlabel="time (s)", ylabel="reward per step")
+    return axes
+
+
+def _title(episode: Episode) -> str:
+    if episode.reward is None:
+        return f"{episode.length} steps"
+    task = episode.metadata.get("task")
+    return (
+        f"{f'{task}: ' if task else ''}env {episode.env}, episode {episode.index}, "
+        f"{episode.length} steps, return {episode.episode_return:.4g}"
+    )

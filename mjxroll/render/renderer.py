@@ -1,0 +1,230 @@
+"""`Renderer`: pictures of a live `State`, of an episode, or of plain `qpos`."""
+
+import dataclasses
+import functools
+import numbers
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, Literal
+
+import mujoco
+import numpy as np
+
+from mjxroll.data.episode import Episode, as_model, as_qpos
+from mjxroll.errors import InputError, suggest
+from mjxroll.render import cameras, gl_context
+from mjxroll.render.calibration import Calibration, calibrate
+from mjxroll.render.cameras import Camera, CameraLike, Pose
+from mjxroll.render.opengl import OpenGL
+from mjxroll.render.quality import QUALITIES, Quality
+from mjxroll.render.rays import RayCaster
+from mjxroll.render.stage import Stage
+
+Output = Literal["rgb", "depth", "segmentation"]
+
+OUTPUTS = {"rgb": ((3,), np.uint8), "depth": ((), np.float32), "segmentation": ((), np.int32)}
+"""Each output's axes after height and width, and its dtype."""
+
+RENDERERS = ("auto", "opengl", "rays")
+_LARGEST_SIDE = 16384
+_POSES_FITTED = 200
+
+
+class Renderer:
+    """Draws one model at one size, on the host. Use it from the thread that made it.
+
+    Args:
+        model: An `Env`, a `Recording`, an `Episode`, an `MjModel`, a path or XML text.
+        width, height: In pixels, whatever the model's own offscreen size is.
+        quality: "draft", "default" or "high".
+        renderer: "opengl" fails where there is none; "rays" needs none; "auto" takes OpenGL if
+            it works, and otherwise says once that it is casting rays.
+        overlays: Draw the terms' markers. Off, so that a policy cannot read its goal from them.
+
+    Attributes:
+        name: "opengl" or "rays", whichever is in use.
+    """
+
+    def __init__(
+        self,
+        model: Any,
+        *,
+        width: int = 640,
+        height: int = 480,
+        quality: str = "default",
+        renderer: str = "auto",
+        overlays: bool = False,
+    ) -> None:
+        check_options(width, height, quality, renderer)
+        self.width, self.height, self._overlays = int(width), int(height), overlays
+        self._stage = Stage(as_model(model))
+        self._far = self._stage.model.vis.map.zfar
+        self._fitted: dict[Camera, Camera] = {}
+        self._painter: OpenGL | RayCaster | None = self._open(QUALITIES[quality], renderer)
+        self.name = self._painter.name
+
+    def render(
+        self,
+        source: Any,
+        camera: CameraLike | Sequence[CameraLike] = None,
+        *,
+        output: Output = "rgb",
+        envs: Any = None,
+    ) -> Any:
+        """A picture of each pose in `source`.
+
+        Args:
+            source: A `State`, an `Episode`, or `[..., nq]` values of `qpos`.
+            camera: A name, an id, "auto" or a `Camera`. A list gives a dict, by name.
+            output: "rgb" is `[..., height, width, 3]` bytes. "depth" is `[..., height, width]`
+                metres along the optical axis, and the far plane's where there is nothing.
+                "segmentation" is `[..., height, width]` geom ids, and -1 where there is nothing.
+            envs: An index, a list, a slice or a mask of the first axis. All of it by default.
+        """
+        choose("output", output, OUTPUTS)
+        chosen = [self.fit(each, source) for each in cameras.listed(camera)]
+        qpos, scene = self._arrays(source, envs)
+        channels, dtype = OUTPUTS[output]
+        shape = (*qpos.shape[:-1], self.height, self.width, *channels)
+        images = [np.empty(shape, dtype) for _ in chosen]
+        for index in self._visit(qpos, scene):
+            for image, each in zip(images, chosen, strict=True):
+                image[index] = self._draw(each, output)
+        if not isinstance(camera, list | tuple):
+            return images[0]
+        return dict(zip(cameras.labels(self._stage.model, camera), images, strict=True))
+
+    def calibration(
+        self, source: Any, camera: CameraLike = None, *, envs: Any = None
+    ) -> Calibration:
+        """The calibration of the pictures that `render` gives for the same arguments."""
+        fitted = self.fit(camera, source)
+        qpos, scene = self._arrays(source, envs)
+        leading = qpos.shape[:-1]
+        intrinsics, poses = np.empty((*leading, 3, 3)), np.empty((*leading, 4, 4))
+        for index in self._visit(qpos, scene):
+            view = self._look(fitted)[1]
+            intrinsics[index], poses[index] = view.intrinsics, view.camera_to_world
+        return dataclasses.replace(
+            self._look(fitted)[1], intrinsics=intrinsics, camera_to_world=poses
+        )
+
+    def fit(self, camera: CameraLike, episodes: Any = None) -> int | Camera:
+        """`camera` with nothing left open: framed on an episode or a list of them, if given.
+
+        Otherwise it is framed on the model, so that it holds still from one live step to the next.
+        """
+        found = cameras.resolve(self._stage.model, camera)
+        if isinstance(found, int):
+            return found
+        episodes = episodes if isinstance(episodes, list | tuple) else [episodes]
+        aspect = self.width / self.height
+        if episodes and all(isinstance(episode, Episode) for episode in episodes):
+            return cameras.fit(self._stage, found, self._samples(episodes), aspect)
+        if cameras.is_complete(found):
+            return found
+        if found not in self._fitted:
+            self._fitted[found] = cameras.fit(self._stage, found, None, aspect)
+        return self._fitted[found]
+
+    def close(self) -> None:
+        """Frees OpenGL's memory now, rather than when the renderer is collected."""
+        if self._painter is not None:
+            self._painter.close()
+        self._painter = None
+
+    def __enter__(self) -> "Renderer":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _open(self, quality: Quality, renderer: str) -> OpenGL | RayCaster:
+        arguments = self._stage, self.width, self.height, quality
+        if renderer == "rays" or (renderer == "auto" and gl_context.switched_off()):
+            return RayCaster(*arguments)
+        try:
+            return OpenGL(*arguments)
+        except gl_context.NoOpenGL as error:
+            if renderer == "opengl":
+                raise InputError(
+                    f"The renderer 'opengl' was asked for, but no OpenGL works here ({error}). "
+                    f"{gl_context.advice()} The renderer 'rays' needs none."
+                ) from None
+        _say_once(f"No OpenGL works here, so pictures are ray cast. {gl_context.advice()}")
+        return RayCaster(*arguments)
+
+    def _samples(self, episodes: Sequence[Episode]) -> list[Pose]:
+        for episode in episodes:
+            as_qpos("Renderer", self._stage.model, episode.qpos)
+        ends = np.cumsum([len(episode.qpos) for episode in episodes])
+        picks = np.unique(np.linspace(0, ends[-1] - 1, _POSES_FITTED).astype(int))
+        owners = np.searchsorted(ends, picks, side="right")
+        return [pose(episodes[i], pick - ends[i]) for i, pick in zip(owners, picks, strict=True)]
+
+    def _arrays(self, source: Any, envs: Any) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+        qpos = as_qpos("Renderer", self._stage.model, getattr(source, "qpos", source))
+        scene = {name: np.asarray(value) for name, value in getattr(source, "scene", {}).items()}
+        if envs is None:
+            return qpos, scene
+        count = len(qpos) if qpos.ndim > 1 else 0
+        try:
+            rows = np.arange(count)[envs if isinstance(envs, slice) else np.asarray(envs)]
+        except IndexError:
+            has = (
+                f"there are {count} envs" if qpos.ndim > 1 else "this is one env, with no env axis"
+            )
+            raise InputError(
+                f"Renderer: envs is {envs!r}, but {has}. Give indices within that, or None for all."
+            ) from None
+        return qpos[rows], {name: value[rows] for name, value in scene.items()}
+
+    def _visit(self, qpos: np.ndarray, scene: Mapping[str, np.ndarray]) -> Iterator[tuple]:
+        for index in np.ndindex(qpos.shape[:-1]):
+            self._stage.pose(qpos[index], {name: value[index] for name, value in scene.items()})
+            yield index
+
+    def _look(self, camera: int | Camera) -> tuple[mujoco.MjvCamera, Calibration]:
+        model = self._stage.model
+        model.vis.map.zfar = self._far
+        if isinstance(camera, Camera):
+            model.vis.global_.fovy = camera.fovy
+            model.vis.map.zfar = max(self._far, 3 * (camera.distance or 0) / model.stat.extent)
+        aimed = cameras.aim(self._stage, camera)
+        eye = mujoco.mjv_camera2GLCamera(model, self._stage.data, aimed)
+        return aimed, calibrate(eye, self.width, self.height)
+
+    def _draw(self, camera: int | Camera, output: Output) -> np.ndarray:
+        if self._painter is None:
+            raise InputError("This Renderer was closed. Make another.")
+        aimed, view = self._look(camera)
+        if output == "rgb":
+            return self._painter.rgb(aimed, view, self._overlays)
+        return getattr(self._painter, output)(aimed, view)
+
+
+def pose(episode: Episode, step: int) -> Pose:
+    """One pose of an episode."""
+    return episode.qpos[step], {name: value[step] for name, value in episode.scene.items()}
+
+
+def check_options(width: Any, height: Any, quality: Any, renderer: Any) -> None:
+    """Refuses what `Renderer` would, without opening one."""
+    for name, side in (("width", width), ("height", height)):
+        if not isinstance(side, numbers.Integral) or not 1 <= int(side) <= _LARGEST_SIDE:
+            raise InputError(
+                f"The picture's {name} is {side!r}. Give a whole number from 1 to {_LARGEST_SIDE}."
+            )
+    choose("quality", quality, QUALITIES)
+    choose("renderer", renderer, RENDERERS)
+
+
+def choose(name: str, value: Any, choices: Sequence[str] | Mapping[str, Any]) -> None:
+    """Refuses a `value` that is none of `choices`."""
+    if not isinstance(value, str) or value not in choices:
+        raise InputError(f"There is no {name} {value!r}. {suggest(value, choices)}")
+
+
+@functools.cache
+def _say_once(message: str) -> None:
+    warnings.warn(message, stacklevel=4)
