@@ -10,6 +10,7 @@ import pytest
 
 from mjxroll.physics.mjx_constants import constants
 from mjxroll.physics.mjx_import import mjx
+from mjxroll.task.model_source import compile_model, load_model
 
 pytestmark = pytest.mark.mjx
 
@@ -64,7 +65,7 @@ SCALED += ("dof_armature", "tendon_armature", "actuator_gear")
 
 
 def build(xml):
-    return mujoco.MjModel.from_xml_string(f"<mujoco>{xml}</mujoco>")
+    return compile_model(load_model(f"<mujoco>{xml}</mujoco>"))
 
 
 def assert_matches(derived, model, names=None):
