@@ -10,7 +10,7 @@ import typer
 from mjxroll.data.episode import Episode
 from mjxroll.data.recording import Recording
 from mjxroll.errors import InputError
-from mjxroll.files import PathLike, check_writable
+from mjxroll.files import PathLike
 from mjxroll.render import Camera, save_video
 from mjxroll.render.cameras import CameraLike
 from mjxroll.render.video import check_suffix, check_target
@@ -18,17 +18,18 @@ from mjxroll.render.video import check_suffix, check_target
 _GRID_EPISODES = 64
 
 
-def _option(text: str, panel: str | None = None, **more: Any) -> Any:
-    return typer.Option(help=text, rich_help_panel=panel, **more)
+def option(text: str, panel: str | None = None, *names: str, **more: Any) -> Any:
+    """A flag, with its help and the panel of `--help` that shows it."""
+    return typer.Option(*names, help=text, rich_help_panel=panel, **more)
 
 
 _WHICH, _VIEW, _PICTURE = "Episodes", "Cameras", "Picture"
 
 Cameras = Annotated[
-    list[str] | None, _option("A camera of the model, or 'auto'. Repeat for several.", _VIEW)
+    list[str] | None, option("A camera of the model, or 'auto'. Repeat for several.", _VIEW)
 ]
-Quality = Annotated[str, _option("draft, default or high.", _PICTURE)]
-RendererName = Annotated[str, _option("auto, opengl or rays (needs no OpenGL).", _PICTURE)]
+Quality = Annotated[str, option("draft, default or high.", _PICTURE)]
+RendererName = Annotated[str, option("auto, opengl or rays (needs no OpenGL).", _PICTURE)]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace what is at --out.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 
@@ -39,34 +40,34 @@ def render(
     ],
     out: Annotated[
         Path | None,
-        _option(
+        option(
             ".mp4, .gif, .png (a folder of frames), .npz (frames as an array) or .jsonl.",
             show_default="the recording's name with .mp4",
         ),
     ] = None,
-    env: Annotated[list[int] | None, _option("Only this env. Repeat for several.", _WHICH)] = None,
+    env: Annotated[list[int] | None, option("Only this env. Repeat for several.", _WHICH)] = None,
     episode: Annotated[
-        str, _option("best, worst, all, or an env's episode by its number, from 0.", _WHICH)
+        str, option("best, worst, all, or an env's episode by its number, from 0.", _WHICH)
     ] = "best",
-    count: Annotated[int | None, _option("Draw this many episodes.", _WHICH, min=1)] = None,
-    settling: Annotated[bool, _option("Show the settling steps too.", _WHICH)] = False,
-    model: Annotated[str | None, _option("The model of an .npy of qpos.", _WHICH)] = None,
-    dt: Annotated[float | None, _option("Seconds between the rows of an .npy.", _WHICH)] = None,
+    count: Annotated[int | None, option("Draw this many episodes.", _WHICH, min=1)] = None,
+    settling: Annotated[bool, option("Show the settling steps too.", _WHICH)] = False,
+    model: Annotated[str | None, option("The model of an .npy of qpos.", _WHICH)] = None,
+    dt: Annotated[float | None, option("Seconds between the rows of an .npy.", _WHICH)] = None,
     camera: Cameras = None,
-    track: Annotated[str | None, _option("Add a camera that follows this body.", _VIEW)] = None,
-    distance: Annotated[float | None, _option("That camera's, in metres.", _VIEW)] = None,
-    azimuth: Annotated[float | None, _option("Degrees; 90 looks along y.", _VIEW)] = None,
-    elevation: Annotated[float | None, _option("Degrees; -90 looks down.", _VIEW)] = None,
-    width: Annotated[int | None, _option("Of each tile.", _PICTURE, show_default="640")] = None,
-    height: Annotated[int | None, _option("Of each tile.", _PICTURE, show_default="480")] = None,
-    fps: Annotated[float | None, _option("Frames a second; the speed stays.", _PICTURE)] = None,
-    speed: Annotated[float, _option("0.25 is slow motion.", _PICTURE)] = 1.0,
-    layout: Annotated[str, _option("grid, row, column or separate (files).", _PICTURE)] = "grid",
-    output: Annotated[str, _option("rgb, depth or segmentation.", _PICTURE)] = "rgb",
+    track: Annotated[str | None, option("Add a camera that follows this body.", _VIEW)] = None,
+    distance: Annotated[float | None, option("That camera's, in metres.", _VIEW)] = None,
+    azimuth: Annotated[float | None, option("Degrees; 90 looks along y.", _VIEW)] = None,
+    elevation: Annotated[float | None, option("Degrees; -90 looks down.", _VIEW)] = None,
+    width: Annotated[int | None, option("Of each tile.", _PICTURE, show_default="640")] = None,
+    height: Annotated[int | None, option("Of each tile.", _PICTURE, show_default="480")] = None,
+    fps: Annotated[float | None, option("Frames a second; the speed stays.", _PICTURE)] = None,
+    speed: Annotated[float, option("0.25 is slow motion.", _PICTURE)] = 1.0,
+    layout: Annotated[str, option("grid, row, column or separate (files).", _PICTURE)] = "grid",
+    output: Annotated[str, option("rgb, depth or segmentation.", _PICTURE)] = "rgb",
     quality: Quality = "default",
     renderer: RendererName = "auto",
-    overlays: Annotated[bool, _option("Draw commands and goals.", _PICTURE)] = True,
-    caption: Annotated[bool, _option("Write the step and reward on it.", _PICTURE)] = False,
+    overlays: Annotated[bool, option("Draw commands and goals.", _PICTURE)] = True,
+    caption: Annotated[bool, option("Write the step and reward on it.", _PICTURE)] = False,
     overwrite: Overwrite = False,
     as_json: AsJson = False,
 ) -> None:
@@ -115,8 +116,6 @@ def render(
 def check_output(out: PathLike, overwrite: bool) -> None:
     """Refuses a suffix that names no format, or a name that is taken, before any work."""
     out = check_suffix(out)
-    if out.suffix.lower() == ".npz":
-        check_writable(out, overwrite)
     check_target(out, overwrite, sidecar=out.suffix.lower() != ".npz")
 
 

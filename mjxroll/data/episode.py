@@ -106,9 +106,15 @@ class Episode:
         return self.length * self.dt
 
     @property
+    def raw_reward(self) -> np.ndarray | None:
+        """`[T]`: the sum of the terms. It is `reward`, unless the task has a `total_reward`."""
+        return np.sum([*self.reward_terms.values()], axis=0) if self.reward_terms else self.reward
+
+    @property
     def episode_return(self) -> float | None:
-        """The sum of `reward`."""
-        return None if self.reward is None else float(self.reward.sum(dtype=np.float64))
+        """The sum of `raw_reward`."""
+        raw = self.raw_reward
+        return None if raw is None else float(raw[self.settle_steps :].sum(dtype=np.float64))
 
     def describe(self) -> dict[str, Any]:
         """Which episode this is and how it went, ready for JSON."""

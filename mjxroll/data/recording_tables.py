@@ -64,7 +64,9 @@ def split(traj: Trajectory) -> Tables:
     steps = flatten("steps", {name: getattr(traj, name) for name in per_step})
     tables = {key: leaf[rows] for key, leaf in steps.items()}
     owner = np.repeat(np.arange(len(env)), counts)
-    columns["return"] = np.bincount(owner, tables["steps/reward"], len(env))
+    terms = [leaf for key, leaf in tables.items() if key.startswith("steps/reward_terms/")]
+    raw = np.sum(terms or [tables["steps/reward"]], axis=0)
+    columns["return"] = np.bincount(owner, np.where(valid[rows], raw, 0), len(env))
 
     before = flatten("poses", {"qpos": traj.qpos, "scene": traj.scene, "obs": traj.obs})
     after = flatten(

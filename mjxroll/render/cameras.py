@@ -3,16 +3,14 @@
 import dataclasses
 import math
 import numbers
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, TypeAlias
 
 import mujoco
 import numpy as np
 
 from mjxroll.errors import InputError, listing, suggest
-from mjxroll.render.stage import Stage
-
-Pose: TypeAlias = tuple[np.ndarray, Mapping[str, np.ndarray]]
+from mjxroll.render.stage import Pose, Stage
 
 AUTO = "auto"
 _MARGIN = 1.2
@@ -185,7 +183,8 @@ def fit(stage: Stage, camera: Camera, poses: Sequence[Pose] | None, aspect: floa
     flat = np.ptp(around[:, 2]) < 0.05 * (high - low).max()
     azimuth, elevation = m.vis.global_.azimuth, m.vis.global_.elevation
     if (azimuth, elevation) == (90, -45):  # MuJoCo's defaults, so the model has no opinion
-        azimuth, elevation = (90, -50) if flat else (110, -20)
+        objects = body is None and m.ntree > 1  # which a robot would hide from a low view
+        azimuth, elevation = (90, -50) if flat else (110, -40 if objects else -20)
     camera = dataclasses.replace(
         camera,
         track=body if camera.track is None else camera.track,
@@ -250,7 +249,7 @@ def _likely_poses(model: mujoco.MjModel, vary: bool) -> list[Pose]:
         if hinge or (limited and kind == int(mujoco.mjtJoint.mjJNT_SLIDE)):
             low, high = model.jnt_range[joint] if limited else (-np.pi, np.pi)
             poses[1:, model.jnt_qposadr[joint]] = random.uniform(low, high, len(poses) - 1)
-    return [(qpos, {}) for qpos in poses]
+    return [Pose(qpos, {}) for qpos in poses]
 
 
 def _body(model: mujoco.MjModel, body: str | int) -> int:

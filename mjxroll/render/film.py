@@ -4,7 +4,6 @@ import contextlib
 import math
 import numbers
 from collections.abc import Callable, Generator, Iterable, Sequence
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -153,9 +152,9 @@ class Film:
         who += [camera] if len(self.cameras) > 1 else []
         settle = episode.settle_steps
         what = ["settling" if step < settle else f"step {step - settle}/{episode.length - settle}"]
-        if episode.reward is not None and step > settle:
-            rewards = episode.reward[:step]
-            what += [f"reward {rewards[-1]:.3f}", f"return {rewards.sum():.2f}"]
+        raw = episode.raw_reward
+        if raw is not None and step > settle:
+            what += [f"reward {raw[step - 1]:.3f}", f"return {raw[settle:step].sum():.2f}"]
         return "\n".join("   ".join(line) for line in (who, what) if line)
 
 
@@ -178,9 +177,7 @@ class _Tile:
 
     def _draw(self, step: int) -> np.ndarray:
         film = self._film
-        qpos, scene = pose(self._episode, step)
-        state = SimpleNamespace(qpos=qpos, scene=scene)
-        image = self._renderer.render(state, self._camera, output=film.output)
+        image = self._renderer.render(pose(self._episode, step), self._camera, output=film.output)
         if film._coloured and film.output == "depth":
             # Fixed by the first frame, so that a grey means one distance throughout.
             self._typical_depth = self._typical_depth or _typical(image)

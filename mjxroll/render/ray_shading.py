@@ -2,6 +2,7 @@
 
 import mujoco
 import numpy as np
+from PIL import Image
 
 from mjxroll.render.ray_bundle import DISTANT, Bundle, Hits, intersect
 from mjxroll.render.stage import BACKDROP, GROUND, SHOWN, Stage
@@ -9,7 +10,10 @@ from mjxroll.render.stage import BACKDROP, GROUND, SHOWN, Stage
 _DIRECTIONAL = int(mujoco.mjtLightType.mjLIGHT_DIRECTIONAL)
 _SKY_STEPS = 256
 _LEAST_AMBIENT = 0.15  # stands in for the highlights that are not drawn
-_CHEQUER = np.array([[1.0, 0.85], [0.85, 1.0]], np.float32)[..., None].repeat(3, axis=-1)
+_CHEQUER = np.array([[255, 215], [215, 255]], np.uint8)[..., None].repeat(3, axis=-1)
+_LEVELS = 10
+_SIDE = 1 << (_LEVELS - 1)
+_LEVEL_STARTS = np.cumsum([0, *((_SIDE >> level) ** 2 for level in range(_LEVELS))])
 
 
 class Lighting:
@@ -62,8 +66,8 @@ class Surfaces:
     def __init__(self, stage: Stage) -> None:
         self._stage = stage
         m = stage.model
-        self._textures = [_pixels(m, texture) for texture in range(m.ntex)]
-        means = [pixels.mean(axis=(0, 1), dtype=np.float64) for pixels in self._textures]
+        self._pyramids: dict[int, np.ndarray] = {}
+        means = [_image(m, texture)[::3, ::3].mean(axis=(0, 1)) / 255 for texture in range(m.ntex)]
         self._means = np.array([*means, np.ones(3)], np.float32)  # so that -1 is no texture
         self._sky = self._sky_by_height()
         self.refresh()
@@ -102,51 +106,55 @@ class Surfaces:
         m, d = self._stage.model, self._stage.data
         texture, material, size = self._texture[geom], m.geom_matid[geom], m.geom_size[geom, :2]
         if texture >= 0 and m.tex_type[texture] == int(mujoco.mjtTexture.mjTEXTURE_2D):
-            pixels, mean = self._textures[texture], self._means[texture]
             per_metre = np.where(m.mat_texrepeat[material] > 0, m.mat_texrepeat[material], 1) / 2
             if not m.mat_texuniform[material]:
                 per_metre = per_metre / np.where(size > 0, size, 1)
-            tint = self._colours[geom] / mean.clip(1e-6)
+            tint = self._colours[geom] / self._means[texture].clip(1e-6)
         else:
             # Without a pattern, a camera that follows the robot would show no motion.
-            pixels, mean, tint = _CHEQUER, _CHEQUER.mean(axis=(0, 1)), self._colours[geom]
+            texture, tint = -1, self._colours[geom]
             per_metre = np.full(2, 2 / 2 ** np.round(np.log2(m.stat.extent)).clip(max=1))
-        frame, (height, width) = d.geom_xmat[geom].reshape(3, 3), pixels.shape[:2]
-        u = _texel(points, d.geom_xpos[geom], frame[:, 0] * per_metre[0], width)
-        v = _texel(points, d.geom_xpos[geom], frame[:, 1] * -per_metre[1], height)
-        sample = pixels.reshape(-1, 3).take(v * width + u, axis=0)
-        # Where a pixel spans much of the pattern, its mean is drawn, or the distance would shimmer.
-        above = max(abs((bundle.origin - d.geom_xpos[geom]) @ frame[:, 2]), 1e-6)
-        span = reach * np.maximum(reach / above, 1) * (bundle.spread * per_metre.max())
-        sharpness = (1.2 - 3 * span).clip(0, 1).astype(np.float32)[:, None]
-        return ((sample - mean) * sharpness + mean) * tint
+        if texture not in self._pyramids:
+            self._pyramids[texture] = _pyramid(_CHEQUER if texture < 0 else _image(m, texture))
+        frame, centre = d.geom_xmat[geom].reshape(3, 3), d.geom_xpos[geom]
+        u, v = (
+            ((points @ axis - centre @ axis - 0.5) * _SIDE).astype(np.int64) & (_SIDE - 1)
+            for axis in (frame[:, 0] * per_metre[0], frame[:, 1] * -per_metre[1])
+        )
+        # Where a pixel spans many texels it gets their mean, or the distance would shimmer.
+        above = max(abs((bundle.origin - centre) @ frame[:, 2]), 1e-6)
+        slant = np.maximum(reach / above, 1)
+        repeats = reach * (bundle.spread * per_metre.max())
+        level = np.frexp(repeats * np.sqrt(slant) * _SIDE)[1].clip(0, _LEVELS - 1)
+        index = _LEVEL_STARTS.take(level) + (v >> level) * (_SIDE >> level) + (u >> level)
+        texels = self._pyramids[texture]
+        contrast = (1.2 - 3 * repeats * slant).clip(0, 1).astype(np.float32)[:, None]
+        return ((texels.take(index, axis=0) - texels[-1]) * contrast + texels[-1]) * tint
 
     def _sky_by_height(self) -> np.ndarray:
         """The sky's colour from straight down to straight up."""
         m = self._stage.model
         if not self._stage.has_sky:
             return np.tile(BACKDROP, (_SKY_STEPS, 1)).astype(np.float32)
-        box = self._textures[np.argmax(m.tex_type == int(mujoco.mjtTexture.mjTEXTURE_SKYBOX))]
+        box = _image(m, int(np.argmax(m.tex_type == int(mujoco.mjtTexture.mjTEXTURE_SKYBOX))))
         side = box.shape[1]
-        faces = box.reshape(-1, side, side, 3)[np.arange(6) % (len(box) // side)]
+        columns = box[:, side // 2].reshape(-1, side, 3) / 255
+        up, down, front = (columns[face % len(columns)] for face in (2, 3, 4))
         slope = np.linspace(-1, 1, side)
         heights = [-1, *(slope / np.hypot(1, slope)), 1]
-        middle = side // 2
-        colours = np.vstack(
-            [faces[3, middle, middle], faces[4, ::-1, middle], faces[2, middle, middle]]
-        )
+        colours = np.vstack([down[side // 2], front[::-1], up[side // 2]])
         steps = np.linspace(-1, 1, _SKY_STEPS)
         return np.stack([np.interp(steps, heights, c) for c in colours.T], 1).astype(np.float32)
 
 
-def _texel(points: np.ndarray, origin: np.ndarray, axis: np.ndarray, count: int) -> np.ndarray:
-    repeats = points @ axis - (origin @ axis + 0.5)
-    return np.minimum(((repeats - np.floor(repeats)) * count).astype(np.int32), count - 1)
-
-
-def _pixels(model: mujoco.MjModel, texture: int) -> np.ndarray:
+def _image(model: mujoco.MjModel, texture: int) -> np.ndarray:
     shape = model.tex_height[texture], model.tex_width[texture], model.tex_nchannel[texture]
     pixels = model.tex_data[model.tex_adr[texture] :][: np.prod(shape)].reshape(shape)
-    step = max(1, shape[1] // 512) if shape[0] != 6 * shape[1] else 1  # a box's faces stay square
-    pixels = pixels[::step, ::step, :3] if shape[2] >= 3 else pixels[::step, ::step, [0, 0, 0]]
-    return np.ascontiguousarray(pixels / np.float32(255))
+    return pixels[..., :3] if shape[2] >= 3 else pixels[..., [0, 0, 0]]
+
+
+def _pyramid(pixels: np.ndarray) -> np.ndarray:
+    """The image at each size from `_SIDE` down to one texel, end to end."""
+    image = Image.fromarray(pixels).resize((_SIDE, _SIDE), Image.Resampling.BOX)
+    levels = [np.array(image.reduce(1 << level)).reshape(-1, 3) for level in range(_LEVELS)]
+    return np.concatenate(levels) / np.float32(255)

@@ -86,9 +86,14 @@ class RayCaster:
             model.geom_group[list(hidden)] = groups
         missed = (hits.geom < 0) | (hits.reach > bundle.far)
         hits.geom[missed], hits.reach[missed] = -1, bundle.far
-        # As in OpenGL, a camera inside a geom, as on a wrist or a head, sees out of it.
-        facing = np.einsum("ij,ij->i", hits.normal, bundle.directions)
-        passed = ~missed & ((hits.reach < bundle.near) | (facing > 0))
+        # As in OpenGL, a camera inside a geom, as on a wrist or a head, sees out of it. From
+        # outside, a face that looks away is only a flaw in a mesh.
+        backs = np.flatnonzero(np.einsum("ij,ij->i", hits.normal, bundle.directions) > 0)
+        backs = backs[~missed[backs]]
+        hits.normal[backs] *= -1
+        away = np.linalg.norm(self._stage.data.geom_xpos - bundle.origin, axis=1)
+        passed = ~missed & (hits.reach < bundle.near)
+        passed[backs] |= (away < model.geom_rbound)[hits.geom[backs]]
         if len(hidden) < 2 * _LAYERS:
             for geom in np.unique(hits.geom[passed]):
                 rays = np.flatnonzero(passed & (hits.geom == geom))

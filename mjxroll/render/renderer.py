@@ -14,11 +14,11 @@ from mjxroll.data.episode import Episode, as_model, as_qpos
 from mjxroll.errors import InputError, suggest
 from mjxroll.render import cameras, gl_context
 from mjxroll.render.calibration import Calibration, calibrate
-from mjxroll.render.cameras import Camera, CameraLike, Pose
+from mjxroll.render.cameras import Camera, CameraLike
 from mjxroll.render.opengl import OpenGL
 from mjxroll.render.quality import QUALITIES, Quality
 from mjxroll.render.rays import RayCaster
-from mjxroll.render.stage import Stage
+from mjxroll.render.stage import Pose, Stage
 
 Output = Literal["rgb", "depth", "segmentation"]
 
@@ -205,7 +205,7 @@ class Renderer:
 
 def pose(episode: Episode, step: int) -> Pose:
     """One pose of an episode."""
-    return episode.qpos[step], {name: value[step] for name, value in episode.scene.items()}
+    return Pose(episode.qpos[step], {name: value[step] for name, value in episode.scene.items()})
 
 
 def check_options(width: Any, height: Any, quality: Any, renderer: Any) -> None:

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Mapping
+from typing import NamedTuple
 
 import mujoco
 import numpy as np
@@ -22,6 +23,13 @@ _AIMED = {"cam_pos", "cam_quat", "light_pos", "light_dir"}
 _SHAPES = {"geom_size", "geom_pos", "geom_quat", "geom_type", "geom_dataid"}
 _SUN = np.array([0.3, 0.4, -1.0]) / np.linalg.norm([0.3, 0.4, -1.0])
 _GEOM = mujoco.mjtGeom
+
+
+class Pose(NamedTuple):
+    """One env at one moment."""
+
+    qpos: np.ndarray
+    scene: Mapping[str, np.ndarray]
 
 
 class Stage:

@@ -1,0 +1,265 @@
+"""`export_lerobot`: episodes as a LeRobot dataset. It needs neither LeRobot nor PyTorch."""
+
+import contextlib
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from mjxroll.adapters import lerobot_files as files
+from mjxroll.adapters import lerobot_stats as stats
+from mjxroll.data.episode import Episode
+from mjxroll.data.recording import Recording
+from mjxroll.errors import InputError, listing
+from mjxroll.files import PathLike
+from mjxroll.render import cameras, ffmpeg
+from mjxroll.render.cameras import CameraLike
+from mjxroll.render.film import as_episodes
+from mjxroll.render.folders import atomic_folder, check_folder, safe_name
+from mjxroll.render.progress import counting
+from mjxroll.render.renderer import Renderer, check_options, pose
+from mjxroll.render.writers import as_json
+
+_KEYFRAMES = 2  # as LeRobot's own videos have it, since training reads frames at random
+
+Rows = dict[str, np.ndarray]
+
+
+def export_lerobot(
+    path: PathLike,
+    episodes: Recording | Episode | Iterable[Episode],
+    camera: CameraLike | Sequence[CameraLike] = None,
+    *,
+    videos: bool = True,
+    state: str | None = None,
+    task: str | None = None,
+    successes_only: bool = False,
+    width: int = 320,
+    height: int = 240,
+    quality: str = "default",
+    renderer: str = "auto",
+    overlays: bool = False,
+    overwrite: bool = False,
+    progress: bool = True,
+) -> dict[str, Any]:
+    """Writes a dataset to the folder `path`, whole or not at all, and returns its `info.json`.
+
+    A row holds an action, the state and pictures from before it, and the reward that followed.
+
+    Args:
+        episodes: A `Recording`, for all of its episodes, or some of them.
+        camera: One or a list, as for `Renderer`. By default all of the model's, else "auto".
+        videos: Draw the cameras at all.
+        state: The observation group for `observation.state`, or "qpos". By default "policy", or
+            the only group.
+        task: The text of every episode, in place of its own instruction.
+        successes_only: Leave out the episodes that did not succeed.
+        width, height, quality, renderer, overlays: As for `Renderer`, which gives a policy that
+            is trained on the dataset the same pictures.
+        overwrite: Replace an earlier export.
+    """
+    check_destination(path, overwrite)
+    chosen = _select(episodes, successes_only)
+    model, rate = chosen[0].model, 1 / chosen[0].dt
+    fps = round(rate) if abs(rate - round(rate)) < 1e-6 else rate
+    views: dict[str, CameraLike] = {}
+    if videos:
+        check_options(width, height, quality, renderer)
+        if width % 2 or height % 2:
+            raise InputError(f"A dataset's videos cannot be {width}x{height}. Give even sizes.")
+        wanted = cameras.listed((list(range(model.ncam)) or None) if camera is None else camera)
+        names = cameras.distinct(map(safe_name, cameras.labels(model, wanted)))
+        views = {f"observation.images.{n}": c for n, c in zip(names, wanted, strict=True)}
+
+    texts = [task or e.instruction or e.metadata.get("task") or "task" for e in chosen]
+    tasks = {text: number for number, text in enumerate(dict.fromkeys(texts))}
+    tables, total = [], 0
+    for number, (episode, text) in enumerate(zip(chosen, texts, strict=True)):
+        tables.append(_rows(episode, state, fps, number, total, tasks[text]))
+        total += len(tables[-1]["index"])
+    entries = [_entry(rows, text) for rows, text in zip(tables, texts, strict=True)]
+    overall = {key: stats.of_rows(np.concatenate([t[key] for t in tables])) for key in tables[0]}
+    info = {
+        "codebase_version": files.VERSION,
+        "robot_type": chosen[0].metadata.get("task") or None,
+        "total_episodes": len(chosen),
+        "total_frames": total,
+        "total_tasks": len(tasks),
+        "chunks_size": files.FILES_PER_CHUNK,
+        "data_files_size_in_mb": files.DATA_MEGABYTES,
+        "video_files_size_in_mb": 200,
+        "fps": fps,
+        "splits": {"train": f"0:{len(chosen)}"},
+        "data_path": files.DATA_PATH,
+        "video_path": files.VIDEO_PATH if views else None,
+        "features": {key: _feature(key, rows) for key, rows in tables[0].items()}
+        | {key: _video_feature(width, height, fps) for key in views},
+    }
+    origin = {**chosen[0].metadata, "episodes": [episode.describe() for episode in chosen]}
+
+    with contextlib.ExitStack() as stack:
+        root = stack.enter_context(atomic_folder(path, overwrite, files.is_export))
+        _write_data(root, tables, entries)
+        if views:
+            painter = Renderer(
+                model,
+                width=width,
+                height=height,
+                quality=quality,
+                renderer=renderer,
+                overlays=overlays,
+            )
+            stack.enter_context(painter)
+            count = stack.enter_context(counting(Path(path).name, total * len(views), progress))
+            origin["video"] = {"renderer": painter.name, "quality": quality, "overlays": overlays}
+            for key, view in views.items():
+                films = (count(_frames(painter, episode, view)) for episode in chosen)
+                overall[key] = _write_videos(root, key, films, entries, fps)
+        documents = {"meta/info.json": info, "meta/stats.json": overall, files.PROVENANCE: origin}
+        files.write_meta(
+            root, entries, list(tasks), {k: as_json(v, 2) for k, v in documents.items()}
+        )
+    return info
+
+
+def check_destination(path: PathLike, overwrite: bool) -> None:
+    """Refuses, before any work, a folder that is taken or an install that cannot write one."""
+    files.arrow()
+    check_folder(path, overwrite, files.is_export)
+
+
+def _select(episodes: Any, successes_only: bool) -> list[Episode]:
+    found = as_episodes(list(episodes) if isinstance(episodes, Recording) else episodes)
+    if any(episode.action is None or episode.reward is None for episode in found):
+        raise InputError("A dataset needs actions, and these are only poses. Export a Recording.")
+    if any((e.dt, e.model.nq) != (found[0].dt, found[0].model.nq) for e in found):
+        raise InputError("These episodes differ in model or dt. Export each task by itself.")
+    if not successes_only:
+        return found
+    if all(episode.success is None for episode in found):
+        raise InputError(
+            "Cannot keep only successes: the task has no termination or metric named 'success'. "
+            "Add one and record again, or export every episode."
+        )
+    if not any(episode.success for episode in found):
+        raise InputError(
+            f"None of the {len(found)} episodes succeeded. Record more, or export every episode."
+        )
+    return [episode for episode in found if episode.success]
+
+
+def _rows(
+    episode: Episode, state: str | None, fps: float, number: int, start: int, task: int
+) -> Rows:
+    steps = slice(episode.settle_steps, episode.length)
+    frame = np.arange(steps.stop - steps.start, dtype=np.int64)[:, None]
+    last = frame == len(frame) - 1
+    rows = {
+        "observation.state": _matrix("state", _state(episode, state), steps),
+        "action": _matrix("action", episode.action, steps),
+        "next.reward": _matrix("reward", episode.reward, steps),
+        "next.done": last & (episode.terminated or episode.truncated),
+    }
+    if episode.success is not None:
+        rows["next.success"] = last & episode.success
+    return rows | {
+        "timestamp": (frame / fps).astype(np.float32),
+        "frame_index": frame,
+        "episode_index": np.full_like(frame, number),
+        "index": frame + start,
+        "task_index": np.full_like(frame, task),
+    }
+
+
+def _state(episode: Episode, name: str | None) -> Any:
+    groups = episode.obs if isinstance(episode.obs, dict) else {"policy": episode.obs}
+    choices = {"qpos": episode.qpos} | {k: v for k, v in groups.items() if v is not None}
+    if name is None:
+        name = next(iter(groups)) if len(groups) == 1 else "policy"
+    if name not in choices:
+        raise InputError(
+            f"There is no observation group {name!r} for the dataset's state. "
+            f"Choose from {listing(choices)}, with --state (state=)."
+        )
+    return choices[name]
+
+
+def _matrix(what: str, tree: Any, steps: slice) -> np.ndarray:
+    leaves = [leaf[steps] for leaf in jax.tree.leaves(tree) if leaf.size]
+    if not leaves:
+        raise InputError(f"The episodes' {what} is empty. A dataset needs a task that has one.")
+    return np.hstack([leaf.reshape(len(leaf), -1) for leaf in leaves], dtype=np.float32)
+
+
+def _frames(painter: Renderer, episode: Episode, view: CameraLike) -> Iterable[np.ndarray]:
+    # Framed on the model and not on the episode, as a live policy's pictures will be.
+    fitted = painter.fit(view)
+    for step in range(episode.settle_steps, episode.length):
+        yield painter.render(pose(episode, step), fitted)
+
+
+def _entry(rows: Rows, text: str) -> dict[str, Any]:
+    entry = {
+        "episode_index": int(rows["episode_index"][0, 0]),
+        "tasks": [text],
+        "length": len(rows["index"]),
+        "dataset_from_index": int(rows["index"][0, 0]),
+        "dataset_to_index": int(rows["index"][-1, 0]) + 1,
+        **_prefixed("meta/episodes", files.place(0)),
+    }
+    for key, values in rows.items():
+        entry |= _prefixed(f"stats/{key}", stats.of_rows(values))
+    return entry
+
+
+def _write_data(root: Path, tables: list[Rows], entries: list[dict]) -> None:
+    groups: list[list[Rows]] = [[]]
+    size = 0
+    for rows, entry in zip(tables, entries, strict=True):
+        if size > files.DATA_MEGABYTES << 20:
+            groups.append([])
+            size = 0
+        size += sum(values.nbytes for values in rows.values())
+        groups[-1].append(rows)
+        entry |= _prefixed("data", files.place(len(groups) - 1))
+    for number, group in enumerate(groups):
+        files.write_data(root, number, group)
+
+
+def _write_videos(
+    root: Path, key: str, films: Iterable[Iterable[np.ndarray]], entries: list[dict], fps: float
+) -> stats.Stats:
+    """A file for each episode; returns the statistics of them all."""
+    overall = np.zeros((3, 256), np.int64)
+    for number, (frames, entry) in enumerate(zip(films, entries, strict=True)):
+        histogram, place = np.zeros_like(overall), files.place(number)
+        file = files.new_file(root, files.VIDEO_PATH.format(video_key=key, **place))
+        ffmpeg.write_mp4(file, stats.counted(frames, histogram), fps, _KEYFRAMES)
+        span = {"from_timestamp": 0.0, "to_timestamp": entry["length"] / fps}
+        entry |= _prefixed(f"videos/{key}", place | span)
+        entry |= _prefixed(f"stats/{key}", stats.of_pixels(histogram, entry["length"]))
+        overall += histogram
+    return stats.of_pixels(overall, sum(entry["length"] for entry in entries))
+
+
+def _feature(key: str, rows: np.ndarray) -> dict[str, Any]:
+    width, stem = rows.shape[1], key.rpartition(".")[2]
+    names = [f"{stem}_{i}" for i in range(width)] if stem in ("state", "action") else None
+    return {"dtype": rows.dtype.name, "shape": [width], "names": names}
+
+
+def _video_feature(width: int, height: int, fps: float) -> dict[str, Any]:
+    video = {"height": height, "width": width, "codec": "h264", "pix_fmt": "yuv420p", "fps": fps}
+    info = {f"video.{name}": value for name, value in video.items()}
+    return {
+        "dtype": "video",
+        "shape": [height, width, 3],
+        "names": ["height", "width", "channels"],
+        "info": info | {"video.channels": 3, "video.is_depth_map": False, "has_audio": False},
+    }
+
+
+def _prefixed(prefix: str, values: dict[str, Any]) -> dict[str, Any]:
+    return {f"{prefix}/{name}": value for name, value in values.items()}
