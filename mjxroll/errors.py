@@ -1,7 +1,12 @@
 """The one exception for bad input, and helpers that word it."""
 
 import difflib
+import numbers
 from collections.abc import Iterable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
 
 _MOST_NAMES_SHOWN = 12
 
@@ -23,3 +28,23 @@ def suggest(name: object, known: Iterable[str]) -> str:
     if nearest := difflib.get_close_matches(str(name), known, n=3, cutoff=0.5):
         return f"Did you mean {' or '.join(map(repr, nearest))}?"
     return f"Choose from {listing(known)}." if known else "There are none to choose from."
+
+
+def check_count(name: str, value: Any, least: int = 1) -> int:
+    """`value` as an int, once it is seen to be a whole number of at least `least`."""
+    if isinstance(value, jax.core.Tracer):
+        raise InputError(f"{name} sets a shape, so jit cannot trace it. Make it a static argument.")
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
+        raise InputError(f"{name} is {value!r}. Give a whole number, {least} or more.")
+    return int(value)
+
+
+def check_key(where: str, key: Any) -> jax.Array:
+    """`key`, once it is seen to be one JAX random key, in the new or the old form."""
+    dtype, shape = getattr(key, "dtype", None), getattr(key, "shape", None)
+    if dtype is not None and jnp.issubdtype(dtype, jax.dtypes.prng_key) and shape == ():
+        return key
+    if dtype == jnp.uint32 and shape in ((2,), (4,)):
+        return key
+    given = repr(key) if shape is None else f"{dtype}{list(shape)}"
+    raise InputError(f"{where} takes one random key, not {given}. Give jax.random.key(seed).")

@@ -1,0 +1,5 @@
+"""`python -m mjxroll`."""
+
+from mjxroll.cli import main
+
+main()

@@ -1,0 +1,29 @@
+"""Shows that work is under way: a bar on a terminal, and plain lines in a log."""
+
+import contextlib
+import sys
+from collections.abc import Callable, Iterator
+
+from rich import console, progress
+
+Update = Callable[[str, int], None]
+"""Takes what is being done, and how much of the total is finished."""
+
+
+@contextlib.contextmanager
+def working(first: str, total: int) -> Iterator[Update]:
+    """Begins with `first`, for work of unknown length such as compiling."""
+    terminal = console.Console(stderr=True)
+    if not terminal.is_terminal:
+        print(first, file=sys.stderr, flush=True)
+        yield lambda text, finished: None
+        return
+    columns = (
+        progress.BarColumn(),
+        progress.TaskProgressColumn(),
+        progress.TimeElapsedColumn(),
+        progress.TextColumn("{task.description}", markup=False),
+    )
+    with progress.Progress(*columns, console=terminal, transient=True) as bar:
+        task = bar.add_task(first, total=None)
+        yield lambda text, done: bar.update(task, description=text, completed=done, total=total)

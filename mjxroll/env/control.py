@@ -1,0 +1,96 @@
+"""From an action to the next physics state: action terms, substeps, and what runs between them."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from mjxroll.env import stages
+from mjxroll.errors import InputError
+from mjxroll.task.binding import Node
+from mjxroll.task.evaluation import blame, evaluate
+from mjxroll.task.patch import Patch
+from mjxroll.task.tally import count_up
+from mjxroll.task.targets import JointTarget
+from mjxroll.task.view import View
+from mjxroll.task.world import World
+
+
+def act_and_simulate(world: World) -> jax.Array:
+    """Runs one control step of physics, moves the clock on, and returns the physics' `Fault`."""
+    program, held = world.setup.program, {}
+    world.clock = world.clock.replace(tick=world.clock.tick + 1)
+    for node in program.actions.values():
+        if node.per_substep:
+            held.update(_once_a_step(world, node))
+        else:
+            _apply(world, node, evaluate(world, node))
+    if program.per_substep:
+        fault = _substep_by_substep(world, held)
+    else:
+        fault = world.simulate(world.setup.substeps)
+    _count_step(world)
+    return fault
+
+
+def _count_step(world: World) -> None:
+    world.tally = world.tally.replace(length=count_up(world.tally.length))
+    world.clock = world.clock.replace(total_steps=count_up(world.clock.total_steps))
+
+
+def _once_a_step(world: World, node: Node) -> dict[str, Any]:
+    """The values of the terms inside `node` that need no feedback, such as a PD loop's target."""
+    if not node.per_substep:
+        return {node.path: evaluate(world, node)}
+    return {k: v for child in node.children for k, v in _once_a_step(world, child).items()}
+
+
+def _substep_by_substep(world: World, held: dict[str, Any]) -> jax.Array:
+    setup = world.setup
+    world.update_constants()
+    world.step_key()  # once, outside the loop
+
+    def substep(carried: Any, index: jax.Array) -> tuple[Any, Any]:
+        inner = world.fork()
+        inner.sim, inner.model, inner.data, inner.carries, metrics = jax.tree.map(
+            lambda x: x, carried
+        )
+        inner.tally, inner.substep = inner.tally.replace(metric_values=metrics), index
+        for node in setup.program.actions.values():
+            if node.per_substep:
+                _apply(inner, node, evaluate(inner, node, known=held))
+        fault = inner.simulate(1)
+        _count_step(inner)
+        stages.measure(inner, per_substep=True)
+        carried = inner.sim, inner.model, inner.data, inner.carries, inner.tally.metric_values
+        return carried, (fault, inner.data.get("contact_force"))
+
+    # The first substep's action terms read only the kept fields; the rest just give the shapes.
+    data = {name: jnp.zeros(setup.data_shape(name)) for name in (*setup.kinematic, *setup.forces)}
+    data.update({name: world.read(name) for name in setup.kept})
+    if "contact_force" in data:
+        data["contact_force"] = data["contact_force"][-1:]
+    world.replace_physics(world.sim, data)
+    start = world.sim, world.model, data, world.carries, world.tally.metric_values
+    end, (faults, contacts) = jax.lax.scan(substep, start, jnp.arange(setup.substeps))
+    world.sim, world.model, world.data, world.carries, metrics = end
+    world.tally = world.tally.replace(metric_values=metrics)
+    if contacts is not None:
+        world.data["contact_force"] = contacts[:, 0]
+    return faults.max()
+
+
+def _apply(world: World, node: Node, result: Any) -> None:
+    with blame(node):
+        if isinstance(result, JointTarget):
+            result = result.to_patch(View(world, node.path))
+        if not isinstance(result, Patch):
+            controls = world.setup.compiled.model.nu
+            if getattr(result, "shape", None) != (controls,):
+                gave = f"shape {result.shape}" if hasattr(result, "shape") else repr(result)
+                raise InputError(
+                    f"It gave {gave}. An action term gives the whole ctrl, of shape ({controls},), "
+                    "a Patch such as s.actuators(...).set(ctrl=...), or a JointTarget."
+                )
+            result = Patch(ctrl=result)
+        world.apply(result)

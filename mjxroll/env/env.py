@@ -1,0 +1,287 @@
+"""`Env`: a task on a physics back end, as pure functions of a `State`."""
+
+import copy
+import functools
+import numbers
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import mujoco
+import numpy as np
+from jax.typing import ArrayLike
+
+from mjxroll import physics
+from mjxroll.env import episodes, stepping
+from mjxroll.env.describe import Description, describe, observation_spec
+from mjxroll.env.probe import probe
+from mjxroll.env.state import State, tuned
+from mjxroll.errors import InputError, check_count, check_key, suggest
+from mjxroll.task.task import Task
+from mjxroll.trajectory import Trajectory
+
+
+@jax.tree_util.register_static
+class Env:
+    """A task, ready to run. It holds no state and never changes, so any code can share it.
+
+    Every method takes one env or a batch, and works under `jit`, `vmap` and `scan`.
+
+    Args:
+        backend: "native" (C MuJoCo on threads), "mjx", or "auto": `native` on a CPU, else `mjx`.
+        auto_reset: An env that ends restarts in the same step. Otherwise it is frozen until
+            `reset_where`. One that diverges restarts either way.
+        threads: For `native`; by default, the cores that the process may use.
+
+    Attributes:
+        dt: Seconds per control step.
+        max_steps: The time limit in steps, or None.
+        action_size: The length of one env's action.
+        action_low, action_high: `[action_size]` bounds. They are not enforced.
+        action_bins: `[action_size]`: how many whole values an entry takes; 0 if it is continuous.
+        observation_spec: One env's `obs`, with a `jax.ShapeDtypeStruct` for each array.
+        starts: The task's `StartBank`, or None.
+    """
+
+    def __init__(
+        self, task: Task, backend: str = "auto", auto_reset: bool = True, threads: int | None = None
+    ) -> None:
+        if not isinstance(task, Task):
+            raise InputError(
+                f"Env takes a Task, not {task!r}. For a task's name or a file, use mjxroll.make."
+            )
+        if threads is not None:
+            check_count("threads", threads)
+        for name in task.backend_options.keys() - set(physics.BACKENDS):
+            raise InputError(
+                f"{task.where('backend_options')}: there is no back end {name!r}. "
+                + suggest(name, physics.BACKENDS)
+            )
+        self.task, self.backend = task, physics.resolve(backend)
+        self.auto_reset, self.threads = bool(auto_reset), threads
+        setup, plan = probe(task, self.backend)
+        setup.physics = physics.create(self.backend, plan, threads)
+        self.dt, self.max_steps, self.starts = setup.dt, setup.max_steps, setup.starts
+        self.action_size = setup.action_size
+        self.action_low = _frozen(setup.action("low"))
+        self.action_high = _frozen(setup.action("high"))
+        self.action_bins = _frozen(setup.action("bins"))
+        self.observation_spec = observation_spec(setup)
+        self._create = jax.jit(functools.partial(_create, setup), static_argnums=0)
+        self._step = _for_any_batch(stepping.step, setup, self.auto_reset)
+        self._chunk_step = _for_any_batch(stepping.chunk_step, setup, self.auto_reset)
+        self._restart = _for_any_batch(episodes.restart, setup)
+        self._place = _for_any_batch(episodes.place, setup)
+        self._setup = setup
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if "_setup" in vars(self):
+            raise AttributeError(f"An Env never changes. For another {name}, use env.replace.")
+        super().__setattr__(name, value)
+
+    @functools.cached_property
+    def model(self) -> mujoco.MjModel:
+        """The compiled model. It is a copy: editing it does not change the env."""
+        return copy.copy(self._setup.compiled.model)
+
+    @functools.cached_property
+    def spec(self) -> mujoco.MjSpec | None:
+        """A copy of what `model` was compiled from; None if it came compiled."""
+        spec = self._setup.compiled.spec
+        return None if spec is None else spec.copy()
+
+    def replace(self, **changes: Any) -> "Env":
+        """A new env, with other `backend`, `auto_reset` or `threads`, or other `Task` fields."""
+        own = ("backend", "auto_reset", "threads")
+        settings = {name: changes.pop(name, getattr(self, name)) for name in own}
+        return Env(self.task.replace(**changes), **settings)
+
+    def describe(self) -> Description:
+        """The resolved terms, the order of joints and actions, and every shape, as text."""
+        return describe(self._setup, self.backend)
+
+    def instruction(self, start_id: int | None = None) -> str:
+        """The text that goes with a stored start, else the task's description."""
+        if start_id is None or self.starts is None or self.starts.instructions is None:
+            return self.task.description
+        return self.starts.instructions[int(self.starts.rows(start_id))]
+
+    def reset(
+        self,
+        key: jax.Array,
+        num_envs: int | None = None,
+        *,
+        tune: Mapping[str, Any] | None = None,
+        first_index: ArrayLike = 0,
+        total_envs: int | None = None,
+        start_ids: ArrayLike | None = None,
+        stagger: bool = False,
+    ) -> State:
+        """New envs, each at the start of its first episode.
+
+        An env's draws depend only on `key` and its index, so batches can be split at will.
+
+        Args:
+            num_envs: The length of the leading axis; None for one env with no such axis.
+            tune: As for `State.tune`, but before any event, so it reaches the first episode.
+            first_index: The index of the first of these envs.
+            total_envs: How many there are over all batches, when these are only a part. The
+                "shuffle" and "once" orders need it to share out the starts.
+            start_ids: The stored start for all envs, or for each.
+            stagger: Cut each env's first time limit at random, so that time-outs do not coincide.
+        """
+        envs = () if num_envs is None else (check_count("num_envs", num_envs),)
+        count, size = num_envs or 1, self.task.group_size
+        if isinstance(first_index, numbers.Integral) and first_index < 0:
+            raise InputError(f"first_index is {first_index}. Give 0 or more.")
+        total = first_index + count if total_envs is None else check_count("total_envs", total_envs)
+        if num_envs is not None and (total_envs or num_envs) % size:
+            raise InputError(
+                f"{total_envs or num_envs} envs do not make whole groups of {size}. "
+                "Use a multiple of the task's group_size."
+            )
+        program = self._setup.program
+        values = jnp.asarray(np.broadcast_to(program.values, (*envs, len(program.values))), float)
+        return self._create(
+            bool(stagger),
+            check_key("reset", key),
+            jnp.asarray(-(-total // size), jnp.uint32),
+            jnp.asarray(first_index + np.arange(count).reshape(envs), jnp.int32),
+            tuned(program.layout, values, {} if tune is None else tune),
+            self._start_rows(start_ids, envs),
+        )
+
+    def step(self, state: State, action: ArrayLike) -> State:
+        """Advances by `dt`; `action` is `[env, action_size]`. In order:
+
+        1. Action terms, then physics.
+        2. Terminations, rewards (with the command that the policy saw), metrics and recorders.
+        3. Step and interval events, commands, and observations, which are `final_obs`.
+        4. Envs that ended restart: curricula, reset events, commands, and the new `obs`.
+        """
+        return self.transition(state, action)[0]
+
+    def transition(self, state: State, action: ArrayLike) -> tuple[State, Trajectory]:
+        """`step`, which also returns the step as a `Trajectory` with no time axis."""
+        shape = (*self._envs(state), self.action_size)
+        return self._step(state, _floats("The action", action, shape))
+
+    def chunk_step(self, state: State, actions: ArrayLike) -> tuple[State, Trajectory]:
+        """Runs `[env, chunk, action_size]` in one call, and returns the `[env, chunk]` steps too.
+
+        An env that ends stops there, and restarts after the chunk. One that begins the chunk
+        settling is not valid for any of it. The `State` has the summed reward, and flags OR-ed.
+        """
+        envs, given = self._envs(state), np.shape(actions)
+        chunk = given[-2] if len(given) == len(envs) + 2 and given[-2] else "chunk"
+        shape = (*envs, chunk, self.action_size)
+        return self._chunk_step(state, _floats("The chunk of actions", actions, shape))
+
+    def reset_where(
+        self, state: State, mask: ArrayLike, start_ids: ArrayLike | None = None
+    ) -> State:
+        """Begins a new episode where `mask`, from the stored `start_ids` if given.
+
+        It refreshes `obs`, and leaves `reward`, the flags, `valid` and `final_obs` as they were.
+        """
+        envs = self._envs(state)
+        return self._restart(state, _mask(mask, envs), self._start_rows(start_ids, envs))
+
+    def set_state(
+        self,
+        state: State,
+        qpos: ArrayLike | None = None,
+        qvel: ArrayLike | None = None,
+        *,
+        mask: ArrayLike = True,
+    ) -> State:
+        """Places the envs where `mask`; `qpos` and `qvel` are for all envs, or for each.
+
+        The episode's clock goes on, delays and histories are refilled, and the next transition is
+        `first`. It refreshes `obs`, and leaves `reward`, the flags, `valid` and `final_obs`.
+        """
+        envs, values = self._envs(state), {}
+        for name, value in (("qpos", qpos), ("qvel", qvel)):
+            if value is not None:
+                shape = getattr(state, name).shape
+                shared = np.shape(value) == shape[-1:]
+                value = _floats(name, value, shape[-1:] if shared else shape)
+                values[name] = jnp.broadcast_to(value, shape)
+        return self._place(state, _mask(mask, envs), values)
+
+    def __repr__(self) -> str:
+        return f"Env({self.task.name or 'task'}, backend={self.backend!r})"
+
+    def _envs(self, state: State) -> tuple[int, ...]:
+        if not isinstance(state, State):
+            raise InputError(f"Expected a State, not {type(state).__name__}. Get one from reset.")
+        setup = self._setup
+        if state.layout != setup.program.layout or state.qpos.shape[-1] != setup.compiled.model.nq:
+            raise InputError("This State belongs to another task. Get one from this env's reset.")
+        return state.reward.shape
+
+    def _start_rows(self, ids: ArrayLike | None, envs: tuple[int, ...]) -> jax.Array:
+        if ids is None:
+            return jnp.full(envs, episodes.NEXT_IN_ORDER, jnp.int32)
+        if self.starts is None:
+            raise InputError("start_ids needs stored starts. Give the task some, with starts=.")
+        if np.shape(ids) not in ((), envs):
+            raise InputError(f"start_ids has shape {np.shape(ids)}. Give one id, or shape {envs}.")
+        if isinstance(ids, jax.core.Tracer):
+            # Under jit nothing can be raised, so an unknown id takes the next start in order.
+            order = np.argsort(self.starts.ids)
+            known = jnp.asarray(self.starts.ids[order])
+            at = jnp.searchsorted(known, ids).clip(max=len(known) - 1)
+            rows = jnp.where(known[at] == ids, jnp.asarray(order)[at], episodes.NEXT_IN_ORDER)
+        else:
+            rows = jnp.asarray(self.starts.rows(ids))
+        return jnp.broadcast_to(rows.astype(jnp.int32), envs)
+
+
+def _create(
+    setup: Any, stagger: bool, key: jax.Array, groups: jax.Array, *each: jax.Array
+) -> State:
+    root_key = jax.random.bits(key, (2,), jnp.uint32)
+    create = functools.partial(episodes.create, setup, stagger, root_key, groups)
+    return jax.vmap(create)(*each) if each[0].ndim else create(*each)
+
+
+def _for_any_batch(function: Callable[..., Any], *fixed: Any) -> Callable[..., Any]:
+    """Compiles a function of one env, mapped over whatever leading axes the state has."""
+
+    def batched(state: State, *args: Any) -> Any:
+        mapped: Callable[..., Any] = functools.partial(function, *fixed)
+        for _ in state.reward.shape:
+            mapped = jax.vmap(mapped)
+        return mapped(state, *args)
+
+    batched.__name__ = function.__name__
+    return jax.jit(batched)
+
+
+def _floats(what: str, value: Any, shape: tuple[Any, ...]) -> jax.Array:
+    try:
+        array = jnp.asarray(value, float)
+    except (TypeError, ValueError):
+        raise InputError(f"{what} is {type(value).__name__}. Give an array of numbers.") from None
+    if array.shape != shape:
+        raise InputError(
+            f"{what} has shape {array.shape}. Give shape {shape}: the state's env axes first."
+        )
+    return array
+
+
+def _mask(mask: ArrayLike, envs: tuple[int, ...]) -> jax.Array:
+    mask = jnp.asarray(mask)
+    if mask.dtype != bool or mask.shape not in ((), envs):
+        raise InputError(
+            f"The mask is {mask.dtype}{list(mask.shape)}. Give booleans of shape {envs}, true for "
+            "the chosen envs; for indices, use jnp.isin(state.env_index, indices)."
+        )
+    return jnp.broadcast_to(mask, envs)
+
+
+def _frozen(array: np.ndarray) -> np.ndarray:
+    array.flags.writeable = False
+    return array

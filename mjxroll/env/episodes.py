@@ -1,0 +1,170 @@
+"""How an episode begins: in a new env, after another, after settling, or by being placed."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from mjxroll.env import packing, stages
+from mjxroll.env.start_order import next_start
+from mjxroll.env.state import CAUSES, State
+from mjxroll.task.binding import salt
+from mjxroll.task.masks import select, update_where
+from mjxroll.task.setup import Setup
+from mjxroll.task.tally import Clock, Tally
+from mjxroll.task.world import Moment, World, as_key, fold
+
+NEXT_IN_ORDER = -1
+"""In place of a stored start's row: let the task's order choose."""
+
+
+def create(
+    setup: Setup,
+    stagger: bool,
+    root_key: jax.Array,
+    groups: jax.Array,
+    env_index: jax.Array,
+    numbers: jax.Array,
+    start_row: jax.Array,
+) -> State:
+    """A new env, at the start of its first episode."""
+    world = World(setup, first_clock(root_key, groups, env_index), numbers)
+    come_to_life(world)
+    started = begin(world, start_row)
+    if stagger and setup.max_steps is not None:
+        key = as_key(world.clock.episode_key ^ salt("stagger"))
+        limit = 1 + jax.random.randint(key, (), 0, setup.max_steps, jnp.int32)
+        started["clock"] = world.clock.replace(time_limit=limit)
+    layout, no = setup.program.layout, jnp.zeros((), bool)
+    return State(
+        **started,
+        **dict.fromkeys(("terminated", "truncated", "valid", "diverged"), no),
+        final_obs=started["obs"],
+        reward=jnp.zeros(()),
+        reward_parts=jnp.zeros(len(layout.rewards)),
+        last_episode=Tally.empty(layout),
+        numbers=numbers,
+        counts=jnp.zeros(len(CAUSES) + len(layout.terminations), jnp.uint32),
+    )
+
+
+def restart(setup: Setup, state: State, mask: jax.Array, start_row: Any = NEXT_IN_ORDER) -> State:
+    """Begins the next episode if `mask`. What the last step reported stays."""
+
+    def restarted() -> State:
+        world = packing.unpack(setup, state, mask)
+        before = dict(world.curricula), dict(world.carries)
+        stages.update_curricula(world)
+        has_result = (state.steps > 0) & ~state.this_episode.diverged
+        world.curricula, world.carries = select(
+            has_result, (world.curricula, world.carries), before
+        )
+        world.clock = world.clock.replace(episode=state.episode + 1)
+        return state.replace(**begin(world, start_row))
+
+    return update_where(mask, restarted, state, setup.physics.skips_inactive)
+
+
+def place(setup: Setup, state: State, mask: jax.Array, values: dict[str, jax.Array]) -> State:
+    """Gives an env new state `values` in mid-episode, and refills what remembered the old."""
+    world = packing.unpack(setup, state, mask)
+    world.moment = Moment.PLACED
+    world.clock = world.clock.replace(tick=world.clock.tick + 1)
+    cold = {name: jnp.zeros_like(v) for name, v in world.sim.items() if name == "qacc_warmstart"}
+    world.replace_physics({**world.sim, **cold, **values}, {})
+    stages.prime(world)
+    placed = packing.fields_at_start(world, *stages.observe(world, trial=True))
+    return select(mask, state.replace(**placed), state)
+
+
+def first_clock(root_key: jax.Array, groups: Any, env_index: Any) -> Clock:
+    never, unset = jnp.zeros((), jnp.uint32), jnp.zeros((), jnp.int32)
+    return Clock(
+        env_index=jnp.asarray(env_index, jnp.int32),
+        episode=never,
+        total_steps=never,
+        tick=never,
+        time_limit=unset,
+        groups=jnp.asarray(groups, jnp.uint32),
+        start_row=unset,
+        root_key=root_key,
+        episode_key=root_key,
+    )
+
+
+def come_to_life(world: World) -> None:
+    """What happens once to an env: it gets its model, its curricula, and its startup events."""
+    setup = world.setup
+    world.model = {name: world.nominal(name) for name in setup.model_fields}
+    _rewind(world, NEXT_IN_ORDER)
+    for name in setup.compiled.variant_fields:
+        world.outdate(name)
+    # No episode has finished, so a curriculum that reads a command sees zeros.
+    world.commands = {
+        name: jax.tree.map(_zeros, setup.shapes[node.path])
+        for name, node in setup.program.commands.items()
+    }
+    stages.update_curricula(world)
+    world.commands = {}
+    stages.run_events(world, "startup")
+
+
+def begin(world: World, start_row: Any) -> dict[str, Any]:
+    """Starts the clock's episode, and returns the `State` fields that this decides."""
+    setup, settle_steps = world.setup, world.setup.task.settle_steps
+    exhausted = _rewind(world, start_row)
+    stages.run_events(world, "reset")
+    # An env that settles runs these again afterwards, and only that run counts.
+    stages.update_commands(world, starting=True, trial=settle_steps > 0)
+    ids = None if setup.starts is None else jnp.asarray(setup.starts.ids)
+    return {
+        **_open(world, trial=settle_steps > 0),
+        "waiting": exhausted,
+        "settle_left": jnp.where(exhausted, 0, jnp.int32(settle_steps)) if settle_steps else None,
+        "start_id": None if ids is None else ids[world.clock.start_row],
+    }
+
+
+def begin_settled(world: World) -> dict[str, Any]:
+    """Starts the episode proper, in a world that has come to rest with its forces in place."""
+    _zero_episode(world)
+    stages.update_commands(world)
+    return _open(world, trial=False)
+
+
+def _open(world: World, trial: bool) -> dict[str, Any]:
+    stages.prime(world)
+    return packing.fields_at_start(world, *stages.observe(world, trial))
+
+
+def _rewind(world: World, start_row: Any) -> jax.Array:
+    """Puts the world at its episode's start state; returns whether the starts have run out."""
+    setup, task, clock = world.setup, world.setup.task, world.clock
+    group_key = fold(clock.root_key, clock.env_index // task.group_size)
+    world.clock = clock.replace(
+        episode_key=fold(group_key, 0 if task.fixed_seed else clock.episode),
+        time_limit=jnp.int32(setup.max_steps or 0),
+    )
+    _zero_episode(world)
+    sim, exhausted = {name: world.start(name) for name in setup.state_fields}, jnp.zeros((), bool)
+    if setup.starts is not None:
+        row, exhausted = next_start(setup, world.clock, len(setup.starts))
+        chosen = start_row != NEXT_IN_ORDER
+        row, exhausted = jnp.where(chosen, start_row, row), jnp.where(chosen, False, exhausted)
+        world.clock = world.clock.replace(start_row=row.astype(jnp.int32))
+        stored = {name: table for name, table in setup.starts.fields.items() if name in sim}
+        sim.update({name: jnp.asarray(table, float)[row] for name, table in stored.items()})
+    world.replace_physics(sim, {})
+    return exhausted
+
+
+def _zero_episode(world: World) -> None:
+    world.moment, world.commands = Moment.START, {}
+    world.clock = world.clock.replace(tick=jnp.zeros((), jnp.uint32))
+    world.tally, world.reward = Tally.empty(world.setup.program.layout), jnp.zeros(())
+    world.action = jnp.zeros(world.setup.action_size)
+
+
+def _zeros(shape: jax.ShapeDtypeStruct) -> jax.Array:
+    return jnp.zeros(shape.shape, float if np.dtype(shape.dtype).kind == "f" else shape.dtype)

@@ -1,0 +1,21 @@
+"""`make`: from a name or a file to an `Env`."""
+
+from mjxroll.env.env import Env
+from mjxroll.files import PathLike
+from mjxroll.task.config import Overrides
+from mjxroll.task.task_file import load_task
+
+
+def make(
+    what: PathLike,
+    backend: str = "auto",
+    *,
+    overrides: Overrides = (),
+    auto_reset: bool = True,
+    threads: int | None = None,
+) -> Env:
+    """An `Env` from a built-in task's name, a task file, or a bare model file.
+
+    `overrides` are as for `load_task`, and the other arguments as for `Env`.
+    """
+    return Env(load_task(what, overrides), backend, auto_reset, threads)

@@ -1,0 +1,221 @@
+"""Traces every term once, with no physics, to find its mistakes and what it needs."""
+
+import dataclasses
+import os
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from mjxroll.env import episodes, stages, stepping
+from mjxroll.env.control import act_and_simulate
+from mjxroll.errors import InputError, suggest
+from mjxroll.physics import fields, model_fields
+from mjxroll.physics.interface import ContactQuery, Plan
+from mjxroll.task.compiled import Compiled
+from mjxroll.task.evaluation import blame, evaluate
+from mjxroll.task.patch import Patch
+from mjxroll.task.program import Program
+from mjxroll.task.sensors import ENABLED_BY, Request
+from mjxroll.task.setup import Claim, Setup
+from mjxroll.task.start_bank import StartBank
+from mjxroll.task.task import Task
+from mjxroll.task.view import View
+from mjxroll.task.world import Moment, World, written
+
+_READ_BEFORE_PHYSICS = ("actions.", "curricula.")
+
+
+@dataclasses.dataclass
+class _Findings:
+    reads: set[str] = dataclasses.field(default_factory=set)
+    early_reads: set[str] = dataclasses.field(default_factory=set)
+    writes: dict[str, set[int]] = dataclasses.field(default_factory=dict)
+    missing: dict[Request, None] = dataclasses.field(default_factory=dict)
+
+
+class _Probe(World):
+    """A world that gives zeros for all that physics would, and notes who asked."""
+
+    def __init__(self, setup: Setup, findings: _Findings) -> None:
+        clock = episodes.first_clock(jnp.zeros(2, jnp.uint32), 1, 0)
+        super().__init__(setup, clock, jnp.asarray(setup.program.values, float))
+        self.findings = findings
+
+    def derived(self, name: str) -> jax.Array:
+        self.findings.reads.add(name)
+        # A curriculum's positions are refreshed when it runs; its forces cannot be.
+        if self.reader.startswith(_READ_BEFORE_PHYSICS[: 1 + (name in fields.FORCES)]):
+            self.findings.early_reads.add(name)
+        if name in ENABLED_BY:
+            self._require([ENABLED_BY[name]])
+        return jnp.zeros(self.setup.data_shape(name))
+
+    def contact_forces(self, queries: Sequence[ContactQuery]) -> jax.Array:
+        self.setup.contacts += [query for query in queries if query not in self.setup.contacts]
+        return super().contact_forces(queries)
+
+    def added_sensors(self, requests: Sequence[Request]) -> jax.Array:
+        if self._require(requests):
+            return super().added_sensors(requests)
+        return jnp.zeros(sum(request.size for request in requests))
+
+    def claimed(self, index: int, claim: Claim) -> jax.Array:
+        claims = self.setup.claims
+        claims.setdefault(
+            (self.reader, index), dataclasses.replace(claim, offset=self.setup.action_size)
+        )
+        return jnp.zeros(len(claim.names))
+
+    def apply(self, patch: Patch) -> None:
+        model = self.setup.compiled.model
+        for write in patch.writes:
+            if write.field in (*fields.KINEMATIC, *fields.FORCES):
+                raise InputError(
+                    f"It sets {write.field}, which MuJoCo derives. "
+                    + suggest(write.field, fields.STATE)
+                )
+            if write.field not in fields.STATE:
+                model_fields.check_exists(model, write.field)
+            old = jnp.asarray(self.read(write.field))
+            rows = write.rows or range(len(old) if old.ndim else 0)
+            if write.field not in fields.STATE:
+                model_fields.check_per_env(model, write.field, rows)
+            written(old, write)
+            self.findings.writes.setdefault(write.field, set()).update(rows)
+
+    def outdate(self, field: str, when: Any = True) -> None:
+        pass
+
+    def simulate(self, substeps: int) -> jax.Array:
+        return jnp.int32(0)
+
+    def _require(self, requests: Sequence[Request]) -> bool:
+        compiled = self.setup.compiled
+        missing = [request for request in requests if not compiled.has(request)]
+        if missing and compiled.spec is None:
+            raise InputError(
+                "It needs a sensor, which cannot be added to a compiled MjModel. Give the model "
+                "as a path, XML text or an MjSpec."
+            )
+        self.findings.missing.update(dict.fromkeys(missing))
+        return not missing
+
+
+def probe(task: Task, backend: str) -> tuple[Setup, Plan]:
+    """Binds and checks a task; returns its `Setup`, still with no physics, and what that needs."""
+    program, compiled = Program(task), Compiled.of(task, backend)
+    starts = _load_starts(task, compiled)
+    setup, findings = _trace(Setup(task, program, compiled, starts))
+    full_bodies = compiled.simple_bodies(findings.writes)
+    if full_bodies and compiled.spec is None:
+        raise InputError(
+            f"The task moves the inertial frame of {compiled.model.body(min(full_bodies)).name!r}, "
+            "which this MjModel has compiled in. Give the model as a path, XML text or an MjSpec."
+        )
+    if findings.missing or full_bodies:
+        compiled = compiled.extended(findings.missing, full_bodies)
+        setup, findings = _trace(Setup(task, program, compiled, starts))
+    _run_checks(setup)
+    return setup, _plan(setup, findings)
+
+
+def _trace(setup: Setup) -> tuple[Setup, _Findings]:
+    findings = _Findings()
+
+    def live_a_little() -> None:
+        _find_claims(_blank(setup, findings))
+        world = _Probe(setup, findings)
+        episodes.come_to_life(world)
+        episodes.begin(world, episodes.NEXT_IN_ORDER)
+        world.moment = Moment.STEP
+        act_and_simulate(world)
+        if setup.program.settle_until is not None:
+            stages.scalar(world, setup.program.settle_until, bool)
+        stepping.finish_step(world)
+        stages.update_curricula(world)
+
+    setup.state_fields = ("qpos", "qvel")
+    jax.eval_shape(live_a_little)
+    return setup, findings
+
+
+def _blank(setup: Setup, findings: _Findings) -> _Probe:
+    world = _Probe(setup, findings)
+    world.moment = Moment.START
+    world.action = jnp.zeros(setup.action_size or setup.compiled.model.nu)
+    world.curricula = {name: jnp.zeros(()) for name in setup.program.curricula}
+    return world
+
+
+def _find_claims(world: _Probe) -> None:
+    """Finds the action's layout and the commands' shapes, which all other terms may read."""
+    setup, model = world.setup, world.setup.compiled.model
+    stages.update_commands(world)
+    for node in setup.program.actions.values():
+        evaluate(world, node)
+    if not setup.claims:
+        owners = np.repeat(np.arange(model.nactuator), model.actuator_ctrlnum)
+        names = tuple(View(world, "").select("actuator", owners).names)
+        limited = model.actuator_ctrllimited.astype(bool)[:, None]
+        low, high = np.where(limited, model.actuator_ctrlrange, [-1.0, 1.0]).T
+        neutral = setup.compiled.start["ctrl"][0]
+        setup.claims["actions", 0] = Claim(names, 0, low, high, neutral, np.zeros(model.nu, int))
+
+
+def _run_checks(setup: Setup) -> None:
+    def run() -> None:
+        world = _blank(setup, _Findings())
+        for node in setup.program.walk():
+            if node.traits.check is not None:
+                with blame(node):
+                    node.traits.check(View(world, node.path), **node.written)
+
+    jax.eval_shape(run)
+
+
+def _plan(setup: Setup, findings: _Findings) -> Plan:
+    compiled, writes = setup.compiled, findings.writes
+
+    def needed(name: str) -> bool:
+        if name in fields.STATE_IF_PATCHED and name not in writes:
+            return False
+        return name in ("qpos", "qvel") or compiled.start[name].size > 0
+
+    own = sorted({*compiled.variant_fields, *writes} - set(fields.STATE))
+    setup.state_fields = tuple(filter(needed, fields.STATE))
+    setup.constants = model_fields.constants_of(compiled.model, own)
+    setup.model_fields = (*own, *setup.constants)
+    setup.kinematic = tuple(name for name in fields.KINEMATIC if name in findings.reads)
+    setup.forces = tuple(name for name in fields.FORCES if name in findings.reads)
+    setup.kept = tuple(sorted(findings.early_reads))
+    return Plan(
+        model=compiled.model,
+        spec=compiled.spec,
+        model_fields=tuple(filter(model_fields.is_physical, setup.model_fields)),
+        constants=setup.constants,
+        kinematic=setup.kinematic,
+        forces=setup.forces,
+        contacts=tuple(setup.contacts),
+    )
+
+
+def _load_starts(task: Task, compiled: Compiled) -> StartBank | None:
+    where, bank = task.where("starts"), task.starts
+    if bank is None:
+        if task.start_order != "random":
+            raise InputError(f"{task.where('start_order')} orders stored starts. Set starts too.")
+        return None
+    if isinstance(bank, str | os.PathLike):
+        bank = StartBank.load(bank)
+    if not isinstance(bank, StartBank):
+        raise InputError(f"{where} is {bank!r}. Give a StartBank, or the path of a saved one.")
+    for name, table in bank.fields.items():
+        if table.shape[1:] != compiled.shapes[name]:
+            raise InputError(
+                f"{where}: each start's {name} has shape {table.shape[1:]}, and the model's has "
+                f"{compiled.shapes[name]}. Use a bank that was saved from this model."
+            )
+    return bank

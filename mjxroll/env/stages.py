@@ -1,0 +1,170 @@
+"""The stages of a step and of an episode's start. Each runs one kind of term on a `World`."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from mjxroll import overlay
+from mjxroll.errors import InputError
+from mjxroll.physics import fields
+from mjxroll.task.binding import Node
+from mjxroll.task.evaluation import blame, check_alike, evaluate, solid
+from mjxroll.task.patch import Command, Patch
+from mjxroll.task.world import Moment, World
+
+
+def scalar(world: World, node: Node, dtype: type = float, **how: Any) -> jax.Array:
+    """A term's value, which must be one number."""
+    value = evaluate(world, node, **how)
+    with blame(node):
+        value = _array(value)
+        if value.size != 1:
+            reduce = "jnp.any" if dtype is bool else "jnp.sum"
+            raise InputError(
+                f"It gave shape {value.shape}, and must give a scalar. Reduce it with {reduce}."
+            )
+    return value.reshape(()).astype(dtype)
+
+
+def check_terminations(world: World) -> None:
+    """Sets the tally's flags."""
+    setup, task = world.setup, world.setup.task
+    results = [(n.traits.ends, scalar(world, n, bool)) for n in setup.program.terminations.values()]
+    if setup.max_steps is not None:
+        results.append(("time_out", world.tally.length >= world.clock.time_limit))
+    terminated = truncated = jnp.zeros((), bool)
+    for ends, fired in results:
+        if task.ignore_terminations and ends != "time_out":
+            continue
+        if ends == "termination" or (ends == "time_out" and task.finite_horizon):
+            terminated |= fired
+        else:
+            truncated |= fired
+    world.tally = world.tally.replace(
+        fired=jnp.array([fired for _, fired in results], bool),
+        ending=jnp.array([terminated, truncated, False]),
+    )
+
+
+def pay_rewards(world: World) -> tuple[jax.Array, jax.Array]:
+    """Adds the step's rewards to the tally; returns what is paid, and each term's raw part."""
+    setup, program, parts = world.setup, world.setup.program, []
+    for name, node in program.rewards.items():
+        value, weight = scalar(world, node), program.weights[name]
+        weight = scalar(world, weight) if isinstance(weight, Node) else evaluate(world, weight)
+        scale = setup.dt if setup.task.scale_rewards_by_dt and node.traits.scale_by_dt else 1.0
+        # A term that is weighted out must not end the episode with a NaN.
+        parts.append(jnp.where((weight == 0) & ~jnp.isfinite(value), 0, value) * weight * scale)
+    packed = jnp.array(parts, float)
+    world.reward = packed.sum()
+    world.tally = world.tally.replace(
+        episode_return=world.tally.episode_return + world.reward, sums=world.tally.sums + packed
+    )
+    paid = world.reward if program.total_reward is None else scalar(world, program.total_reward)
+    return paid, packed
+
+
+def measure(world: World, per_substep: bool) -> None:
+    """Updates the metrics that run on every substep, or the others."""
+    values = [
+        scalar(world, node) if node.per_substep == per_substep else world.tally.metric_values[i]
+        for i, node in enumerate(world.setup.program.metrics.values())
+    ]
+    world.tally = world.tally.replace(metric_values=jnp.array(values, float))
+
+
+def record(world: World) -> dict[str, Any]:
+    return {name: _value(world, node) for name, node in world.setup.program.recorders.items()}
+
+
+def run_events(world: World, when: str) -> None:
+    for node in world.setup.program.events_at(when):
+        patch = evaluate(world, node)
+        with blame(node):
+            if not isinstance(patch, Patch):
+                raise InputError(
+                    f"It gave {type(patch).__name__}, and an event must give a Patch. "
+                    "Return Patch(qvel=...), or a selection's .set(...)."
+                )
+            lost = [write.field for write in patch.writes if write.field in fields.STATE]
+            if when == "startup" and lost:
+                raise InputError(
+                    f"It sets {lost[0]} at startup, which every reset would undo. Run it at reset."
+                )
+            world.apply(patch)
+
+
+def update_commands(world: World, starting: bool = False, trial: bool = False) -> None:
+    """Evaluates the commands in order; `starting` also applies what they say of the start."""
+    for name, node in world.setup.program.commands.items():
+        result = evaluate(world, node, trial=trial)
+        with blame(node):
+            if isinstance(result, Command):
+                if starting:
+                    world.apply(result.start)
+                result = result.value
+            world.commands[name] = _steady(world, node, result)
+
+
+def update_curricula(world: World) -> None:
+    for name, node in world.setup.program.curricula.items():
+        world.curricula[name] = scalar(world, node)
+
+
+def observe(world: World, trial: bool = False) -> tuple[dict[str, Any], jax.Array | None]:
+    """The observations, and the overlays' `[shape, 12]` rows if the task has any."""
+    program, obs = world.setup.program, {}
+    for group, terms in program.observations.items():
+        values = {name: _value(world, node, trial) for name, node in terms.items()}
+        if group in world.setup.task.keep_as_dict:
+            obs[group] = values
+            continue
+        for name, value in values.items():
+            with blame(terms[name]):
+                values[name] = _array(value).ravel().astype(float)
+        obs[group] = jnp.concatenate(list(values.values()))
+    rows = [_overlay(world, node, trial) for node in program.overlays.values()]
+    return obs, jnp.concatenate(rows) if rows else None
+
+
+def prime(world: World) -> None:
+    """Starts the carries of the terms whose first value is not used."""
+    program = world.setup.program
+    nodes = [*program.actions.values(), *program.judges()]
+    if world.moment is Moment.START:
+        nodes += [*program.events_at("step"), *filter(None, [program.settle_until])]
+    for node in nodes:
+        if node.remembers:
+            evaluate(world, node, trial=True)
+
+
+def _value(world: World, node: Node, trial: bool = False) -> Any:
+    value = evaluate(world, node, trial=trial)
+    with blame(node):
+        return _steady(world, node, value)
+
+
+def _steady(world: World, node: Node, value: Any) -> Any:
+    """`value` as arrays, once it is seen to have the shape that it always has."""
+    value = solid(_array(value) if value is None or isinstance(value, list | tuple) else value)
+    shapes = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype), value)
+    check_alike(world.setup.shapes.setdefault(node.path, shapes), value, "value")
+    return jax.tree.map(lambda x: x.astype(float) if x.dtype.kind == "f" else x, value)
+
+
+def _overlay(world: World, node: Node, trial: bool) -> jax.Array:
+    rows = _value(world, node, trial)
+    with blame(node):
+        if _array(rows).shape[-1:] != (overlay.WIDTH,):
+            raise InputError("An overlay gives rows from mjxroll.overlay.sphere or .arrow.")
+    return rows.reshape(-1, overlay.WIDTH)
+
+
+def _array(value: Any) -> jax.Array:
+    try:
+        if value is not None:
+            return jnp.asarray(value)
+    except (TypeError, ValueError):
+        pass
+    raise InputError(f"It gave {type(value).__name__}. Return one array, or a number.")

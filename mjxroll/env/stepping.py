@@ -1,0 +1,175 @@
+"""One control step of one env, and a chunk of them."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from mjxroll.env import episodes, packing, stages
+from mjxroll.env.control import act_and_simulate
+from mjxroll.env.state import CAUSES, State
+from mjxroll.physics.interface import Fault, is_sane
+from mjxroll.task.masks import all_finite, finite_or_zero, select, update_where
+from mjxroll.task.setup import Setup
+from mjxroll.task.tally import Tally, count_up
+from mjxroll.task.world import World
+from mjxroll.trajectory import Trajectory, masked
+
+
+def step(
+    setup: Setup, auto_reset: bool, state: State, action: jax.Array
+) -> tuple[State, Trajectory]:
+    """The next state, and the transition, with no time axis."""
+    state, transition = _advance(setup, state, action, hold=jnp.zeros((), bool))
+    return _restart_ended(setup, auto_reset, state), transition
+
+
+def chunk_step(
+    setup: Setup, auto_reset: bool, state: State, actions: jax.Array
+) -> tuple[State, Trajectory]:
+    """Runs `[chunk, action]`. An env that ends waits, and restarts after the last action."""
+    # The policy chose these actions before it saw the settled episode's first observation.
+    hold = state.settling
+
+    def one(state: State, action: jax.Array) -> tuple[State, tuple[Trajectory, jax.Array]]:
+        state, transition = _advance(setup, state, action, hold)
+        return state, (transition, state.reward_parts)
+
+    state, (traj, parts) = jax.lax.scan(one, state, actions)
+    flags = ("terminated", "truncated", "valid", "diverged")
+    state = state.replace(
+        reward=traj.reward.sum(),
+        reward_parts=parts.sum(axis=0),
+        **{name: getattr(traj, name).any() for name in flags},
+    )
+    return _restart_ended(setup, auto_reset, state), traj
+
+
+def finish_step(world: World) -> tuple[jax.Array, jax.Array, Any, dict[str, Any]]:
+    """All that follows physics: the reward, its parts, the records, and the `State`'s fields."""
+    stages.check_terminations(world)
+    reward, parts = stages.pay_rewards(world)
+    stages.measure(world, per_substep=False)
+    records = stages.record(world)
+    stages.run_events(world, "step")
+    stages.update_commands(world)
+    return reward, parts, records, packing.fields_of(world, *stages.observe(world))
+
+
+def _restart_ended(setup: Setup, auto_reset: bool, state: State) -> State:
+    return episodes.restart(setup, state, state.diverged | (state.done & auto_reset))
+
+
+def _advance(
+    setup: Setup, state: State, action: jax.Array, hold: jax.Array
+) -> tuple[State, Trajectory]:
+    """A step with no restart: an env that ends or diverges is left waiting."""
+    settling = state.settling & ~state.waiting
+    live = ~(settling | state.waiting | hold)
+    action_is_finite = all_finite(action)
+    world = packing.unpack(setup, state, live | settling)
+    was_sane = is_sane(world.sim)
+    neutral = jnp.asarray(setup.action("neutral"), float)
+    world.action = jnp.where(live & action_is_finite, action, neutral)
+    physics_fault = act_and_simulate(world)
+    simulated = world.fork()
+
+    world.active = live
+    reward, parts, records, stepped = finish_step(world)
+    fault = _first_fault(
+        (~was_sane, Fault.STATE),
+        (live & ~action_is_finite, Fault.ACTION),
+        (state.bad_start, Fault.OBSERVATION),
+        (physics_fault != Fault.NONE, physics_fault),
+        (~is_sane(simulated.sim) | (live & ~is_sane(world.sim)), Fault.STATE),
+        (live & ~all_finite((reward, world.tally.episode_return)), Fault.REWARD),
+        (live & ~all_finite(stepped["obs"]), Fault.OBSERVATION),
+    )
+    diverged = (live | settling) & (fault != Fault.NONE)
+    valid = live & ~diverged
+
+    after = select(valid, state.replace(**stepped), state)
+    if state.settle_left is not None:
+        after = _settle(simulated, after, settling & ~diverged)
+    tally = select(diverged, _failed(after.this_episode), after.this_episode)
+    terminated, truncated = valid & tally.terminated, valid & tally.truncated
+    done = terminated | truncated
+    causes = diverged & (fault == 1 + jnp.arange(len(CAUSES)))
+    after = after.replace(
+        final_obs=select(live | settling, after.obs, state.final_obs),
+        reward=jnp.where(valid, reward, 0),
+        reward_parts=jnp.where(valid, parts, 0),
+        terminated=terminated,
+        truncated=truncated,
+        valid=valid,
+        diverged=diverged,
+        this_episode=tally,
+        last_episode=select(done | diverged, tally, state.last_episode),
+        waiting=state.waiting | done | diverged,
+        fresh=after.fresh & ~valid,
+        counts=count_up(state.counts, jnp.concatenate([causes, done & tally.fired])),
+        clock=after.clock.replace(total_steps=count_up(state.total_steps)),
+    )
+    return after, _transition(state, after, action, settling, records)
+
+
+def _first_fault(*candidates: tuple[jax.Array, Any]) -> jax.Array:
+    fault = jnp.int32(Fault.NONE)
+    for happened, cause in reversed(candidates):
+        fault = jnp.where(happened, jnp.asarray(cause, jnp.int32), fault)
+    return fault
+
+
+def _failed(tally: Tally) -> Tally:
+    return tally.replace(ending=jnp.array([False, False, True]), fired=jnp.zeros_like(tally.fired))
+
+
+def _settle(world: World, state: State, settling: jax.Array) -> State:
+    """Keeps a settling env's physics, and begins its episode once it is time."""
+    assert state.settle_left is not None
+    setup, left = world.setup, state.settle_left - 1
+    if setup.program.settle_until is not None:
+        left = jnp.where(stages.scalar(world, setup.program.settle_until, bool), 0, left)
+    running = ("actions.", "settle_until")
+    world.carries = {
+        path: carry if path.startswith(running) else state.carries[path]
+        for path, carry in world.carries.items()
+    }
+    moved = state.replace(**packing.physics_of(world), carries=world.carries, settle_left=left)
+    state = select(settling, moved, state)
+
+    def begun() -> State:
+        settled = world.fork()
+        return state.replace(**episodes.begin_settled(settled))
+
+    world.active = settling & (left == 0)
+    return update_where(world.active, begun, state, setup.physics.skips_inactive)
+
+
+def _transition(
+    before: State, after: State, action: jax.Array, settling: jax.Array, records: Any
+) -> Trajectory:
+    valid, tally = after.valid, after.this_episode
+    return Trajectory(
+        obs=before.obs,
+        action=finite_or_zero(action),
+        reward=after.reward,
+        next_obs=after.final_obs,
+        terminated=after.terminated,
+        truncated=after.truncated,
+        valid=valid,
+        first=before.fresh & valid,
+        extras=masked(valid, records),
+        qpos=finite_or_zero(before.qpos),
+        next_qpos=finite_or_zero(after.qpos),
+        scene=finite_or_zero(before.scene),
+        next_scene=finite_or_zero(after.scene),
+        diverged=after.diverged,
+        settling=settling,
+        reward_terms=after.reward_terms,
+        metrics=tally.metrics,
+        ended_by=masked(valid, tally.ended_by),
+        episode_return=tally.episode_return,
+        episode_length=tally.length,
+        start_id=before.start_id,
+    )

@@ -1,0 +1,39 @@
+"""Answers contact queries in C MuJoCo, with net-force contact sensors."""
+
+import mujoco
+import numpy as np
+
+from mjxroll.physics.interface import ContactQuery
+
+_OBJECT_TYPES = {"geom": mujoco.mjtObj.mjOBJ_GEOM, "body": mujoco.mjtObj.mjOBJ_BODY}
+_FORCE_ONLY, _NET_FORCE, _ONE_SLOT = 1 << 1, 3, 1
+
+
+def add_contact_sensors(spec: mujoco.MjSpec, queries: tuple[ContactQuery, ...]) -> np.ndarray:
+    """Appends 3-value sensors to a compiled `spec`.
+
+    Returns the `[query, added sensor]` matrix that sums their readings into the queries' forces.
+    """
+    by_id = {
+        "geom": {geom.id: geom for geom in spec.geoms},
+        "body": {body.id: body for body in spec.bodies},
+    }
+    names = {}
+    for kind, index in {e for query in queries for e in (query.on, *(query.against or ()))}:
+        element = by_id[kind][index]
+        element.name = names[kind, index] = element.name or f"mjxroll/{kind}{index}"
+
+    owners = []
+    for owner, query in enumerate(queries):
+        for other in query.against or (None,):
+            sensor = spec.add_sensor(
+                type=mujoco.mjtSensor.mjSENS_CONTACT,
+                objtype=_OBJECT_TYPES[query.on[0]],
+                objname=names[query.on],
+                intprm=[_FORCE_ONLY, _NET_FORCE, _ONE_SLOT],
+            )
+            if other is not None:
+                sensor.reftype, sensor.refname = _OBJECT_TYPES[other[0]], names[other]
+            owners.append(owner)
+    # A sensor reads the force that its first object exerts, and a query wants the reaction.
+    return -np.equal.outer(np.arange(len(queries)), owners).astype(float)

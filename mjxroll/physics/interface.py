@@ -1,0 +1,72 @@
+"""What the env asks of a back end. Every method is written for one env and runs under `vmap`."""
+
+import dataclasses
+import enum
+from typing import Protocol
+
+import jax
+import jax.numpy as jnp
+import mujoco
+
+Fields = dict[str, jax.Array]
+
+
+class Fault(enum.IntEnum):
+    """Why an env diverged."""
+
+    NONE = 0
+    STATE = 1
+    ACTION = 2
+    INSTABILITY = 3
+    OVERFLOW = 4
+    REWARD = 5
+    OBSERVATION = 6
+
+
+@dataclasses.dataclass(frozen=True)
+class ContactQuery:
+    """The net contact force on one geom or body, from some others or from anything.
+
+    Each element is `(kind, id)`, where the kind is "geom" or "body".
+    """
+
+    on: tuple[str, int]
+    against: tuple[tuple[str, int], ...] | None
+
+
+@dataclasses.dataclass(frozen=True)
+class Plan:
+    """What a task needs from physics, so that a back end computes and copies nothing else."""
+
+    model: mujoco.MjModel
+    spec: mujoco.MjSpec | None
+    model_fields: tuple[str, ...]
+    """The fields that come per env, `constants` included."""
+    constants: tuple[str, ...]
+    kinematic: tuple[str, ...]
+    forces: tuple[str, ...]
+    contacts: tuple[ContactQuery, ...]
+
+
+class Physics(Protocol):
+    """A back end. Where `active` is false it may skip the work, and the results mean nothing."""
+
+    skips_inactive: bool
+    """Whether inactive envs cost nothing, so that it pays to skip a call with no active env."""
+
+    def step(
+        self, state: Fields, model: Fields, active: jax.Array, substeps: int
+    ) -> tuple[Fields, Fields, jax.Array]:
+        """The next state, the plan's kinematic and force fields, and a `Fault`."""
+
+    def refresh(self, state: Fields, model: Fields, active: jax.Array) -> Fields:
+        """The plan's kinematic fields at `state`."""
+
+    def constants(self, model: Fields, active: jax.Array) -> Fields:
+        """The plan's constants, as `mj_setConst` derives them from `model`."""
+
+
+def is_sane(fields: Fields) -> jax.Array:
+    """MuJoCo's own test of a state: no NaN, and nothing beyond `mjMAXVAL`."""
+    values = jnp.concatenate([jnp.ravel(value) for value in fields.values()])
+    return jnp.all(jnp.abs(values) < mujoco.mjMAXVAL)

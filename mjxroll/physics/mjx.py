@@ -1,0 +1,132 @@
+"""MJX's JAX implementation. No `mjx.Data` outlives a substep: envs carry only MuJoCo's state."""
+
+import copy
+import functools
+import operator
+import warnings
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import mujoco
+import numpy as np
+
+from mjxroll.errors import InputError
+from mjxroll.physics import fields, mjx_constants, mjx_support, model_fields
+from mjxroll.physics.interface import Fault, Fields, Plan, is_sane
+from mjxroll.physics.mjx_contacts import contact_forces
+from mjxroll.physics.mjx_import import mjx
+
+# Reading any of these needs MJX's whole position and velocity stages, which are slow to trace.
+_NEED_FULL_STAGES = {
+    "kinematic_sensors", "ten_velocity", "actuator_length", "actuator_velocity", "qfrc_bias",
+    "qfrc_passive", "subtree_linvel", "subtree_angmom",
+}  # fmt: skip
+_INTEGRATORS = {
+    int(mujoco.mjtIntegrator.mjINT_EULER): mjx.euler,
+    int(mujoco.mjtIntegrator.mjINT_RK4): mjx.rungekutta4,
+    int(mujoco.mjtIntegrator.mjINT_IMPLICITFAST): mjx.implicit,
+}
+
+
+def problems(plan: Plan) -> list[str]:
+    """Every reason why this back end cannot run the plan."""
+    traced = {field.name for field in mjx.Model.fields() if field.type is jax.Array}
+    traced |= {f"opt.{field.name}" for field in mjx.Option.fields() if field.type is jax.Array}
+    return mjx_support.problems(plan.model) + [
+        f"MJX cannot give each env its own {name!r}. Leave that field as the model has it."
+        for name in plan.model_fields
+        if name not in traced
+    ]
+
+
+class Mjx:
+    """The `mjx` back end."""
+
+    skips_inactive = False
+
+    def __init__(self, plan: Plan) -> None:
+        if found := problems(plan):
+            raise InputError(
+                "MJX cannot run this model:\n"
+                + "".join(f"  - {problem}\n" for problem in found)
+                + "Or run it on C MuJoCo, with backend='native' (--backend native)."
+            )
+        for message in mjx_support.dense_meshes(plan.model):
+            warnings.warn(message, stacklevel=2)
+        self._plan = plan
+        self._force_entries = fields.force_sensor_mask(plan.model)
+        self._on_device = functools.cache(self._put)
+        # A step refreshes in several places; under jit they share one trace.
+        self._kinematics = jax.jit(self._kinematics)  # type: ignore[method-assign]
+
+    def step(
+        self, state: Fields, model: Fields, active: jax.Array, substeps: int
+    ) -> tuple[Fields, Fields, jax.Array]:
+        def substep(state: Fields, _: None) -> tuple[Fields, tuple[Fields, jax.Array]]:
+            m, d = self._load(state, model)
+            d = mjx.forward(m, d)
+            # C MuJoCo's sensors see this first stage of a Runge-Kutta step too.
+            contacts = contact_forces(m, d, self._plan.contacts)
+            sane = is_sane({"qacc": d.qacc})
+            d = _INTEGRATORS[int(m.opt.integrator)](m, d)
+            forces = {
+                name: contacts if name == "contact_force" else self._read(d, name)
+                for name in self._plan.forces
+            }
+            return {name: getattr(d, name).astype(state[name].dtype) for name in state}, (
+                forces,
+                sane,
+            )
+
+        with jax.default_matmul_precision("highest"):
+            state, (forces, sane) = jax.lax.scan(substep, state, length=substeps)
+        data = {
+            name: each if name == "contact_force" else each[-1] for name, each in forces.items()
+        }
+        fault = jnp.where(jnp.all(sane), jnp.int32(Fault.NONE), jnp.int32(Fault.INSTABILITY))
+        return state, {**data, **self.refresh(state, model, active)}, fault
+
+    def refresh(self, state: Fields, model: Fields, active: jax.Array) -> Fields:
+        if not self._plan.kinematic:
+            return {}
+        with jax.default_matmul_precision("highest"):
+            return self._kinematics(state, model)
+
+    def constants(self, model: Fields, active: jax.Array) -> Fields:
+        with jax.default_matmul_precision("highest"):
+            derived = mjx_constants.constants(self._load({}, model)[0])
+        return {name: derived[name].astype(model[name].dtype) for name in self._plan.constants}
+
+    def _kinematics(self, state: Fields, model: Fields) -> Fields:
+        m, d = self._load(state, model)
+        if _NEED_FULL_STAGES.intersection(self._plan.kinematic):
+            stages = [mjx.fwd_position, mjx.sensor_pos, mjx.fwd_velocity, mjx.sensor_vel]
+        else:
+            stages = [mjx.kinematics, mjx.com_pos, mjx.camlight, mjx.tendon, mjx.com_vel]
+        for stage in stages:
+            d = stage(m, d)
+        return {name: self._read(d, name) for name in self._plan.kinematic}
+
+    def _read(self, d: Any, name: str) -> jax.Array:
+        if name in fields.SENSORS:
+            return jnp.where(self._force_entries == (name == "force_sensors"), d.sensordata, 0)
+        public = name in mjx.Data.__dataclass_fields__
+        return getattr(d if public else d._impl, name)
+
+    def _load(self, state: Fields, model: Fields) -> tuple[Any, Any]:
+        m, d = self._on_device(jnp.result_type(float))
+        m = m.tree_replace(
+            {k: v.reshape(operator.attrgetter(k)(m).shape) for k, v in model.items()}
+        )
+        return m, d.replace(**{k: v.astype(getattr(d, k).dtype) for k, v in state.items()})
+
+    def _put(self, precision: np.dtype) -> tuple[Any, Any]:
+        """The shared model and an empty `Data`, made once for each `precision` of JAX."""
+        model = copy.copy(self._plan.model)
+        for name in {"dof_frictionloss", "tendon_frictionloss"} & set(self._plan.model_fields):
+            # MJX only makes room for friction where the model has some.
+            model_fields.nominal(model, name)[:] = 1.0
+        with jax.ensure_compile_time_eval():
+            m, d = mjx.put_model(model, impl="jax"), mjx.make_data(model, impl="jax")
+        return m, d

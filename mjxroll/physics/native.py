@@ -1,0 +1,246 @@
+"""C MuJoCo's thread pool, called once for the whole batch from inside `jit`.
+
+Every call loads each env's whole state into a `Batch`, under a lock, so the calls are pure.
+"""
+
+import copy
+import functools
+import threading
+import warnings
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+import mujoco
+import numpy as np
+from mujoco.batch import Batch, SimulationError
+
+from mjxroll.errors import InputError
+from mjxroll.physics import fields, model_fields
+from mjxroll.physics.contact_sensors import add_contact_sensors
+from mjxroll.physics.host_call import Rows, host_call
+from mjxroll.physics.interface import Fault, Fields, Plan
+from mjxroll.physics.quiet import quiet
+
+_NO_STAGE = int(mujoco.mjtStage.mjSTAGE_NONE)
+_VELOCITY_STAGE = int(mujoco.mjtStage.mjSTAGE_VEL)
+_OVERFLOWS = [int(mujoco.mjtWarning.mjWARN_CONTACTFULL), int(mujoco.mjtWarning.mjWARN_CNSTRFULL)]
+_BATCH_SIZES_KEPT = 4
+
+
+def problems(plan: Plan) -> list[str]:
+    """Every reason why this back end cannot run the plan."""
+    found = []
+    if plan.model.opt.enableflags & int(mujoco.mjtEnableBit.mjENBL_SLEEP):
+        found.append("Sleeping keeps state outside the env's. Disable the model's 'sleep' flag.")
+    if plan.model.flex_ipc.any():
+        found.append("IPC contact keeps state outside the env's. Set ipc='false' on the flexes.")
+    if plan.contacts and plan.spec is None:
+        found.append(
+            "Contact terms add sensors, which a compiled MjModel cannot take. Give the model as "
+            "a path, an XML string or an MjSpec."
+        )
+    return found
+
+
+class _Pool:
+    """A `Batch` of one size, with each field that is used as an `[env, size]` view."""
+
+    def __init__(self, model: mujoco.MjModel, envs: int, threads: int) -> None:
+        self.batch = Batch(model, envs, min(threads, envs))
+        self._views: Rows = {}
+
+    def view(self, name: str) -> np.ndarray:
+        if name not in self._views:
+            is_data = name in (*fields.STATE, *fields.KINEMATIC, *fields.FORCES, "sensordata")
+            array = self.batch.bind(name) if is_data else self.batch.expand(name)
+            self._views[name] = array.reshape(self.batch.nsim, -1)
+        return self._views[name]
+
+    def load(self, inputs: Rows) -> tuple[np.ndarray | None, np.ndarray | slice]:
+        """Writes the active envs' inputs; returns them as `Batch` ids and as an index."""
+        active = inputs["active"][:, 0]
+        ids = None if active.all() else np.flatnonzero(active).astype(np.int32)
+        rows = slice(None) if ids is None else ids
+        for name, values in inputs.items():
+            if name != "active":
+                self.view(name)[rows] = values[rows]
+        return ids, rows
+
+
+class Native:
+    """The `native` back end."""
+
+    skips_inactive = True
+
+    def __init__(self, plan: Plan, threads: int) -> None:
+        if found := problems(plan):
+            raise InputError("The native back end cannot run this task. " + " ".join(found))
+        self._plan = plan
+        self._shapes = fields.data_shapes(plan.model)
+        force_entries = fields.force_sensor_mask(plan.model)
+        self._sensor_entries = {"force_sensors": force_entries, "kinematic_sensors": ~force_entries}
+        model = copy.copy(plan.model)
+        if plan.contacts and plan.spec is not None:
+            model, self._contact_sums = _with_contact_sensors(plan.spec, plan)
+        model_fields.drop_shortcuts(model, plan.model_fields)
+        self._lock = threading.Lock()
+        # `set_const` leaves flags of its own in a Batch, which must not reach the next step.
+        self._stepping_pool, self._constants_pool = (
+            functools.lru_cache(_BATCH_SIZES_KEPT)(lambda envs, m=m: _Pool(m, envs, threads))
+            for m in (model, plan.model)
+        )
+
+    def step(
+        self, state: Fields, model: Fields, active: jax.Array, substeps: int
+    ) -> tuple[Fields, Fields, jax.Array]:
+        derived = (*self._plan.kinematic, *self._plan.forces)
+        shapes = {**self._shapes, "contact_force": (substeps, len(self._plan.contacts), 3)}
+        outputs = {name: _floats(shapes[name]) for name in (*state, *derived)}
+        outputs["fault"] = jax.ShapeDtypeStruct((), jnp.int32)
+        fill = functools.partial(self._step_on_host, substeps)
+        results = host_call(fill, outputs, {**state, **model, "active": active})
+        return (
+            {name: results[name] for name in state},
+            {name: results[name] for name in derived},
+            results["fault"],
+        )
+
+    def refresh(self, state: Fields, model: Fields, active: jax.Array) -> Fields:
+        outputs = {name: _floats(self._shapes[name]) for name in self._plan.kinematic}
+        fill = functools.partial(self._derive_on_host, self._stepping_pool, _forward)
+        return host_call(fill, outputs, {**state, **model, "active": active})
+
+    def constants(self, model: Fields, active: jax.Array) -> Fields:
+        constants = self._plan.constants
+        outputs = {name: _floats(model[name].shape) for name in constants}
+        sources = {name: value for name, value in model.items() if name not in constants}
+        fill = functools.partial(self._derive_on_host, self._constants_pool, Batch.set_const)
+        return host_call(fill, outputs, {**sources, "active": active})
+
+    def _step_on_host(self, substeps: int, outputs: Rows, inputs: Rows) -> None:
+        with self._lock, quiet, np.errstate(all="ignore"):
+            pool = self._stepping_pool(len(inputs["active"]))
+            ids, rows = pool.load(inputs)
+            batch, kinematic = pool.batch, self._plan.kinematic
+            if ids is not None:
+                for name, output in outputs.items():
+                    output[:] = inputs.get(name, 0)
+            batch.warning[rows] = 0
+            failed = np.zeros(batch.nsim, bool)
+            if self._plan.contacts:
+                self._step_recording(pool, ids, rows, substeps, outputs, failed)
+                current = kinematic
+            else:
+                current = (*kinematic, *self._plan.forces)
+                self._bind(pool, current)
+                stage = _VELOCITY_STAGE if kinematic else _NO_STAGE
+                failed[_failures(batch.step, ids, substeps, stage)] = True
+            self._store(pool, rows, (*(n for n in inputs if n in outputs), *current), outputs)
+
+            warned = batch.warning[rows, :, 1] > 0
+            faults = np.where(warned.any(axis=1) | failed[rows], int(Fault.INSTABILITY), 0)
+            if faults.any():
+                faults[warned[:, _OVERFLOWS].any(axis=1)] = Fault.OVERFLOW
+            outputs["fault"][rows, 0] = faults
+
+    def _step_recording(
+        self,
+        pool: _Pool,
+        ids: np.ndarray | None,
+        rows: np.ndarray | slice,
+        substeps: int,
+        outputs: Rows,
+        failed: np.ndarray,
+    ) -> None:
+        """Steps while keeping every substep's forces, so that a short contact is not missed."""
+        batch, forces = pool.batch, self._plan.forces
+        envs = batch.nsim if ids is None else len(ids)
+        if not envs:
+            return
+        self._bind(pool, self._plan.kinematic)
+        records = {
+            name: np.zeros((envs, substeps, *getattr(batch._data, name).shape))
+            for name in map(_source, forces)
+        }
+        failed[_failures(batch.rollout, substeps, record=tuple(records), ids=ids, out=records)] = 1
+        if self._plan.kinematic:
+            failed[_failures(_forward, batch, ids)] = True
+        for name in forces:
+            record = records[_source(name)]
+            if name == "contact_force":
+                added = record[:, :, self._plan.model.nsensordata :].reshape(envs, substeps, -1, 3)
+                outputs[name][rows] = (self._contact_sums @ added).reshape(envs, -1)
+            else:
+                outputs[name][rows] = self._part(name, record[:, -1].reshape(envs, -1))
+
+    def _derive_on_host(
+        self,
+        pools: Callable[[int], _Pool],
+        derive: Callable[[Batch, np.ndarray | None], None],
+        outputs: Rows,
+        inputs: Rows,
+    ) -> None:
+        for output in outputs.values():
+            output[:] = 0
+        if not inputs["active"].any():
+            return
+        with self._lock, quiet, np.errstate(all="ignore"):
+            pool = pools(len(inputs["active"]))
+            ids, rows = pool.load(inputs)
+            self._bind(pool, tuple(outputs))
+            failed = _failures(derive, pool.batch, ids)
+            self._store(pool, rows, tuple(outputs), outputs)
+            for output in outputs.values():
+                output[failed] = np.nan
+
+    @staticmethod
+    def _bind(pool: _Pool, names: tuple[str, ...]) -> None:
+        """A `Batch` only copies out the fields that were bound before the call."""
+        for name in names:
+            pool.view(_source(name))
+
+    def _store(
+        self, pool: _Pool, rows: np.ndarray | slice, names: tuple[str, ...], outputs: Rows
+    ) -> None:
+        for name in names:
+            outputs[name][rows] = self._part(name, pool.view(_source(name))[rows])
+
+    def _part(self, name: str, values: np.ndarray) -> np.ndarray:
+        """Drops the sensor entries that this call did not compute: they hold another env's."""
+        if name not in fields.SENSORS:
+            return values
+        entries = self._sensor_entries[name]
+        return np.where(entries, values[:, : len(entries)], 0)
+
+
+def _forward(batch: Batch, ids: np.ndarray | None) -> None:
+    batch.forward(ids, _VELOCITY_STAGE)
+
+
+def _failures(call: Callable[..., object], *args: object, **kwargs: object) -> list[int]:
+    """Makes a `Batch` call, and returns the envs in which MuJoCo raised an error."""
+    try:
+        call(*args, **kwargs)
+    except SimulationError as error:
+        return list(error.ids)
+    return []
+
+
+def _source(name: str) -> str:
+    return "sensordata" if name in (*fields.SENSORS, "contact_force") else name
+
+
+def _floats(shape: tuple[int, ...]) -> jax.ShapeDtypeStruct:
+    return jax.ShapeDtypeStruct(shape, jnp.result_type(float))
+
+
+def _with_contact_sensors(spec: mujoco.MjSpec, plan: Plan) -> tuple[mujoco.MjModel, np.ndarray]:
+    # Whatever the compiler has to say about this model was said when the plan's was compiled.
+    with quiet, warnings.catch_warnings(action="ignore"):
+        spec = spec.copy()
+        spec.compile()
+        sums = add_contact_sensors(spec, plan.contacts)
+        model = spec.compile()
+    model.opt = plan.model.opt
+    return model, sums

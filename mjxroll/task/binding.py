@@ -1,0 +1,187 @@
+"""Gives each term of a task its path, and moves its numbers into one vector."""
+
+import dataclasses
+import hashlib
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import jax
+import numpy as np
+
+from mjxroll.errors import InputError
+from mjxroll.task.arguments import convert, is_static, takes_floats
+from mjxroll.task.term import Switch, Term, TermFactory, Traits
+
+
+@dataclasses.dataclass(frozen=True)
+class Number:
+    """Where a tunable argument lies in an env's vector of numbers."""
+
+    path: str
+    offset: int
+    shape: tuple[int, ...]
+
+    @property
+    def span(self) -> slice:
+        return slice(self.offset, self.offset + math.prod(self.shape))
+
+    def read(self, numbers: jax.Array) -> jax.Array:
+        return numbers[..., self.span].reshape(numbers.shape[:-1] + self.shape)
+
+
+@dataclasses.dataclass(frozen=True)
+class Group:
+    """A list or dict argument with terms or numbers inside it."""
+
+    items: tuple[Any, ...] | dict[str, Any]
+    as_array: bool = False
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Node:
+    """A term at its place in a task. An argument is a `Node`, `Number`, `Group` or a constant."""
+
+    path: str
+    term: Term
+    arguments: dict[str, Any]
+    written: dict[str, Any]
+    """The arguments as they were written, after conversion to their annotations."""
+    children: tuple["Node", ...]
+    persistent: bool
+    per_substep: bool
+    """Whether it, or a term inside it, runs on every substep."""
+
+    @property
+    def traits(self) -> Traits:
+        return self.term.factory.traits
+
+    @property
+    def where(self) -> str:
+        """The path, with the file and line if there is one."""
+        return _where(self.path, self.term)
+
+    @property
+    def remembers(self) -> bool:
+        """Whether it, or a term inside it, has a carry."""
+        return any(node.term.factory.has_carry for node in self.walk())
+
+    def walk(self) -> Iterator["Node"]:
+        """This node and all below it."""
+        yield self
+        for child in self.children:
+            yield from child.walk()
+
+
+def salt(path: str) -> np.ndarray:
+    """Two words that set a path's random keys apart from every other path's."""
+    return np.frombuffer(hashlib.blake2b(path.encode(), digest_size=8).digest(), "<u4")
+
+
+class Binder:
+    """Binds terms one by one, and collects their numbers."""
+
+    def __init__(self) -> None:
+        self.numbers: list[Number] = []
+        self.values: list[float] = []
+        self.scheduled: list[str] = []
+        """The paths of arguments that are terms."""
+
+    def node(self, path: str, term: Any, weighted: bool = False) -> Node:
+        """Binds a term; only a `weighted` one may have a weight."""
+        if not isinstance(term, Term):
+            raise InputError(f"{path}: {_not_a_term(term)}")
+        if term.weight is not None and not weighted:
+            raise InputError(
+                f"{_where(path, term)}: weight={term.weight!r} has no effect here. A weight "
+                "belongs on a reward's outermost term; use `scale` to multiply anything else."
+            )
+        annotations = term.factory.annotations
+        written, arguments, children = {}, {}, []
+        for name, value in term.arguments.items():
+            left_out = value is None and term.factory.__signature__.parameters[name].default is None
+            annotation = Any if left_out else annotations[name]
+            written[name] = self._convert(f"{path}.{name}", term, annotation, value)
+            arguments[name] = self._bind(f"{path}.{name}", annotation, written[name])
+            children += _nodes_in(arguments[name])
+
+        def switch(trait: Switch) -> bool:
+            return trait(written) if callable(trait) else trait
+
+        traits = term.factory.traits
+        per_substep = switch(traits.per_substep) or any(child.per_substep for child in children)
+        return Node(
+            path, term, arguments, written, tuple(children), switch(traits.persistent), per_substep
+        )
+
+    def weight(self, node: Node) -> Node | Number:
+        """Binds a reward's weight, which is 1 unless given."""
+        path, weight = f"{node.path}.weight", node.term.weight
+        weight = self._convert(path, node.term, float, 1.0 if weight is None else weight)
+        return self._bind(path, float, weight)
+
+    def number(self, path: str, value: Any) -> Number:
+        """Makes `value` tunable under `path`."""
+        array = np.asarray(value, float)
+        self.numbers.append(Number(path, len(self.values), array.shape))
+        self.values += array.ravel().tolist()
+        return self.numbers[-1]
+
+    @staticmethod
+    def _convert(path: str, term: Term, annotation: Any, value: Any) -> Any:
+        origin = term.argument_origins.get(path.rpartition(".")[2])
+        where = f"{origin}: {path}" if origin else _where(path, term)
+        if isinstance(value, TermFactory):
+            raise InputError(f"{where}: {_not_a_term(value)}")
+        try:
+            return convert(annotation, value)
+        except InputError as error:
+            raise InputError(f"{where}: {error}") from None
+
+    def _bind(self, path: str, annotation: Any, value: Any) -> Any:
+        if isinstance(value, Term):
+            self.scheduled.append(path)
+            return self.node(path, value)
+        if is_static(annotation):
+            return value
+        if _is_floats(value):
+            return self.number(path, value)
+        if isinstance(value, Mapping):
+            return Group({k: self._bind(f"{path}.{k}", annotation, v) for k, v in value.items()})
+        if isinstance(value, list | tuple):
+            items = tuple(self._bind(f"{path}.{i}", annotation, v) for i, v in enumerate(value))
+            if any(isinstance(item, Node | Number | Group) for item in items):
+                return Group(items, as_array=takes_floats(annotation))
+        return value
+
+
+def _is_floats(value: Any) -> bool:
+    """Whether `value` is a float, or a rectangular nest of numbers with a float among them."""
+    leaves = jax.tree.leaves(value, is_leaf=lambda x: x is None or isinstance(x, Mapping))
+    if not all(
+        isinstance(leaf, int | float | np.number | np.ndarray | jax.Array) for leaf in leaves
+    ):
+        return False
+    try:
+        return bool(leaves) and np.asarray(value).dtype.kind == "f"
+    except ValueError:
+        return False
+
+
+def _nodes_in(argument: Any) -> list[Node]:
+    if isinstance(argument, Group):
+        items = argument.items.values() if isinstance(argument.items, dict) else argument.items
+        return [node for item in items for node in _nodes_in(item)]
+    return [argument] if isinstance(argument, Node) else []
+
+
+def _where(path: str, term: Term) -> str:
+    return f"{term.origin}: {path}" if term.origin else path
+
+
+def _not_a_term(value: Any) -> str:
+    if isinstance(value, TermFactory):
+        return f"{value.__name__} is a factory of terms. Call it: {value.__name__}(...)."
+    if callable(value):
+        return f"{value!r} is a plain function. Decorate it with @mjxroll.term, then call it."
+    return f"{value!r} is not a term. Make one with @mjxroll.term, or take one from mjxroll.terms."

@@ -1,0 +1,75 @@
+"""A task's model once it is compiled: its variants, its start, and the sizes of its fields."""
+
+from collections.abc import Collection, Mapping, Sequence
+
+import mujoco
+import numpy as np
+
+from mjxroll.errors import InputError
+from mjxroll.physics import fields, model_fields
+from mjxroll.task.model_source import compile_model, load_model
+from mjxroll.task.options import apply_options
+from mjxroll.task.scene import Scene
+from mjxroll.task.sensors import Request
+from mjxroll.task.task import Task
+from mjxroll.task.variants import variant_fields
+
+
+class Compiled:
+    """The first variant's `model` and `spec`, and what differs in the others.
+
+    Attributes:
+        spec: None if the model came compiled.
+        start: The integration state that episodes begin from, as `[variant, ...]`.
+        variant_fields: The model fields that differ between variants, as `[variant, ...]`.
+    """
+
+    def __init__(self, sources: Sequence[mujoco.MjSpec | mujoco.MjModel]) -> None:
+        self._specs = [source for source in sources if isinstance(source, mujoco.MjSpec)]
+        models = [compile_model(spec) for spec in self._specs] or list(sources)
+        self.model = models[0]
+        self.spec = self._specs[0] if self._specs else None
+        self.variants = len(models)
+        self.variant_fields = variant_fields(models) if self.variants > 1 else {}
+        starts = [fields.start_state(model) for model in models]
+        self.start = {name: np.stack([start[name] for start in starts]) for name in starts[0]}
+        self.shapes = fields.data_shapes(self.model)
+
+    @classmethod
+    def of(cls, task: Task, backend: str) -> "Compiled":
+        """Loads the task's model, with the options that it has on `backend`."""
+        try:
+            scene = task.model
+            sources = scene.build() if isinstance(scene, Scene) else [load_model(scene)]
+            for source in sources:
+                apply_options(source, task.backend_options.get(backend, {}))
+            return cls(sources)
+        except InputError as error:
+            if isinstance(task.model, Scene) or task.origins.get("model"):
+                raise InputError(f"{task.where('model')}: {error}") from None
+            raise
+
+    def has(self, request: Request) -> bool:
+        return mujoco.mj_name2id(self.model, mujoco.mjtObj.mjOBJ_SENSOR, request.name) >= 0
+
+    def simple_bodies(self, rows: Mapping[str, Collection[int]]) -> set[int]:
+        """The bodies whose compiled-in inertia shortcut is wrong once these field rows vary."""
+        bodies: set[int] = set()
+        for field in model_fields.LEAVES_SIMPLE_BODIES:
+            ids = np.array(sorted(rows.get(field, ())), int)
+            if (table := self.variant_fields.get(field)) is not None:
+                ids = np.union1d(ids, np.flatnonzero((table != table[0]).any(axis=(0, 2))))
+            bodies.update((self.model.jnt_bodyid[ids] if field.startswith("jnt") else ids).tolist())
+        return {
+            body for body in bodies if self.model.body_simple[body] and self.model.body_dofnum[body]
+        }
+
+    def extended(self, sensors: Collection[Request], full_bodies: Collection[int]) -> "Compiled":
+        """Recompiles with `sensors`, and with no inertia shortcut on `full_bodies`."""
+        for spec in self._specs:
+            for body in spec.bodies:
+                if body.id in full_bodies:
+                    body.simple = False
+            for sensor in sensors:
+                sensor.add_to(spec)
+        return Compiled(self._specs)

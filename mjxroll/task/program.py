@@ -1,0 +1,137 @@
+"""A task's terms, bound to their paths, and the names that a `State` keeps of them."""
+
+import dataclasses
+from collections.abc import Iterator
+
+import jax
+
+from mjxroll.errors import InputError, suggest
+from mjxroll.task.binding import Binder, Node, Number
+from mjxroll.task.task import Task, Terms
+from mjxroll.task.term import term
+from mjxroll.task.view import View
+
+TIME_OUT = "time_out"
+"""The name under which `episode_seconds` ends episodes."""
+
+
+@term
+def raw_ctrl(s: View) -> jax.Array:
+    return s.action
+
+
+@term
+def raw_state(s: View, field: str) -> jax.Array:
+    return getattr(s, field)
+
+
+@dataclasses.dataclass(frozen=True)
+class Layout:
+    """What the entries of a `State`'s packed vectors are called. It is the same on any back end."""
+
+    numbers: tuple[Number, ...]
+    scheduled: tuple[str, ...]
+    static: tuple[str, ...]
+    rewards: tuple[str, ...]
+    terminations: tuple[str, ...]
+    metrics: tuple[str, ...]
+
+
+class Program:
+    """Every term of a task as a `Node`, by section and in the order written."""
+
+    def __init__(self, task: Task) -> None:
+        binder = Binder()
+
+        def bind(section: str, terms: Terms) -> dict[str, Node]:
+            weighted = section == "rewards"
+            return {k: binder.node(f"{section}.{k}", v, weighted) for k, v in terms.items()}
+
+        def optional(field: str) -> Node | None:
+            return (
+                None if getattr(task, field) is None else binder.node(field, getattr(task, field))
+            )
+
+        default = {"policy": {"qpos": raw_state("qpos"), "qvel": raw_state("qvel")}}
+        groups = task.observations or default
+        self.noise = binder.number("noise", task.noise)
+        self.actions = bind("actions", task.actions or {"ctrl": raw_ctrl()})
+        self.observations = {k: bind(f"observations.{k}", v) for k, v in groups.items()}
+        self.rewards = bind("rewards", task.rewards)
+        self.weights = {name: binder.weight(node) for name, node in self.rewards.items()}
+        self.total_reward = optional("total_reward")
+        self.terminations = bind("terminations", task.terminations)
+        self.commands = bind("commands", task.commands)
+        self.events = bind("events", task.events)
+        self.curricula = bind("curricula", task.curricula)
+        self.metrics = bind("metrics", task.metrics)
+        self.recorders = bind("recorders", task.recorders)
+        self.overlays = bind("overlays", task.overlays)
+        self.settle_until = optional("settle_until")
+        self._check(task)
+
+        self.values = tuple(binder.values)
+        dynamic = {number.path for number in binder.numbers}.union(binder.scheduled)
+        arguments = (f"{node.path}.{name}" for node in self.walk() for name in node.arguments)
+        timed = () if task.episode_seconds is None else (TIME_OUT,)
+        self.layout = Layout(
+            numbers=tuple(binder.numbers),
+            scheduled=tuple(binder.scheduled),
+            static=tuple(path for path in arguments if path not in dynamic),
+            rewards=tuple(self.rewards),
+            terminations=(*self.terminations, *timed),
+            metrics=tuple(self.metrics),
+        )
+
+    @property
+    def per_substep(self) -> bool:
+        """Whether any term runs between substeps."""
+        return any(node.per_substep for node in (*self.actions.values(), *self.metrics.values()))
+
+    def events_at(self, when: str) -> list[Node]:
+        return [node for node in self.events.values() if node.traits.when == when]
+
+    def judges(self) -> list[Node]:
+        """The terms that read a step's result, and whose value at an episode's start is unused."""
+        weights = [weight for weight in self.weights.values() if isinstance(weight, Node)]
+        total = [] if self.total_reward is None else [self.total_reward]
+        return [
+            *self.terminations.values(), *self.rewards.values(), *weights, *total,
+            *self.metrics.values(), *self.recorders.values(),
+        ]  # fmt: skip
+
+    def walk(self) -> Iterator[Node]:
+        """Every node, nested ones included."""
+        sections = (self.actions, self.commands, self.events, self.curricula, self.overlays)
+        named = (
+            node for terms in (*sections, *self.observations.values()) for node in terms.values()
+        )
+        for root in (*named, *self.judges(), *filter(None, [self.settle_until])):
+            yield from root.walk()
+
+    def _check(self, task: Task) -> None:
+        for group, terms in self.observations.items():
+            if not terms:
+                raise InputError(f"observations.{group} is empty. Add a term, or remove the group.")
+        for group in task.keep_as_dict:
+            if group not in self.observations:
+                raise InputError(
+                    f"{task.where('keep_as_dict')}: there is no observation group {group!r}. "
+                    + suggest(group, self.observations)
+                )
+        if TIME_OUT in self.terminations and task.episode_seconds is not None:
+            raise InputError(
+                f"{self.terminations[TIME_OUT].where}: episode_seconds already ends episodes under "
+                "this name. Remove one of the two, or rename the term."
+            )
+        seen = set()
+        for node in self.walk():
+            if node.path in seen:
+                raise InputError(
+                    f"{node.where}: two terms have this path. Rename one, without dots."
+                )
+            seen.add(node.path)
+            if node.per_substep and not node.path.startswith(("actions.", "metrics.")):
+                raise InputError(
+                    f"{node.where}: only actions and metrics run on every substep. Move it there."
+                )

@@ -1,0 +1,66 @@
+"""Quaternions, as MuJoCo has them: `[..., 4]`, scalar first, from the local to the world frame."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+
+def norm(vector: jax.Array) -> jax.Array:
+    """The length along the last axis, with a finite gradient at zero."""
+    squared = jnp.sum(vector**2, axis=-1)
+    return jnp.where(squared == 0, 0, jnp.sqrt(jnp.where(squared == 0, 1, squared)))
+
+
+def normalize(quat: jax.Array) -> jax.Array:
+    return quat / jnp.maximum(norm(quat), 1e-15)[..., None]
+
+
+def inverse(quat: jax.Array) -> jax.Array:
+    return quat * np.array([1, -1, -1, -1], quat.dtype)
+
+
+def multiply(a: jax.Array, b: jax.Array) -> jax.Array:
+    """The rotation `b`, followed by `a`."""
+    scalar = a[..., :1] * b[..., :1] - jnp.sum(a[..., 1:] * b[..., 1:], axis=-1, keepdims=True)
+    vector = a[..., :1] * b[..., 1:] + b[..., :1] * a[..., 1:] + jnp.cross(a[..., 1:], b[..., 1:])
+    return jnp.concatenate([scalar, vector], axis=-1)
+
+
+def to_world(quat: jax.Array, vector: jax.Array) -> jax.Array:
+    twice_cross = 2 * jnp.cross(quat[..., 1:], vector)
+    return vector + quat[..., :1] * twice_cross + jnp.cross(quat[..., 1:], twice_cross)
+
+
+def to_local(quat: jax.Array, vector: jax.Array) -> jax.Array:
+    return to_world(inverse(quat), vector)
+
+
+def from_rotation_vector(vector: jax.Array) -> jax.Array:
+    angle = norm(vector)[..., None]
+    return jnp.concatenate([jnp.cos(angle / 2), vector * jnp.sinc(angle / (2 * np.pi)) / 2], -1)
+
+
+def to_rotation_vector(quat: jax.Array) -> jax.Array:
+    """The axis times the angle, the short way round."""
+    quat = jnp.where(quat[..., :1] < 0, -quat, quat)
+    angle = 2 * jnp.arctan2(norm(quat[..., 1:]), quat[..., 0])
+    return 2 * quat[..., 1:] / jnp.sinc(angle / (2 * np.pi))[..., None]
+
+
+def from_euler(angles: jax.Array) -> jax.Array:
+    """From `[..., 3]` roll, pitch and yaw, about the fixed x, y and z axes in that order."""
+    roll, pitch, yaw = (
+        from_rotation_vector(angles * axis) for axis in np.eye(3, dtype=angles.dtype)
+    )
+    return multiply(yaw, multiply(pitch, roll))
+
+
+def heading(quat: jax.Array) -> jax.Array:
+    """The angle about the world's z axis at which the local x axis points."""
+    forward = to_world(quat, jnp.array([1.0, 0.0, 0.0]))
+    return jnp.arctan2(forward[..., 1], forward[..., 0])
+
+
+def wrap(angle: jax.Array) -> jax.Array:
+    """The same angle, within [-pi, pi)."""
+    return (angle + np.pi) % (2 * np.pi) - np.pi

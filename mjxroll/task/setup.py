@@ -1,0 +1,90 @@
+"""`Setup`: everything about an env that is fixed before it first runs."""
+
+import dataclasses
+import math
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from mjxroll.errors import InputError
+from mjxroll.physics.interface import ContactQuery, Physics
+from mjxroll.task.compiled import Compiled
+from mjxroll.task.start_bank import StartBank
+from mjxroll.task.task import Task
+
+if TYPE_CHECKING:
+    import jax
+
+    from mjxroll.task.program import Program
+
+_ROUNDING = 1e-6
+
+
+@dataclasses.dataclass(frozen=True)
+class Claim:
+    """A term's share of the action vector. Each array is `[size]`."""
+
+    names: tuple[str, ...]
+    offset: int
+    low: np.ndarray
+    high: np.ndarray
+    neutral: np.ndarray
+    bins: np.ndarray
+    """0 where the entry is continuous."""
+
+
+@dataclasses.dataclass
+class Setup:
+    """The task and its model, and what tracing its terms once has found."""
+
+    task: Task
+    program: "Program"
+    compiled: Compiled
+    starts: StartBank | None
+    physics: Physics = dataclasses.field(init=False)
+    claims: dict[tuple[str, int], Claim] = dataclasses.field(default_factory=dict)
+    """By the term's path, and the number of claims that it made before."""
+    contacts: list[ContactQuery] = dataclasses.field(default_factory=list)
+    shapes: dict[str, "jax.ShapeDtypeStruct"] = dataclasses.field(default_factory=dict)
+    """Of each term's value, by path."""
+    state_fields: tuple[str, ...] = ()
+    model_fields: tuple[str, ...] = ()
+    """The fields that each env has its own values of, `constants` included."""
+    constants: tuple[str, ...] = ()
+    kinematic: tuple[str, ...] = ()
+    forces: tuple[str, ...] = ()
+    kept: tuple[str, ...] = ()
+    """The derived fields that are read before the next step's physics, and so are in the state."""
+
+    def __post_init__(self) -> None:
+        timestep = float(self.compiled.model.opt.timestep)
+        self.dt = timestep if self.task.dt is None else self.task.dt
+        ratio = self.dt / timestep
+        self.substeps = round(ratio)
+        if not self.substeps or abs(ratio - self.substeps) > _ROUNDING * ratio:
+            near = sorted({max(1, math.floor(ratio)), math.ceil(ratio)})
+            raise InputError(
+                f"{self.task.where('dt')} is {self.dt:g}, which is not a multiple of the model's "
+                f"timestep, {timestep:g}. Use {' or '.join(f'{n * timestep:g}' for n in near)}, "
+                "or change the timestep."
+            )
+        seconds = self.task.episode_seconds
+        self.max_steps = None if seconds is None else whole_steps(seconds, self.dt)
+
+    @property
+    def action_size(self) -> int:
+        return sum(len(claim.names) for claim in self.claims.values())
+
+    def action(self, part: str) -> np.ndarray:
+        """`[action_size]`: the claims' "low", "high", "neutral" or "bins", joined."""
+        return np.concatenate([getattr(claim, part) for claim in self.claims.values()])
+
+    def data_shape(self, name: str) -> tuple[int, ...]:
+        if name == "contact_force":
+            return (self.substeps, len(self.contacts), 3)
+        return self.compiled.shapes[name]
+
+
+def whole_steps(seconds: float, dt: float) -> int:
+    """The first step by which `seconds` have passed."""
+    return min(max(1, math.ceil(seconds / dt * (1 - 1e-9))), 2**31 - 1)

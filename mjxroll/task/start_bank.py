@@ -1,0 +1,136 @@
+"""`StartBank`: stored states that episodes begin from."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from mjxroll.errors import InputError, listing, suggest
+from mjxroll.files import PathLike, load_archive, save_archive
+
+FIELDS = ("qpos", "qvel", "act", "ctrl", "mocap_pos", "mocap_quat")
+"""What a start may hold. The rest comes from the model's own start."""
+
+_KIND, _VERSION = "start bank", 1
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False, init=False)
+class StartBank:
+    """Starts for `Task(starts=...)`, each with an id, a task id and an instruction.
+
+    Args:
+        qpos: `[start, nq]`.
+        ids: `[start]` distinct whole numbers, 0 or more. Default: 0, 1, 2, ...
+        task_ids: `[start]` whole numbers, by which `evaluate` splits its results. Default: 0.
+        instructions: One text for each start.
+        **fields: `qvel`, `act`, `ctrl`, `mocap_pos` and `mocap_quat`, each `[start, ...]`.
+    """
+
+    fields: Mapping[str, np.ndarray]
+    ids: np.ndarray
+    task_ids: np.ndarray
+    instructions: tuple[str, ...] | None
+
+    def __init__(
+        self,
+        qpos: Any,
+        *,
+        ids: Any = None,
+        task_ids: Any = None,
+        instructions: Sequence[str] | None = None,
+        **fields: Any,
+    ) -> None:
+        arrays = {name: _field(name, value) for name, value in {"qpos": qpos, **fields}.items()}
+        count = len(arrays["qpos"])
+        ids = _whole("ids", np.arange(count) if ids is None else ids)
+        task_ids = _whole("task_ids", np.zeros(count, int) if task_ids is None else task_ids)
+        given = {**arrays, "ids": ids, "task_ids": task_ids}
+        texts = None
+        if instructions is not None:
+            texts = (instructions,) * count if isinstance(instructions, str) else instructions
+            texts = tuple(map(str, texts))
+        lengths = {name: len(value) for name, value in given.items()}
+        for name, length in {**lengths, "instructions": len(texts or ids)}.items():
+            if length != count:
+                raise InputError(
+                    f"StartBank: {name} has {length} entries, and qpos has {count}. "
+                    "Give one for each start."
+                )
+        values, repeats = np.unique(ids, return_counts=True)
+        if repeats.max() > 1:
+            repeated = listing(values[repeats > 1].tolist())
+            raise InputError(f"StartBank: the ids {repeated} repeat. Give each start its own.")
+        for array in given.values():
+            array.flags.writeable = False
+        self.__dict__.update(fields=arrays, ids=ids, task_ids=task_ids, instructions=texts)
+
+    @classmethod
+    def from_states(cls, state: Any, **labels: Any) -> "StartBank":
+        """One start for each env of a `State`; `labels` are `ids`, `task_ids`, `instructions`."""
+        held = {"qpos": state.qpos, "qvel": state.qvel, **state.sim}
+        envs = state.reward.ndim
+        fields = {
+            name: np.reshape(held[name], (-1, *held[name].shape[envs:]))
+            for name in FIELDS
+            if name in held
+        }
+        return cls(**fields, **labels)
+
+    def save(self, path: PathLike, *, overwrite: bool = False) -> None:
+        """Writes an `.npz`, atomically."""
+        arrays = {**self.fields, "ids": self.ids, "task_ids": self.task_ids}
+        header = {"instructions": self.instructions}
+        save_archive(path, _KIND, _VERSION, header, arrays, overwrite=overwrite, compress=True)
+
+    @classmethod
+    def load(cls, path: PathLike) -> "StartBank":
+        """Reads what `save` wrote."""
+        header, arrays = load_archive(path, _KIND, _VERSION)
+        try:
+            return cls(instructions=header.get("instructions"), **arrays)
+        except (InputError, TypeError) as error:
+            raise InputError(f"{path} is damaged ({error}). Copy or save it again.") from None
+
+    def rows(self, ids: Any) -> np.ndarray:
+        """Where each of `ids` is in the bank."""
+        ids, order = np.asarray(ids), np.argsort(self.ids)
+        rows = order[np.searchsorted(self.ids[order], ids).clip(max=len(self) - 1)]
+        if (unknown := np.unique(ids[self.ids[rows] != ids])).size:
+            raise InputError(
+                f"The start bank has no id {listing(unknown.tolist())}. "
+                f"Choose from {listing(self.ids.tolist())}."
+            )
+        return rows
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def __repr__(self) -> str:
+        return f"StartBank({len(self)} starts of {', '.join(self.fields)})"
+
+
+def _field(name: str, value: Any) -> np.ndarray:
+    if name not in FIELDS:
+        raise InputError(f"StartBank cannot hold {name!r}. {suggest(name, FIELDS)}")
+    try:
+        array = np.array(value, float)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"StartBank: {name} is not an array of numbers ({error}).") from None
+    if array.ndim < 2 or not len(array):
+        raise InputError(
+            f"StartBank: {name} has shape {array.shape}. Give [start, ...], with at least one."
+        )
+    if not np.isfinite(array).all():
+        start = np.argwhere(~np.isfinite(array))[0, 0]
+        raise InputError(f"StartBank: {name} of start {start} is not finite. Leave that start out.")
+    return array
+
+
+def _whole(name: str, value: Any) -> np.ndarray:
+    array = np.asarray(value)
+    if array.ndim != 1 or array.dtype.kind not in "iu" or ((array < 0) | (array >= 2**31)).any():
+        raise InputError(
+            f"StartBank: {name} is {value!r}. Give a list of whole numbers from 0 to 2**31 - 1."
+        )
+    return array.astype(np.int32)

@@ -1,0 +1,103 @@
+"""`Clock` and `Tally`: where an env is in its life, and how its episode is going."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import jax
+import jax.numpy as jnp
+
+if TYPE_CHECKING:
+    from mjxroll.task.program import Layout
+
+
+def by_name(names: Sequence[str], packed: jax.Array) -> dict[str, jax.Array]:
+    """Splits the last axis of `packed`."""
+    return {name: packed[..., i] for i, name in enumerate(names)}
+
+
+def count_up(counter: jax.Array, by: Any = True) -> jax.Array:
+    """Adds 1 where `by` is true; at the top of its type it stays, rather than wrap."""
+    return counter + (by & (counter < counter.dtype.type(jnp.iinfo(counter.dtype).max)))
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Clock:
+    """An env's counters and the keys that they give."""
+
+    env_index: jax.Array
+    episode: jax.Array
+    total_steps: jax.Array
+    tick: jax.Array
+    """Counts the times that terms ran in this episode, so that each gets a new key."""
+    time_limit: jax.Array
+    groups: jax.Array
+    """How many groups of envs there are, over all devices and processes."""
+    start_row: jax.Array
+    root_key: jax.Array
+    episode_key: jax.Array
+
+    def replace(self, **changes: Any) -> "Clock":
+        return dataclasses.replace(self, **changes)
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Tally:
+    """An episode's results so far.
+
+    Attributes:
+        episode_return: The sum of the raw rewards.
+        length: Its valid steps.
+    """
+
+    episode_return: jax.Array
+    length: jax.Array
+    sums: jax.Array
+    metric_values: jax.Array
+    fired: jax.Array
+    ending: jax.Array
+    layout: "Layout" = dataclasses.field(metadata={"static": True}, repr=False)
+
+    @classmethod
+    def empty(cls, layout: "Layout") -> "Tally":
+        return cls(
+            episode_return=jnp.zeros(()),
+            length=jnp.zeros((), jnp.int32),
+            sums=jnp.zeros(len(layout.rewards)),
+            metric_values=jnp.zeros(len(layout.metrics)),
+            fired=jnp.zeros(len(layout.terminations), bool),
+            ending=jnp.zeros(3, bool),
+            layout=layout,
+        )
+
+    @property
+    def reward_terms(self) -> dict[str, jax.Array]:
+        """Each reward term's part of the return."""
+        return by_name(self.layout.rewards, self.sums)
+
+    @property
+    def metrics(self) -> dict[str, jax.Array]:
+        """Each metric's latest value."""
+        return by_name(self.layout.metrics, self.metric_values)
+
+    @property
+    def ended_by(self) -> dict[str, jax.Array]:
+        """Whether each termination fired in the latest step."""
+        return by_name(self.layout.terminations, self.fired)
+
+    @property
+    def terminated(self) -> jax.Array:
+        return self.ending[..., 0]
+
+    @property
+    def truncated(self) -> jax.Array:
+        return self.ending[..., 1]
+
+    @property
+    def diverged(self) -> jax.Array:
+        return self.ending[..., 2]
+
+    def replace(self, **changes: Any) -> "Tally":
+        return dataclasses.replace(self, **changes)

@@ -1,0 +1,150 @@
+"""`Task`: a model and its named terms."""
+
+import dataclasses
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal
+
+from mjxroll.errors import InputError
+from mjxroll.task.arguments import convert
+from mjxroll.task.model_source import ModelSource
+from mjxroll.task.scene import Scene
+from mjxroll.task.start_bank import StartBank
+from mjxroll.task.term import Term
+
+Terms = Mapping[str, Term]
+StartOrder = Literal["random", "shuffle", "once"]
+
+SECTIONS = (
+    "actions", "rewards", "terminations", "commands", "events", "curricula", "metrics",
+    "recorders", "overlays",
+)  # fmt: skip
+"""The fields that map names to terms. `observations` has one level more."""
+
+_SETTINGS = (
+    "dt", "episode_seconds", "scale_rewards_by_dt", "finite_horizon", "settle_steps", "noise",
+    "keep_as_dict", "ignore_terminations", "start_order", "group_size", "fixed_seed", "name",
+    "description", "backend_options", "train",
+)  # fmt: skip
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Task:
+    """What to simulate, and the terms that make it a learning problem. `Env(task)` runs it.
+
+    Attributes:
+        model: A path, XML text, an `MjSpec`, an `MjModel` or a `Scene`.
+        dt: Seconds per control step; a multiple of the model's timestep, which is the default.
+        episode_seconds: The time limit; None for none.
+        actions: They share the action vector in the order written. Default: the raw `ctrl`.
+        observations: Group -> name -> term. A group is flattened and joined in the order written.
+            Default: `{"policy": qpos then qvel}`.
+        rewards: Scalars; each is multiplied by its `weight`, and they are summed.
+        terminations: Booleans that end the episode.
+        commands: Values that other terms read from `s.commands`.
+        events: Patches to the state or the model: at startup, at reset, or while stepping.
+        curricula: Scalars that are updated when an episode has finished, in `s.curricula`.
+        metrics: Scalars that are reported for each episode.
+        recorders: Values that are stored in a trajectory's `extras`.
+        overlays: Shapes that are drawn over a replay.
+        scale_rewards_by_dt: Multiply rewards by `dt`, so that a weight is a reward per second.
+        finite_horizon: The time limit is part of the problem, so a time-out is a termination.
+        settle_steps: Control steps with a neutral action after each reset, before the episode.
+        settle_until: A boolean term that ends settling early; `settle_steps` is then the cap.
+        total_reward: A term that turns the summed reward, `s.reward`, into the one that is paid.
+        noise: Scales all observation noise; 0 turns it off. It can be tuned, as "noise".
+        keep_as_dict: The observation groups that stay a dict of name -> array.
+        ignore_terminations: Only time-outs end an episode; the other terms are still recorded.
+        starts: A `StartBank`, or its file. Episodes begin from these, and then reset events run.
+        start_order: "random"; "shuffle", without repeats until all are used; or "once", after
+            which an env stops.
+        group_size: This many neighbouring envs share all random draws, episode by episode.
+        fixed_seed: Every episode of an env has the draws of its first.
+        backend_options: Back end -> the MuJoCo options that differ there.
+        name: For logs and recordings.
+        description: What to do, in a line; a dataset's default instruction.
+        train: The learner's settings.
+    """
+
+    model: ModelSource | Scene
+    dt: float | None = None
+    episode_seconds: float | None = None
+    _: dataclasses.KW_ONLY
+    actions: Terms = dataclasses.field(default_factory=dict)
+    observations: Mapping[str, Terms] = dataclasses.field(default_factory=dict)
+    rewards: Terms = dataclasses.field(default_factory=dict)
+    terminations: Terms = dataclasses.field(default_factory=dict)
+    commands: Terms = dataclasses.field(default_factory=dict)
+    events: Terms = dataclasses.field(default_factory=dict)
+    curricula: Terms = dataclasses.field(default_factory=dict)
+    metrics: Terms = dataclasses.field(default_factory=dict)
+    recorders: Terms = dataclasses.field(default_factory=dict)
+    overlays: Terms = dataclasses.field(default_factory=dict)
+    scale_rewards_by_dt: bool = True
+    finite_horizon: bool = False
+    settle_steps: int = 0
+    settle_until: Term | None = None
+    total_reward: Term | None = None
+    noise: float = 1.0
+    keep_as_dict: Sequence[str] = ()
+    ignore_terminations: bool = False
+    starts: StartBank | str | os.PathLike | None = None
+    start_order: StartOrder = "random"
+    group_size: int = 1
+    fixed_seed: bool = False
+    backend_options: Mapping[str, Mapping[str, Any]] = dataclasses.field(default_factory=dict)
+    name: str = ""
+    description: str = ""
+    train: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    origins: Mapping[str, str] = dataclasses.field(default_factory=dict, repr=False)
+    """Field -> the file and line that set it, for error messages."""
+
+    def __post_init__(self) -> None:
+        for name in _SETTINGS:
+            object.__setattr__(self, name, self._setting(name))
+        for name in (*SECTIONS, "observations"):
+            object.__setattr__(self, name, self._named(name, getattr(self, name)))
+        groups = {k: self._named(f"observations.{k}", v) for k, v in self.observations.items()}
+        object.__setattr__(self, "observations", groups)
+
+        for name in ("dt", "episode_seconds", "group_size"):
+            if (value := getattr(self, name)) is not None and not 0 < value < float("inf"):
+                raise InputError(f"{self.where(name)} is {value}. Give a positive, finite number.")
+        for name in ("settle_steps", "noise"):
+            if (value := getattr(self, name)) < 0:
+                raise InputError(f"{self.where(name)} is {value}. Give 0 or more.")
+        if self.settle_until is not None and not self.settle_steps:
+            raise InputError(
+                f"{self.where('settle_until')} needs a cap. Set settle_steps to the most steps "
+                "that settling may take."
+            )
+
+    def replace(self, **changes: Any) -> "Task":
+        """A copy with some fields changed."""
+        return dataclasses.replace(self, **changes)
+
+    def where(self, field: str) -> str:
+        """A field's name, with the file and line that set it if there is one."""
+        return f"{self.origins[field]}: {field}" if self.origins.get(field) else field
+
+    def _setting(self, name: str) -> Any:
+        value = getattr(self, name)
+        if isinstance(value, Term):
+            raise InputError(f"{self.where(name)} is fixed, so it cannot be a term. Give a value.")
+        if name == "noise" and isinstance(value, bool):
+            return float(value)
+        if name == "keep_as_dict" and isinstance(value, str):
+            return (value,)
+        try:
+            return convert(self.__dataclass_fields__[name].type, value)
+        except InputError as error:
+            raise InputError(f"{self.where(name)}: {error}") from None
+
+    def _named(self, path: str, terms: Any) -> dict[str, Any]:
+        terms = {} if terms is None else terms
+        if not isinstance(terms, Mapping) or not all(isinstance(name, str) for name in terms):
+            raise InputError(
+                f"{self.where(path)} is {terms!r}. Give a dict from names to terms"
+                + (", in a group: {'policy': {'name': term}}." if "observations" in path else ".")
+            )
+        return dict(terms)

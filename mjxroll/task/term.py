@@ -1,0 +1,160 @@
+"""`@term`: from a plain function of one env to a factory of terms."""
+
+import dataclasses
+import functools
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Annotated, Any, Literal, TypeVar, overload
+
+from mjxroll.errors import InputError, suggest
+
+_T = TypeVar("_T")
+
+STATIC = "mjxroll.Static"
+Static = Annotated[_T, STATIC]
+"""`Static[float]`: an argument that stays a Python value, and so cannot be tuned."""
+
+When = Literal["startup", "reset", "step"]
+Ends = Literal["termination", "truncation", "time_out"]
+Switch = bool | Callable[[Mapping[str, Any]], bool]
+
+
+@dataclasses.dataclass(frozen=True)
+class Traits:
+    """How the env treats a term; `term` documents each."""
+
+    persistent: Switch = False
+    survives_set_state: bool = False
+    per_substep: Switch = False
+    when: When = "step"
+    ends: Ends = "termination"
+    scale_by_dt: bool = True
+    check: Callable[..., None] | None = None
+
+    def __post_init__(self) -> None:
+        for name, choices in (("when", When.__args__), ("ends", Ends.__args__)):  # type: ignore[attr-defined]
+            if (value := getattr(self, name)) not in choices:
+                raise InputError(f"@term({name}={value!r}) is not known. {suggest(value, choices)}")
+
+
+class TermFactory:
+    """What `@term` makes of a function. Call it with the function's arguments to get a `Term`."""
+
+    __name__: str
+
+    def __init__(self, function: Callable[..., Any], traits: Traits) -> None:
+        functools.update_wrapper(self, function)
+        self.__name__ = getattr(function, "__name__", "term")
+        self.function = function
+        self.traits = traits
+        parameters = list(inspect.signature(function).parameters.values())
+        if not parameters:
+            raise InputError(f"The term {self.__name__} must take the view `s` as first argument.")
+        self.has_carry = len(parameters) > 1 and parameters[1].name == "carry"
+        self.__signature__ = inspect.Signature(parameters[1 + self.has_carry :])
+        for parameter in self.__signature__.parameters.values():
+            if parameter.name == "weight":
+                raise InputError(
+                    f"The term {self.__name__} has an argument 'weight', a name that is reserved "
+                    "for a reward's weight. Rename it."
+                )
+            if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
+                raise InputError(
+                    f"The term {self.__name__} takes {parameter}, and every argument of a term "
+                    "needs a name of its own. Take a list or a dict instead."
+                )
+
+    def __call__(self, /, *args: Any, weight: Any = None, **kwargs: Any) -> "Term":
+        known = self.__signature__.parameters
+        for name in kwargs.keys() - known.keys():
+            raise InputError(
+                f"{self.__name__} has no argument {name!r}. {suggest(name, [*known, 'weight'])}"
+            )
+        try:
+            bound = self.__signature__.bind(*args, **kwargs)
+        except TypeError as error:
+            takes = ", ".join(known) or "no arguments"
+            raise InputError(f"{self.__name__}: {error}. It takes {takes}.") from None
+        bound.apply_defaults()
+        return Term(self, dict(bound.arguments), weight)
+
+    @functools.cached_property
+    def annotations(self) -> dict[str, Any]:
+        """Each argument's annotation; `Any` where it has none, or one that cannot be resolved."""
+        scope = getattr(inspect.unwrap(self.function), "__globals__", {})
+        resolved = {}
+        for name, parameter in self.__signature__.parameters.items():
+            annotation = parameter.annotation
+            if isinstance(annotation, str):  # `from __future__ import annotations`
+                try:
+                    annotation = eval(annotation, dict(scope))
+                except NameError:
+                    annotation = Any
+            resolved[name] = Any if annotation is parameter.empty else annotation
+        return resolved
+
+    def __repr__(self) -> str:
+        return f"<term factory {self.__name__}{self.__signature__}>"
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Term:
+    """A term function with its arguments. It holds no state, so tasks can share it."""
+
+    factory: TermFactory
+    arguments: Mapping[str, Any]
+    weight: Any = None
+    origin: str = ""
+    """The file and line that it was written on, if it came from a task file."""
+    argument_origins: Mapping[str, str] = dataclasses.field(default_factory=dict)
+
+    def __repr__(self) -> str:
+        parameters = self.factory.__signature__.parameters
+        shown = [
+            f"{name}={value!r}"
+            for name, value in self.arguments.items()
+            if value is not parameters[name].default
+        ]
+        weight = [] if self.weight is None else [f"weight={self.weight!r}"]
+        return f"{self.factory.__name__}({', '.join(shown + weight)})"
+
+
+@overload
+def term(function: Callable[..., Any], /) -> TermFactory: ...
+@overload
+def term(
+    *,
+    persistent: Switch = ...,
+    survives_set_state: bool = ...,
+    per_substep: Switch = ...,
+    when: When = ...,
+    ends: Ends = ...,
+    scale_by_dt: bool = ...,
+    check: Callable[..., None] | None = ...,
+) -> Callable[[Callable[..., Any]], TermFactory]: ...
+def term(function: Callable[..., Any] | None = None, /, **traits: Any) -> Any:
+    """Turns `f(s, **args) -> value`, or `f(s, carry, **args) -> (value, carry)`, into a factory.
+
+    The function is written for one env. `carry` is None at an episode's start. Any argument may be
+    another term, whose value the function then gets. Arguments annotated `float`, or as sequences
+    of floats, arrive as arrays and can be tuned; `int`, `bool`, `str` and `Static[...]` stay
+    Python values.
+
+    Args:
+        persistent: The carry lasts for the env's life, and is None only in `env.reset`.
+        survives_set_state: `env.set_state` leaves the carry alone, as a sum over an episode needs.
+        per_substep: In an action or a metric, evaluate it on every physics substep. This and
+            `persistent` may be functions of the dict of arguments.
+        when: As an event, run at "startup", at each "reset", or on every "step".
+        ends: As a termination, count as a "termination", a "truncation" or a "time_out".
+        scale_by_dt: As a reward, follow the task's `scale_rewards_by_dt`.
+        check: `check(s, **args)`, called once when an `Env` is built, with the arguments as written
+            (numbers are not traced yet), to raise or warn.
+
+    Of nested terms, the outermost one's `when`, `ends` and `scale_by_dt` count.
+    """
+    known = [field.name for field in dataclasses.fields(Traits)]
+    for name in traits.keys() - set(known):
+        raise InputError(f"@term has no option {name!r}. {suggest(name, known)}")
+    make = functools.partial(TermFactory, traits=Traits(**traits))
+    return make if function is None else make(function)

@@ -1,0 +1,173 @@
+"""Action terms: each takes its share of the action vector, and says what the actuators do.
+
+An entry is first binned or clipped, then scaled and offset, then limited by `clip`.
+"""
+
+from collections.abc import Sequence
+from typing import Literal
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from mjxroll.errors import InputError
+from mjxroll.task import rotations
+from mjxroll.task.names import Pattern
+from mjxroll.task.patch import Patch
+from mjxroll.task.selections import Joints
+from mjxroll.task.targets import JointTarget, Quantity
+from mjxroll.task.term import term
+from mjxroll.task.view import View
+from mjxroll.terms.kinds import Floats, PerName, RangePerName, driven, per_name
+
+Bins = int | Sequence[int] | None
+
+
+def _share(s: View, names: Sequence[str], clip_action: bool, bins: Bins) -> jax.Array:
+    """This term's entries, each nominally from -1 to 1."""
+    if bins is None:
+        share = s.take_action(names)
+        return jnp.clip(share, -1, 1) if clip_action else share
+    counts = np.asarray(bins)
+    if counts.shape not in ((), (len(names),)) or counts.min() < 2:
+        raise InputError(f"bins is {bins}. Give 2 or more: one count, or {len(names)}.")
+    index = s.take_action(names, 0, counts - 1, neutral=(counts - 1) / 2, bins=counts)
+    return 2 * jnp.clip(index, 0, counts - 1) / (counts - 1) - 1
+
+
+def _target(
+    joints: Joints, quantity: Quantity, value: jax.Array, clip: RangePerName | None
+) -> JointTarget:
+    if clip is not None:
+        value = jnp.clip(value, *per_name(clip, joints.names, (-np.inf, np.inf)).T)
+    return JointTarget.of(joints, quantity, value)
+
+
+def _affine(share: jax.Array, names: Sequence[str], scale: PerName, offset: PerName) -> jax.Array:
+    return share * per_name(scale, names, 1.0) + per_name(offset, names, 0.0)
+
+
+@term
+def joint_position(
+    s: View,
+    joints: Pattern | None = None,
+    scale: PerName = 1.0,
+    offset: PerName = 0.0,
+    about: Literal["default", "zero", "current"] = "default",
+    clip: RangePerName | None = None,
+    clip_action: bool = False,
+    bins: Bins = None,
+) -> JointTarget:
+    """Position targets, `about` the "default" pose, "zero" (absolute) or the "current" pose."""
+    chosen = driven(s, joints)
+    value = _affine(_share(s, chosen.names, clip_action, bins), chosen.names, scale, offset)
+    if about == "default":
+        value += chosen.default_qpos
+    elif about == "current":
+        value += chosen.qpos + chosen.encoder_bias
+    return _target(chosen, "position", value, clip)
+
+
+@term
+def joint_velocity(
+    s: View,
+    joints: Pattern | None = None,
+    scale: PerName = 1.0,
+    offset: PerName = 0.0,
+    clip: RangePerName | None = None,
+    clip_action: bool = False,
+    bins: Bins = None,
+) -> JointTarget:
+    """Velocity targets, in rad/s or m/s."""
+    chosen = driven(s, joints)
+    value = _affine(_share(s, chosen.names, clip_action, bins), chosen.names, scale, offset)
+    return _target(chosen, "velocity", value, clip)
+
+
+@term
+def joint_effort(
+    s: View,
+    joints: Pattern | None = None,
+    scale: PerName = 1.0,
+    offset: PerName = 0.0,
+    clip: RangePerName | None = None,
+    clip_action: bool = False,
+    bins: Bins = None,
+) -> JointTarget:
+    """Torques or forces at the joints, in N m or N, whatever the motors' gears are."""
+    chosen = driven(s, joints)
+    value = _affine(_share(s, chosen.names, clip_action, bins), chosen.names, scale, offset)
+    return _target(chosen, "effort", value, clip)
+
+
+@term
+def ctrl(
+    s: View,
+    actuators: Pattern = ".*",
+    scale: PerName = 1.0,
+    offset: PerName = 0.0,
+    normalized: bool = False,
+    clip_action: bool = False,
+    bins: Bins = None,
+) -> Patch:
+    """MuJoCo's own controls. With `normalized`, -1 to 1 spans each actuator's `ctrlrange`."""
+    chosen = s.actuators(actuators)
+    names = np.repeat(chosen.names, chosen.ctrlnum).tolist()
+    share = _share(s, names, clip_action, bins)
+    value = share * per_name(scale, names, 1.0, "actuator") + per_name(
+        offset, names, 0.0, "actuator"
+    )
+    if normalized:
+        if not chosen.ctrllimited.all():
+            name = names[int(np.argmin(chosen.ctrllimited))]
+            raise InputError(f"The actuator {name!r} has no ctrlrange to span. Use scale instead.")
+        low, high = chosen.ctrlrange.T
+        value = low + (value + 1) / 2 * (high - low)
+    return chosen.set(ctrl=value)
+
+
+@term
+def task_space(
+    s: View,
+    site: str,
+    joints: Pattern | None = None,
+    scale: Floats = 0.05,
+    rotation_scale: Floats | None = None,
+    orientation: Floats | None = None,
+    damping: float = 0.05,
+    clip_action: bool = False,
+    bins: Bins = None,
+) -> JointTarget:
+    """Moves a site by damped least squares: 3 entries of `scale` metres, along the world's axes.
+
+    With `rotation_scale`, 3 more turn it about those axes. With `orientation`, a quaternion, it is
+    held at that instead. The result is a position target for each joint, within its range.
+    """
+    if rotation_scale is not None and orientation is not None:
+        raise InputError(
+            "Give rotation_scale to steer the site, or orientation to hold it; not both."
+        )
+    tip, chosen = s.sites(site).one(), driven(s, joints)
+    axes = ["x", "y", "z", *([] if rotation_scale is None else ["rx", "ry", "rz"])]
+    share = _share(s, [f"{site}.{axis}" for axis in axes], clip_action, bins)
+    error = share[:3] * scale
+    if rotation_scale is not None:
+        error = jnp.concatenate([error, share[3:] * rotation_scale])
+    elif orientation is not None:
+        turn = rotations.multiply(rotations.normalize(orientation), rotations.inverse(tip.xquat[0]))
+        error = jnp.concatenate([error, rotations.to_rotation_vector(turn)])
+    jacobian = tip.jacobian(chosen)[0, : len(error)]
+    with jax.default_matmul_precision("highest"):
+        change = jacobian.T @ _solve(
+            jacobian @ jacobian.T + damping**2 * jnp.eye(len(error)), error
+        )
+    target = jnp.clip(chosen.qpos + change, *chosen.limits)
+    return JointTarget.of(chosen, "position", target + chosen.encoder_bias)
+
+
+def _solve(matrix: jax.Array, vector: jax.Array) -> jax.Array:
+    """Solves a small positive definite system; a batch of these is far slower through LAPACK."""
+    rows = jnp.column_stack([matrix, vector])
+    for i, unit in enumerate(np.eye(len(vector), dtype=np.float32)):
+        rows -= jnp.outer(rows[:, i] - unit, rows[i] / rows[i, i])
+    return rows[:, -1]

@@ -1,0 +1,101 @@
+"""Commands: what the policy is asked to do, and the random draws and timers that make them."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from mjxroll.errors import InputError
+from mjxroll.task import rotations
+from mjxroll.task.masks import select
+from mjxroll.task.names import Pattern
+from mjxroll.task.patch import Command
+from mjxroll.task.term import term
+from mjxroll.task.view import View
+from mjxroll.terms.kinds import Bounds, Floats, Range, draw, draw_steps
+
+
+@term
+def uniform(s: View, low: Floats, high: Floats) -> jax.Array:
+    """A new uniform draw at every evaluation; `resample` holds it."""
+    return draw(s.key, (low, high), jnp.broadcast_shapes(low.shape, high.shape))
+
+
+@term
+def gaussian(s: View, mean: Floats, std: Floats) -> jax.Array:
+    """A new Gaussian draw at every evaluation."""
+    return draw(s.key, (mean, std), jnp.broadcast_shapes(mean.shape, std.shape), "gaussian")
+
+
+@term
+def uniform_pose(s: View, pos: Bounds, euler: Bounds = (0.0, 0.0)) -> jax.Array:
+    """`[7]`: a position, then a quaternion from roll, pitch and yaw; each is `[low, high]`."""
+    keys = jax.random.split(s.key)
+    return jnp.concatenate(
+        [draw(keys[0], pos, (3,)), rotations.from_euler(draw(keys[1], euler, (3,)))]
+    )
+
+
+@term(survives_set_state=True)
+def resample(s: View, carry: Any, x: Any, seconds: Floats | None = None) -> tuple[Any, Any]:
+    """Holds `x` for `seconds` (one time, or a range), or with none for the whole episode."""
+    if seconds is None:
+        value = x if carry is None else carry
+        return value, value
+    carry = _held(carry, x, draw_steps(s, s.key, seconds))
+    return carry[0], carry
+
+
+@term
+def velocity(
+    s: View,
+    carry: Any,
+    forward: Range = (-1.0, 1.0),
+    left: Range = (-0.5, 0.5),
+    yaw_rate: Range = (-1.0, 1.0),
+    seconds: Floats = (5.0, 10.0),
+    standing_share: float = 0.0,
+    body: str | None = None,
+    heading_share: float = 1.0,
+    heading: Range = (-np.pi, np.pi),
+    heading_gain: float = 0.5,
+) -> tuple[jax.Array, Any]:
+    """`[forward, left, yaw rate]`, drawn every `seconds`; zero for a `standing_share` of draws.
+
+    Given a `body`, a `heading_share` of draws steer it toward a world `heading` instead: the yaw
+    rate is `heading_gain` times the error, within `yaw_rate`.
+    """
+    keys = jax.random.split(s.key)
+    bounds = jnp.array([forward, left, yaw_rate, heading, (0, 1), (0, 1)]).T
+    carry = _held(carry, draw(keys[0], bounds, (6,)), draw_steps(s, keys[1], seconds))
+    ahead, aside, turn, toward, steers, stands = carry[0]
+    if body is not None:
+        error = rotations.wrap(toward - rotations.heading(s.bodies(body).one().xquat[0]))
+        turn = jnp.where(steers < heading_share, jnp.clip(heading_gain * error, *yaw_rate), turn)
+    return jnp.where(stands < standing_share, 0, jnp.stack([ahead, aside, turn])), carry
+
+
+@term
+def start_at(
+    s: View, x: jax.Array, joints: Pattern | None = None, body: str | None = None
+) -> Command:
+    """The command `x`, which also sets the episode's start.
+
+    It gives the positions of `joints`, or a free `body`'s position and perhaps its quaternion.
+    """
+    if (joints is None) == (body is None):
+        raise InputError("Give exactly one of joints, body.")
+    if joints is not None:
+        return Command(x, s.joints(joints).set(qpos=x))
+    if jnp.shape(x) not in ((3,), (7,)):
+        raise InputError(f"x has shape {jnp.shape(x)}. A body takes 3 numbers, or 7 for a pose.")
+    turned = {"xquat": x[3:]} if len(x) == 7 else {}
+    return Command(x, s.bodies(str(body)).one().set(xpos=x[:3], **turned))
+
+
+def _held(carry: Any, new: Any, steps: jax.Array) -> tuple[Any, jax.Array]:
+    """A value and its steps left: the `new` one when the last has run out."""
+    if carry is None:
+        return new, steps
+    return select(carry[1] <= 1, (new, steps), (carry[0], carry[1] - 1))

@@ -1,0 +1,200 @@
+"""Events: when they happen, and those that move the robot. Bounds are `[low, high]`."""
+
+import warnings
+from typing import Any, Literal
+
+import jax
+import jax.numpy as jnp
+import mujoco
+import numpy as np
+
+from mjxroll.errors import InputError, suggest
+from mjxroll.task import rotations
+from mjxroll.task.names import Pattern, names_of
+from mjxroll.task.patch import Patch
+from mjxroll.task.term import term
+from mjxroll.task.view import View
+from mjxroll.terms.kinds import Bounds, Distribution, Floats, between, draw, draw_steps
+
+_NONE = (0.0, 0.0)
+
+
+@term(when="startup")
+def at_startup(s: View, event: Patch) -> Patch:
+    """Runs `event` once in an env's life. It may change the model only."""
+    return event
+
+
+@term(when="reset", persistent=True)
+def at_reset(s: View, carry: Any, event: Patch, min_steps: int = 0) -> tuple[Patch, Any]:
+    """Runs `event` at each reset that is `min_steps` or more after the last one at which it ran."""
+    if not min_steps:
+        return event, None
+    if carry is None:
+        return event, s.total_steps
+    due = s.total_steps - carry >= min_steps
+    return _patch(event).where(due), jnp.where(due, s.total_steps, carry)
+
+
+@term
+def every_step(s: View, event: Patch) -> Patch:
+    """Runs `event` after every step."""
+    return event
+
+
+def _warn_if_never(s: View, seconds: Any, clock: str = "episode", **_: Any) -> None:
+    is_written_out = all(isinstance(one, float) for one in np.atleast_1d(seconds).tolist())
+    if clock == "episode" and s.max_steps is not None and is_written_out:
+        shortest = np.min(seconds)
+        if round(shortest / s.dt) >= s.max_steps:
+            warnings.warn(
+                f"{s.path} never fires: its interval, {shortest:g} s, is not shorter than an "
+                f"episode, {s.max_steps * s.dt:g} s. Shorten it, or give every(...) clock='env'.",
+                stacklevel=2,
+            )
+
+
+@term(persistent=lambda arguments: arguments["clock"] != "episode", check=_warn_if_never)
+def every(
+    s: View,
+    carry: Any,
+    event: Patch,
+    seconds: Floats,
+    clock: Literal["episode", "env", "shared"] = "episode",
+) -> tuple[Patch, Any]:
+    """Runs `event` at intervals of `seconds`: one time, or a range to draw each from.
+
+    The `clock` restarts with each "episode", runs on for the "env"'s life, or is "shared", so that
+    all envs are hit together.
+    """
+    now = s.steps.astype(jnp.uint32) if clock == "episode" else s.total_steps
+    last = now if carry is None else carry
+    # On the shared clock the draw depends only on the last deadline, which all envs have alike.
+    key = jax.random.fold_in(s.shared_key, last) if clock == "shared" else s.key
+    deadline = (last if clock == "shared" else now) + draw_steps(s, key, seconds).astype(jnp.uint32)
+    if carry is None:
+        return _patch(event).where(False), deadline
+    return _patch(event).where(now >= carry), jnp.where(now >= carry, deadline, carry)
+
+
+@term(when="reset")
+def reset_root(
+    s: View,
+    body: Pattern,
+    pos: Bounds = _NONE,
+    euler: Bounds = _NONE,
+    linvel: Bounds = _NONE,
+    angvel: Bounds = _NONE,
+) -> Patch:
+    """Moves free bodies from their start: a shift, roll, pitch and yaw, and world velocities."""
+    root = s.bodies(body)
+    shares = jax.random.uniform(s.key, (4, len(root), 3))
+    shift, angles, linear, angular = map(between, (pos, euler, linvel, angvel), shares)
+    return root.set(
+        xpos=root.xpos + shift,
+        xquat=rotations.multiply(rotations.from_euler(angles), root.xquat),
+        linvel_world=root.linvel_world + linear,
+        angvel_world=root.angvel_world + angular,
+    )
+
+
+@term(when="reset")
+def reset_joints(
+    s: View,
+    joints: Pattern = ".*",
+    pos: Bounds = _NONE,
+    vel: Bounds = _NONE,
+    scale: Bounds = (1.0, 1.0),
+) -> Patch:
+    """Multiplies the start positions by `scale`, and adds `pos` (within the ranges) and `vel`."""
+    chosen = s.joints(joints).scalar()
+    shift, speed, factor = map(
+        between, (pos, vel, scale), jax.random.uniform(s.key, (3, len(chosen)))
+    )
+    qpos = jnp.clip(chosen.qpos * factor + shift, *chosen.limits)
+    return chosen.set(qpos=qpos, qvel=chosen.qvel + speed)
+
+
+@term(when="reset")
+def perturb(
+    s: View,
+    field: Literal["qpos", "qvel", "act"],
+    by: Bounds,
+    distribution: Distribution = "uniform",
+) -> Patch:
+    """Adds a draw to every entry of a state field, quaternions too, as Gymnasium's resets do."""
+    value = getattr(s.data, field)
+    return Patch(**{field: value + draw(s.key, by, value.shape, distribution)})
+
+
+@term
+def push(s: View, name: str, velocity: Bounds, angvel: Bounds | None = None) -> Patch:
+    """Adds to the world velocity of the free body `name`, or to the velocity of such joints."""
+    model = s.mj_model
+    free = np.flatnonzero(model.jnt_type == int(mujoco.mjtJoint.mjJNT_FREE))
+    owners = {model.body(body).name: body for body in model.jnt_bodyid[free]}
+    owners |= {model.joint(joint).name: model.jnt_bodyid[joint] for joint in free}
+    if name not in owners:
+        if name in set(names_of(model, "body")) - set(names_of(model, "joint")):
+            raise InputError(
+                f"The body {name!r} has no free joint. Name a joint or a free body. "
+                + suggest(name, [*owners, *names_of(model, "joint")])
+            )
+        joints = s.joints(name)
+        return joints.set(qvel=joints.qvel + draw(s.key, velocity, joints.qvel.shape))
+    root, shares = s.select("body", np.array([owners[name]])), jax.random.uniform(s.key, (2, 3))
+    spin = (
+        {} if angvel is None else {"angvel_world": root.angvel_world + between(angvel, shares[1])}
+    )
+    return root.set(linvel_world=root.linvel_world + between(velocity, shares[0]), **spin)
+
+
+@term(when="reset")
+def apply_wrench(s: View, bodies: Pattern, force: Bounds = _NONE, torque: Bounds = _NONE) -> Patch:
+    """Puts a world force and torque on the bodies' centres of mass, until changed or reset."""
+    chosen = s.bodies(bodies)
+    return chosen.set(xfrc_applied=_wrench(s.key, len(chosen), force, torque))
+
+
+@term(check=_warn_if_never)
+def impulse(
+    s: View,
+    carry: Any,
+    bodies: Pattern,
+    seconds: Floats,
+    duration: Floats,
+    force: Bounds = _NONE,
+    torque: Bounds = _NONE,
+) -> tuple[Patch, Any]:
+    """Waits for `seconds`, applies a wrench for `duration`, and so on; each may be a range."""
+    chosen, keys = s.bodies(bodies), jax.random.split(s.key, 3)
+    pause, burst = draw_steps(s, keys[0], seconds), draw_steps(s, keys[1], duration)
+    left, pushing = (pause + 1, jnp.array(False)) if carry is None else carry
+    switches = left <= 1
+    pushing ^= switches
+    wrench = jnp.where(pushing, _wrench(keys[2], len(chosen), force, torque), 0)
+    left = jnp.where(switches, jnp.where(pushing, burst, pause), left - 1)
+    return chosen.set(xfrc_applied=wrench).where(switches), (left, pushing)
+
+
+@term
+def move_mocap(s: View, body: str, pos: jax.Array, quat: jax.Array | None = None) -> Patch:
+    """Puts a mocap body at `pos`, which may be a command's position or its 7-number pose."""
+    pos = jnp.ravel(pos)
+    if len(pos) not in (3, 7):
+        raise InputError(f"pos has {len(pos)} numbers. Give 3, or 7 for a pose.")
+    quat = pos[3:] if quat is None and len(pos) == 7 else quat
+    turned = {} if quat is None else {"mocap_quat": rotations.normalize(quat)}
+    return s.bodies(body).one().set(mocap_pos=pos[:3], **turned)
+
+
+def _wrench(key: jax.Array, bodies: int, force: Bounds, torque: Bounds) -> jax.Array:
+    return jnp.hstack(list(map(between, (force, torque), jax.random.uniform(key, (2, bodies, 3)))))
+
+
+def _patch(event: Any) -> Patch:
+    if not isinstance(event, Patch):
+        raise InputError(
+            f"Its event gave {type(event).__name__}. Give it a term that gives a Patch."
+        )
+    return event

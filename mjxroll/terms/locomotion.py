@@ -1,0 +1,104 @@
+"""Rewards for legged robots. A velocity command is `[forward, left, yaw rate]`, for the base."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from mjxroll.task import rotations
+from mjxroll.task.names import Pattern
+from mjxroll.task.term import term
+from mjxroll.task.view import View
+from mjxroll.terms.contacts import steps_since
+from mjxroll.terms.kinds import contacts, driven
+from mjxroll.terms.rewards import commanded
+
+_STANDING = 0.05
+"""A velocity command shorter than this means: stand."""
+_TOUCH_NEWTONS = 1.0
+
+
+@term
+def linvel_error(s: View, body: str, command: str) -> jax.Array:
+    """How far the body's planar velocity is from the command, in m/s."""
+    return rotations.norm(s.bodies(body).one().linvel_local[0, :2] - _velocity(s, command)[:2])
+
+
+@term
+def yaw_rate_error(s: View, body: str, command: str) -> jax.Array:
+    """How far the body's yaw rate is from the command, in rad/s."""
+    return jnp.abs(s.bodies(body).one().angvel_local[0, 2] - _velocity(s, command)[2])
+
+
+@term
+def track_linvel(s: View, body: str, command: str, std: float = 0.5) -> jax.Array:
+    """`exp(-(linvel_error / std)^2)`."""
+    return jnp.exp(-((linvel_error.function(s, body, command) / std) ** 2))
+
+
+@term
+def track_yaw_rate(s: View, body: str, command: str, std: float = 0.5) -> jax.Array:
+    """`exp(-(yaw_rate_error / std)^2)`."""
+    return jnp.exp(-((yaw_rate_error.function(s, body, command) / std) ** 2))
+
+
+@term
+def bounce_cost(s: View, body: str) -> jax.Array:
+    """The squared velocity along the body's own z axis."""
+    return s.bodies(body).one().linvel_local[0, 2] ** 2
+
+
+@term
+def wobble_cost(s: View, body: str) -> jax.Array:
+    """The squared roll and pitch rates."""
+    return jnp.sum(s.bodies(body).one().angvel_local[0, :2] ** 2)
+
+
+@term
+def stand_still_cost(s: View, command: str, joints: Pattern | None = None) -> jax.Array:
+    """The joints' summed distance from the default pose, while the command is to stand."""
+    chosen = driven(s, joints)
+    return jnp.where(_moving(s, command), 0, jnp.sum(jnp.abs(chosen.qpos - chosen.default_qpos)))
+
+
+@term(scale_by_dt=False)
+def feet_air_time(
+    s: View,
+    carry: Any,
+    geoms: Pattern,
+    least: float = 0.1,
+    most: float = 0.5,
+    command: str | None = None,
+) -> tuple[jax.Array, jax.Array]:
+    """Each foot's air time (up to `most`) less `least`, paid as it lands; not scaled by `dt`.
+
+    Nothing is paid while the `command` is to stand.
+    """
+    down = contacts(s, geoms, None, None).peak > _TOUCH_NEWTONS
+    steps = steps_since(carry, down)
+    before = steps if carry is None else carry
+    paid = jnp.where(down & (before > 0), jnp.minimum(before * s.dt, most) - least, 0)
+    return jnp.where(_moving(s, command), jnp.sum(paid), 0), steps
+
+
+@term
+def feet_clearance_cost(s: View, sites: Pattern, target: float = 0.1) -> jax.Array:
+    """Each foot's distance from the height `target`, times its planar speed, summed."""
+    feet = s.sites(sites)
+    return jnp.sum(jnp.abs(feet.xpos[:, 2] - target) * rotations.norm(feet.linvel_world[:, :2]))
+
+
+@term
+def feet_slip_cost(s: View, geoms: Pattern) -> jax.Array:
+    """The squared planar speed of the feet that are on the ground at the step's end, summed."""
+    feet = s.geoms(geoms)
+    down = rotations.norm(feet.contacts().force) > _TOUCH_NEWTONS
+    return jnp.sum(jnp.where(down[:, None], feet.linvel_world[:, :2] ** 2, 0))
+
+
+def _velocity(s: View, command: str) -> jax.Array:
+    return commanded(s, command, "a velocity")
+
+
+def _moving(s: View, command: str | None) -> Any:
+    return command is None or rotations.norm(_velocity(s, command)) > _STANDING

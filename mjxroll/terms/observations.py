@@ -1,0 +1,198 @@
+"""What the robot does. A name ends in its frame: `_world`, or `_local` for the element's own."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from mjxroll.errors import InputError
+from mjxroll.task import rotations
+from mjxroll.task.frames import Frames
+from mjxroll.task.names import Pattern
+from mjxroll.task.term import Static, term
+from mjxroll.task.view import View
+from mjxroll.terms.kinds import driven, frames
+
+Vectors = Static[Sequence[float] | Sequence[Sequence[float]]]
+
+
+@term
+def joint_pos(
+    s: View, joints: Pattern = ".*", relative: bool = False, encoder: bool = True
+) -> jax.Array:
+    """Joint positions; `relative` to the default pose, and with the `encoder`'s bias."""
+    chosen = s.joints(joints)
+    value = chosen.qpos - chosen.default_qpos if relative else chosen.qpos
+    return value + chosen.encoder_bias if encoder and value.size == len(chosen) else value
+
+
+@term
+def joint_vel(s: View, joints: Pattern = ".*") -> jax.Array:
+    """Joint velocities."""
+    return s.joints(joints).qvel
+
+
+@term
+def joint_torque(s: View, joints: Pattern | None = None) -> jax.Array:
+    """What the actuators applied to each joint in the last substep."""
+    return driven(s, joints).qfrc_actuator
+
+
+@term
+def pos_world(s: View, bodies: Pattern | None = None, sites: Pattern | None = None) -> jax.Array:
+    """`[element, 3]` positions."""
+    return _of(s, bodies, sites).xpos
+
+
+@term
+def quat_world(s: View, bodies: Pattern | None = None, sites: Pattern | None = None) -> jax.Array:
+    """`[element, 4]` orientations, scalar first and not negative."""
+    return _positive(_of(s, bodies, sites).xquat)
+
+
+@term
+def linvel_world(s: View, bodies: Pattern | None = None, sites: Pattern | None = None) -> jax.Array:
+    """`[element, 3]` velocities of the frames' origins."""
+    return _of(s, bodies, sites).linvel_world
+
+
+@term
+def linvel_local(s: View, bodies: Pattern | None = None, sites: Pattern | None = None) -> jax.Array:
+    """The same, along each element's own axes; on the trunk, the base's linear velocity."""
+    return _of(s, bodies, sites).linvel_local
+
+
+@term
+def angvel_world(s: View, bodies: Pattern | None = None, sites: Pattern | None = None) -> jax.Array:
+    """`[element, 3]` angular velocities."""
+    return _of(s, bodies, sites).angvel_world
+
+
+@term
+def angvel_local(s: View, bodies: Pattern | None = None, sites: Pattern | None = None) -> jax.Array:
+    """The same, about each element's own axes: what a gyroscope reads."""
+    return _of(s, bodies, sites).angvel_local
+
+
+@term
+def projected_gravity(
+    s: View, bodies: Pattern | None = None, sites: Pattern | None = None
+) -> jax.Array:
+    """`[element, 3]`: the unit vector of this env's gravity, along each element's own axes."""
+    down = rotations.normalize(s.model.opt.gravity)
+    return rotations.to_local(_of(s, bodies, sites).xquat, down)
+
+
+@term
+def height(s: View, bodies: Pattern | None = None, sites: Pattern | None = None) -> jax.Array:
+    """`[element]`: the world's z."""
+    return _of(s, bodies, sites).xpos[:, 2]
+
+
+@term
+def com_world(s: View, body: str) -> jax.Array:
+    """`[3]`: the centre of mass of a body and all below it."""
+    return s.bodies(body).one().subtree_com[0]
+
+
+@term
+def pos_in_frame(
+    s: View, x: jax.Array, body: str | None = None, site: str | None = None
+) -> jax.Array:
+    """World positions `x`, as seen from a body's or a site's frame."""
+    frame = _one(s, body, site)
+    return rotations.to_local(frame.xquat[0], x - frame.xpos[0])
+
+
+@term
+def quat_in_frame(
+    s: View, x: jax.Array, body: str | None = None, site: str | None = None
+) -> jax.Array:
+    """World orientations `x`, as seen from a body's or a site's frame."""
+    return _positive(rotations.multiply(rotations.inverse(_one(s, body, site).xquat[0]), x))
+
+
+@term
+def last_action(s: View) -> jax.Array:
+    """The latest raw action; zero at an episode's start."""
+    return s.action
+
+
+@term
+def command(s: View, name: str) -> Any:
+    """A command's value."""
+    return s.commands[name]
+
+
+@term
+def episode_progress(s: View) -> jax.Array:
+    """The share of the time limit that has passed; a task with a finite horizon should see it."""
+    if s.max_steps is None:
+        raise InputError("The task has no time limit. Set episode_seconds.")
+    return s.steps / s.max_steps
+
+
+@term
+def sensor(s: View, sensors: Pattern) -> jax.Array:
+    """The readings of the model's own sensors, joined."""
+    return s.sensor(sensors)
+
+
+@term
+def measure(
+    s: View, type: str, on: Pattern, kind: str = "site", reference: str | None = None
+) -> jax.Array:
+    """`[element, size]` from a MuJoCo sensor `type`, such as "accelerometer", added to the model.
+
+    `on` and `reference` name elements of one `kind`: "site", "body", "geom", "joint", ...
+    """
+    other = None if reference is None else s.select(kind, reference)
+    return s.measure(type, s.select(kind, on), other)
+
+
+@term
+def ray_distances(
+    s: View,
+    body: str,
+    origins: Vectors = (0.0, 0.0, 0.0),
+    directions: Vectors = (0.0, 0.0, -1.0),
+    max_distance: float = 10.0,
+) -> jax.Array:
+    """`[ray]` metres to the nearest geom of any other body, for rays fixed in `body`'s frame."""
+    distances = s.rays(body, origins, directions)
+    return jnp.where(distances < 0, max_distance, jnp.minimum(distances, max_distance))
+
+
+@term
+def data_field(s: View, field: str, start: int = 0, stop: int | None = None) -> jax.Array:
+    """Rows `start` to `stop` of an `MjData` field, such as "qpos" or "cfrc_ext"."""
+    return _rows(getattr(s.data, field), field, start, stop)
+
+
+@term
+def model_field(s: View, field: str, start: int = 0, stop: int | None = None) -> jax.Array:
+    """The same of this env's `MjModel` field; a critic can see what was randomised."""
+    holder, _, name = field.rpartition(".")
+    return _rows(getattr(s.model.opt if holder == "opt" else s.model, name), field, start, stop)
+
+
+def _rows(value: Any, field: str, start: int, stop: int | None) -> jax.Array:
+    value = jnp.atleast_1d(value)
+    if not len(value[start:stop]) or (stop or 0) > len(value):
+        raise InputError(f"{field} has {len(value)} rows, so [{start}:{stop}] does not fit in it.")
+    return value[start:stop]
+
+
+def _of(s: View, bodies: Pattern | None, sites: Pattern | None) -> Frames:
+    return frames(s, bodies=bodies, sites=sites)
+
+
+def _one(s: View, body: str | None, site: str | None) -> Frames:
+    if (body is None) == (site is None):
+        raise InputError("Give exactly one of body, site.")
+    return _of(s, body, site).one()
+
+
+def _positive(quat: jax.Array) -> jax.Array:
+    return jnp.where(quat[..., :1] < 0, -quat, quat)

@@ -1,0 +1,73 @@
+"""Terms that degrade or remember another term's value: `history(delay(noise(x)))`."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from mjxroll.errors import InputError
+from mjxroll.task.term import term
+from mjxroll.task.view import View
+from mjxroll.terms.kinds import Floats, at_least
+
+
+@term
+def noise(
+    s: View,
+    x: jax.Array,
+    std: Floats | None = None,
+    uniform: Floats | None = None,
+    bias: Floats | None = None,
+) -> jax.Array:
+    """Adds noise: Gaussian of `std`, within ±`uniform`, and a `bias` within ± that, per episode.
+
+    All of it is scaled by the task's `noise`, which 0 turns off.
+    """
+    if std is None and uniform is None and bias is None:
+        raise InputError("It has no noise to add. Give std, uniform or bias.")
+    shape, error = jnp.shape(x), jnp.zeros(())
+    if std is not None:
+        error += std * jax.random.normal(s.key, shape)
+    if uniform is not None:
+        key = s.key if std is None else jax.random.fold_in(s.key, 1)
+        error += uniform * jax.random.uniform(key, shape, minval=-1)
+    if bias is not None:
+        error += bias * jax.random.uniform(s.episode_key, shape, minval=-1)
+    return x + s.noise * error
+
+
+@term
+def delay(s: View, carry: Any, x: Any, steps: int | tuple[int, int]) -> tuple[Any, Any]:
+    """`x` as it was `steps` ago, or at the start; a range is drawn from once an episode.
+
+    It delays an action term too. Around a motor model, `steps` are substeps.
+    """
+    least, most = (steps, steps) if isinstance(steps, int) else steps
+    at_least("steps", most, at_least("steps", least, 0))
+    frames = _pushed(None if carry is None else carry[0], x, most + 1)
+    if least == most:
+        return jax.tree.map(lambda past: past[0], frames), (frames,)
+    lag = jax.random.randint(s.episode_key, (), least, most + 1) if carry is None else carry[1]
+    return jax.tree.map(lambda past: past[most - lag], frames), (frames, lag)
+
+
+@term
+def history(s: View, carry: Any, x: Any, length: int) -> tuple[Any, Any]:
+    """`[length, ...]`: the latest values of `x`, oldest first, filled with the first."""
+    frames = _pushed(carry, x, at_least("length", length, 1))
+    return frames, frames
+
+
+@term
+def rate(s: View, carry: jax.Array | None, x: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """The change in `x` over the last step, per second; zero at the start."""
+    x = jnp.asarray(x, float)
+    return (x - (x if carry is None else carry)) / s.dt, x
+
+
+def _pushed(frames: Any, x: Any, length: int) -> Any:
+    if frames is None:
+        return jax.tree.map(lambda now: jnp.broadcast_to(now, (length, *jnp.shape(now))), x)
+    return jax.tree.map(
+        lambda past, now: jnp.concatenate([past[1:], jnp.asarray(now)[None]]), frames, x
+    )

@@ -1,0 +1,171 @@
+"""Rewards. Those named `_cost` are 0 or more, so they take a negative weight."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from mjxroll.errors import InputError
+from mjxroll.task import rotations
+from mjxroll.task.names import Pattern
+from mjxroll.task.term import term
+from mjxroll.task.view import View
+from mjxroll.terms.kinds import PerName, at_least, contacts, driven, per_name
+
+
+@term
+def alive(s: View) -> jax.Array:
+    """1, but 0 in the step that terminates."""
+    return ~s.terminated
+
+
+@term(scale_by_dt=False)
+def one_off(s: View, x: jax.Array) -> jax.Array:
+    """`x`, never scaled by `dt`: for a bonus that should pay the same at any control rate."""
+    return x
+
+
+@term(scale_by_dt=False)
+def termination_cost(s: View) -> jax.Array:
+    """1 in the step that terminates, not scaled by `dt`."""
+    return s.terminated
+
+
+@term
+def upright(s: View, body: str) -> jax.Array:
+    """1 when the body's z axis points up, 0 when it points down."""
+    return (1 + up_in(s, body)[2]) / 2
+
+
+@term
+def hinge_near(s: View, joints: Pattern, angle: float = 0.0) -> jax.Array:
+    """1 with the hinges at `angle`, and 0 half a turn away, however many turns they have made."""
+    return jnp.mean(1 + jnp.cos(s.joints(joints).scalar().qpos - angle)) / 2
+
+
+@term
+def tilt_cost(s: View, body: str) -> jax.Array:
+    """The squared sine of the body's tilt."""
+    return jnp.sum(up_in(s, body)[:2] ** 2)
+
+
+@term
+def height_cost(s: View, body: str, target: float) -> jax.Array:
+    """The squared distance of the body's height from `target`."""
+    return (s.bodies(body).one().xpos[0, 2] - target) ** 2
+
+
+@term
+def posture(s: View, joints: Pattern | None = None, std: PerName = 0.5) -> jax.Array:
+    """1 in the default pose: `exp(-mean((deviation / std)^2))`."""
+    chosen = driven(s, joints)
+    deviation = (chosen.qpos - chosen.default_qpos) / per_name(std, chosen.names, 0.5)
+    return jnp.exp(-jnp.mean(deviation**2))
+
+
+@term
+def joint_limit_cost(s: View, joints: Pattern = ".*", soft: float = 0.9) -> jax.Array:
+    """How far the joints are outside the middle `soft` share of their ranges, summed."""
+    chosen = s.joints(joints).scalar()
+    low, high = chosen.range.T
+    excess = jnp.abs(chosen.qpos - (low + high) / 2) - soft * (high - low) / 2
+    return jnp.sum(jnp.where(chosen.limited, jnp.maximum(excess, 0), 0))
+
+
+@term
+def torque_cost(s: View, joints: Pattern | None = None) -> jax.Array:
+    """The sum of the squared actuator torques."""
+    return jnp.sum(driven(s, joints).qfrc_actuator ** 2)
+
+
+@term
+def power_cost(s: View, joints: Pattern | None = None) -> jax.Array:
+    """The sum of `|torque * velocity|`, in watts."""
+    chosen = driven(s, joints)
+    return jnp.sum(jnp.abs(chosen.qfrc_actuator * chosen.qvel))
+
+
+@term
+def joint_vel_cost(s: View, joints: Pattern = ".*") -> jax.Array:
+    """The sum of the squared joint velocities."""
+    return jnp.sum(s.joints(joints).qvel ** 2)
+
+
+@term
+def joint_acc_cost(s: View, carry: Any, joints: Pattern = ".*") -> tuple[jax.Array, jax.Array]:
+    """The sum of the squared joint accelerations, over the control step."""
+    now = s.joints(joints).qvel
+    return jnp.sum(((now - (now if carry is None else carry)) / s.dt) ** 2), now
+
+
+@term
+def action_cost(s: View) -> jax.Array:
+    """The sum of the squared raw actions."""
+    return jnp.sum(s.action**2)
+
+
+@term
+def action_rate_cost(s: View, carry: Any) -> tuple[jax.Array, jax.Array]:
+    """The sum of the squared changes in the raw action."""
+    return jnp.sum((s.action - (s.action if carry is None else carry)) ** 2), s.action
+
+
+@term
+def contact_cost(
+    s: View,
+    geoms: Pattern | None = None,
+    bodies: Pattern | None = None,
+    against: Pattern | None = None,
+    threshold: float = 1.0,
+) -> jax.Array:
+    """How many of the geoms or bodies were pressed with over `threshold` newtons."""
+    return jnp.sum(contacts(s, geoms, bodies, against).peak > threshold)
+
+
+@term
+def reach(s: View, site: str, body: str, std: float = 0.1) -> jax.Array:
+    """1 with the site at the body: `1 - tanh(distance / std)`."""
+    return _nearness(s.sites(site).one().xpos[0] - s.bodies(body).one().xpos[0], std)
+
+
+@term
+def bring(s: View, body: str, command: str, std: float = 0.1) -> jax.Array:
+    """1 with the body at the position that a command begins with: `1 - tanh(distance / std)`."""
+    return _nearness(s.bodies(body).one().xpos[0] - commanded(s, command, "a position"), std)
+
+
+@term(survives_set_state=True)
+def delayed_reward(s: View, carry: Any, steps: int, x: jax.Array | None = None) -> tuple[Any, Any]:
+    """For `total_reward`: pays the sum every `steps` and at the end, so the return is unchanged."""
+    at_least("steps", steps, 1)
+    if carry is None:
+        return 0.0, 0.0
+    owed = carry + (s.reward if x is None else x)
+    due = (s.steps % steps == 0) | s.terminated | s.truncated
+    return jnp.where(due, owed, 0), jnp.where(due, 0, owed)
+
+
+@term(survives_set_state=True)
+def relative_reward(s: View, carry: Any, x: jax.Array | None = None) -> tuple[Any, Any]:
+    """For `total_reward`: this step's reward minus the last's; the first step's is paid whole."""
+    if carry is None:
+        return 0.0, 0.0
+    now = jnp.asarray(s.reward if x is None else x, float)
+    return now - carry, now
+
+
+def up_in(s: View, body: str) -> jax.Array:
+    """The world's z axis, in the body's frame."""
+    return rotations.to_local(s.bodies(body).one().xquat[0], jnp.array([0.0, 0.0, 1.0]))
+
+
+def commanded(s: View, command: str, meaning: str) -> jax.Array:
+    """The first three numbers of a command."""
+    value = jnp.ravel(s.commands[command])
+    if len(value) < 3:
+        raise InputError(f"The command {command!r} has {len(value)} numbers; {meaning} takes 3.")
+    return value[:3]
+
+
+def _nearness(offset: jax.Array, std: float) -> jax.Array:
+    return 1 - jnp.tanh(rotations.norm(offset) / std)
