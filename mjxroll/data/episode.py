@@ -37,7 +37,8 @@ class Episode:
         terminated, truncated, diverged: How it ended. All false if the recording stopped first.
         complete: The recording holds both its start and its end.
         ended_by: The terminations that fired on its last step.
-        success: By the termination or metric named "success"; None if the task has neither.
+        success: The termination, or else the metric, named "success" held on its last step. None
+            if the task has neither.
         start_id: The stored start that it began from, if the task has a bank of them.
         instruction: What the task asks for, in words.
         metadata: The recording's.

@@ -235,10 +235,7 @@ class Recording:
 
 def versions() -> dict[str, str]:
     """The versions that decide what a simulation does."""
-    try:
-        own = importlib.metadata.version("mjxroll")
-    except importlib.metadata.PackageNotFoundError:
-        own = "unknown"
+    own = importlib.metadata.version("mjxroll")
     return {"mjxroll": own, "mujoco": mujoco.__version__, "jax": jax.__version__}
 
 

@@ -85,7 +85,8 @@ def unpack(
     _add_assets(spec, m)
     _add_tree(spec, m, header["names"])
     _add_tendons(spec, m, header["names"]["tendon"])
-    model = compile_model(spec)
+    with warnings.catch_warnings(action="ignore"):  # they would be about the placeholder physics
+        model = compile_model(spec)
     for name in _value_fields(model):
         owner, _, field = name.rpartition(".")
         target = operator.attrgetter(owner)(model) if owner else model

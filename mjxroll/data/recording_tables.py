@@ -52,9 +52,9 @@ def split(traj: Trajectory) -> Tables:
         "truncated": traj.truncated[env, end],
         "diverged": crashed,
     }
-    verdicts = [found[SUCCESS] for found in (traj.ended_by, traj.metrics) if SUCCESS in found]
-    if verdicts:
-        columns["success"] = np.any([v[env, end] > 0 for v in verdicts], axis=0) & ~crashed
+    verdict = traj.ended_by.get(SUCCESS, traj.metrics.get(SUCCESS))
+    if verdict is not None:
+        columns["success"] = (verdict[env, end] > 0) & ~crashed
     if traj.start_id is not None:
         columns["start_id"] = traj.start_id[env, start]
 

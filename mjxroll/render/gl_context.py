@@ -5,6 +5,7 @@ import importlib
 import os
 import subprocess
 import sys
+import tempfile
 from typing import Any
 
 from mjxroll.errors import InputError
@@ -84,15 +85,17 @@ def _load(name: str) -> Any:
     """The context class of `mujoco.NAME`, or why it cannot be used."""
     # Tried in a child first: a broken driver prints, hangs or crashes, and PyOpenGL is bound for
     # good to the first platform that a process tries.
-    environment = os.environ | {"MUJOCO_GL": "off", "PYTHONPATH": os.pathsep.join(sys.path)}
+    search = os.pathsep.join(map(os.path.abspath, sys.path))
     try:
-        probe = subprocess.run(
-            [sys.executable, "-P", "-c", _PROBE, name],
-            env=environment,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            timeout=_PROBE_SECONDS,
-        )
+        with tempfile.TemporaryDirectory(prefix="mjxroll-") as folder:  # for MuJoCo's log file
+            probe = subprocess.run(
+                [sys.executable, "-c", _PROBE, name],
+                cwd=folder,
+                env=os.environ | {"MUJOCO_GL": "off", "PYTHONPATH": search},
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                timeout=_PROBE_SECONDS,
+            )
     except (OSError, subprocess.TimeoutExpired) as error:
         return type(error).__name__
     if probe.returncode:

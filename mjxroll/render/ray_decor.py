@@ -10,7 +10,7 @@ import mujoco
 import numpy as np
 
 from mjxroll.render.ray_bundle import Bundle, intersect
-from mjxroll.render.ray_shading import Lighting
+from mjxroll.render.ray_shading import Lighting, opacity
 
 _GEOM = mujoco.mjtGeom
 _BALL, _CYLINDER, _BOX, _CONE = range(4)
@@ -48,7 +48,7 @@ def draw(
         seen = np.einsum("ij,ij->i", normal, directions) < 0
         rays, normal = rays[seen], normal[seen] @ frame.T
         light = lighting.on(normal / np.linalg.norm(normal, axis=1, keepdims=True))
-        alpha = min(shape.rgba[3], 1)
+        alpha = opacity(shape.rgba[3])
         colour[rays] = alpha * shape.rgba[:3] * light + (1 - alpha) * colour[rays]
         if alpha == 1:
             reach[rays] = nearest[seen]

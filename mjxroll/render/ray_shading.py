@@ -82,7 +82,7 @@ class Surfaces:
         self._colours = np.vstack([colours, np.zeros(3)]).astype(np.float32)
         self._grounds = np.flatnonzero(np.isin(m.geom_type, GROUND) & (m.geom_group < 3))
         clear = np.flatnonzero((rgba[:, 3] > 0) & (rgba[:, 3] < 1) & (m.geom_group < 3))
-        self.translucent = [(int(geom), float(rgba[geom, 3])) for geom in clear]
+        self.translucent = [(int(geom), opacity(rgba[geom, 3])) for geom in clear]
 
     def shade(self, bundle: Bundle, hits: Hits, lighting: Lighting) -> np.ndarray:
         """`[n, 3]`: what each ray sees."""
@@ -145,6 +145,11 @@ class Surfaces:
         colours = np.vstack([down[side // 2], front[::-1], up[side // 2]])
         steps = np.linspace(-1, 1, _SKY_STEPS)
         return np.stack([np.interp(steps, heights, c) for c in colours.T], 1).astype(np.float32)
+
+
+def opacity(alpha: float) -> float:
+    """How much of what is behind a surface it hides. MuJoCo's OpenGL blends it twice."""
+    return 1 - (1 - min(float(alpha), 1)) ** 2
 
 
 def _image(model: mujoco.MjModel, texture: int) -> np.ndarray:

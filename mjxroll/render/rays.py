@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import warnings
 
 import mujoco
 import numpy as np
@@ -25,6 +26,10 @@ class RayCaster:
     name = "rays"
 
     def __init__(self, stage: Stage, width: int, height: int, quality: Quality) -> None:
+        if stage.model.nflex or stage.model.nskin:
+            warnings.warn(
+                "The ray caster leaves out flexes and skins; OpenGL draws them.", stacklevel=4
+            )
         self._stage, self._quality = stage, quality
         self._surfaces = Surfaces(stage)
         self._colour_size = math.ceil(width * quality.rays), math.ceil(height * quality.rays)

@@ -1,0 +1,287 @@
+"""Films, the files that they are written to, and notebooks."""
+
+import base64
+import dataclasses
+import json
+import re
+import tracemalloc
+
+import numpy as np
+import pytest
+from matplotlib.figure import Figure
+from PIL import Image, ImageSequence
+from render_helpers import (
+    BALL,
+    SMALL,
+    TABLE,
+    centre,
+    coloured,
+    names_in,
+    read_video,
+    sweep,
+    table_recording,
+)
+
+from mjxroll.data.episode import Episode
+from mjxroll.errors import InputError
+from mjxroll.render import Film, Renderer, ffmpeg, notebook, save_video
+
+FORMATS = [".mp4", ".gif", ".png", ".npz"]
+
+
+def frames_of(*arguments, **options):
+    return np.stack(list(Film(*arguments, **SMALL | options)))
+
+
+def snapshot(folder):
+    return {file: file.is_file() and file.read_bytes() for file in folder.rglob("*")}
+
+
+@pytest.fixture
+def no_drawing(monkeypatch):
+    monkeypatch.setattr(Renderer, "__init__", lambda *_, **__: pytest.fail("work was begun"))
+
+
+@pytest.mark.parametrize(
+    ("hertz", "fps"), [(15, None), (50, None), (200, None), (15, 40), (50, 24)]
+)
+def test_two_simulated_seconds_give_a_file_of_two_seconds(tmp_path, hertz, fps):
+    save_video(tmp_path / "x.mp4", sweep(2 * hertz, 1 / hertz), fps=fps, **SMALL)
+    frames, rate = read_video(tmp_path / "x.mp4")
+    assert rate == (fps or min(hertz, 50))
+    assert abs(len(frames) - 2 * rate) <= 1
+    halfway = centre(coloured(frames[round(rate)], 0))
+    np.testing.assert_allclose(halfway, (31.5, 23.5), atol=1)
+
+
+def test_a_gif_plays_at_real_time_too(tmp_path):
+    save_video(tmp_path / "x.gif", sweep(100, 0.02), **SMALL)
+    with Image.open(tmp_path / "x.gif") as gif:
+        assert sum(f.info["duration"] for f in ImageSequence.Iterator(gif)) == 2040
+        assert centre(coloured(np.array(gif.convert("RGB")), 0))[0] > 45
+
+
+def test_slow_motion_and_a_low_fps_still_end_on_the_terminal_pose():
+    every = frames_of(sweep(7))
+    slow, sparse = Film(sweep(7), speed=0.5, fps=10), frames_of(sweep(7), fps=4)
+    assert (len(every), len(slow), len(sparse)) == (8, 15, 3)
+    np.testing.assert_array_equal(sparse[[0, -1]], every[[0, -1]])
+
+
+def test_an_odd_size_is_padded_and_keeps_its_colours(tmp_path):
+    options = SMALL | {"width": 65, "height": 47}
+    save_video(tmp_path / "x.mp4", sweep(3), **options)
+    frames, _ = read_video(tmp_path / "x.mp4")
+    assert frames.shape == (4, 48, 66, 3)
+    assert np.abs(frames[:, :47, :65].astype(int) - frames_of(sweep(3), **options)).mean() < 4
+
+
+@pytest.mark.parametrize("suffix", [".mp4", ".gif", ".npz"])
+def test_peak_memory_is_the_same_for_100_and_2000_frames(tmp_path, suffix):
+    def peak(frames):
+        tracemalloc.start()
+        # Held poses make the frames cheap; each is still a new array.
+        save_video(tmp_path / f"{frames}{suffix}", sweep(4, frames / 100), fps=25, **SMALL)
+        size = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        return size
+
+    peak(10)
+    assert peak(2000) < peak(100) + 20 * 64 * 48 * 3
+
+
+def test_png_frames_and_arrays_are_exact(tmp_path):
+    expected = frames_of(sweep(2))
+    assert save_video(tmp_path / "x.PNG", sweep(2), **SMALL) == [tmp_path / "x"]
+    assert names_in(tmp_path / "x") == ["000000.png", "000001.png", "000002.png"]
+    np.testing.assert_array_equal(Image.open(tmp_path / "x" / "000002.png"), expected[2])
+    save_video(tmp_path / "x.npz", sweep(2), **SMALL)
+    with np.load(tmp_path / "x.npz") as file:
+        np.testing.assert_array_equal(file["rgb"], expected)
+        np.testing.assert_allclose(file["time"], [0, 0.1, 0.2])
+
+
+def test_depth_and_segmentation_are_values_in_arrays_and_colours_in_videos(tmp_path):
+    for output, value in (("depth", 2.85), ("segmentation", BALL)):
+        save_video(tmp_path / f"{output}.npz", sweep(2), output=output, **SMALL)
+        with np.load(tmp_path / f"{output}.npz") as file:
+            assert file[output][1, 24, 32] == pytest.approx(value, abs=0.01)
+        save_video(tmp_path / f"{output}.mp4", sweep(2), output=output, **SMALL)
+        middle = read_video(tmp_path / f"{output}.mp4")[0][1]
+        assert middle[24, 32].mean() > 100 > middle[47, 0].mean()
+
+
+def test_json_lines_pair_each_pose_with_the_action_taken_from_it(tmp_path, no_drawing):
+    episode = table_recording().best()
+    episode = dataclasses.replace(episode, extras={"value": np.full(4, np.nan)})
+    save_video(tmp_path / "x.jsonl", episode)
+    rows = [json.loads(line) for line in (tmp_path / "x.jsonl").read_text().splitlines()]
+    assert [row["obs"]["policy"][2] for row in rows] == [row["step"] for row in rows]
+    assert [row["qpos"] for row in rows] == episode.qpos.tolist()
+    assert [row["reward"] for row in rows] == [*episode.reward.tolist(), None]
+    assert [row["terminated"] for row in rows] == [False, False, False, True, False]
+    assert rows[0]["extras"] == {"value": None}
+
+
+def test_the_metadata_goes_beside_a_video(tmp_path):
+    save_video(tmp_path / "x.mp4", table_recording(), "top", **SMALL)
+    facts = json.loads((tmp_path / "x.mp4.json").read_text())
+    assert (facts["task"], facts["seed"], facts["backend"]) == ("table", 0, "native")
+    assert facts["episodes"] == [table_recording().best().describe()]
+    assert (facts["video"]["cameras"], facts["video"]["renderer"]) == (["top"], "rays")
+
+
+@pytest.mark.parametrize(
+    ("layout", "grid"), [("grid", (2, 2)), ("row", (1, 4)), ("column", (4, 1))]
+)
+def test_tiles_go_by_episode_then_camera_and_a_short_one_holds_its_last_frame(layout, grid):
+    short, long = table_recording().episode(env=1), table_recording().episode(env=2)
+    sheets = frames_of([short, long], ["front", "top"], layout=layout)
+    tiles = sheets.reshape(7, grid[0], 48, grid[1], 64, 3).swapaxes(2, 3).reshape(7, 4, 48, 64, 3)
+    np.testing.assert_array_equal(tiles[:, 1], frames_of(short, "top")[[0, 1, 2, 3, 4, 4, 4]])
+    np.testing.assert_array_equal(tiles[:, 2], frames_of(long, "front"))
+
+
+def test_many_tiles_are_made_smaller_by_default():
+    assert Film(sweep(1)).shape == (480, 640, 3)
+    assert Film([sweep(1)] * 14).shape == (960, 1280, 3)
+
+
+def test_separate_files_stay_in_their_folder_whatever_the_cameras_are_called(tmp_path):
+    model = TABLE.replace('"front"', '"../../up"').replace('"top"', '"/UP"')
+    episodes = [Episode.from_qpos(model, [[0], [1]])] * 2
+    out = tmp_path / "a" / "b"
+    options = SMALL | {"layout": "separate", "sidecar": False}
+    written = save_video(out / "x.mp4", episodes, ["../../up", "/UP"], **options)
+    assert sorted(written) == sorted(tmp_path.rglob("*.*"))
+    assert len(written) == 4 and {file.parent for file in written} == {out}
+
+
+@pytest.mark.parametrize("name", ["-i.mp4", "pipe:1 %d 'x' [red].gif", "50%03d/é;x.mp4"])
+def test_a_file_s_name_means_nothing_to_ffmpeg(tmp_path, monkeypatch, name):
+    monkeypatch.chdir(tmp_path)
+    save_video(name, sweep(2), **SMALL)
+    assert len(read_video((tmp_path / name).rename(tmp_path / "plain"))[0]) == 3
+
+
+def test_a_caption_changes_only_its_corner():
+    episode, seen = table_recording().best(), []
+    plain, captioned = (
+        frames_of(episode, caption=on, width=240, height=120) for on in (False, True)
+    )
+    assert (plain[:, 30:] == captioned[:, 30:]).all() and (plain[0] != captioned[0]).any()
+    assert (captioned[1, :12] != captioned[2, :12]).any()
+    frames_of(episode, caption=lambda _, step: seen.append(step) or "\0<b>字")
+    assert seen == [0, 1, 2, 3, 4]
+
+
+def test_the_progress_bar_shows_the_name_as_it_is(tmp_path, monkeypatch, capsys):
+    save_video(tmp_path / "quiet.npz", sweep(2), **SMALL)
+    assert capsys.readouterr() == ("", "")
+    monkeypatch.setenv("FORCE_COLOR", "1")
+    monkeypatch.setenv("TERM", "xterm")
+    save_video(tmp_path / "[red]x.npz", sweep(2), **SMALL)
+    assert re.search(r"\[red\]x\.npz.*3/3", capsys.readouterr().err)
+
+
+@pytest.mark.parametrize("suffix", [*FORMATS, ".jsonl"])
+def test_an_existing_file_is_refused_before_any_work(tmp_path, suffix, request):
+    save_video(tmp_path / f"x{suffix}", sweep(3), **SMALL)
+    old = snapshot(tmp_path)
+    save_video(tmp_path / f"x{suffix}", sweep(1), overwrite=True, **SMALL)
+    new = snapshot(tmp_path)
+    assert new != old and tmp_path / "x" / "000003.png" not in new
+    request.getfixturevalue("no_drawing")
+    with pytest.raises(InputError, match=r"already exists.*--overwrite"):
+        save_video(tmp_path / f"x{suffix}", sweep(3), **SMALL)
+    assert snapshot(tmp_path) == new
+
+
+@pytest.mark.parametrize("suffix", FORMATS)
+def test_an_interrupted_write_leaves_the_old_file_and_nothing_else(tmp_path, suffix):
+    def caption(episode, step):
+        if step == 2:
+            raise KeyboardInterrupt
+        return ""
+
+    save_video(tmp_path / f"x{suffix}", sweep(1), **SMALL)
+    old = snapshot(tmp_path)
+    with pytest.raises(KeyboardInterrupt):
+        save_video(tmp_path / f"x{suffix}", sweep(5), caption=caption, overwrite=True, **SMALL)
+    assert snapshot(tmp_path) == old
+
+
+def test_an_encoder_that_fails_is_reported(tmp_path):
+    frames = [np.zeros((480, 640, 3), np.uint8)] * 20
+    with pytest.raises(InputError, match=r"ffmpeg could not write.*No such file"):
+        ffmpeg.write_mp4(tmp_path / "missing" / "x.mp4", frames, 10)
+
+
+def test_overwriting_never_deletes_a_folder_of_other_things(tmp_path, no_drawing):
+    (tmp_path / "x").mkdir()
+    (tmp_path / "x" / "notes.txt").write_text("mine")
+    with pytest.raises(InputError, match="did not write"):
+        save_video(tmp_path / "x.png", sweep(1), overwrite=True)
+
+
+def test_only_a_leftover_sidecar_is_replaced_unasked(tmp_path):
+    save_video(tmp_path / "x.npz", sweep(1), **SMALL)[0].unlink()
+    save_video(tmp_path / "x.npz", sweep(1), **SMALL)[0].unlink()
+    (tmp_path / "x.npz.json").write_text("[1]")
+    with pytest.raises(InputError, match=r"x\.npz\.json already exists"):
+        save_video(tmp_path / "x.npz", sweep(1), **SMALL)
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "message"),
+    [
+        ("x.avi", {}, r"'\.avi' names no format. Use one of '\.mp4'"),
+        ("x.mp4", {"camera": "side"}, "'front', 'top'"),
+        ("x.mp4", {"fps": 0}, "fps is 0"),
+        ("x.mp4", {"speed": float("nan")}, "speed is nan"),
+        ("x.mp4", {"width": "wide"}, "width is 'wide'"),
+        ("x.mp4", {"layout": "seperate"}, "Did you mean 'separate'"),
+        ("x.mp4", {"width": 9000, "camera": [0, 1]}, "too large"),
+        ("x.gif", {"fps": 60}, "cannot play at 60 fps"),
+        ("x.npz", {"output": "depth", "caption": True}, "would overwrite values"),
+        ("x.mp4", {"episodes": []}, "no episode"),
+        ("x.mp4", {"episodes": np.zeros((4, 1))}, r"Episode\.from_qpos"),
+    ],
+)
+def test_bad_input_is_explained_before_any_work(tmp_path, no_drawing, name, options, message):
+    with pytest.raises(InputError, match=message):
+        save_video(tmp_path / "new" / name, **{"episodes": sweep(1)} | options)
+    assert names_in(tmp_path) == []
+
+
+@pytest.mark.filterwarnings("ignore:No OpenGL")
+def test_an_episode_shows_itself_in_a_notebook_with_its_names_as_text(tmp_path):
+    episode = table_recording().best()
+    terms = {"_$\\bad$": episode.reward}
+    page = dataclasses.replace(episode, metadata={"task": "<script>"}, reward_terms=terms)
+    page = page._repr_html_()
+    assert "&lt;script&gt;" in page and "<script>" not in page and "data:image/png" in page
+    (tmp_path / "x.mp4").write_bytes(
+        base64.b64decode(re.search('video/mp4;base64,([^"]+)', page)[1])
+    )
+    assert read_video(tmp_path / "x.mp4")[0].shape == (5, 360, 480, 3)
+
+
+def test_show_displays_a_video_with_the_given_options(monkeypatch):
+    shown = []
+    monkeypatch.setattr("IPython.display.display", shown.append)
+    sweep(2).show(camera=["front", "top"], **SMALL)
+    notebook.show([sweep(2)] * 3, layout="row", **SMALL)
+    assert 'width="128"' in shown[0].data and 'width="192"' in shown[1].data
+
+
+def test_reward_terms_are_plotted_over_time():
+    episode = table_recording().best()
+    axes = episode.plot_rewards(Figure().subplots())
+    labels = [text.get_text() for text in axes.get_legend().get_texts()]
+    lines = dict(zip(labels, axes.lines, strict=True))
+    assert lines.keys() == {"reward", "progress", "alive"}
+    np.testing.assert_allclose(lines["progress"].get_xdata(), [0.1, 0.2, 0.3, 0.4])
+    np.testing.assert_array_equal(lines["progress"].get_ydata(), episode.reward_terms["progress"])
+    with pytest.raises(InputError, match="poses only"):
+        sweep(1).plot_rewards()
