@@ -158,10 +158,23 @@ def centre(mask):
 
 def read_video(path):
     """The frames, and the file's frame rate."""
-    command = [imageio_ffmpeg.get_ffmpeg_exe(), "-i", path, "-f", "rawvideo", "-pix_fmt", "rgb24", "-"]
+    command = [
+        imageio_ffmpeg.get_ffmpeg_exe(),
+        "-i",
+        path,
+        "-f",
+        "rawvideo",
+        "-pix_fmt",
+        "rgb24",
+        "-",
+    ]
     result = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, check=True)
-    width, height, fps = re.search(rb"Video:.*, (\d+)x(\d+).*, ([\d.]+) fps", result.stderr).groups()
-    return np.frombuffer(result.stdout, np.uint8).reshape(-1, int(height), int(width), 3), float(fps)
+    width, height, fps = re.search(
+        rb"Video:.*, (\d+)x(\d+).*, ([\d.]+) fps", result.stderr
+    ).groups()
+    return np.frombuffer(result.stdout, np.uint8).reshape(-1, int(height), int(width), 3), float(
+        fps
+    )
 
 
 def names_in(folder):

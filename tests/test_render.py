@@ -114,6 +114,14 @@ def test_a_sphere_randomised_to_twice_the_radius_covers_four_times_the_pixels(re
     assert areas[2] == areas[3] == areas[0]
 
 
+def test_each_env_shows_its_own_variant():
+    other = TABLE.replace('size="0.15" rgba="1 0 0 1"', 'size="0.3" rgba="0 0 1 1"')
+    env = mjxroll.Env(mjxroll.Task(mjxroll.Scene(variants=[TABLE, other])), backend="native")
+    images = Renderer(env, **SMALL).render(env.reset(jax.random.key(0), num_envs=2), "front")
+    red, blue = (coloured(images, channel).sum(axis=(1, 2)) for channel in (0, 2))
+    assert red[1] == blue[0] == 0 and blue[1] > 3 * red[0] > 0
+
+
 def test_an_env_s_own_colours_and_camera_offsets_are_drawn(renderer):
     model = as_model(
         TABLE.replace(

@@ -17,10 +17,14 @@ _MODULES = {
 }  # fmt: skip
 _PROBE_SECONDS = 60
 _PROBE = """
-import importlib, sys, mujoco
-context = importlib.import_module("mujoco." + sys.argv[1]).GLContext(8, 8)
-context.make_current()
-mujoco.MjrContext(mujoco.MjModel.from_xml_string("<mujoco/>"), 50).free()
+import importlib, os, sys, mujoco
+try:
+    context = importlib.import_module("mujoco." + sys.argv[1]).GLContext(8, 8)
+    context.make_current()
+    mujoco.MjrContext(mujoco.MjModel.from_xml_string("<mujoco/>"), 50).free()
+except Exception as error:
+    print(" ".join(str(error).split()).split(". ")[0], file=sys.stderr, flush=True)
+    os._exit(1)  # before a half-made context's destructor has the last word
 context.free()
 """
 
