@@ -40,6 +40,11 @@ def load_tree(what: PathLike, overrides: Overrides = ()) -> Table:
         tree.put("model", text, Place("", Path.cwd()))
     if tree.get("name") is None:
         tree.put("name", name, Place("", Path.cwd()))
+    return apply_overrides(tree, overrides)
+
+
+def apply_overrides(tree: Table, overrides: Overrides) -> Table:
+    """Changes `tree` in place, and returns it."""
     for path, value, place in _parsed(overrides):
         _override(tree, path, value, place, "")
     return tree
