@@ -55,3 +55,14 @@ metrics:
 
 overlays:
   goal: {term: draw_point, x: *goal, radius: 0.025}
+
+train:
+  ppo:
+    steps: 4_000_000
+    num_envs: 256
+    rollout_steps: 24
+    epochs: 5
+    minibatches: 6
+    hidden: [128, 128]
+    discount: 0.95
+    entropy: 0.005

@@ -1,6 +1,7 @@
 """Robot-learning simulation in JAX: MuJoCo tasks as pure, composable terms."""
 
 import importlib.metadata
+from typing import TYPE_CHECKING, Any
 
 from mjxroll import overlay, terms
 from mjxroll.data.buffer import Buffer
@@ -26,9 +27,33 @@ from mjxroll.task.term import Static, Term, term
 from mjxroll.task.view import View
 from mjxroll.trajectory import Trajectory
 
+if TYPE_CHECKING:
+    from mjxroll.adapters.onnx import export_onnx
+    from mjxroll.learn.normalizers import Normalizer, ReturnNormalizer
+    from mjxroll.learn.policy import Policy
+    from mjxroll.learn.ppo import PPO
+    from mjxroll.learn.run import Run, load_policy
+    from mjxroll.learn.sac import SAC
+    from mjxroll.learn.training import train
+
+# Imported on first use: flax, optax and Orbax are slow to load, and most programs need none.
+_LAZY = {
+    "Normalizer": "learn.normalizers",
+    "PPO": "learn.ppo",
+    "Policy": "learn.policy",
+    "ReturnNormalizer": "learn.normalizers",
+    "Run": "learn.run",
+    "SAC": "learn.sac",
+    "export_onnx": "adapters.onnx",
+    "load_policy": "learn.run",
+    "train": "learn.training",
+}
+
 __version__ = importlib.metadata.version(__name__)
 
 __all__ = [
+    "PPO",
+    "SAC",
     "Buffer",
     "Calibration",
     "Camera",
@@ -39,10 +64,14 @@ __all__ = [
     "Film",
     "InputError",
     "JointTarget",
+    "Normalizer",
     "Part",
     "Patch",
+    "Policy",
     "Recording",
     "Renderer",
+    "ReturnNormalizer",
+    "Run",
     "Scene",
     "StartBank",
     "State",
@@ -53,7 +82,9 @@ __all__ = [
     "View",
     "advantages",
     "evaluate",
+    "export_onnx",
     "fold_chunks",
+    "load_policy",
     "load_task",
     "make",
     "n_step",
@@ -63,4 +94,15 @@ __all__ = [
     "save_video",
     "term",
     "terms",
+    "train",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LAZY:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_LAZY[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_LAZY})

@@ -16,3 +16,7 @@ rewards:
 events:
   qpos: {term: perturb, field: qpos, by: [-0.1, 0.1]}
   qvel: {term: perturb, field: qvel, by: [0, 0.1], distribution: gaussian}
+
+train:
+  ppo: {steps: 2_000_000, num_envs: 128, epochs: 5, discount: 0.98, gae_lambda: 0.9, initial_std: 0.5}
+  sac: {steps: 500_000}

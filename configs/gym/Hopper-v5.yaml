@@ -10,3 +10,14 @@ terminations:
     conditions:
       - {term: outside, x: {term: data_field, field: qpos, start: 2}, low: -100, high: 100}
       - {term: outside, x: {term: data_field, field: qvel}, low: -100, high: 100}
+
+train:
+  ppo:
+    steps: 3_000_000
+    num_envs: 64
+    rollout_steps: 64
+    epochs: 8
+    minibatches: 8
+    discount: 0.995
+    entropy: 0.003
+    initial_std: 1.0

@@ -6,7 +6,7 @@ from typing import Any
 
 import typer
 
-from mjxroll.cli import export, render, rollout, tasks
+from mjxroll.cli import evaluate, export, render, rollout, tasks, train
 from mjxroll.errors import InputError
 
 BAD_INPUT = 2
@@ -21,6 +21,8 @@ app.command("list")(tasks.list_tasks)
 app.command()(tasks.check)
 app.command()(rollout.rollout)
 app.command()(render.render)
+app.command()(train.train)
+app.command("eval")(evaluate.evaluate)
 app.command()(export.export)
 
 

@@ -10,6 +10,7 @@ import numpy as np
 import typer
 
 from mjxroll.cli import render
+from mjxroll.cli.evaluate import Sample
 from mjxroll.cli.flags import AsJson, Backend, Overrides, Overwrite, Seed, TaskName
 from mjxroll.cli.progress import working
 from mjxroll.data import rollout as rollouts
@@ -17,6 +18,7 @@ from mjxroll.data.recording import Recording
 from mjxroll.env.env import Env
 from mjxroll.env.make import make
 from mjxroll.env.state import State
+from mjxroll.errors import InputError
 from mjxroll.trajectory import Trajectory
 
 _SECONDS_WITH_NO_LIMIT, _MOST_STEPS_A_CALL, _ENVS_FOR_A_VIDEO = 4.0, 50, 16
@@ -28,6 +30,11 @@ def rollout(
         Path | None,
         typer.Option(help=".mp4, .gif, .png or .jsonl for the best episode; .npz for a recording."),
     ] = None,
+    run: Annotated[
+        Path | None,
+        typer.Option("--policy", help="The folder that train wrote.", show_default="random"),
+    ] = None,
+    sample: Sample = False,
     num_envs: Annotated[int, typer.Option(min=1, help="How many run at once.")] = 64,
     steps: Annotated[
         int | None, typer.Option(min=1, help="For each env.", show_default="one episode, or 4 s")
@@ -43,7 +50,7 @@ def rollout(
     overwrite: Overwrite = False,
     as_json: AsJson = False,
 ) -> None:
-    """Run a task with random actions; report speed and return, and save a video or a recording."""
+    """Run a task with a policy or at random; report speed and return; save a video or recording."""
     if out is not None:
         render.check_output(out, overwrite)
     env = make(task, backend, overrides=overrides or ())
@@ -53,18 +60,30 @@ def rollout(
     if record_envs is None:
         record_envs = num_envs if out and out.suffix.lower() == ".npz" else _ENVS_FOR_A_VIDEO
 
-    policy = rollouts.random_policy(env)
+    policy = _policy(env, run, sample)
     report, traj = _run(env, policy, seed, num_envs, steps, record_envs if out else 0)
     if not as_json:
         print(_in_words(report), flush=True)
     if out is not None:
-        recording = Recording(env, traj, metadata={"seed": seed})
+        recording = Recording(env, traj, metadata={"seed": seed, "policy": run})
         wrote = render.write_output(recording, out, overwrite, camera)
         report["out"] = str(out)
         if not as_json:
             print(wrote)
     if as_json:
         print(json.dumps(report))
+
+
+def _policy(env: Env, run: Path | None, sample: bool) -> rollouts.Policy:
+    if run is None:
+        if sample:
+            raise InputError("--sample draws a trained policy's actions. Give --policy RUN too.")
+        return rollouts.random_policy(env)
+    from mjxroll.learn.run import load_policy
+
+    policy = load_policy(run, deterministic=not sample)
+    policy.check(env)
+    return policy
 
 
 def _run(

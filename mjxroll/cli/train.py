@@ -1,0 +1,85 @@
+"""`mjxroll train`."""
+
+import json
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from mjxroll.cli.evaluate import in_words
+from mjxroll.cli.flags import AsJson, Overrides
+
+INTERRUPTED = 130
+_FROM_TASK = "the task's"
+
+
+def train(
+    task: Annotated[
+        str | None,
+        typer.Argument(
+            metavar="TASK",
+            help="A built-in task's name, a task file, or a model file. Optional with --resume.",
+        ),
+    ] = None,
+    out: Annotated[
+        Path | None, typer.Option(help="A new or empty folder.", show_default="runs/TASK")
+    ] = None,
+    learner: Annotated[
+        str | None, typer.Option(help="ppo or sac.", show_default=_FROM_TASK)
+    ] = None,
+    steps: Annotated[
+        int | None, typer.Option(min=1, help="The budget, over all envs.", show_default=_FROM_TASK)
+    ] = None,
+    num_envs: Annotated[
+        int | None, typer.Option(min=1, help="How many run at once.", show_default=_FROM_TASK)
+    ] = None,
+    stop_at: Annotated[
+        float | None, typer.Option(metavar="RETURN", help="End once an evaluation reaches this.")
+    ] = None,
+    resume: Annotated[
+        bool, typer.Option("--resume", help="Go on from the last checkpoint in --out, if any.")
+    ] = False,
+    video: Annotated[bool, typer.Option(help="End with video.mp4.")] = True,
+    seed: Annotated[
+        int | None, typer.Option(help="Decides every random draw.", show_default="0")
+    ] = None,
+    backend: Annotated[
+        str | None, typer.Option(help="native, mjx, or auto.", show_default="auto")
+    ] = None,
+    overrides: Overrides = None,
+    as_json: AsJson = False,
+) -> None:
+    """Train a policy; write logs, checkpoints, an evaluation and a video. Ctrl-C saves."""
+    from mjxroll.learn import training
+
+    try:
+        run = training.train(
+            task,
+            out,
+            learner=learner,
+            resume=resume,
+            backend=backend,
+            overrides=overrides or (),
+            steps=steps,
+            num_envs=num_envs,
+            stop_at=stop_at,
+            seed=seed,
+            video_seconds=None if video else 0,
+        )
+    except KeyboardInterrupt as interrupt:
+        print(f"Interrupted. {interrupt}".strip(), file=sys.stderr)
+        raise typer.Exit(INTERRUPTED) from None
+    result = {"out": str(run.path), **(run.result or {})}
+    if as_json:
+        print(json.dumps(result))
+        return
+    target, note = run.record["train"]["stop_at"], ""
+    if target is not None:
+        note = "; reached" if result["stopped"] == "stop_at" else "; the budget ended before"
+        note += f" a return of {target:g}"
+    print("Trained {task} for {steps:,} steps in {seconds:.0f} s".format(**result) + f"{note}.")
+    if result["evaluation"]:
+        print(in_words(result["evaluation"]))
+    files = sorted(path.name for path in run.path.iterdir() if not path.name.startswith("."))
+    print(f"Wrote {run.path}: {', '.join(files)}.")

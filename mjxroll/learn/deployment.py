@@ -1,0 +1,94 @@
+"""What a robot's controller must know to feed a policy and to apply its actions."""
+
+import math
+from typing import Any
+
+import jax
+import numpy as np
+
+from mjxroll.env.describe import observation_layout
+from mjxroll.env.env import Env
+from mjxroll.task.names import names_of
+from mjxroll.task.program import raw_ctrl
+from mjxroll.task.term import Term
+from mjxroll.terms import actions
+from mjxroll.terms.kinds import per_name
+
+_TARGETS = {
+    actions.joint_position: "position",
+    actions.joint_velocity: "velocity",
+    actions.joint_effort: "effort",
+    actions.ctrl: "ctrl",
+}
+
+
+def deployment(env: Env, group: str) -> dict[str, Any]:
+    """Plain values for JSON, about a policy that sees `group`."""
+    setup, model = env._setup, env.model
+    shapes, terms = observation_layout(setup)[group], setup.program.observations[group]
+    observations, start = [], 0
+    for name in sorted(shapes) if group in env.task.keep_as_dict else shapes:
+        stop, term = start + math.prod(shapes[name]), repr(terms[name].term)
+        observations.append(
+            {"name": name, "start": start, "stop": stop, "shape": list(shapes[name]), "term": term}
+        )
+        start = stop
+
+    joints, qpos = names_of(model, "joint"), setup.compiled.start["qpos"][0]
+    bounds = [*model.jnt_qposadr, model.nq]
+    default = [qpos[bounds[i] : bounds[i + 1]].tolist() for i in range(model.njnt)]
+    nodes, parts = {node.path: node for node in setup.program.walk()}, []
+    for (path, _), claim in setup.claims.items():
+        # Where no term claims a share, the one action term takes the whole vector.
+        node = nodes.get(path) or next(iter(setup.program.actions.values()))
+        names, term = list(claim.names), node.term
+        part = {"name": node.path, "start": claim.offset, "stop": claim.offset + len(names)}
+        part |= {"names": names, "bins": claim.bins.tolist(), "term": repr(term)}
+        parts.append(
+            part | _affine(env, term, names, claim.bins, dict(zip(joints, default, strict=True)))
+        )
+    return {
+        "task": env.task.name,
+        "dt": env.dt,
+        "joints": joints,
+        "default_qpos": default,
+        "observation_group": group,
+        "observations": observations,
+        "actions": parts,
+    }
+
+
+def _affine(
+    env: Env, term: Term, names: list[str], bins: np.ndarray, default: dict[str, list[float]]
+) -> dict[str, Any]:
+    """`target = offset + scale * action`; all None if the term is not that simple."""
+    if term.factory is raw_ctrl:
+        term = actions.ctrl()
+    given, target = term.arguments, _TARGETS.get(term.factory)
+    if target is None or any(isinstance(x, Term) for x in jax.tree.leaves(dict(given))):
+        return dict.fromkeys(("target", "scale", "offset", "clip_action", "clip"))
+    scale = np.asarray(per_name(given["scale"], names, 1.0), float)
+    offset = np.asarray(per_name(given["offset"], names, 0.0), float)
+    if given.get("about") == "default":
+        offset = offset + [default[name][0] for name in names]
+    elif given.get("about") == "current":
+        target = "position_change"
+    if given.get("normalized"):
+        spans = {env.model.actuator(i).name: x for i, x in enumerate(env.model.actuator_ctrlrange)}
+        if len(spans) != env.model.nu or not set(names) <= spans.keys():
+            return dict.fromkeys(("target", "scale", "offset", "clip_action", "clip"))
+        low, high = np.array([spans[name] for name in names]).T
+        scale, offset = scale * (high - low) / 2, low + (offset + 1) * (high - low) / 2
+    if bins.any():
+        scale, offset = 2 * scale / (bins - 1), offset - scale
+    clip = given.get("clip")
+    if clip is not None:
+        limits = np.asarray(per_name(clip, names, (-np.inf, np.inf)), float)
+        clip = [[x if math.isfinite(x) else None for x in pair] for pair in limits.tolist()]
+    return {
+        "target": target,
+        "scale": scale.tolist(),
+        "offset": offset.tolist(),
+        "clip_action": bool(given["clip_action"]) and not bins.any(),
+        "clip": clip,
+    }

@@ -1,0 +1,40 @@
+"""What a batch of experience says about the task, as scalars to log. Rewards are raw."""
+
+import jax
+import jax.numpy as jnp
+
+from mjxroll.env.state import State
+from mjxroll.learn.normalizers import masked_mean
+from mjxroll.trajectory import Trajectory
+
+PER_EPISODE = ("return_mean", "length_mean", "metrics/")
+"""The names, or their beginnings, that mean nothing where `episodes` is 0."""
+
+
+def episode_stats(
+    before: State, after: State, traj: Trajectory, staggered: bool
+) -> dict[str, jax.Array]:
+    """Of the `[env, time]` steps from `before` to `after`.
+
+    With `staggered`, a first episode that was cut short says nothing of the policy's return, and is
+    left out of the means.
+    """
+    counted = ended = traj.done | traj.diverged
+    if staggered:
+        is_first = (before.episode[:, None] == 0) & (jnp.cumsum(ended, axis=1) == 1)
+        counted &= ~(is_first & traj.truncated & ~traj.terminated)
+    assert traj.episode_return is not None and traj.episode_length is not None
+    stats = {
+        "episodes": counted.sum(),
+        "return_mean": masked_mean(traj.episode_return, counted),
+        "length_mean": masked_mean(traj.episode_length, counted),
+        "valid_steps": traj.valid.sum(),
+        "reward_mean": masked_mean(traj.reward, traj.valid),
+    }
+    stats |= {f"rewards/{k}": masked_mean(v, traj.valid) for k, v in traj.reward_terms.items()}
+    stats |= {f"metrics/{k}": masked_mean(v, counted) for k, v in traj.metrics.items()}
+    stats |= {f"curricula/{k}": v.mean() for k, v in after.curricula.items()}
+    for kind in ("endings", "divergences"):
+        old, new = getattr(before, kind), getattr(after, kind)
+        stats |= {f"{kind}/{name}": jnp.sum(new[name] - old[name]) for name in new}
+    return stats

@@ -1,0 +1,47 @@
+"""`Group`: one group of observations, as a network's flat input."""
+
+import dataclasses
+import math
+from collections.abc import Mapping
+
+import jax
+import jax.numpy as jnp
+
+from mjxroll.env.env import Env
+from mjxroll.errors import InputError, suggest
+from mjxroll.trajectory import PyTree
+
+
+@dataclasses.dataclass(frozen=True)
+class Group:
+    """A group's name, and the shapes of its arrays. A dict's are joined in the order of its keys,
+    sorted."""
+
+    name: str
+    shapes: tuple[tuple[int, ...], ...]
+
+    @classmethod
+    def of(cls, env: Env, name: str, setting: str) -> "Group":
+        if name not in env.observation_spec:
+            raise InputError(
+                f"{setting}: the task has no observation group {name!r}. "
+                + suggest(name, env.observation_spec)
+            )
+        return cls(name, tuple(leaf.shape for leaf in jax.tree.leaves(env.observation_spec[name])))
+
+    @property
+    def size(self) -> int:
+        return sum(map(math.prod, self.shapes))
+
+    def flat(self, obs: PyTree) -> jax.Array:
+        """`[..., size]`, from all the groups or from this one alone."""
+        whole = isinstance(obs, Mapping) and self.name in obs
+        leaves = [jnp.asarray(x, float) for x in jax.tree.leaves(obs[self.name] if whole else obs)]
+        batch = leaves[0].shape[: leaves[0].ndim - len(self.shapes[0])] if leaves else ()
+        if [leaf.shape for leaf in leaves] != [batch + shape for shape in self.shapes]:
+            raise InputError(
+                f"The observation has shapes {jax.tree.map(jnp.shape, obs)}. Give the group "
+                f"{self.name!r}, as arrays that end in {', '.join(map(str, self.shapes))}."
+            )
+        pairs = zip(leaves, self.shapes, strict=True)
+        return jnp.concatenate([x.reshape(*batch, math.prod(s)) for x, s in pairs], axis=-1)

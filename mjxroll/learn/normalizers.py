@@ -1,0 +1,106 @@
+"""Running normalisation of observations and of returns.
+
+Both are frozen pytrees: only `update` gives new statistics, so evaluation cannot move them.
+"""
+
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+from jax.typing import ArrayLike
+
+from mjxroll.errors import InputError
+from mjxroll.trajectory import Trajectory, masked
+
+EPSILON = 1e-4
+"""Added to the variance, so that an entry that barely moves is not blown up."""
+CLIP = 10.0
+"""The most standard deviations that a normalised value can be."""
+
+
+def masked_mean(values: jax.Array, valid: jax.Array) -> jax.Array:
+    """The mean over the axes of `valid`, where it is true; 0 if it nowhere is."""
+    return masked(valid, values).sum(tuple(range(valid.ndim))) / jnp.maximum(valid.sum(), 1)
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Normalizer:
+    """The mean and variance of all the valid samples so far. Call it to normalise."""
+
+    count: jax.Array
+    mean: jax.Array
+    variance: jax.Array
+
+    @classmethod
+    def create(cls, shape: int | tuple[int, ...] = ()) -> "Normalizer":
+        """For samples of `shape`, with mean 0 and variance 1 until the first arrives."""
+        return cls(jnp.zeros(()), jnp.zeros(shape), jnp.ones(shape))
+
+    def update(self, samples: ArrayLike, valid: ArrayLike = True) -> "Normalizer":
+        """Takes in `[..., *shape]` samples where `[...]` `valid`. The others may hold NaN."""
+        samples = jnp.asarray(samples, self.mean.dtype)
+        batch = samples.shape[: samples.ndim - self.mean.ndim]
+        if samples.shape[len(batch) :] != self.mean.shape or jnp.shape(valid) not in ((), batch):
+            raise InputError(
+                f"Normalizer.update: samples has shape {samples.shape}, and valid "
+                f"{jnp.shape(valid)}. Give samples ending in {self.mean.shape}, with a flag each."
+            )
+        valid = jnp.broadcast_to(jnp.asarray(valid, bool), batch)
+        mean = masked_mean(samples, valid)
+        variance = masked_mean((samples - mean) ** 2, valid)
+        count = self.count + valid.sum()
+        share, shift = valid.sum() / jnp.maximum(count, 1), mean - self.mean
+        merged = (1 - share) * (self.variance + share * shift**2) + share * variance
+        # A huge but finite sample can overflow the square, which would last for ever.
+        fits = jnp.isfinite(merged)
+        return Normalizer(
+            count,
+            jnp.where(fits, self.mean + share * shift, self.mean),
+            jnp.where(fits, merged, self.variance),
+        )
+
+    def __call__(self, values: ArrayLike) -> jax.Array:
+        return jnp.clip((values - self.mean) * jax.lax.rsqrt(self.variance + EPSILON), -CLIP, CLIP)
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class ReturnNormalizer:
+    """Divides rewards by the spread of the discounted return, so that values are of order 1.
+
+    It never shifts them, which would change the best policy where episodes can end.
+
+    Attributes:
+        running: `[env]`, the discounted sum of each env's episode so far.
+        spread: The statistics of those sums.
+    """
+
+    running: jax.Array
+    spread: Normalizer
+
+    @classmethod
+    def create(cls, num_envs: int) -> "ReturnNormalizer":
+        return cls(jnp.zeros(num_envs), Normalizer.create())
+
+    def update(self, traj: Trajectory, discount: ArrayLike) -> "ReturnNormalizer":
+        """Takes in the valid steps of the envs' next `[env, time]` trajectory."""
+        if traj.reward.shape[:-1] != self.running.shape:
+            raise InputError(
+                f"ReturnNormalizer.update: reward has shape {traj.reward.shape}. "
+                f"Give [{len(self.running)}, time], or create one for that many envs."
+            )
+
+        def one(running: jax.Array, step: tuple[jax.Array, ...]) -> tuple[jax.Array, jax.Array]:
+            reward, valid, first, done = step
+            now = jnp.where(valid, discount * masked(~first, running) + reward, running)
+            return masked(~done, now), now
+
+        steps = traj.reward.T, traj.valid.T, traj.first.T, traj.done.T
+        running, returns = jax.lax.scan(one, self.running, steps)
+        return ReturnNormalizer(running, self.spread.update(returns, traj.valid.T))
+
+    def __call__(self, reward: ArrayLike) -> jax.Array:
+        # The floor is relative too: returns that hardly vary must not scale rewards without bound.
+        variance = self.spread.variance + EPSILON * self.spread.mean**2 + 1e-8
+        return jnp.clip(reward * jax.lax.rsqrt(variance), -CLIP, CLIP)

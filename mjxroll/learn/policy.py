@@ -1,0 +1,142 @@
+"""`Policy`: an actor with its normaliser, ready for `rollout` and `evaluate`."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from mjxroll.env.env import Env
+from mjxroll.errors import InputError
+from mjxroll.learn.inputs import Group
+from mjxroll.learn.networks import Activation, Actor, SquashedActor
+from mjxroll.learn.normalizers import Normalizer
+from mjxroll.trajectory import PyTree
+
+
+@dataclasses.dataclass(frozen=True)
+class Architecture:
+    """All there is to a policy but its numbers.
+
+    Attributes:
+        squashed: The actor's samples pass through `tanh`, as SAC's do.
+        clip: Continuous entries are clipped to their bounds.
+        low, high, bins: For each entry of the action. A sample from -1 to 1 spans the bounds.
+    """
+
+    group: Group
+    hidden: tuple[int, ...]
+    activation: Activation
+    squashed: bool
+    clip: bool
+    low: tuple[float, ...]
+    high: tuple[float, ...]
+    bins: tuple[int, ...]
+
+    @classmethod
+    def of(cls, env: Env, **network: Any) -> "Architecture":
+        """Takes the action's bounds from `env`; an entry without any gets -1 and 1."""
+        bounded = np.isfinite(env.action_low) & np.isfinite(env.action_high)
+        return cls(
+            low=tuple(np.where(bounded, env.action_low, -1.0).tolist()),
+            high=tuple(np.where(bounded, env.action_high, 1.0).tolist()),
+            bins=tuple(map(int, env.action_bins)),
+            **network,
+        )
+
+    @classmethod
+    def from_json(cls, saved: dict[str, Any]) -> "Architecture":
+        """The inverse of `dataclasses.asdict`."""
+        group = Group(saved["group"]["name"], tuple(map(tuple, saved["group"]["shapes"])))
+        rest: dict[str, Any] = {k: tuple(v) if isinstance(v, list) else v for k, v in saved.items()}
+        return cls(**{**rest, "group": group})
+
+    def actor(self, initial_std: float = 1.0) -> Actor | SquashedActor:
+        if self.squashed:
+            return SquashedActor(self.hidden, self.activation, len(self.bins))
+        return Actor(self.hidden, self.activation, self.bins, initial_std)
+
+    def init(self, key: jax.Array, initial_std: float = 1.0) -> "Policy":
+        """An untrained policy."""
+        params = self.actor(initial_std).init(key, jnp.zeros(self.group.size))
+        return Policy(params, Normalizer.create(self.group.size), self)
+
+    def affine(self) -> tuple[np.ndarray, np.ndarray]:
+        """The scale and offset from a sample to an action; a bin's index stays as it is."""
+        low, high, binned = np.array(self.low), np.array(self.high), np.array(self.bins) > 0
+        return np.where(binned, 1, (high - low) / 2), np.where(binned, 0, (high + low) / 2)
+
+    def to_action(self, sample: jax.Array) -> jax.Array:
+        scale, offset = self.affine()
+        action = sample * scale + offset
+        return jnp.clip(action, np.array(self.low), np.array(self.high)) if self.clip else action
+
+    def to_sample(self, action: jax.Array) -> jax.Array:
+        scale, offset = self.affine()
+        return (action - offset) / np.where(scale > 0, scale, 1)
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, repr=False, eq=False)
+class Policy:
+    """`policy(obs, key)` gives the action, for one env or any batch. Its normaliser is frozen.
+
+    It is a pytree, so new weights compile nothing. `obs` is a state's, or the policy's own group.
+
+    Attributes:
+        deterministic: Take the likeliest action, which needs no key, rather than draw one.
+    """
+
+    params: PyTree
+    normalizer: Normalizer
+    architecture: Architecture = dataclasses.field(metadata={"static": True})
+    deterministic: bool = dataclasses.field(default=True, metadata={"static": True})
+
+    def __call__(self, obs: PyTree, key: jax.Array | None = None) -> jax.Array:
+        distribution = self.distribution(self.inputs(obs))
+        if self.deterministic:
+            return self.architecture.to_action(distribution.mode())
+        if key is None:
+            raise InputError("A policy that samples needs a key. Call policy(obs, key).")
+        return self.architecture.to_action(distribution.sample(key))
+
+    def inputs(self, obs: PyTree) -> jax.Array:
+        """What the actor sees: the policy's group, flat and normalised."""
+        return self.normalizer(self.architecture.group.flat(obs))
+
+    def distribution(self, inputs: jax.Array) -> Any:
+        """Over samples, which `architecture.to_action` turns into actions."""
+        return self.architecture.actor().apply(self.params, inputs)
+
+    def observe(self, obs: PyTree, valid: jax.Array) -> "Policy":
+        """A copy whose normaliser has taken in the valid observations."""
+        flat = self.architecture.group.flat(obs)
+        return self.replace(normalizer=self.normalizer.update(flat, valid))
+
+    def check(self, env: Env) -> None:
+        """Refuses an env whose observations or actions have other shapes."""
+        own = self.architecture
+        group, bins = Group.of(env, own.group.name, "The policy"), tuple(map(int, env.action_bins))
+        if (group, bins) != (own.group, own.bins):
+            raise InputError(
+                f"The policy takes {_in_words(own.group, own.bins)}, but "
+                f"{env.task.name or 'the task'} has {_in_words(group, bins)}. "
+                "Use the task that it was trained on."
+            )
+
+    def replace(self, **changes: Any) -> "Policy":
+        """A copy with some fields changed, such as `deterministic=False`."""
+        return dataclasses.replace(self, **changes)
+
+    def __repr__(self) -> str:
+        own = self.architecture
+        return (
+            f"Policy({_in_words(own.group, own.bins)}, hidden={own.hidden}, "
+            f"deterministic={self.deterministic})"
+        )
+
+
+def _in_words(group: Group, bins: tuple[int, ...]) -> str:
+    binned = f" with bins {list(bins)}" if any(bins) else ""
+    return f"{group.size} observations and {len(bins)} actions{binned}"

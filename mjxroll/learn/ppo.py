@@ -1,0 +1,222 @@
+"""Proximal policy optimisation.
+
+ppo = PPO(steps=500_000)
+state, update = ppo.init(env, jax.random.key(0)), jax.jit(ppo.update)
+for _ in range(ppo.total_updates):
+    state, metrics = update(env, state)
+policy = state.policy
+"""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from mjxroll.data.returns import advantages
+from mjxroll.data.rollout import rollout
+from mjxroll.env.env import Env
+from mjxroll.env.state import State
+from mjxroll.errors import InputError, check_key
+from mjxroll.learn import losses
+from mjxroll.learn.episode_stats import episode_stats
+from mjxroll.learn.learner import Adam, Learner, Metrics
+from mjxroll.learn.networks import Critic
+from mjxroll.learn.normalizers import Normalizer, ReturnNormalizer, masked_mean
+from mjxroll.learn.policy import Architecture, Policy
+from mjxroll.learn.settings import number
+from mjxroll.trajectory import PyTree, Trajectory, masked
+
+_EXTRAS = "mjxroll_ppo"
+
+
+class PPOState(NamedTuple):
+    """Only `env_state` and `return_normalizer.running` have an env axis."""
+
+    policy: Policy
+    critic: PyTree
+    actor_adam: Adam
+    critic_adam: Adam
+    critic_normalizer: Normalizer
+    return_normalizer: ReturnNormalizer
+    env_state: State
+    key: jax.Array
+    updates: jax.Array
+
+
+class _Batch(NamedTuple):
+    inputs: jax.Array
+    critic_inputs: jax.Array
+    sample: jax.Array
+    log_prob: jax.Array
+    advantage: jax.Array
+    target: jax.Array
+    valid: jax.Array
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class PPO(Learner):
+    """PPO, for continuous actions, binned ones or a mix. `Learner` has more settings.
+
+    Attributes:
+        rollout_steps: For each env, in one update.
+        epochs, minibatches: Passes over each batch, and gradient steps in each pass.
+        clip: How far from 1 the ratio of probabilities is rewarded for going.
+        entropy: The weight of the entropy bonus.
+        initial_std: Of a continuous entry, where 1 is half its range.
+        clip_actions: Clip actions to their bounds. PPO learns from the unclipped sample.
+    """
+
+    name = "ppo"
+    path = "train.ppo"
+
+    rollout_steps: int = number(32, 1)
+    epochs: int = number(4, 1)
+    minibatches: int = number(8, 1)
+    gae_lambda: float = number(0.95, 0, 1)
+    clip: float = number(0.2, strict=True)
+    entropy: float = number(0.0)
+    initial_std: float = number(0.6, strict=True)
+    clip_actions: bool = True
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if (size := self.steps_per_update) % self.minibatches:
+            fits = max(
+                count for count in range(1, min(size, self.minibatches) + 1) if not size % count
+            )
+            raise InputError(
+                f"{self.path}.minibatches is {self.minibatches}, which does not divide num_envs x "
+                f"rollout_steps = {size}. Use one that does, such as {fits}."
+            )
+
+    @property
+    def steps_per_update(self) -> int:
+        return self.num_envs * self.rollout_steps
+
+    def init(self, env: Env, key: jax.Array) -> PPOState:
+        key, env_key, actor_key, critic_key = jax.random.split(check_key("PPO.init", key), 4)
+        group, critic_group = self.groups(env)
+        policy = Architecture.of(
+            env,
+            group=group,
+            hidden=self.hidden,
+            activation=self.activation,
+            squashed=False,
+            clip=self.clip_actions,
+        ).init(actor_key, self.initial_std)
+        critic = self._critic.init(critic_key, jnp.zeros(critic_group.size))
+        return PPOState(
+            policy=policy,
+            critic=critic,
+            actor_adam=Adam.create(policy.params, self.max_grad_norm),
+            critic_adam=Adam.create(critic, self.max_grad_norm),
+            critic_normalizer=Normalizer.create(critic_group.size),
+            return_normalizer=ReturnNormalizer.create(self.num_envs),
+            env_state=self.reset(env, env_key),
+            key=key,
+            updates=jnp.zeros((), jnp.int32),
+        )
+
+    def update(self, env: Env, state: PPOState) -> tuple[PPOState, Metrics]:
+        before = state.env_state
+        state, traj = self.collect(env, state)
+        state, metrics = self.learn(env, state, traj)
+        return state, episode_stats(before, state.env_state, traj, self.staggers(env)) | metrics
+
+    def collect(self, env: Env, state: PPOState) -> tuple[PPOState, Trajectory]:
+        """The first half of `update`."""
+        key, part = jax.random.split(state.key)
+        act = jax.tree_util.Partial(_act, state.policy)
+        env_state, traj = rollout(env, state.env_state, act, part, self.rollout_steps)
+        return state._replace(env_state=env_state, key=key), traj
+
+    def learn(self, env: Env, state: PPOState, traj: Trajectory) -> tuple[PPOState, Metrics]:
+        """The second half, on what `collect` gave."""
+        if self.normalize_returns:
+            scale = state.return_normalizer.update(traj, self.discount)
+            state, traj = (
+                state._replace(return_normalizer=scale),
+                traj.replace(reward=scale(traj.reward)),
+            )
+        batch = self._batch(env, state, traj)
+        rate = self.learning_rate * self.rate_share(state.updates)
+
+        def descend(now: Any, rows: jax.Array) -> tuple[Any, Metrics]:
+            actor, actor_adam, critic, critic_adam = now
+            minibatch = jax.tree.map(lambda leaf: leaf[rows], batch)
+            grads, metrics = jax.grad(self._loss, has_aux=True)(
+                (actor, critic), state.policy, minibatch
+            )
+            actor, actor_adam = actor_adam.step(actor, grads[0], rate)
+            critic, critic_adam = critic_adam.step(critic, grads[1], rate)
+            return (actor, actor_adam, critic, critic_adam), metrics
+
+        key, part = jax.random.split(state.key)
+        size = len(batch.valid)
+        orders = jnp.broadcast_to(jnp.arange(size), (self.epochs, size))
+        orders = jax.random.permutation(part, orders, axis=1, independent=True)
+        start = state.policy.params, state.actor_adam, state.critic, state.critic_adam
+        (actor, actor_adam, critic, critic_adam), metrics = jax.lax.scan(
+            descend, start, orders.reshape(self.epochs * self.minibatches, -1)
+        )
+        policy, critic_normalizer = state.policy.replace(params=actor), state.critic_normalizer
+        # Last, so that the ratios above compare two policies on the same inputs.
+        if self.normalize_observations:
+            policy = policy.observe(traj.obs, traj.valid)
+            seen = self.groups(env)[1].flat(traj.obs)
+            critic_normalizer = critic_normalizer.update(seen, traj.valid)
+        state = state._replace(
+            policy=policy,
+            critic=critic,
+            actor_adam=actor_adam,
+            critic_adam=critic_adam,
+            critic_normalizer=critic_normalizer,
+            key=key,
+            updates=state.updates + 1,
+        )
+        metrics = {name: values.mean() for name, values in metrics.items()} | {
+            "learning_rate": rate
+        }
+        return state, {f"learner/{name}": value for name, value in metrics.items()}
+
+    @property
+    def _critic(self) -> Any:
+        return Critic(self.critic_widths, self.activation)
+
+    def _batch(self, env: Env, state: PPOState, traj: Trajectory) -> _Batch:
+        """`[env * time, ...]`, and zero where not valid."""
+        group = self.groups(env)[1]
+        seen, seen_next = (
+            state.critic_normalizer(group.flat(x)) for x in (traj.obs, traj.next_obs)
+        )
+        value, next_value = (self._critic.apply(state.critic, x) for x in (seen, seen_next))
+        advantage, target = advantages(traj, value, next_value, self.discount, self.gae_lambda)
+        batch = _Batch(
+            inputs=state.policy.inputs(traj.obs),
+            critic_inputs=seen,
+            advantage=losses.standardized(advantage, traj.valid),
+            target=target,
+            valid=traj.valid,
+            **traj.extras[_EXTRAS],
+        )
+        return jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2), masked(traj.valid, batch))
+
+    def _loss(self, params: PyTree, policy: Policy, batch: _Batch) -> tuple[jax.Array, Metrics]:
+        distribution = policy.replace(params=params[0]).distribution(batch.inputs)
+        log_ratio = distribution.log_prob(batch.sample) - batch.log_prob
+        surrogate, moved = losses.clipped_surrogate(
+            log_ratio, batch.advantage, batch.valid, self.clip
+        )
+        entropy = masked_mean(distribution.entropy(), batch.valid)
+        value = self._critic.apply(params[1], batch.critic_inputs)
+        error = losses.squared_error(value, batch.target, batch.valid)
+        metrics = {"actor_loss": surrogate, "critic_loss": error, "entropy": entropy, **moved}
+        return surrogate - self.entropy * entropy + error, metrics
+
+
+def _act(policy: Policy, obs: PyTree, key: jax.Array) -> tuple[jax.Array, PyTree]:
+    distribution = policy.distribution(policy.inputs(obs))
+    sample = distribution.sample(key)
+    extras = {"sample": sample, "log_prob": distribution.log_prob(sample)}
+    return policy.architecture.to_action(sample), {_EXTRAS: extras}

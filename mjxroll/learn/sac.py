@@ -1,0 +1,269 @@
+"""Soft actor-critic.
+
+sac = SAC(steps=100_000)
+state = jax.jit(sac.init)(env, jax.random.key(0))
+update = jax.jit(sac.update, donate_argnums=1)  # or each update copies the buffer
+for _ in range(sac.total_updates):
+    state, metrics = update(env, state)
+policy = state.policy
+"""
+
+import dataclasses
+import math
+from typing import Any, Literal, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+
+from mjxroll.data.buffer import Buffer
+from mjxroll.data.returns import NStep, n_step
+from mjxroll.data.rollout import rollout
+from mjxroll.env.env import Env
+from mjxroll.env.state import State
+from mjxroll.errors import InputError, check_key
+from mjxroll.learn import losses
+from mjxroll.learn.episode_stats import episode_stats
+from mjxroll.learn.learner import Adam, Learner, Metrics
+from mjxroll.learn.networks import Activation, TwinCritic
+from mjxroll.learn.normalizers import Normalizer, ReturnNormalizer, masked_mean
+from mjxroll.learn.policy import Architecture, Policy
+from mjxroll.learn.settings import number
+from mjxroll.trajectory import PyTree, Trajectory
+
+_LOGGED = ("actor_loss", "critic_loss", "entropy", "value")
+
+
+class SACState(NamedTuple):
+    """Only `env_state`, `buffer` and `return_normalizer.running` have an env axis."""
+
+    policy: Policy
+    critic: PyTree
+    target_critic: PyTree
+    log_temperature: jax.Array
+    actor_adam: Adam
+    critic_adam: Adam
+    temperature_adam: Adam
+    critic_normalizer: Normalizer
+    return_normalizer: ReturnNormalizer
+    buffer: Buffer
+    env_state: State
+    key: jax.Array
+    updates: jax.Array
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class SAC(Learner):
+    """SAC with twin critics and a learned temperature. `Learner` has more settings.
+
+    Attributes:
+        rounds: In one update. In a round each env takes a step, and then the networks learn.
+        gradient_steps: In each round.
+        buffer_size: Slots over all envs.
+        warmup_steps: Uniform actions and no learning for this long, rounded up to whole updates.
+        n_step: The rewards that a target sums before it bootstraps.
+        priority_alpha: Replay by priority to this power; None for uniform replay.
+        priority_beta: The power of the importance weights; it rises to 1 over the budget.
+        target_rate: How far the target critics move toward the critics in each gradient step.
+        target_entropy: For each entry of the action.
+    """
+
+    name = "sac"
+    path = "train.sac"
+
+    steps: int = number(200_000, 1)
+    num_envs: int = number(32, 1)
+    schedule: Literal["constant", "linear"] = "constant"
+    max_grad_norm: float = number(100.0, strict=True)
+    hidden: tuple[int, ...] = number((128, 128), 1)
+    activation: Activation = "relu"
+    normalize_returns: bool = False
+
+    rounds: int = number(64, 1)
+    gradient_steps: int = number(8, 1)
+    batch_size: int = number(256, 1)
+    buffer_size: int = number(500_000, 1)
+    warmup_steps: int = number(4096)
+    n_step: int = number(1, 1)
+    priority_alpha: float | None = number(None, 0, 1)
+    priority_beta: float = number(0.4, 0, 1)
+    target_rate: float = number(0.01, 0, 1, strict=True)
+    initial_temperature: float = number(0.1, strict=True)
+    target_entropy: float = number(-1.0, -math.inf, 0.69)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.buffer_size < (least := self.num_envs * (self.n_step + 1)):
+            raise InputError(
+                f"{self.path}.buffer_size is {self.buffer_size}, too small for a window of n_step "
+                f"for each of {self.num_envs} envs. Give {least} or more."
+            )
+
+    @property
+    def steps_per_update(self) -> int:
+        return self.num_envs * self.rounds
+
+    def init(self, env: Env, key: jax.Array) -> SACState:
+        if env.action_bins.any():
+            raise InputError(
+                "SAC takes continuous actions, and this task has binned ones. Use PPO, or remove "
+                "`bins` from its actions."
+            )
+        key, env_key, actor_key, critic_key = jax.random.split(check_key("SAC.init", key), 4)
+        group, critic_group = self.groups(env)
+        policy = Architecture.of(
+            env,
+            group=group,
+            hidden=self.hidden,
+            activation=self.activation,
+            squashed=True,
+            clip=False,
+        ).init(actor_key)
+        blank = jnp.zeros((self.num_envs, 1))
+        obs = {each.name: jnp.zeros((*blank.shape, each.size)) for each in (group, critic_group)}
+        action = jnp.zeros((*blank.shape, env.action_size))
+        critic = self._critic.init(critic_key, obs[critic_group.name], action)
+        log_temperature = jnp.log(jnp.array(self.initial_temperature, float))
+        like = Trajectory.from_arrays(obs, action, blank, obs)
+        return SACState(
+            policy=policy,
+            critic=critic,
+            target_critic=jax.tree.map(jnp.copy, critic),
+            log_temperature=log_temperature,
+            actor_adam=Adam.create(policy.params, self.max_grad_norm),
+            critic_adam=Adam.create(critic, self.max_grad_norm),
+            temperature_adam=Adam.create(log_temperature, self.max_grad_norm),
+            critic_normalizer=Normalizer.create(critic_group.size),
+            return_normalizer=ReturnNormalizer.create(self.num_envs),
+            buffer=Buffer.like(like, self.buffer_size // self.num_envs, alpha=self.priority_alpha),
+            env_state=self.reset(env, env_key),
+            key=key,
+            updates=jnp.zeros((), jnp.int32),
+        )
+
+    def update(self, env: Env, state: SACState) -> tuple[SACState, Metrics]:
+        warm = state.updates >= -(-self.warmup_steps // self.steps_per_update)
+
+        def one_round(state: SACState, _: None) -> tuple[SACState, tuple[Trajectory, Metrics]]:
+            state, traj = self._collect(env, state, warm)
+
+            def descend(_: Any, now: tuple[SACState, Metrics]) -> tuple[SACState, Metrics]:
+                return self._learn(env, now[0])
+
+            # A count of 0 rather than a `cond`, through which the buffer would be copied.
+            count = jnp.where(warm, self.gradient_steps, 0)
+            start = state, dict.fromkeys(_LOGGED, jnp.zeros(()))
+            state, metrics = jax.lax.fori_loop(0, count, descend, start)
+            return state, (traj, metrics)
+
+        before = state.env_state
+        state, (steps, metrics) = jax.lax.scan(one_round, state, length=self.rounds)
+        traj = jax.tree.map(lambda leaf: jnp.swapaxes(leaf[:, :, 0], 0, 1), steps)
+        metrics = {name: values.mean() for name, values in metrics.items()}
+        metrics |= {"temperature": jnp.exp(state.log_temperature), "stored": state.buffer.size}
+        stats = episode_stats(before, state.env_state, traj, self.staggers(env))
+        stats |= {f"learner/{name}": value for name, value in metrics.items()}
+        return state._replace(updates=state.updates + 1), stats
+
+    @property
+    def _critic(self) -> Any:
+        return TwinCritic(self.critic_widths, self.activation)
+
+    def _collect(self, env: Env, state: SACState, warm: jax.Array) -> tuple[SACState, Trajectory]:
+        """One step of each env. The buffer takes the flat, raw observations and the samples."""
+        key, part = jax.random.split(state.key)
+        act = jax.tree_util.Partial(_act, state.policy, warm)
+        env_state, traj = rollout(env, state.env_state, act, part, 1)
+        groups = self.groups(env)
+        kept = traj.replace(
+            obs={group.name: group.flat(traj.obs) for group in groups},
+            next_obs={group.name: group.flat(traj.next_obs) for group in groups},
+            action=state.policy.architecture.to_sample(traj.action),
+            extras={},
+        )
+        state = state._replace(env_state=env_state, key=key, buffer=state.buffer.add(kept))
+        if self.normalize_observations:
+            seen = kept.obs[groups[1].name]
+            state = state._replace(
+                policy=state.policy.observe(traj.obs, traj.valid),
+                critic_normalizer=state.critic_normalizer.update(seen, traj.valid),
+            )
+        if self.normalize_returns:
+            scale = state.return_normalizer.update(traj, self.discount)
+            state = state._replace(return_normalizer=scale)
+        return state, traj
+
+    def _learn(self, env: Env, state: SACState) -> tuple[SACState, Metrics]:
+        """One gradient step, on one draw from the buffer."""
+        key, draw_key, learn_key = jax.random.split(state.key, 3)
+        state, buffer, sizes = state._replace(key=key), state.buffer, (self.batch_size, self.n_step)
+        if self.priority_alpha is None:
+            windows, weight, index = buffer.sample(draw_key, *sizes), jnp.ones(()), None
+        else:
+            done = jnp.minimum(state.updates / float(self.total_updates), 1)
+            beta = self.priority_beta + (1 - self.priority_beta) * done
+            windows, weight, index = buffer.sample_prioritized(draw_key, *sizes, beta=beta)
+        if self.normalize_returns:
+            windows = windows.replace(reward=state.return_normalizer(windows.reward))
+        batch = n_step(windows, self.discount)
+        state, error, metrics = self._descend(env, state, batch, weight, learn_key)
+        if index is not None:
+            state = state._replace(buffer=buffer.update_priorities(index, error))
+        return state, metrics
+
+    def _descend(
+        self, env: Env, state: SACState, batch: NStep, weight: jax.Array, key: jax.Array
+    ) -> tuple[SACState, jax.Array, Metrics]:
+        """Moves the critics, the actor and the temperature. Also returns each TD error."""
+        policy, valid, temperature = state.policy, batch.valid, jnp.exp(state.log_temperature)
+        group, critic_group = (each.name for each in self.groups(env))
+        rate = self.learning_rate * self.rate_share(state.updates)
+        now_key, next_key = jax.random.split(key)
+
+        def soft_value(actor: PyTree, critic: PyTree, obs: PyTree, key: jax.Array) -> Any:
+            distribution = policy.replace(params=actor).distribution(policy.normalizer(obs[group]))
+            action, log_prob = distribution.sample_and_log_prob(key)
+            twins = self._critic.apply(critic, state.critic_normalizer(obs[critic_group]), action)
+            return losses.soft_value(twins, log_prob, temperature), log_prob
+
+        future, _ = soft_value(policy.params, state.target_critic, batch.next_obs, next_key)
+        target = batch.reward + batch.discount * future
+
+        def critic_loss(params: PyTree) -> tuple[jax.Array, jax.Array]:
+            seen = state.critic_normalizer(batch.obs[critic_group])
+            twins = self._critic.apply(params, seen, batch.action)
+            each = losses.squared_error(twins, target[:, None], valid, weight[..., None])
+            return each.sum(), jnp.abs(twins - target[:, None]).mean(-1)
+
+        (critic_cost, error), grads = jax.value_and_grad(critic_loss, has_aux=True)(state.critic)
+        critic, critic_adam = state.critic_adam.step(state.critic, grads, rate)
+
+        def actor_loss(params: PyTree) -> tuple[jax.Array, jax.Array]:
+            value, log_prob = soft_value(params, critic, batch.obs, now_key)
+            return -masked_mean(value, valid), -masked_mean(log_prob, valid)
+
+        (actor_cost, entropy), grads = jax.value_and_grad(actor_loss, has_aux=True)(policy.params)
+        actor, actor_adam = state.actor_adam.step(policy.params, grads, rate)
+
+        wanted = self.target_entropy * env.action_size
+        slope = jax.grad(losses.temperature_loss)(state.log_temperature, entropy, wanted)
+        log_temperature, temperature_adam = state.temperature_adam.step(
+            state.log_temperature, jnp.where(valid.any(), slope, 0), rate
+        )
+        state = state._replace(
+            policy=policy.replace(params=actor),
+            critic=critic,
+            target_critic=optax.incremental_update(critic, state.target_critic, self.target_rate),
+            log_temperature=log_temperature,
+            actor_adam=actor_adam,
+            critic_adam=critic_adam,
+            temperature_adam=temperature_adam,
+        )
+        values = actor_cost, critic_cost, entropy, masked_mean(target, valid)
+        return state, error, dict(zip(_LOGGED, values, strict=True))
+
+
+def _act(policy: Policy, warm: jax.Array, obs: PyTree, key: jax.Array) -> jax.Array:
+    sample = policy.distribution(policy.inputs(obs)).sample(key)
+    uniform = jax.random.uniform(key, sample.shape, minval=-1, maxval=1)
+    return policy.architecture.to_action(jnp.where(warm, sample, uniform))

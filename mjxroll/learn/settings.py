@@ -1,0 +1,62 @@
+"""Settings that check themselves, and those that the learners share."""
+
+import dataclasses
+import math
+from collections.abc import Mapping
+from typing import Any, ClassVar, Self
+
+from mjxroll.errors import InputError, suggest
+from mjxroll.task.arguments import convert
+
+
+def number(default: Any, least: float = 0, most: float = math.inf, strict: bool = False) -> Any:
+    """A field whose numbers are finite, and from `least` (or above it, if `strict`) to `most`."""
+    return dataclasses.field(default=default, metadata={"range": (least, most, strict)})
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Settings:
+    """A frozen dataclass whose values are made to fit their annotations and ranges."""
+
+    path: ClassVar[str]
+    """Where a task file has them."""
+
+    def __post_init__(self) -> None:
+        for field in dataclasses.fields(self):
+            try:
+                value = convert(field.type, getattr(self, field.name))
+            except InputError as error:
+                raise InputError(f"{self.path}.{field.name}: {error}") from None
+            object.__setattr__(self, field.name, value)
+            if "range" in field.metadata and value is not None:
+                _check_range(f"{self.path}.{field.name}", value, *field.metadata["range"])
+
+    @classmethod
+    def from_mapping(cls, values: Any, also: tuple[str, ...] = ()) -> Self:
+        """From a task file's mapping, in which the keys `also` are another reader's."""
+        if not isinstance(values, Mapping):
+            raise InputError(f"{cls.path} is {values!r}. Give a mapping of names to values.")
+        known = [field.name for field in dataclasses.fields(cls)]
+        for name in values:
+            if name not in (*known, *also):
+                raise InputError(
+                    f"There is no setting {cls.path}.{name}. {suggest(name, [*known, *also])}"
+                )
+        return cls(**{name: value for name, value in values.items() if name in known})
+
+    def replace(self, **changes: Any) -> Self:
+        """A copy with some settings changed."""
+        return self.from_mapping({**self.as_mapping(), **changes})
+
+    def as_mapping(self) -> dict[str, Any]:
+        """Plain values, as a task file would have them."""
+        values = dataclasses.asdict(self)
+        return {k: list(v) if isinstance(v, tuple) else v for k, v in values.items()}
+
+
+def _check_range(path: str, value: Any, least: float, most: float, strict: bool) -> None:
+    for each in value if isinstance(value, tuple) else (value,):
+        if not (math.isfinite(each) and least <= each <= most) or (strict and each == least):
+            lower = "" if math.isinf(least) else f" {'above' if strict else 'from'} {least:g}"
+            upper = "" if math.isinf(most) else f" to {most:g}"
+            raise InputError(f"{path} is {value}. Give a finite number{lower}{upper}.")
