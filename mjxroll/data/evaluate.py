@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from mjxroll.data import rollout
@@ -99,7 +100,7 @@ def _changed(env: Env, changes: tuple[tuple[str, Any], ...]) -> Env:
 def _results(traj: Trajectory) -> dict[str, Any]:
     success = traj.ended_by.get(SUCCESS, traj.metrics.get(SUCCESS))
     return {
-        "ended": traj.done | traj.diverged,
+        "ended": jax.tree.map(jnp.logical_or, traj.done, traj.diverged),
         "success": None if success is None else traj.valid & (success > 0),
         "reward_terms": traj.reward_terms,
         "at_end": {

@@ -113,7 +113,7 @@ class Env:
         num_envs: int | None = None,
         *,
         tune: Mapping[str, Any] | None = None,
-        first_index: ArrayLike = 0,
+        first_index: int | jax.Array = 0,
         total_envs: int | None = None,
         start_ids: ArrayLike | None = None,
         stagger: bool = False,

@@ -9,11 +9,12 @@ import numpy as np
 from mjxroll.env import packing, stages
 from mjxroll.env.start_order import next_start
 from mjxroll.env.state import CAUSES, State
+from mjxroll.task import draws
 from mjxroll.task.binding import salt
 from mjxroll.task.masks import select, update_where
 from mjxroll.task.setup import Setup
 from mjxroll.task.tally import Clock, Tally
-from mjxroll.task.world import Moment, World, as_key, fold
+from mjxroll.task.world import Moment, World
 
 NEXT_IN_ORDER = -1
 """In place of a stored start's row: let the task's order choose."""
@@ -33,13 +34,16 @@ def create(
     come_to_life(world)
     started = begin(world, start_row)
     if stagger and setup.max_steps is not None:
-        key = as_key(world.clock.episode_key ^ salt("stagger"))
-        limit = 1 + jax.random.randint(key, (), 0, setup.max_steps, jnp.int32)
+        key = draws.as_key(world.clock.episode_key ^ salt("stagger"))
+        limit = 1 + draws.below(key, setup.max_steps)
         started["clock"] = world.clock.replace(time_limit=limit)
     layout, no = setup.program.layout, jnp.zeros((), bool)
     return State(
         **started,
-        **dict.fromkeys(("terminated", "truncated", "valid", "diverged"), no),
+        terminated=no,
+        truncated=no,
+        valid=no,
+        diverged=no,
         final_obs=started["obs"],
         reward=jnp.zeros(()),
         reward_parts=jnp.zeros(len(layout.rewards)),
@@ -141,9 +145,9 @@ def _open(world: World, trial: bool) -> dict[str, Any]:
 def _rewind(world: World, start_row: Any) -> jax.Array:
     """Puts the world at its episode's start state; returns whether the starts have run out."""
     setup, task, clock = world.setup, world.setup.task, world.clock
-    group_key = fold(clock.root_key, clock.env_index // task.group_size)
+    group_key = draws.fold_words(clock.root_key, clock.env_index // task.group_size)
     world.clock = clock.replace(
-        episode_key=fold(group_key, 0 if task.fixed_seed else clock.episode),
+        episode_key=draws.fold_words(group_key, 0 if task.fixed_seed else clock.episode),
         time_limit=jnp.int32(setup.max_steps or 0),
     )
     _zero_episode(world)

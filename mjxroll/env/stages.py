@@ -51,8 +51,8 @@ def pay_rewards(world: World) -> tuple[jax.Array, jax.Array]:
     """Adds the step's rewards to the tally; returns what is paid, and each term's raw part."""
     setup, program, parts = world.setup, world.setup.program, []
     for name, node in program.rewards.items():
-        value, weight = scalar(world, node), program.weights[name]
-        weight = scalar(world, weight) if isinstance(weight, Node) else evaluate(world, weight)
+        value, bound = scalar(world, node), program.weights[name]
+        weight = scalar(world, bound) if isinstance(bound, Node) else evaluate(world, bound)
         scale = setup.dt if setup.task.scale_rewards_by_dt and node.traits.scale_by_dt else 1.0
         # A term that is weighted out must not end the episode with a NaN.
         parts.append(jnp.where((weight == 0) & ~jnp.isfinite(value), 0, value) * weight * scale)
@@ -114,7 +114,8 @@ def update_curricula(world: World) -> None:
 
 def observe(world: World, trial: bool = False) -> tuple[dict[str, Any], jax.Array | None]:
     """The observations, and the overlays' `[shape, 12]` rows if the task has any."""
-    program, obs = world.setup.program, {}
+    program = world.setup.program
+    obs: dict[str, Any] = {}
     for group, terms in program.observations.items():
         values = {name: _value(world, node, trial) for name, node in terms.items()}
         if group in world.setup.task.keep_as_dict:

@@ -4,10 +4,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from mjxroll.task import draws
 from mjxroll.task.binding import salt
 from mjxroll.task.setup import Setup
 from mjxroll.task.tally import Clock
-from mjxroll.task.world import as_key, fold
 
 _SHUFFLE_ROUNDS = 48
 
@@ -16,13 +16,13 @@ def next_start(setup: Setup, clock: Clock, count: int) -> tuple[jax.Array, jax.A
     """The bank's row for the clock's episode, and whether the order has run out."""
     task, never = setup.task, jnp.zeros((), bool)
     if task.start_order == "random":
-        key = as_key(clock.episode_key ^ salt("starts"))
-        return jax.random.randint(key, (), 0, count, jnp.int32), never
+        key = draws.as_key(clock.episode_key ^ salt("starts"))
+        return draws.below(key, count), never
     episode = jnp.uint32(0) if task.fixed_seed else clock.episode
     turn = episode * clock.groups + (clock.env_index // task.group_size).astype(jnp.uint32)
     if task.start_order == "once":
         return jnp.minimum(turn, count - 1).astype(jnp.int32), turn >= count
-    key = as_key(fold(clock.root_key ^ salt("starts"), turn // count))
+    key = draws.as_key(draws.fold_words(clock.root_key ^ salt("starts"), turn // count))
     return _shuffled(key, turn % count, count).astype(jnp.int32), never
 
 
@@ -32,10 +32,8 @@ def _shuffled(key: jax.Array, position: jax.Array, count: int) -> jax.Array:
 
     def swap_or_not(x: jax.Array, words: jax.Array) -> tuple[jax.Array, None]:
         partner = (words[0] % size + size - x) % size
-        coin = jnp.maximum(x, partner) ^ words[1]
-        for multiplier in (0x9E3779B1, 0x85EBCA6B):
-            coin = (coin ^ (coin >> 16)) * np.uint32(multiplier)
+        coin = draws.mix(jnp.maximum(x, partner) ^ words[1])
         return jnp.where(coin >> 31, partner, x), None
 
-    rounds = jax.random.bits(key, (_SHUFFLE_ROUNDS, 2), jnp.uint32)
+    rounds = draws.bits(key, (_SHUFFLE_ROUNDS, 2))
     return jax.lax.scan(swap_or_not, position, rounds)[0]

@@ -31,7 +31,7 @@ def chunk_step(
     # The policy chose these actions before it saw the settled episode's first observation.
     hold = state.settling
 
-    def one(state: State, action: jax.Array) -> tuple[State, tuple[Trajectory, jax.Array]]:
+    def one(state: State, action: jax.Array) -> tuple[State, Any]:
         state, transition = _advance(setup, state, action, hold)
         return state, (transition, state.reward_parts)
 

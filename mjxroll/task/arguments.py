@@ -137,7 +137,8 @@ def _in_words(annotation: Any) -> str:
         return " or ".join(map(repr, inner))
     if origin in _SEQUENCES:
         fixed = origin is tuple and inner and inner[-1] is not Ellipsis
-        kind = {float: "numbers", int: "whole numbers", str: "names"}.get(inner[0] if inner else 0)
+        kinds = {float: "numbers", int: "whole numbers", str: "names"}
+        kind = kinds.get(inner[0]) if inner else None
         return f"a list of {f'{len(inner)} ' if fixed else ''}{kind or 'values'}"
     if origin in _MAPPINGS:
         return "a mapping of names to values"

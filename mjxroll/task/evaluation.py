@@ -82,7 +82,8 @@ def solid(tree: Any) -> Any:
 
 def check_alike(old: Any, new: Any, what: str) -> None:
     """Refuses a `new` value whose structure, shapes or kinds of number are not those of `old`."""
-    if _outline(old) != _outline(new) or jax.tree.structure(old) != jax.tree.structure(new):
+    structures = {jax.tree.structure(old), jax.tree.structure(new)}
+    if len(structures) > 1 or _outline(old) != _outline(new):
         raise InputError(
             f"Its {what} changed from {_outline(old)} at the episode's start to {_outline(new)}. "
             "Keep one structure, shape and type: start from zeros of the final shape."

@@ -54,7 +54,7 @@ class Program:
 
         default = {"policy": {"qpos": raw_state("qpos"), "qvel": raw_state("qvel")}}
         groups = task.observations or default
-        self.noise = binder.number("noise", task.noise)
+        self.noise: Number = binder.number("noise", task.noise)
         self.actions = bind("actions", task.actions or {"ctrl": raw_ctrl()})
         self.observations = {k: bind(f"observations.{k}", v) for k, v in groups.items()}
         self.rewards = bind("rewards", task.rewards)

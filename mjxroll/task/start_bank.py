@@ -70,7 +70,7 @@ class StartBank:
         """One start for each env of a `State`; `labels` are `ids`, `task_ids`, `instructions`."""
         held = {"qpos": state.qpos, "qvel": state.qvel, **state.sim}
         envs = state.reward.ndim
-        fields = {
+        fields: dict[str, Any] = {
             name: np.reshape(held[name], (-1, *held[name].shape[envs:]))
             for name in FIELDS
             if name in held

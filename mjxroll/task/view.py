@@ -12,12 +12,13 @@ from mjxroll.errors import InputError, suggest
 from mjxroll.physics import fields, model_fields
 from mjxroll.task import names
 from mjxroll.task.binding import salt
+from mjxroll.task.draws import as_key
 from mjxroll.task.frames import Bodies, Geoms, Sites
 from mjxroll.task.names import Pattern
 from mjxroll.task.selections import Actuators, Joints, Selection
 from mjxroll.task.sensors import Ray, Sensor
 from mjxroll.task.setup import Claim
-from mjxroll.task.world import World, as_key
+from mjxroll.task.world import World
 
 _SELECTIONS = {"joint": Joints, "actuator": Actuators, "body": Bodies, "site": Sites, "geom": Geoms}
 _INTERNAL = (*fields.SENSORS, "contact_force")

@@ -12,6 +12,7 @@ import numpy as np
 from mjxroll.errors import InputError
 from mjxroll.physics import fields, model_fields
 from mjxroll.physics.interface import ContactQuery, Fields
+from mjxroll.task.draws import fold_words
 from mjxroll.task.masks import put, take, update_where
 from mjxroll.task.patch import Patch, Write
 from mjxroll.task.sensors import Request
@@ -48,9 +49,9 @@ class World:
         self.carries: dict[str, Any] = {}
         self.commands: dict[str, Any] = {}
         self.curricula: dict[str, jax.Array] = {}
-        self.tally = Tally.empty(setup.program.layout)
-        self.action = jnp.zeros(0)
-        self.reward = jnp.zeros(())
+        self.tally: Tally = Tally.empty(setup.program.layout)
+        self.action: jax.Array = jnp.zeros(0)
+        self.reward: jax.Array = jnp.zeros(())
         self._moved: Any = False
         self._reshaped: Any = False
         self._key_sources: tuple[Any, Any] = (None, None)
@@ -70,9 +71,9 @@ class World:
         """The two words from which each term's key is made, at this tick and substep."""
         sources = self.clock.episode_key, self.clock.tick
         if any(new is not old for new, old in zip(sources, self._key_sources, strict=True)):
-            self._key_sources, self._key = sources, fold(*sources)
+            self._key_sources, self._key = sources, fold_words(*sources)
         key = self._key
-        return key if self.substep is None else fold(key, self.substep)
+        return key if self.substep is None else fold_words(key, self.substep)
 
     def start(self, name: str) -> jax.Array:
         """A state field at the model's start, for this env's variant."""
@@ -132,6 +133,8 @@ class World:
     def apply(self, patch: Patch) -> None:
         for write in patch.writes:
             home = self.sim if write.field in fields.STATE else self.model
+            if write.field not in home and not jnp.size(self.read(write.field)):
+                continue  # such as the `ctrl` of a model with no actuators
             if write.field not in home:
                 raise InputError(_unplanned(write.field))
             home[write.field] = written(home[write.field], write)
@@ -189,15 +192,6 @@ class World:
         if (table == table[0]).all():
             return jnp.asarray(table[0], float)
         return jnp.asarray(table, float)[self.variant]
-
-
-def fold(key: jax.Array, data: Any) -> jax.Array:
-    """`jax.random.fold_in` on a key's two raw words, which any checkpoint format can hold."""
-    return jax.random.key_data(jax.random.fold_in(as_key(key), data))
-
-
-def as_key(words: jax.Array) -> jax.Array:
-    return jax.random.wrap_key_data(words, impl="threefry2x32")
 
 
 def spans(starts: np.ndarray, sizes: np.ndarray) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 from mjxroll.terms.actions import ctrl, joint_effort, joint_position, joint_velocity, task_space
 from mjxroll.terms.arithmetic import (
+    angle_between,
     any_of,
     clip,
     constant,
@@ -79,7 +80,7 @@ from mjxroll.terms.observations import (
     sensor,
 )
 from mjxroll.terms.overlays import draw_point, draw_velocity
-from mjxroll.terms.pipeline import delay, history, noise, rate
+from mjxroll.terms.pipeline import delay, history, noise, rate, smooth
 from mjxroll.terms.randomization import (
     randomize,
     randomize_armature,
@@ -94,6 +95,7 @@ from mjxroll.terms.randomization import (
     randomize_size,
 )
 from mjxroll.terms.rewards import (
+    action_acc_cost,
     action_cost,
     action_rate_cost,
     alive,
@@ -103,6 +105,7 @@ from mjxroll.terms.rewards import (
     height_cost,
     hinge_near,
     joint_acc_cost,
+    joint_deviation_cost,
     joint_limit_cost,
     joint_vel_cost,
     one_off,
@@ -128,10 +131,12 @@ from mjxroll.terms.terminations import (
 )
 
 __all__ = [
+    "action_acc_cost",
     "action_cost",
     "action_rate_cost",
     "air_time",
     "alive",
+    "angle_between",
     "angvel_local",
     "angvel_world",
     "any_of",
@@ -182,6 +187,7 @@ __all__ = [
     "impulse",
     "inside",
     "joint_acc_cost",
+    "joint_deviation_cost",
     "joint_effort",
     "joint_limit_cost",
     "joint_outside",
@@ -237,6 +243,7 @@ __all__ = [
     "scale",
     "sensor",
     "sin_cos",
+    "smooth",
     "stages",
     "stand_still_cost",
     "start_at",

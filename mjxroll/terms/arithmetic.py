@@ -60,6 +60,13 @@ def distance(s: View, a: jax.Array, b: jax.Array = 0.0) -> jax.Array:  # type: i
 
 
 @term
+def angle_between(s: View, a: jax.Array, b: jax.Array) -> jax.Array:
+    """The angle between two orientations, each a quaternion or a pose that ends in one."""
+    turn = rotations.multiply(jnp.ravel(a)[-4:], rotations.inverse(jnp.ravel(b)[-4:]))
+    return rotations.norm(rotations.to_rotation_vector(rotations.normalize(turn)))
+
+
+@term
 def sum_squares(s: View, x: jax.Array) -> jax.Array:
     """The sum of the squares of the entries of `x`."""
     return jnp.sum(jnp.square(x))

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from mjxroll.errors import InputError
-from mjxroll.task import rotations
+from mjxroll.task import draws, rotations
 from mjxroll.task.masks import select
 from mjxroll.task.names import Pattern
 from mjxroll.task.patch import Command
@@ -31,7 +31,7 @@ def gaussian(s: View, mean: Floats, std: Floats) -> jax.Array:
 @term
 def uniform_pose(s: View, pos: Bounds, euler: Bounds = (0.0, 0.0)) -> jax.Array:
     """`[7]`: a position, then a quaternion from roll, pitch and yaw; each is `[low, high]`."""
-    keys = jax.random.split(s.key)
+    keys = draws.split(s.key)
     return jnp.concatenate(
         [draw(keys[0], pos, (3,)), rotations.from_euler(draw(keys[1], euler, (3,)))]
     )
@@ -66,7 +66,7 @@ def velocity(
     Given a `body`, a `heading_share` of draws steer it toward a world `heading` instead: the yaw
     rate is `heading_gain` times the error, within `yaw_rate`.
     """
-    keys = jax.random.split(s.key)
+    keys = draws.split(s.key)
     bounds = jnp.array([forward, left, yaw_rate, heading, (0, 1), (0, 1)]).T
     carry = _held(carry, draw(keys[0], bounds, (6,)), draw_steps(s, keys[1], seconds))
     ahead, aside, turn, toward, steers, stands = carry[0]

@@ -9,7 +9,7 @@ import mujoco
 import numpy as np
 
 from mjxroll.errors import InputError, suggest
-from mjxroll.task import rotations
+from mjxroll.task import draws, rotations
 from mjxroll.task.names import Pattern, names_of
 from mjxroll.task.patch import Patch
 from mjxroll.task.term import term
@@ -70,7 +70,7 @@ def every(
     now = s.steps.astype(jnp.uint32) if clock == "episode" else s.total_steps
     last = now if carry is None else carry
     # On the shared clock the draw depends only on the last deadline, which all envs have alike.
-    key = jax.random.fold_in(s.shared_key, last) if clock == "shared" else s.key
+    key = draws.fold(s.shared_key, last) if clock == "shared" else s.key
     deadline = (last if clock == "shared" else now) + draw_steps(s, key, seconds).astype(jnp.uint32)
     if carry is None:
         return _patch(event).where(False), deadline
@@ -88,7 +88,7 @@ def reset_root(
 ) -> Patch:
     """Moves free bodies from their start: a shift, roll, pitch and yaw, and world velocities."""
     root = s.bodies(body)
-    shares = jax.random.uniform(s.key, (4, len(root), 3))
+    shares = draws.uniform(s.key, (4, len(root), 3))
     shift, angles, linear, angular = map(between, (pos, euler, linvel, angvel), shares)
     return root.set(
         xpos=root.xpos + shift,
@@ -108,9 +108,7 @@ def reset_joints(
 ) -> Patch:
     """Multiplies the start positions by `scale`, and adds `pos` (within the ranges) and `vel`."""
     chosen = s.joints(joints).scalar()
-    shift, speed, factor = map(
-        between, (pos, vel, scale), jax.random.uniform(s.key, (3, len(chosen)))
-    )
+    shift, speed, factor = map(between, (pos, vel, scale), draws.uniform(s.key, (3, len(chosen))))
     qpos = jnp.clip(chosen.qpos * factor + shift, *chosen.limits)
     return chosen.set(qpos=qpos, qvel=chosen.qvel + speed)
 
@@ -142,7 +140,7 @@ def push(s: View, name: str, velocity: Bounds, angvel: Bounds | None = None) -> 
             )
         joints = s.joints(name)
         return joints.set(qvel=joints.qvel + draw(s.key, velocity, joints.qvel.shape))
-    root, shares = s.select("body", np.array([owners[name]])), jax.random.uniform(s.key, (2, 3))
+    root, shares = s.select("body", np.array([owners[name]])), draws.uniform(s.key, (2, 3))
     spin = (
         {} if angvel is None else {"angvel_world": root.angvel_world + between(angvel, shares[1])}
     )
@@ -167,7 +165,7 @@ def impulse(
     torque: Bounds = _NONE,
 ) -> tuple[Patch, Any]:
     """Waits for `seconds`, applies a wrench for `duration`, and so on; each may be a range."""
-    chosen, keys = s.bodies(bodies), jax.random.split(s.key, 3)
+    chosen, keys = s.bodies(bodies), draws.split(s.key, 3)
     pause, burst = draw_steps(s, keys[0], seconds), draw_steps(s, keys[1], duration)
     left, pushing = (pause + 1, jnp.array(False)) if carry is None else carry
     switches = left <= 1
@@ -189,7 +187,7 @@ def move_mocap(s: View, body: str, pos: jax.Array, quat: jax.Array | None = None
 
 
 def _wrench(key: jax.Array, bodies: int, force: Bounds, torque: Bounds) -> jax.Array:
-    return jnp.hstack(list(map(between, (force, torque), jax.random.uniform(key, (2, bodies, 3)))))
+    return jnp.hstack(list(map(between, (force, torque), draws.uniform(key, (2, bodies, 3)))))
 
 
 def _patch(event: Any) -> Patch:

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from mjxroll.errors import InputError
+from mjxroll.task import draws
 from mjxroll.task.frames import Contacts, Frames
 from mjxroll.task.names import Pattern, by_pattern
 from mjxroll.task.selections import Joints
@@ -35,11 +36,11 @@ def draw(
 ) -> jax.Array:
     """Random numbers between `bounds`; for "gaussian", `bounds` are the mean and deviation."""
     if distribution == "uniform":
-        return between(bounds, jax.random.uniform(key, shape))
+        return between(bounds, draws.uniform(key, shape))
     first, second = _spread(bounds, shape)
     if distribution == "gaussian":
-        return first + second * jax.random.normal(key, shape)
-    return first * (second / first) ** jax.random.uniform(key, shape)
+        return first + second * draws.normal(key, shape)
+    return first * (second / first) ** draws.uniform(key, shape)
 
 
 def between(bounds: Bounds, share: jax.Array) -> jax.Array:

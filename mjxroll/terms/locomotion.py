@@ -10,8 +10,8 @@ from mjxroll.task.names import Pattern
 from mjxroll.task.term import term
 from mjxroll.task.view import View
 from mjxroll.terms.contacts import steps_since
-from mjxroll.terms.kinds import contacts, driven
-from mjxroll.terms.rewards import commanded
+from mjxroll.terms.kinds import contacts
+from mjxroll.terms.rewards import commanded, joint_deviation_cost
 
 _STANDING = 0.05
 """A velocity command shorter than this means: stand."""
@@ -57,8 +57,7 @@ def wobble_cost(s: View, body: str) -> jax.Array:
 @term
 def stand_still_cost(s: View, command: str, joints: Pattern | None = None) -> jax.Array:
     """The joints' summed distance from the default pose, while the command is to stand."""
-    chosen = driven(s, joints)
-    return jnp.where(_moving(s, command), 0, jnp.sum(jnp.abs(chosen.qpos - chosen.default_qpos)))
+    return jnp.where(_moving(s, command), 0, joint_deviation_cost.function(s, joints))
 
 
 @term(scale_by_dt=False)

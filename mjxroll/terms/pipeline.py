@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from mjxroll.errors import InputError
+from mjxroll.task import draws
 from mjxroll.task.term import term
 from mjxroll.task.view import View
 from mjxroll.terms.kinds import Floats, at_least
@@ -26,13 +27,13 @@ def noise(
     if std is None and uniform is None and bias is None:
         raise InputError("It has no noise to add. Give std, uniform or bias.")
     shape, error = jnp.shape(x), jnp.zeros(())
+    keys = draws.split(s.key)
     if std is not None:
-        error += std * jax.random.normal(s.key, shape)
+        error += std * draws.normal(keys[0], shape)
     if uniform is not None:
-        key = s.key if std is None else jax.random.fold_in(s.key, 1)
-        error += uniform * jax.random.uniform(key, shape, minval=-1)
+        error += uniform * (2 * draws.uniform(keys[1], shape) - 1)
     if bias is not None:
-        error += bias * jax.random.uniform(s.episode_key, shape, minval=-1)
+        error += bias * (2 * draws.uniform(s.episode_key, shape) - 1)
     return x + s.noise * error
 
 
@@ -47,7 +48,7 @@ def delay(s: View, carry: Any, x: Any, steps: int | tuple[int, int]) -> tuple[An
     frames = _pushed(None if carry is None else carry[0], x, most + 1)
     if least == most:
         return jax.tree.map(lambda past: past[0], frames), (frames,)
-    lag = jax.random.randint(s.episode_key, (), least, most + 1) if carry is None else carry[1]
+    lag = least + draws.below(s.episode_key, most + 1 - least) if carry is None else carry[1]
     return jax.tree.map(lambda past: past[most - lag], frames), (frames, lag)
 
 
@@ -56,6 +57,14 @@ def history(s: View, carry: Any, x: Any, length: int) -> tuple[Any, Any]:
     """`[length, ...]`: the latest values of `x`, oldest first, filled with the first."""
     frames = _pushed(carry, x, at_least("length", length, 1))
     return frames, frames
+
+
+@term
+def smooth(s: View, carry: Any, x: Any, share: float = 0.5) -> tuple[Any, Any]:
+    """A low-pass filter, of an action term too: each step moves a `share` of the way to `x`."""
+    last = x if carry is None else carry
+    value = jax.tree.map(lambda old, new: old + share * (new - old), last, x)
+    return value, value
 
 
 @term

@@ -14,6 +14,7 @@ import numpy as np
 
 from mjxroll.errors import InputError, listing
 from mjxroll.physics import model_fields
+from mjxroll.task import draws
 from mjxroll.task.names import Pattern
 from mjxroll.task.patch import Patch
 from mjxroll.task.selections import PREFIXES, Selection
@@ -186,7 +187,7 @@ def randomize_gains(
     shared: bool = False,
 ) -> Patch:
     """Factors on servos' `kp` and `kv`; `kp` also scales a plain motor's strength."""
-    chosen, keys = s.actuators(actuators), jax.random.split(s.key)
+    chosen, keys = s.actuators(actuators), draws.split(s.key)
     shape = (1 if shared else len(chosen),)
     stiffer, damper = draw(keys[0], kp, shape, distribution), draw(keys[1], kv, shape, distribution)
     gain, bias = chosen.nominal("gainprm"), chosen.nominal("biasprm")

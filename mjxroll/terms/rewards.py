@@ -64,6 +64,13 @@ def posture(s: View, joints: Pattern | None = None, std: PerName = 0.5) -> jax.A
 
 
 @term
+def joint_deviation_cost(s: View, joints: Pattern | None = None) -> jax.Array:
+    """The joints' summed distance from the default pose."""
+    chosen = driven(s, joints)
+    return jnp.sum(jnp.abs(chosen.qpos - chosen.default_qpos))
+
+
+@term
 def joint_limit_cost(s: View, joints: Pattern = ".*", soft: float = 0.9) -> jax.Array:
     """How far the joints are outside the middle `soft` share of their ranges, summed."""
     chosen = s.joints(joints).scalar()
@@ -108,6 +115,13 @@ def action_cost(s: View) -> jax.Array:
 def action_rate_cost(s: View, carry: Any) -> tuple[jax.Array, jax.Array]:
     """The sum of the squared changes in the raw action."""
     return jnp.sum((s.action - (s.action if carry is None else carry)) ** 2), s.action
+
+
+@term
+def action_acc_cost(s: View, carry: Any) -> tuple[jax.Array, Any]:
+    """The sum of the squared second differences of the raw action."""
+    before, last = (s.action, s.action) if carry is None else carry
+    return jnp.sum((s.action - 2 * last + before) ** 2), (last, s.action)
 
 
 @term
