@@ -58,7 +58,7 @@ overlays:
 
 train:
   ppo:
-    steps: 4_000_000
+    steps: 1_500_000
     num_envs: 256
     rollout_steps: 24
     epochs: 5

@@ -84,13 +84,13 @@ overlays:
 
 train:
   ppo:
-    steps: 4_000_000
+    steps: 2_500_000
     num_envs: 256
     rollout_steps: 24
     epochs: 4
     minibatches: 6
     hidden: [128, 128]
     discount: 0.97
-    learning_rate: 1.5e-3
+    learning_rate: 1e-3
     entropy: 0.003
     clip_actions: false

@@ -106,7 +106,8 @@ def _action(graph: _Graph, policy: "Policy") -> str:
 
     scale, offset = own.affine()
     x = graph("Add", graph("Mul", graph("Tanh", x) if own.squashed else x, scale), offset)
-    return graph("Min", graph("Max", x, own.low), own.high) if own.clip else x
+    low, high = np.array([own.low, own.high], float)
+    return graph("Min", graph("Max", x, low), high) if own.clip else x
 
 
 def _activation(graph: _Graph, x: str, name: str) -> str:

@@ -7,19 +7,24 @@ from typing import Annotated
 import typer
 
 from mjxroll.adapters.lerobot import check_destination, export_lerobot
+from mjxroll.adapters.onnx import export_onnx
 from mjxroll.cli.render import AsJson, Cameras, Overwrite, Quality, RendererName, counted, option
 from mjxroll.data.recording import Recording
 from mjxroll.errors import InputError, suggest
 
-_FORMATS = ("lerobot",)
+_FORMATS = ("lerobot", "onnx")
 _DATASET, _PICTURE = "Dataset", "Picture"
 
 
 def export(
-    source: Annotated[Path, typer.Argument(help="A saved recording (.npz).")],
-    format: Annotated[str, option("lerobot: a LeRobot dataset.")] = "lerobot",
+    source: Annotated[Path, typer.Argument(help="A saved recording (.npz), or a run's folder.")],
+    format: Annotated[
+        str | None,
+        option("lerobot, for a recording; onnx, for a run.", show_default="by the source"),
+    ] = None,
     out: Annotated[
-        Path | None, option("Where to write.", show_default="the source's name with _lerobot")
+        Path | None,
+        option("Where to write.", show_default="the source's name with _lerobot or .onnx"),
     ] = None,
     successes_only: Annotated[
         bool, option("Keep only the episodes that succeeded.", _DATASET, "--successes-only")
@@ -41,9 +46,17 @@ def export(
     overwrite: Overwrite = False,
     as_json: AsJson = False,
 ) -> None:
-    """Turn a recording into a LeRobot dataset, with videos drawn from its poses."""
+    """Turn a recording into a LeRobot dataset with videos, or a run's policy into ONNX."""
+    format = format or ("onnx" if source.is_dir() else "lerobot")
     if format not in _FORMATS:
         raise InputError(f"There is no --format {format!r}. {suggest(format, _FORMATS)}")
+    if format == "onnx":
+        out = out or Path(f"{source.resolve().name}.onnx")
+        facts = export_onnx(source, out, overwrite=overwrite)
+        inputs, outputs = (facts[part][-1]["stop"] for part in ("observations", "actions"))
+        text = f"Wrote {out}: {counted(inputs, 'observation')} to {counted(outputs, 'action')}."
+        typer.echo(json.dumps({"path": str(out), **facts}) if as_json else text)
+        return
     out = out or Path(f"{source.stem}_lerobot")
     check_destination(out, overwrite)
     episodes = [each for each in Recording.load(source) if each.complete or not complete_only]

@@ -28,9 +28,9 @@ def deployment(env: Env, group: str) -> dict[str, Any]:
     shapes, terms = observation_layout(setup)[group], setup.program.observations[group]
     observations, start = [], 0
     for name in sorted(shapes) if group in env.task.keep_as_dict else shapes:
-        stop, term = start + math.prod(shapes[name]), repr(terms[name].term)
+        stop, text = start + math.prod(shapes[name]), repr(terms[name].term)
         observations.append(
-            {"name": name, "start": start, "stop": stop, "shape": list(shapes[name]), "term": term}
+            {"name": name, "start": start, "stop": stop, "shape": list(shapes[name]), "term": text}
         )
         start = stop
 

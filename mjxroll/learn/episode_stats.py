@@ -19,6 +19,7 @@ def episode_stats(
     With `staggered`, a first episode that was cut short says nothing of the policy's return, and is
     left out of the means.
     """
+    assert traj.diverged is not None
     counted = ended = traj.done | traj.diverged
     if staggered:
         is_first = (before.episode[:, None] == 0) & (jnp.cumsum(ended, axis=1) == 1)

@@ -10,7 +10,8 @@ from typing import Any
 @contextlib.contextmanager
 def deferred() -> Iterator[threading.Event]:
     """Yields an event that the first such signal sets. A second one acts as it would have."""
-    asked, previous = threading.Event(), {}
+    asked = threading.Event()
+    previous: dict[int, Any] = {}
 
     def restore() -> None:
         for number, handler in previous.items():

@@ -33,7 +33,7 @@ def learning_curve(rows: Sequence[Row], title: str = "") -> Figure:
     terms.set(ylabel="reward per step")
     if names:
         figure.legend(
-            *terms.get_legend_handles_labels(), loc="outside right", fontsize=8, frameon=False
+            *terms.get_legend_handles_labels(), loc="outside right upper", fontsize=8, frameon=False
         )
     for axes in (returns, terms):
         axes.set(xlabel="steps")

@@ -53,6 +53,7 @@ def resolve(
     if learner is not None:
         given["learner"] = learner.name if isinstance(learner, Learner) else learner
     try:
+        _refuse_misplaced(task.train)
         settings = RunSettings.from_mapping(task.train, also=tuple(LEARNERS))
         learners = {k: kind.from_mapping(task.train.get(k, {})) for k, kind in LEARNERS.items()}
     except InputError as error:
@@ -63,3 +64,11 @@ def resolve(
     chosen = learner if isinstance(learner, Learner) else learners[settings.learner]
     changes = {name: given[name] for name in given if name not in own}
     return settings, chosen.from_mapping({**chosen.as_mapping(), **changes}, also=tuple(own))
+
+
+def _refuse_misplaced(train: Mapping[str, Any]) -> None:
+    for name in train:
+        homes = [kind.path for kind in LEARNERS.values() if name in kind.__dataclass_fields__]
+        if homes:
+            fix = " or ".join(f"{home}.{name}" for home in homes)
+            raise InputError(f"train.{name} is a learner's own setting. Write {fix}.")

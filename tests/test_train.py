@@ -1,0 +1,263 @@
+"""Runs: their files, stopping, resuming, and the commands around them."""
+
+import json
+import shutil
+import signal
+import subprocess
+import sys
+import types
+from pathlib import Path
+
+import filelock
+import jax
+import numpy as np
+import pytest
+from learn_helpers import assert_same, near, task, write_task
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+import mjxroll as mr
+from mjxroll import cli
+from mjxroll.learn import assessment, checkpoints
+
+SMALL = mr.PPO(steps=2048, num_envs=8, rollout_steps=16, epochs=1, minibatches=2, hidden=[8])
+BARE = {"learner": SMALL, "eval_episodes": 0, "video_seconds": 0, "progress": False}
+FORMAT_1 = Path(__file__).parent / "data" / "run_format_1"
+TRACES = []
+
+
+@mr.term
+def traced(s):
+    TRACES.append(None)
+    return 0.0
+
+
+@pytest.fixture(scope="module")
+def env():
+    return mr.Env(task(rewards={"near": near(), "traced": traced()}))
+
+
+@pytest.fixture(scope="module")
+def task_file(tmp_path_factory):
+    return write_task(tmp_path_factory.mktemp("task"))
+
+
+@pytest.fixture(scope="module")
+def finished(task_file, tmp_path_factory):
+    out = tmp_path_factory.mktemp("finished")
+    return mr.train(task_file, out, eval_episodes=4, video_seconds=0.2, progress=False)
+
+
+@pytest.fixture
+def command(capsys):
+    def run(*arguments, code=0):
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as stop:
+            cli.main(list(map(str, arguments)))
+        printed = capsys.readouterr()
+        assert stop.value.code == code, printed.err
+        return printed.err if code else printed.out
+
+    return run
+
+
+def after(updates):
+    return lambda row, policy: row["update"] == updates
+
+
+def saved(folder):
+    """Every array of the newest checkpoint."""
+    path, how = checkpoints.latest(folder), checkpoints.ocp.args.PyTreeRestore
+    return [checkpoints._read(path, item, how()) for item in ("policy", "state")]
+
+
+def untimed(run):
+    return [{k: v for k, v in row.items() if "second" not in k} for row in run.history]
+
+
+def test_a_run_writes_its_logs_config_curve_result_and_video(finished):
+    names = {path.name for path in finished.path.iterdir()}
+    assert {"config.yaml", "curve.png", "video.mp4", "log.jsonl", "result.json"} <= names
+    assert [row["steps"] for row in finished.history] == [128, 256, 384, 512]
+    last = finished.history[-1]
+    assert {"rewards/near", "endings/time_out", "divergences/state", "learner/kl"} <= last.keys()
+    assert finished.history[0]["return_mean"] is None  # those episodes were cut by the stagger
+    assert (finished.result["stopped"], finished.result["evaluation"]["episodes"]) == ("steps", 4)
+    board = EventAccumulator(str(finished.path / "tensorboard")).Reload()
+    event = board.Scalars("rewards/near")[-1]
+    assert (event.step, event.value) == (512, pytest.approx(last["rewards/near"]))
+
+
+def test_the_resolved_config_is_a_task_file(finished, task_file, monkeypatch):
+    monkeypatch.syspath_prepend(task_file.parent)
+    again = mr.load_task(finished.path / "config.yaml")
+    assert (again.model, again.rewards["near"].weight) == (str(task_file.with_suffix(".xml")), 2)
+    assert mr.PPO(**again.train["ppo"]).rollout_steps == 16
+
+
+def test_four_sac_updates_equal_two_and_two_more_in_a_new_process(task_file, tmp_path):
+    def copy_halfway(row, policy):
+        if row["update"] == 3:  # the second's checkpoint, and a log that has run ahead of it
+            shutil.copytree(tmp_path / "whole", tmp_path / "parts")
+
+    options = {"learner": "sac", "checkpoint_seconds": 0, "progress": False}
+    whole = mr.train(task_file, tmp_path / "whole", callback=copy_halfway, **options)
+    assert int(checkpoints.latest(tmp_path / "parts").name) == whole.history[1]["steps"]
+    resume = [sys.executable, "-m", "mjxroll", "train", "--resume", "--out", "parts", "--json"]
+    done = subprocess.run(resume, cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert json.loads(done.stdout)["steps"] == whole.result["steps"]
+    assert_same(saved(tmp_path / "parts"), saved(whole.path))
+    assert untimed(mr.Run(tmp_path / "parts")) == untimed(whole)
+
+
+def test_a_restored_checkpoint_is_not_traced_again(env, tmp_path):
+    mr.train(env, tmp_path, callback=after(2), **BARE)
+    before = len(TRACES)
+    run = mr.train(env, tmp_path, resume=True, callback=after(4), **BARE)
+    assert len(TRACES) == before
+    assert (run.result["stopped"], run.result["steps"]) == ("callback", 512)
+
+    like = jax.eval_shape(SMALL.init, env, jax.random.key(0))
+    restored, _ = checkpoints.restore(checkpoints.latest(tmp_path), like)
+    kinds = jax.tree.map(jax.typeof, (restored.env_state, env.reset(jax.random.key(0), 8)))
+    assert jax.tree.leaves(kinds[0]) == jax.tree.leaves(kinds[1])
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_an_interrupt_saves_and_exits(env, tmp_path, number):
+    handler, policies = signal.getsignal(number), []
+
+    def interrupt(row, policy):
+        policies.append(policy)
+        if row["update"] == 3:
+            signal.raise_signal(number)
+
+    with pytest.raises(KeyboardInterrupt, match=r"384 steps.*--resume"):
+        mr.train(env, tmp_path, callback=interrupt, **BARE)
+    assert signal.getsignal(number) is handler
+    assert mr.Run(tmp_path).result is None
+    assert_same(mr.load_policy(tmp_path), policies[-1])
+    assert policies[0].normalizer.count == 128  # an earlier policy is still usable
+
+
+def test_ppo_killed_while_saving_resumes_bit_for_bit(finished, task_file, tmp_path):
+    code = f"""
+import os, signal, mjxroll as mr, orbax.checkpoint as ocp
+def arm(row, policy):
+    if row["update"] == 3:
+        die = lambda *_, **__: os.kill(os.getpid(), signal.SIGKILL)
+        ocp.CompositeCheckpointHandler.finalize = die
+mr.train({str(task_file)!r}, {str(tmp_path)!r}, checkpoint_seconds=0, callback=arm)
+"""
+    assert subprocess.run([sys.executable, "-c", code]).returncode == -signal.SIGKILL
+    assert len(list((tmp_path / "checkpoints").iterdir())) == 2
+    assert mr.load_policy(tmp_path).normalizer.count == 256
+    with (tmp_path / "log.jsonl").open("a") as log:
+        log.write('{"update": 4, "ste')
+    resumed = mr.train(task_file, tmp_path, resume=True, progress=False)
+    assert [path.name for path in (tmp_path / "checkpoints").iterdir()] == ["512"]
+    assert_same(saved(tmp_path), saved(finished.path))
+    assert untimed(resumed) == untimed(finished)
+
+
+def test_stop_at_needs_an_evaluation_that_shows_it(env, tmp_path):
+    options = {**BARE, "eval_episodes": 16}
+    easy = mr.train(env, tmp_path / "easy", stop_at=-5, **options)
+    assert (easy.result["stopped"], len(easy.history)) == ("stop_at", 1)
+    check = easy.history[0]
+    assert -5 <= check["eval/return_low"] < check["eval/return_mean"]
+    assert easy.result["evaluation"]["return_mean"] != check["eval/return_mean"]
+
+    lucky = mr.train(env, tmp_path / "lucky", stop_at=check["eval/return_mean"], **options)
+    assert len(lucky.history) > 1
+    assert lucky.history[0]["reward_mean"] == check["reward_mean"]
+
+
+def test_evaluations_are_rare_until_the_target_is_near():
+    env = types.SimpleNamespace(max_steps=100)
+    row = {"update": 2, "valid_steps": 1000, "reward_mean": 1.0, "episodes": 0}
+    assert assessment.check_is_due(env, [row], 110, total_updates=100)
+    assert not assessment.check_is_due(env, [{**row, "episodes": 50}], 110, total_updates=100)
+    assert assessment.check_is_due(env, [{**row, "update": 10}], 1e6, total_updates=100)
+
+
+def test_a_notebook_gets_one_picture_that_is_updated(env, tmp_path, monkeypatch):
+    display, shown, updated = pytest.importorskip("IPython.display"), [], []
+    handle = types.SimpleNamespace(update=updated.append)
+    monkeypatch.setattr(display, "display", lambda picture, **_: shown.append(picture) or handle)
+    mr.train(env, tmp_path, plot=True, callback=after(2), **BARE)
+    assert len(shown) == 1
+    assert updated[-1].data.startswith(b"\x89PNG")
+
+
+def test_a_failed_video_loses_nothing(env, tmp_path, monkeypatch):
+    monkeypatch.setattr(assessment, "film", lambda *_: 1 / 0)
+    with pytest.warns(UserWarning, match=r"has no video\.mp4"):
+        run = mr.train(env, tmp_path, callback=after(1), **{**BARE, "video_seconds": 1})
+    assert run.result["steps"] == 128
+    with pytest.raises(mr.InputError, match="built in Python"):
+        run.env()
+
+
+def test_a_folder_in_use_is_left_alone(env, finished, tmp_path):
+    before = (finished.path / "run.json").read_text()
+    with pytest.raises(mr.InputError, match=r"already holds a run.*--resume"):
+        mr.train(env, finished.path, **BARE)
+    with filelock.FileLock(tmp_path / ".lock"), pytest.raises(mr.InputError, match="Another proc"):
+        mr.train(env, tmp_path, resume=True, **BARE)
+    (tmp_path / "notes.txt").write_text("mine")
+    with pytest.raises(mr.InputError, match="not a run's"):
+        mr.train(env, tmp_path, resume=True, **BARE)
+    assert (finished.path / "run.json").read_text() == before
+
+
+def test_resuming_as_something_else_names_the_differences(finished, task_file, command):
+    changes = "--set", "rewards.near.weight=3", "--num-envs", 16, "--steps", 9999
+    error = command("train", task_file, "--out", finished.path, "--resume", *changes, code=2)
+    assert "rewards.near.weight was 2, and is now 3" in error
+    assert "train.ppo.num_envs was 8, and is now 16" in error
+    assert "9999" not in error
+
+
+def test_eval_and_rollout_take_a_moved_run(finished, task_file, tmp_path, command, monkeypatch):
+    shutil.copytree(finished.path, tmp_path / "moved")
+    monkeypatch.chdir(tmp_path)
+    doubled = "--set", "rewards.near.weight=4"
+    report = json.loads(command("eval", "moved", "--episodes", 4, "--json", *doubled))
+    wanted = mr.evaluate(mr.make(task_file), finished.policy(), jax.random.key(0), 4).return_mean
+    assert report["return_mean"] == pytest.approx(2 * wanted, rel=1e-5)
+
+    command("rollout", task_file, "--policy", "moved", "--num-envs", 2, "--out", "likeliest.npz")
+    episode = mr.Recording.load("likeliest.npz")[0]
+    np.testing.assert_allclose(episode.action, finished.policy()(episode.obs)[:-1], atol=1e-6)
+    assert "observations and" in command("rollout", "cartpole", "--policy", "moved", code=2)
+    assert "--policy" in command("rollout", task_file, "--sample", code=2)
+
+
+def test_a_run_of_format_1_still_loads():
+    expected = json.loads((FORMAT_1 / "expected.json").read_text())
+    action = mr.load_policy(FORMAT_1)(np.array(expected["obs"]))
+    np.testing.assert_allclose(action, expected["action"], atol=1e-6)
+    assert not mr.load_policy(FORMAT_1, deterministic=False).deterministic
+
+
+# Orbax closes its event loop on the first bad file, while other reads are under way.
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
+def test_what_is_not_a_whole_run_is_explained(tmp_path):
+    run = shutil.copytree(FORMAT_1, tmp_path / "run")
+    with pytest.raises(mr.InputError, match=r"not a run.*such as .*run"):
+        mr.load_policy(tmp_path)
+    for file in (path for path in run.glob("checkpoints/*/policy/**/d/*") if path.is_file()):
+        file.write_bytes(file.read_bytes()[:10])
+    with pytest.raises(mr.InputError, match="cut off or damaged"):
+        mr.load_policy(run)
+    shutil.rmtree(run / "checkpoints")
+    with pytest.raises(mr.InputError, match="no checkpoint yet"):
+        mr.load_policy(run)
+    for text, message in (
+        ('{"kind": "run", "version": 2}', "Upgrade"),
+        ('{"kind": "ru', "damaged"),
+    ):
+        (run / "run.json").write_text(text)
+        with pytest.raises(mr.InputError, match=message):
+            mr.load_policy(run)
