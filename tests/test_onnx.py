@@ -66,7 +66,7 @@ def test_the_metadata_turns_actions_into_the_controls_that_the_env_applies():
     model = MODEL.replace('<velocity name="x" joint="x"/>', '<position name="x" joint="x"/>')
     model = model.replace("</mujoco>", '<keyframe><key qpos="0.3 0"/></keyframe></mujoco>')
     actions = {
-        "y": T.ctrl("y", scale=0.5, offset=0.1, normalized=True, bins=5),
+        "y": T.ctrl("y", scale=[0.5], normalized=True, bins=5),
         "x": T.joint_position("x", scale={"x": 0.4}, offset=0.2),
     }
     observations = {"policy": {"vel": T.joint_vel("y"), "pos": T.joint_pos()}}

@@ -1,6 +1,7 @@
 """What a robot's controller must know to feed a policy and to apply its actions."""
 
 import math
+from collections.abc import Mapping
 from typing import Any
 
 import jax
@@ -67,8 +68,8 @@ def _affine(
     given, target = term.arguments, _TARGETS.get(term.factory)
     if target is None or any(isinstance(x, Term) for x in jax.tree.leaves(dict(given))):
         return dict.fromkeys(("target", "scale", "offset", "clip_action", "clip"))
-    scale = np.asarray(per_name(given["scale"], names, 1.0), float)
-    offset = np.asarray(per_name(given["offset"], names, 0.0), float)
+    scale = _each(given["scale"], names, 1.0)
+    offset = _each(given["offset"], names, 0.0)
     if given.get("about") == "default":
         offset = offset + [default[name][0] for name in names]
     elif given.get("about") == "current":
@@ -83,7 +84,7 @@ def _affine(
         scale, offset = 2 * scale / (bins - 1), offset - scale
     clip = given.get("clip")
     if clip is not None:
-        limits = np.asarray(per_name(clip, names, (-np.inf, np.inf)), float)
+        limits = _each(clip, names, (-np.inf, np.inf))
         clip = [[x if math.isfinite(x) else None for x in pair] for pair in limits.tolist()]
     return {
         "target": target,
@@ -92,3 +93,10 @@ def _affine(
         "clip_action": bool(given["clip_action"]) and not bins.any(),
         "clip": clip,
     }
+
+
+def _each(value: Any, names: list[str], default: Any) -> np.ndarray:
+    """An argument as it was written, for each name."""
+    if not isinstance(value, Mapping):
+        value = np.asarray(default if value is None else value, float)
+    return np.asarray(per_name(value, names, default), float)
