@@ -5,7 +5,7 @@ episode_seconds: 4
 
 # The cube is dropped onto the floor, and the episode begins once it lies still.
 settle_steps: 12
-settle_until: {term: at_rest, joints: cube, speed: 0.05}
+settle_until: {term: held, steps: 2, x: {term: at_rest, joints: cube, speed: 0.05}}
 
 actions:
   hand:

@@ -31,6 +31,7 @@ def evaluate(
     ignore_terminations: bool = False,
     episode_seconds: float | None = None,
     tune: Mapping[str, Any] | None = None,
+    total_steps: int = 0,
     initial_carry: PyTree = None,
     first_index: int = 0,
     total_envs: int | None = None,
@@ -38,7 +39,7 @@ def evaluate(
     """Runs exactly `episodes` episodes in new envs.
 
     Each env's share is fixed beforehand and run to its end, so quick episodes are not counted more
-    often. Stored starts are used in order, each once; past that, in shuffled rounds.
+    often. No stored start is used again until all have been. Curricula stay at their start.
 
     Args:
         policy: As for `rollout`.
@@ -47,7 +48,7 @@ def evaluate(
         noise: False turns all observation noise off.
         ignore_terminations: Run on to the time limit, and still record success.
         episode_seconds: A time limit in place of the task's; needed if it has none.
-        tune: As for `Env.reset`.
+        tune, total_steps: As for `Env.reset`: they set curricula's starts, and where schedules are.
         initial_carry: One env's carry, for a recurrent policy.
         first_index, total_envs: Where these envs are among those of all processes, which give the
             same `key`. Join the results with `Evaluation.merge`.
@@ -62,14 +63,21 @@ def evaluate(
             f"{total_envs}. Give the number of envs over all processes."
         )
     env = _for_evaluation(env, episodes, ignore_terminations, episode_seconds)
-    assert env.max_steps is not None
 
     reset_key, key = jax.random.split(check_key("evaluate", key))
     tune = {**(tune or {}), **({} if noise else {"noise": 0.0})}
-    state = env.reset(reset_key, count, tune=tune, first_index=first_index, total_envs=total)
+    state = env.reset(
+        reset_key,
+        count,
+        tune=tune,
+        total_steps=total_steps,
+        first_index=first_index,
+        total_envs=total,
+    )
     carry = jax.tree.map(lambda x: np.broadcast_to(x, (count, *np.shape(x))), initial_carry)
     initial_carry, key = carry, jax.random.fold_in(key, first_index)
-    plan = rollout.Plan(env, min(env.max_steps, _STEPS_A_CALL), round_up=True, keep=_results)
+    steps = min(env.max_steps or _STEPS_A_CALL, _STEPS_A_CALL)
+    plan = rollout.Plan(env, steps, round_up=True, keep=_results)
     ledger = _Ledger(first_index + np.arange(count), total, episodes)
     while True:
         key, part = jax.random.split(key)
@@ -83,18 +91,22 @@ def _for_evaluation(env: Env, episodes: int, ignore: bool, seconds: float | None
     wanted: dict[str, Any] = {"group_size": 1, "fixed_seed": False}
     wanted["ignore_terminations"] = ignore or task.ignore_terminations
     wanted["episode_seconds"] = task.episode_seconds if seconds is None else seconds
-    if wanted["episode_seconds"] is None:
+    wanted["freeze_curricula"] = bool(task.curricula) or task.freeze_curricula
+    limits = [k for k, term in task.terminations.items() if term.factory.traits.ends == "time_out"]
+    if wanted["episode_seconds"] is None and not limits:
         raise InputError("evaluate: the task has no time limit. Give episode_seconds.")
     if env.starts is not None:
-        wanted["start_order"] = "once" if episodes <= len(env.starts) else "shuffle"
+        wanted["start_order"] = "once" if episodes == len(env.starts) else "shuffle"
     changes = tuple((name, value) for name, value in wanted.items() if getattr(task, name) != value)
-    return _changed(env, changes) if changes or not env.auto_reset else env
+    replaced = () if seconds is None else tuple(limits)
+    return _changed(env, changes, replaced) if changes or replaced or not env.auto_reset else env
 
 
 @functools.lru_cache(maxsize=4)
-def _changed(env: Env, changes: tuple[tuple[str, Any], ...]) -> Env:
+def _changed(env: Env, changes: tuple[tuple[str, Any], ...], without: tuple[str, ...]) -> Env:
     """Kept, so that evaluating again compiles nothing."""
-    return env.replace(auto_reset=True, **dict(changes))
+    kept = {name: term for name, term in env.task.terminations.items() if name not in without}
+    return env.replace(auto_reset=True, terminations=kept, **dict(changes))
 
 
 def _results(traj: Trajectory) -> dict[str, Any]:

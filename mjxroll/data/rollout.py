@@ -40,7 +40,7 @@ def rollout(
         carry: For a recurrent policy, with a leading env axis. The policy is then
             `policy(obs, key, carry) -> (action, extras, carry)`, and the carry is returned too.
         initial_carry: What the carry is at each episode's start, the first included, and after
-            `set_state`; for one env or for each. Default: zeros.
+            `set_state`; for one env, or with `carry` given, for each. Default: zeros.
         remat: Under `jax.grad`, recompute each step rather than store its intermediates.
     """
     plan = Plan(env, check_count("steps", steps), remat=remat)
@@ -133,12 +133,11 @@ def _run(
         action, extras, next_carry = act(state.obs, key, carry)
         _check_extras(state, extras)
         state, steps = env.chunk_step(state, action) if chunk else env.transition(state, action)
-        extras = masked(~state.diverged, extras)
         if chunk:
             extras = jax.tree.map(
                 lambda x: jnp.repeat(jnp.expand_dims(x, axes), chunk, axes), extras
             )
-        steps = steps.replace(extras=_joined(extras, steps.extras))
+        steps = steps.replace(extras=_joined(_unless(steps.diverged, extras), steps.extras))
         carry = _where(state.fresh, initial_carry, _where(state.valid, next_carry, carry))
         return (state, carry), steps if plan.keep is None else plan.keep(steps)
 
@@ -166,10 +165,7 @@ def _carries(state: State, carry: PyTree, initial: PyTree) -> tuple[PyTree, PyTr
     """The carry to begin with, and the initial one, each with the state's env axes."""
     envs = state.reward.shape
     if carry is None:
-        carry = jax.tree.map(
-            lambda x: x if x.shape[: len(envs)] == envs else jnp.broadcast_to(x, envs + x.shape),
-            initial,
-        )
+        carry = jax.tree.map(lambda x: jnp.broadcast_to(x, envs + x.shape), initial)
     for path, leaf in jax.tree.leaves_with_path(carry):
         if leaf.shape[: len(envs)] != envs:
             raise InputError(
@@ -217,6 +213,11 @@ def _joined(extras: PyTree, records: dict[str, Any]) -> PyTree:
             "Rename one."
         )
     return {**extras, **records}
+
+
+def _unless(diverged: Any, extras: PyTree) -> PyTree:
+    """A policy whose action was NaN will have given NaN extras too."""
+    return masked(~diverged, extras)
 
 
 def _where(mask: jax.Array, new: PyTree, old: PyTree) -> PyTree:

@@ -17,7 +17,7 @@ from mjxroll.env import episodes, stepping
 from mjxroll.env.describe import Description, describe, observation_spec
 from mjxroll.env.probe import probe
 from mjxroll.env.state import State, tuned
-from mjxroll.errors import InputError, check_count, check_key, suggest
+from mjxroll.errors import InputError, check_count, check_key
 from mjxroll.task.task import Task
 from mjxroll.trajectory import Trajectory
 
@@ -53,11 +53,6 @@ class Env:
             )
         if threads is not None:
             check_count("threads", threads)
-        for name in task.backend_options.keys() - set(physics.BACKENDS):
-            raise InputError(
-                f"{task.where('backend_options')}: there is no back end {name!r}. "
-                + suggest(name, physics.BACKENDS)
-            )
         self.task, self.backend = task, physics.resolve(backend)
         self.auto_reset, self.threads = bool(auto_reset), threads
         setup, plan = probe(task, self.backend)
@@ -117,6 +112,7 @@ class Env:
         total_envs: int | None = None,
         start_ids: ArrayLike | None = None,
         stagger: bool = False,
+        total_steps: int = 0,
     ) -> State:
         """New envs, each at the start of its first episode.
 
@@ -130,11 +126,18 @@ class Env:
                 "shuffle" and "once" orders need it to share out the starts.
             start_ids: The stored start for all envs, or for each.
             stagger: Cut each env's first time limit at random, so that time-outs do not coincide.
+            total_steps: Where the count that schedules follow begins.
         """
         envs = () if num_envs is None else (check_count("num_envs", num_envs),)
         count, size = num_envs or 1, self.task.group_size
         if isinstance(first_index, numbers.Integral) and first_index < 0:
             raise InputError(f"first_index is {first_index}. Give 0 or more.")
+        is_a_part = not isinstance(first_index, numbers.Integral) or first_index > 0
+        if is_a_part and total_envs is None and self.task.start_order != "random":
+            raise InputError(
+                f"The order {self.task.start_order!r} shares the starts out among all envs. Give "
+                "total_envs with first_index, the same in every part."
+            )
         total = first_index + count if total_envs is None else check_count("total_envs", total_envs)
         if num_envs is not None and (total_envs or num_envs) % size:
             raise InputError(
@@ -147,6 +150,7 @@ class Env:
             bool(stagger),
             check_key("reset", key),
             jnp.asarray(-(-total // size), jnp.uint32),
+            np.uint32(min(check_count("total_steps", total_steps, 0), 2**32 - 1)),
             jnp.asarray(first_index + np.arange(count).reshape(envs), jnp.int32),
             tuned(program.layout, values, {} if tune is None else tune),
             self._start_rows(start_ids, envs),
@@ -240,10 +244,10 @@ class Env:
 
 
 def _create(
-    setup: Any, stagger: bool, key: jax.Array, groups: jax.Array, *each: jax.Array
+    setup: Any, stagger: bool, key: jax.Array, groups: Any, total_steps: Any, *each: jax.Array
 ) -> State:
     root_key = jax.random.bits(key, (2,), jnp.uint32)
-    create = functools.partial(episodes.create, setup, stagger, root_key, groups)
+    create = functools.partial(episodes.create, setup, stagger, root_key, groups, total_steps)
     return jax.vmap(create)(*each) if each[0].ndim else create(*each)
 
 

@@ -12,6 +12,7 @@ from mjxroll.env.state import CAUSES, State
 from mjxroll.task import draws
 from mjxroll.task.binding import salt
 from mjxroll.task.masks import select, update_where
+from mjxroll.task.patch import Patch, Write
 from mjxroll.task.setup import Setup
 from mjxroll.task.tally import Clock, Tally
 from mjxroll.task.world import Moment, World
@@ -25,12 +26,14 @@ def create(
     stagger: bool,
     root_key: jax.Array,
     groups: jax.Array,
+    total_steps: jax.Array,
     env_index: jax.Array,
     numbers: jax.Array,
     start_row: jax.Array,
 ) -> State:
     """A new env, at the start of its first episode."""
-    world = World(setup, first_clock(root_key, groups, env_index), numbers)
+    clock = first_clock(root_key, groups, env_index).replace(total_steps=total_steps)
+    world = World(setup, clock, numbers)
     come_to_life(world)
     started = begin(world, start_row)
     if stagger and setup.max_steps is not None:
@@ -59,7 +62,8 @@ def restart(setup: Setup, state: State, mask: jax.Array, start_row: Any = NEXT_I
     def restarted() -> State:
         world = packing.unpack(setup, state, mask)
         before = dict(world.curricula), dict(world.carries)
-        stages.update_curricula(world)
+        if not setup.task.freeze_curricula:
+            stages.update_curricula(world)
         has_result = (state.steps > 0) & ~state.this_episode.diverged
         world.curricula, world.carries = select(
             has_result, (world.curricula, world.carries), before
@@ -118,6 +122,9 @@ def begin(world: World, start_row: Any) -> dict[str, Any]:
     """Starts the clock's episode, and returns the `State` fields that this decides."""
     setup, settle_steps = world.setup, world.setup.task.settle_steps
     exhausted = _rewind(world, start_row)
+    for field, rows in setup.episodic_rows.items():
+        nominal = world.nominal(field)
+        world.apply(Patch(Write(field, rows, nominal if rows is None else nominal[np.array(rows)])))
     stages.run_events(world, "reset")
     # An env that settles runs these again afterwards, and only that run counts.
     stages.update_commands(world, starting=True, trial=settle_steps > 0)

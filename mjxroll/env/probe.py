@@ -1,12 +1,15 @@
 """Traces every term once, with no physics, to find its mistakes and what it needs."""
 
 import dataclasses
+import itertools
 import os
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import mujoco
 import numpy as np
 
 from mjxroll.env import episodes, stages, stepping
@@ -21,6 +24,7 @@ from mjxroll.task.program import Program
 from mjxroll.task.sensors import ENABLED_BY, Request
 from mjxroll.task.setup import Claim, Setup
 from mjxroll.task.start_bank import StartBank
+from mjxroll.task.targets import control_bounds
 from mjxroll.task.task import Task
 from mjxroll.task.view import View
 from mjxroll.task.world import Moment, World, written
@@ -33,6 +37,8 @@ class _Findings:
     reads: set[str] = dataclasses.field(default_factory=set)
     early_reads: set[str] = dataclasses.field(default_factory=set)
     writes: dict[str, set[int]] = dataclasses.field(default_factory=dict)
+    writers: dict[tuple[str, str], set[int]] = dataclasses.field(default_factory=dict)
+    """(Field, the path of a term) -> the rows that it writes."""
     missing: dict[Request, None] = dataclasses.field(default_factory=dict)
 
 
@@ -83,8 +89,10 @@ class _Probe(World):
             rows = write.rows or range(len(old) if old.ndim else 0)
             if write.field not in fields.STATE:
                 model_fields.check_per_env(model, write.field, rows)
+                _check_takes_effect(model, write.field, list(rows))
             written(old, write)
             self.findings.writes.setdefault(write.field, set()).update(rows)
+            self.findings.writers.setdefault((write.field, self.reader), set()).update(rows)
 
     def outdate(self, field: str, when: Any = True) -> None:
         pass
@@ -119,6 +127,7 @@ def probe(task: Task, backend: str) -> tuple[Setup, Plan]:
         compiled = compiled.extended(findings.missing, full_bodies)
         setup, findings = _trace(Setup(task, program, compiled, starts))
     _run_checks(setup)
+    _warn_of_shared_controls(setup, findings)
     return setup, _plan(setup, findings)
 
 
@@ -159,10 +168,9 @@ def _find_claims(world: _Probe) -> None:
     if not setup.claims:
         owners = np.repeat(np.arange(model.nactuator), model.actuator_ctrlnum)
         names = tuple(View(world, "").select("actuator", owners).names)
-        limited = model.actuator_ctrllimited.astype(bool)[:, None]
-        low, high = np.where(limited, model.actuator_ctrlrange, [-1.0, 1.0]).T
-        neutral = setup.compiled.start["ctrl"][0]
-        setup.claims["actions", 0] = Claim(names, 0, low, high, neutral, np.zeros(model.nu, int))
+        low, high = control_bounds(model)
+        zeros = np.zeros(model.nu, int)
+        setup.claims["actions", 0] = Claim(names, 0, low, high, zeros, zeros)
 
 
 def _run_checks(setup: Setup) -> None:
@@ -174,6 +182,47 @@ def _run_checks(setup: Setup) -> None:
                     node.traits.check(View(world, node.path), **node.written)
 
     jax.eval_shape(run)
+
+
+def _check_takes_effect(model: mujoco.MjModel, field: str, rows: list[int]) -> None:
+    if field in ("body_pos", "body_quat"):
+        free = model.jnt_bodyid[model.jnt_type == int(mujoco.mjtJoint.mjJNT_FREE)]
+        if (np.isin(rows, free) | (model.body_mocapid[rows] >= 0)).all():
+            raise InputError(
+                f"{field} does not move {model.body(rows[0]).name!r}, whose pose is in the state. "
+                "Use reset_root for a free body, or move_mocap."
+            )
+
+
+def _warn_of_shared_controls(setup: Setup, findings: _Findings) -> None:
+    paths = [node.path for node in setup.program.actions.values()]
+    for first, second in itertools.combinations(paths, 2):
+        rows = [findings.writers.get(("ctrl", path), set()) for path in (first, second)]
+        if shared := sorted(rows[0] & rows[1]):
+            warnings.warn(
+                f"{first} and {second} both set ctrl{shared}, and only one takes effect. Give "
+                "each its own joints.",
+                stacklevel=2,
+            )
+
+
+def _episodic_rows(setup: Setup, findings: _Findings) -> dict[str, tuple[int, ...] | None]:
+    """What step events change in the model, but for what is meant to outlast an episode."""
+    passing: dict[str, set[int]] = {}
+    lasting: dict[str, set[int]] = {}
+    for node in setup.program.events.values():
+        lasts = node.traits.when == "startup" or any(inner.persistent for inner in node.walk())
+        for (field, path), rows in findings.writers.items():
+            if (
+                path == node.path
+                and field not in fields.STATE
+                and (lasts or node.traits.when == "step")
+            ):
+                (lasting if lasts else passing).setdefault(field, set()).update(rows or {-1})
+    left = {field: rows - lasting.get(field, set()) for field, rows in passing.items()}
+    return {
+        field: None if -1 in rows else tuple(sorted(rows)) for field, rows in left.items() if rows
+    }
 
 
 def _plan(setup: Setup, findings: _Findings) -> Plan:
@@ -190,6 +239,7 @@ def _plan(setup: Setup, findings: _Findings) -> Plan:
     setup.model_fields = (*own, *setup.constants)
     setup.kinematic = tuple(name for name in fields.KINEMATIC if name in findings.reads)
     setup.forces = tuple(name for name in fields.FORCES if name in findings.reads)
+    setup.episodic_rows = _episodic_rows(setup, findings)
     setup.kept = tuple(sorted(findings.early_reads))
     return Plan(
         model=compiled.model,

@@ -30,19 +30,23 @@ def scalar(world: World, node: Node, dtype: type = float, **how: Any) -> jax.Arr
 def check_terminations(world: World) -> None:
     """Sets the tally's flags."""
     setup, task = world.setup, world.setup.task
-    results = [(n.traits.ends, scalar(world, n, bool)) for n in setup.program.terminations.values()]
-    if setup.max_steps is not None:
-        results.append(("time_out", world.tally.length >= world.clock.time_limit))
-    terminated = truncated = jnp.zeros((), bool)
-    for ends, fired in results:
+    fired, terminated, truncated = [], jnp.zeros((), bool), jnp.zeros((), bool)
+    for node in setup.program.terminations.values():
+        fired.append(scalar(world, node, bool))
+        ends = node.traits.ends
         if task.ignore_terminations and ends != "time_out":
             continue
         if ends == "termination" or (ends == "time_out" and task.finite_horizon):
-            terminated |= fired
+            terminated |= fired[-1]
         else:
-            truncated |= fired
+            truncated |= fired[-1]
+    if setup.max_steps is not None:
+        fired.append(world.tally.length >= world.clock.time_limit)
+        # A limit that staggering has cut short is not the problem's own horizon.
+        at_horizon = task.finite_horizon & (world.tally.length >= setup.max_steps)
+        terminated, truncated = terminated | at_horizon, truncated | (fired[-1] & ~at_horizon)
     world.tally = world.tally.replace(
-        fired=jnp.array([fired for _, fired in results], bool),
+        fired=jnp.array(fired, bool),
         ending=jnp.array([terminated, truncated, False]),
     )
 

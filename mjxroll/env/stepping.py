@@ -69,7 +69,10 @@ def _advance(
     action_is_finite = all_finite(action)
     world = packing.unpack(setup, state, live | settling)
     was_sane = is_sane(world.sim)
-    neutral = jnp.asarray(setup.action("neutral"), float)
+    # With no action terms the action is `ctrl` itself, so to hold still is to keep the start's.
+    neutral = (
+        jnp.asarray(setup.action("neutral"), float) if setup.task.actions else world.read("ctrl")
+    )
     world.action = jnp.where(live & action_is_finite, action, neutral)
     physics_fault = act_and_simulate(world)
     simulated = world.fork()
@@ -79,7 +82,7 @@ def _advance(
     fault = _first_fault(
         (~was_sane, Fault.STATE),
         (live & ~action_is_finite, Fault.ACTION),
-        (state.bad_start, Fault.OBSERVATION),
+        (live & state.bad_start, Fault.OBSERVATION),
         (physics_fault != Fault.NONE, physics_fault),
         (~is_sane(simulated.sim) | (live & ~is_sane(world.sim)), Fault.STATE),
         (live & ~all_finite((reward, world.tally.episode_return)), Fault.REWARD),
@@ -159,7 +162,7 @@ def _transition(
         truncated=after.truncated,
         valid=valid,
         first=before.fresh & valid,
-        extras=masked(valid, records),
+        extras=_without_nan(masked(valid, records)),
         qpos=finite_or_zero(before.qpos),
         next_qpos=finite_or_zero(after.qpos),
         scene=finite_or_zero(before.scene),
@@ -167,9 +170,14 @@ def _transition(
         diverged=after.diverged,
         settling=settling,
         reward_terms=after.reward_terms,
-        metrics=tally.metrics,
+        metrics=_without_nan(tally.metrics),
         ended_by=masked(valid, tally.ended_by),
         episode_return=tally.episode_return,
         episode_length=tally.length,
         start_id=before.start_id,
     )
+
+
+def _without_nan(tree: Any) -> Any:
+    """What is only reported restarts no env, but must not spoil a batch's statistics either."""
+    return jax.tree.map(lambda x: jnp.where(x != x, 0, x) if x.dtype.kind == "f" else x, tree)

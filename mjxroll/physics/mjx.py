@@ -129,4 +129,7 @@ class Mjx:
             model_fields.nominal(model, name)[:] = 1.0
         with jax.ensure_compile_time_eval():
             m, d = mjx.put_model(model, impl="jax"), mjx.make_data(model, impl="jax")
+            if not model.nmat:
+                # MJX's rays look up every geom's material, and fail on an empty table.
+                m = m.replace(mat_rgba=jnp.ones((1, 4)))
         return m, d

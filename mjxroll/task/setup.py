@@ -50,6 +50,8 @@ class Setup:
     state_fields: tuple[str, ...] = ()
     model_fields: tuple[str, ...] = ()
     """The fields that each env has its own values of, `constants` included."""
+    episodic_rows: dict[str, tuple[int, ...] | None] = dataclasses.field(default_factory=dict)
+    """The rows of model fields that change within an episode, and so are restored after it."""
     constants: tuple[str, ...] = ()
     kinematic: tuple[str, ...] = ()
     forces: tuple[str, ...] = ()

@@ -76,6 +76,11 @@ def actuated_joints(model: mujoco.MjModel) -> np.ndarray:
     return ids
 
 
+def control_bounds(model: mujoco.MjModel) -> np.ndarray:
+    """`[2, nu]`: the low and high end of each control's range; -1 and 1 where it has none."""
+    return np.where(model.actuator_ctrllimited[:, None], model.actuator_ctrlrange, [-1.0, 1.0]).T
+
+
 def _quantity(model: mujoco.MjModel, actuator: int) -> str:
     """What an actuator's control stands for; "" if it is none of the three."""
     gain, (_, stiffness, damping) = (

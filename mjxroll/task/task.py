@@ -5,7 +5,8 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
-from mjxroll.errors import InputError
+from mjxroll.errors import InputError, suggest
+from mjxroll.physics import BACKENDS
 from mjxroll.task.arguments import convert
 from mjxroll.task.model_source import ModelSource
 from mjxroll.task.scene import Scene
@@ -24,7 +25,7 @@ SECTIONS = (
 _SETTINGS = (
     "dt", "episode_seconds", "scale_rewards_by_dt", "finite_horizon", "settle_steps", "noise",
     "keep_as_dict", "ignore_terminations", "start_order", "group_size", "fixed_seed", "name",
-    "description", "backend_options", "train",
+    "description", "backend_options", "train", "freeze_curricula",
 )  # fmt: skip
 
 
@@ -55,6 +56,7 @@ class Task:
         noise: Scales all observation noise; 0 turns it off. It can be tuned, as "noise".
         keep_as_dict: The observation groups that stay a dict of name -> array.
         ignore_terminations: Only time-outs end an episode; the other terms are still recorded.
+        freeze_curricula: Curricula keep their first values.
         starts: A `StartBank`, or its file. Episodes begin from these, and then reset events run.
         start_order: "random"; "shuffle", without repeats until all are used; or "once", after
             which an env stops.
@@ -88,6 +90,7 @@ class Task:
     noise: float = 1.0
     keep_as_dict: Sequence[str] = ()
     ignore_terminations: bool = False
+    freeze_curricula: bool = False
     starts: StartBank | str | os.PathLike | None = None
     start_order: StartOrder = "random"
     group_size: int = 1
@@ -113,6 +116,11 @@ class Task:
         for name in ("settle_steps", "noise"):
             if (value := getattr(self, name)) < 0:
                 raise InputError(f"{self.where(name)} is {value}. Give 0 or more.")
+        for name in self.backend_options.keys() - set(BACKENDS):
+            raise InputError(
+                f"{self.where('backend_options')}: there is no back end {name!r}. "
+                + suggest(name, BACKENDS)
+            )
         if self.settle_until is not None and not self.settle_steps:
             raise InputError(
                 f"{self.where('settle_until')} needs a cap. Set settle_steps to the most steps "
@@ -121,6 +129,8 @@ class Task:
 
     def replace(self, **changes: Any) -> "Task":
         """A copy with some fields changed."""
+        for name in changes.keys() - self.__dataclass_fields__.keys():
+            raise InputError(f"A Task has no {name!r}. {suggest(name, self.__dataclass_fields__)}")
         return dataclasses.replace(self, **changes)
 
     def where(self, field: str) -> str:

@@ -33,12 +33,14 @@ class View:
         qvel: `[nv]`.
         action: `[action_size]`, the latest, raw; zero at an episode's start.
         dt: Seconds per control step, a Python float.
+        interval: Seconds since this term last ran: `dt`, or the timestep if it runs per substep.
         max_steps: The time limit in steps, a Python int, or None.
         steps: Control steps in this episode.
         total_steps: Calls of `step` in this env's life, valid or not (uint32).
         episode: Episodes before this one (uint32).
         env_index: This env's place among all, over every device and process.
         terminated, truncated: This step's flags; terms that run after terminations see them.
+        terminated_early: Terminated, and not just by the time limit of a finite horizon.
         episode_return: The raw return so far. Reward terms see it without this step's.
         reward: This step's summed raw reward, for terms that run after rewards.
         key: This term's own random key, new at each evaluation.
@@ -155,7 +157,8 @@ class _Named(dict[str, Any]):
         self._what, self._note = what, note
 
     def __missing__(self, name: str) -> Any:
-        raise InputError(f"There is no {self._what} {name!r}{self._note}. {suggest(name, self)}")
+        fix = "" if self._note and not self else suggest(name, self)
+        raise InputError(f"There is no {self._what} {name!r}{self._note}. {fix}".rstrip())
 
 
 class _Data:
@@ -193,8 +196,17 @@ class _Model:
 
 def _commands(world: World) -> _Named:
     pending = world.setup.program.commands.keys() - world.commands.keys()
-    note = " yet: at a start, commands are drawn in the order written, after reset events"
+    note = (
+        " yet: at a start, commands are drawn in the order written, after reset events. A command "
+        "can set the start itself, with start_at"
+    )
     return _Named("command", world.commands, note if pending else "")
+
+
+def _terminated_early(world: World) -> jax.Array:
+    nodes = world.setup.program.terminations.values()
+    counts = np.array([node.traits.ends == "termination" for node in nodes], bool)
+    return world.tally.terminated & jnp.any(world.tally.fired[: len(counts)] & counts)
 
 
 def _stored(world: World, labels: str) -> jax.Array:
@@ -214,6 +226,8 @@ _ATTRIBUTES: dict[str, Callable[[World, np.ndarray], Any]] = {
     "episode": lambda w, _: w.clock.episode,
     "env_index": lambda w, _: w.clock.env_index,
     "terminated": lambda w, _: w.tally.terminated,
+    "terminated_early": lambda w, _: _terminated_early(w),
+    "interval": lambda w, _: w.setup.dt / (1 if w.substep is None else w.setup.substeps),
     "truncated": lambda w, _: w.tally.truncated,
     "episode_return": lambda w, _: w.tally.episode_return,
     "reward": lambda w, _: w.reward,

@@ -16,6 +16,8 @@ _WORDS = {"": None, "~": None, "null": None, "true": True, "false": False}
 _INFINITIES = {f"{sign}.inf": float(f"{sign}inf") for sign in ("", "+", "-")}
 _INT = re.compile(r"[-+]?\d+(_\d+)*", re.ASCII)
 _FLOAT = re.compile(r"[-+]?(\d+(_\d+)*\.?\d*|\.\d+)([eE][-+]?\d+)?", re.ASCII)
+# YAML allows a tab after a key and at a line's end, and PyYAML does not.
+_SPACING_TAB = re.compile(r"(?<=[:,])\t|\t(?=[ \t]{0,80}(#|\r?$))", re.MULTILINE)
 _UNTAGGED = {f"tag:yaml.org,2002:{kind}" for kind in ("str", "seq", "map")}
 
 
@@ -60,7 +62,7 @@ def read_text(text: str, label: str, folder: Path, lines: bool = False) -> Any:
     """The one document in `text`; with `lines`, each key's place has its line too."""
     reader = _Reader(label, folder, lines)
     try:
-        return reader.value(yaml.compose(text, yaml.BaseLoader), 0)
+        return reader.value(yaml.compose(_SPACING_TAB.sub(" ", text), yaml.BaseLoader), 0)
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark or error.context_mark
         fix = "Check its indentation, and quote text that holds * : # [ or {."

@@ -15,9 +15,10 @@ from mjxroll.task import rotations
 from mjxroll.task.names import Pattern
 from mjxroll.task.patch import Patch
 from mjxroll.task.selections import Joints
-from mjxroll.task.targets import JointTarget, Quantity
+from mjxroll.task.targets import JointTarget, Quantity, control_bounds
 from mjxroll.task.term import term
 from mjxroll.task.view import View
+from mjxroll.task.world import spans
 from mjxroll.terms.kinds import Floats, PerName, RangePerName, driven, per_name
 
 Bins = int | Sequence[int] | None
@@ -104,19 +105,26 @@ def joint_effort(
 def ctrl(
     s: View,
     actuators: Pattern = ".*",
-    scale: PerName = 1.0,
-    offset: PerName = 0.0,
+    scale: PerName | None = None,
+    offset: PerName | None = None,
     normalized: bool = False,
     clip_action: bool = False,
     bins: Bins = None,
 ) -> Patch:
-    """MuJoCo's own controls. With `normalized`, -1 to 1 spans each actuator's `ctrlrange`."""
-    chosen = s.actuators(actuators)
+    """MuJoCo's own controls. With `normalized`, -1 to 1 spans each actuator's `ctrlrange`.
+
+    With no option, the action's bounds are that range, and its neutral value the start's `ctrl`.
+    """
+    chosen, model = s.actuators(actuators), s.mj_model
     names = np.repeat(chosen.names, chosen.ctrlnum).tolist()
-    share = _share(s, names, clip_action, bins)
-    value = share * per_name(scale, names, 1.0, "actuator") + per_name(
-        offset, names, 0.0, "actuator"
-    )
+    if scale is None and offset is None and bins is None and not (normalized or clip_action):
+        rows = spans(chosen.ctrladr, chosen.ctrlnum)
+        neutral = model.key_ctrl[0, rows] if model.nkey else 0
+        low, high = control_bounds(model)[:, rows]
+        return chosen.set(ctrl=s.take_action(names, low, high, neutral))
+    value = _share(s, names, clip_action, bins)
+    value *= 1.0 if scale is None else per_name(scale, names, 1.0, "actuator")
+    value += 0.0 if offset is None else per_name(offset, names, 0.0, "actuator")
     if normalized:
         if not chosen.ctrllimited.all():
             name = names[int(np.argmin(chosen.ctrllimited))]

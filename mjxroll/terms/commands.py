@@ -82,7 +82,7 @@ def start_at(
 ) -> Command:
     """The command `x`, which also sets the episode's start.
 
-    It gives the positions of `joints`, or a free `body`'s position and perhaps its quaternion.
+    It gives the positions of `joints`, or a free or mocap `body`'s position, or its whole pose.
     """
     if (joints is None) == (body is None):
         raise InputError("Give exactly one of joints, body.")
@@ -90,8 +90,10 @@ def start_at(
         return Command(x, s.joints(joints).set(qpos=x))
     if jnp.shape(x) not in ((3,), (7,)):
         raise InputError(f"x has shape {jnp.shape(x)}. A body takes 3 numbers, or 7 for a pose.")
-    turned = {"xquat": x[3:]} if len(x) == 7 else {}
-    return Command(x, s.bodies(str(body)).one().set(xpos=x[:3], **turned))
+    chosen = s.bodies(str(body)).one()
+    pos, quat = ("mocap_pos", "mocap_quat") if chosen.mocapid[0] >= 0 else ("xpos", "xquat")
+    turned = {quat: rotations.normalize(x[3:])} if len(x) == 7 else {}
+    return Command(x, chosen.set(**{pos: x[:3]}, **turned))
 
 
 def _held(carry: Any, new: Any, steps: jax.Array) -> tuple[Any, jax.Array]:

@@ -39,7 +39,7 @@ def contact_force_world(
 def air_time(s: View, carry: jax.Array | None, contact: jax.Array) -> tuple[jax.Array, jax.Array]:
     """Seconds since each of the flags `contact` was last true, or since the episode began."""
     steps = steps_since(carry, contact)
-    return steps * s.dt, steps
+    return steps * s.interval, steps
 
 
 @term
@@ -48,7 +48,7 @@ def contact_time(
 ) -> tuple[jax.Array, jax.Array]:
     """Seconds for which each of the flags `contact` has been true."""
     steps = steps_since(carry, jnp.logical_not(contact))
-    return steps * s.dt, steps
+    return steps * s.interval, steps
 
 
 def steps_since(steps: jax.Array | None, happened: jax.Array) -> jax.Array:

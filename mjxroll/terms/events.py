@@ -177,7 +177,10 @@ def impulse(
 
 @term
 def move_mocap(s: View, body: str, pos: jax.Array, quat: jax.Array | None = None) -> Patch:
-    """Puts a mocap body at `pos`, which may be a command's position or its 7-number pose."""
+    """Puts a mocap body at `pos`, a position or a 7-number pose.
+
+    Events run before commands, so it follows one a step late; `start_at` places it at the start.
+    """
     pos = jnp.ravel(pos)
     if len(pos) not in (3, 7):
         raise InputError(f"pos has {len(pos)} numbers. Give 3, or 7 for a pose.")

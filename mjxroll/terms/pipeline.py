@@ -22,11 +22,14 @@ def noise(
 ) -> jax.Array:
     """Adds noise: Gaussian of `std`, within ±`uniform`, and a `bias` within ± that, per episode.
 
-    All of it is scaled by the task's `noise`, which 0 turns off.
+    All of it is scaled by the task's `noise`, which 0 turns off. It takes joint targets too.
     """
     if std is None and uniform is None and bias is None:
         raise InputError("It has no noise to add. Give std, uniform or bias.")
-    shape, error = jnp.shape(x), jnp.zeros(())
+    leaves = jax.tree.leaves(x)
+    if len(leaves) != 1:
+        raise InputError("x is not one array. Put noise around each of its parts.")
+    shape, error = jnp.shape(leaves[0]), jnp.zeros(())
     keys = draws.split(s.key)
     if std is not None:
         error += std * draws.normal(keys[0], shape)
@@ -34,7 +37,7 @@ def noise(
         error += uniform * (2 * draws.uniform(keys[1], shape) - 1)
     if bias is not None:
         error += bias * (2 * draws.uniform(s.episode_key, shape) - 1)
-    return x + s.noise * error
+    return jax.tree.map(lambda value: value + s.noise * error, x)
 
 
 @term
@@ -62,6 +65,7 @@ def history(s: View, carry: Any, x: Any, length: int) -> tuple[Any, Any]:
 @term
 def smooth(s: View, carry: Any, x: Any, share: float = 0.5) -> tuple[Any, Any]:
     """A low-pass filter, of an action term too: each step moves a `share` of the way to `x`."""
+    x = jax.tree.map(lambda leaf: jnp.asarray(leaf, float), x)
     last = x if carry is None else carry
     value = jax.tree.map(lambda old, new: old + share * (new - old), last, x)
     return value, value
@@ -71,7 +75,7 @@ def smooth(s: View, carry: Any, x: Any, share: float = 0.5) -> tuple[Any, Any]:
 def rate(s: View, carry: jax.Array | None, x: jax.Array) -> tuple[jax.Array, jax.Array]:
     """The change in `x` over the last step, per second; zero at the start."""
     x = jnp.asarray(x, float)
-    return (x - (x if carry is None else carry)) / s.dt, x
+    return (x - (x if carry is None else carry)) / s.interval, x
 
 
 def _pushed(frames: Any, x: Any, length: int) -> Any:

@@ -106,7 +106,9 @@ def randomize(
     if names is not None:
         raise InputError(f"{field} belongs to no named element. Leave names out.")
     holders = (s.model.opt, s.nominal.opt) if field.startswith("opt.") else (s.model, s.nominal)
-    now, nominal = (getattr(holder, field.removeprefix("opt."))[None] for holder in holders)
+    now, nominal = (
+        jnp.asarray(getattr(holder, field.removeprefix("opt.")))[None] for holder in holders
+    )
     return Patch(**{field: how.values(now, nominal, columns)[0]})
 
 

@@ -15,8 +15,8 @@ from mjxroll.terms.kinds import PerName, at_least, contacts, driven, per_name
 
 @term
 def alive(s: View) -> jax.Array:
-    """1, but 0 in the step that terminates."""
-    return ~s.terminated
+    """1, but 0 in a step that terminates before the time limit."""
+    return ~s.terminated_early
 
 
 @term(scale_by_dt=False)
@@ -27,8 +27,8 @@ def one_off(s: View, x: jax.Array) -> jax.Array:
 
 @term(scale_by_dt=False)
 def termination_cost(s: View) -> jax.Array:
-    """1 in the step that terminates, not scaled by `dt`."""
-    return s.terminated
+    """1 in a step that terminates before the time limit; not scaled by `dt`."""
+    return s.terminated_early
 
 
 @term
@@ -102,7 +102,7 @@ def joint_vel_cost(s: View, joints: Pattern = ".*") -> jax.Array:
 def joint_acc_cost(s: View, carry: Any, joints: Pattern = ".*") -> tuple[jax.Array, jax.Array]:
     """The sum of the squared joint accelerations, over the control step."""
     now = s.joints(joints).qvel
-    return jnp.sum(((now - (now if carry is None else carry)) / s.dt) ** 2), now
+    return jnp.sum(((now - (now if carry is None else carry)) / s.interval) ** 2), now
 
 
 @term

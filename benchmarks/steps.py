@@ -1,0 +1,151 @@
+"""Control steps a second, beside bare physics on the same model, interleaved in one run.
+
+    python benchmarks/steps.py gym/HalfCheetah-v5 quadruped --backend native
+
+Ours is `rollout` with random actions, observations, rewards and real resets; first episodes are
+staggered, so some env ends on most steps. Bare physics replays the same controls from the same
+states, and does nothing else. A task that settles is also run with settling off.
+"""
+
+import argparse
+import json
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+from mujoco.batch import Batch
+
+import mjxroll as mr
+from mjxroll import terms as T
+from mjxroll.physics import usable_cores
+
+FIRST_STEP = """
+import sys, time
+began = time.perf_counter()
+import jax, mjxroll as mr
+env = mr.make(sys.argv[1], sys.argv[2])
+state = env.reset(jax.random.key(0), int(sys.argv[3]))
+jax.block_until_ready(env.step(state, jax.numpy.zeros((int(sys.argv[3]), env.action_size))))
+print(time.perf_counter() - began)
+"""
+
+Bare = Callable[[mr.State, jax.Array], Any]
+
+
+class Ours:
+    """Each call goes on from the last, and keeps what bare physics needs to repeat it."""
+
+    def __init__(self, env: mr.Env, num_envs: int, steps: int) -> None:
+        policy = mr.random_policy(env)
+
+        def run(state: mr.State, key: jax.Array) -> tuple[mr.State, Any]:
+            state, traj = mr.rollout(env, state, policy, key, steps)
+            return state, (traj.extras["ctrl"], traj.valid, traj.done, traj.obs, traj.reward)
+
+        self._run, self._key = jax.jit(run), jax.random.key(1)
+        self.state = env.reset(jax.random.key(0), num_envs, stagger=True)
+        self.valid: list[float] = []
+        self.ended = 0
+
+    def __call__(self) -> None:
+        self._key, key = jax.random.split(self._key)
+        self.before = self.state
+        self.state, (self.ctrl, valid, done, *_) = jax.block_until_ready(self._run(self.state, key))
+        self.valid.append(float(np.mean(valid)))
+        self.ended += int(np.sum(done))
+
+
+def bare_native(env: mr.Env, num_envs: int, substeps: int) -> Bare:
+    batch = Batch(env.model, num_envs, usable_cores())
+
+    def run(state: mr.State, controls: jax.Array) -> None:
+        batch.qpos, batch.qvel = state.qpos, state.qvel
+        for ctrl in np.asarray(controls).swapaxes(0, 1):
+            batch.ctrl = ctrl
+            batch.step(nstep=substeps)
+
+    return run
+
+
+def bare_mjx(env: mr.Env, num_envs: int, substeps: int) -> Bare:
+    from mjxroll.physics.mjx_import import mjx
+
+    model, empty = mjx.put_model(env.model, impl="jax"), mjx.make_data(env.model, impl="jax")
+
+    def one_env(qpos: jax.Array, qvel: jax.Array, controls: jax.Array) -> jax.Array:
+        def substep(data: Any, ctrl: jax.Array) -> tuple[Any, None]:
+            return mjx.step(model, data.replace(ctrl=ctrl)), None
+
+        start = empty.replace(qpos=qpos, qvel=qvel)
+        return jax.lax.scan(substep, start, controls.repeat(substeps, axis=0))[0].qpos
+
+    run = jax.jit(jax.vmap(one_env))
+    return lambda state, controls: jax.block_until_ready(run(state.qpos, state.qvel, controls))
+
+
+def seconds(work: Callable[[], Any]) -> float:
+    began = time.perf_counter()
+    work()
+    return time.perf_counter() - began
+
+
+def measure(task: str, backend: str, num_envs: int, steps: int, repeats: int) -> dict[str, Any]:
+    command = [sys.executable, "-c", FIRST_STEP, task, backend, str(num_envs)]
+    first_step = float(subprocess.run(command, capture_output=True, check=True).stdout)
+    env = mr.make(task, backend, overrides={"recorders.ctrl": T.data_field("ctrl")})
+    substeps = round(env.dt / env.model.opt.timestep)
+    ours = Ours(env, num_envs, steps)
+    bare = (bare_native if backend == "native" else bare_mjx)(env, num_envs, substeps)
+    work = {"ours": ours, "bare": lambda: bare(ours.before, ours.ctrl)}
+    if env.task.settle_steps:
+        work["unsettled"] = Ours(env.replace(settle_steps=0, settle_until=None), num_envs, steps)
+
+    rounds = [{name: seconds(run) for name, run in work.items()} for _ in range(1 + repeats)][1:]
+
+    def ratios(other: str) -> list[float]:
+        each = [times[other] / times["ours"] for times in rounds]
+        return [round(pick(each), 3) for pick in (statistics.median, min, max)]
+
+    return {
+        "task": task,
+        "backend": backend,
+        "device": jax.devices()[0].device_kind,
+        **{
+            f"{name}_steps_per_second": round(
+                num_envs * steps / statistics.median(times[name] for times in rounds)
+            )
+            for name in work
+        },
+        **{f"of_{name}_median_min_max": ratios(name) for name in work if name != "ours"},
+        "valid_share": round(statistics.mean(ours.valid[1:]), 3),
+        "episodes_ended": ours.ended,
+        "first_step_seconds": round(first_step, 1),
+        "state_bytes_per_env": sum(x.nbytes for x in jax.tree.leaves(ours.state)) // num_envs,
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("tasks", nargs="*", default=["cartpole", "gym/HalfCheetah-v5", "quadruped"])
+    parser.add_argument("--backend", choices=["native", "mjx"], action="append")
+    parser.add_argument("--num-envs", type=int, default=512)
+    parser.add_argument(
+        "--steps", type=int, help="in each repeat; default 50, or 5 for MJX on a CPU"
+    )
+    parser.add_argument("--repeats", type=int, default=7)
+    options = parser.parse_args()
+    for backend in options.backend or ["native", "mjx"]:
+        is_slow = backend == "mjx" and jax.default_backend() == "cpu"
+        for task in options.tasks:
+            steps = options.steps or (5 if is_slow else 50)
+            result = measure(task, backend, options.num_envs, steps, options.repeats)
+            print(json.dumps(result), flush=True)
+
+
+if __name__ == "__main__":
+    main()
