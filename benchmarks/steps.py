@@ -109,7 +109,7 @@ def measure(task: str, backend: str, num_envs: int, steps: int, repeats: int) ->
 
     def ratios(other: str) -> list[float]:
         each = [times[other] / times["ours"] for times in rounds]
-        return [round(pick(each), 3) for pick in (statistics.median, min, max)]
+        return np.percentile(each, [50, 25, 75]).round(3).tolist()
 
     return {
         "task": task,
@@ -121,7 +121,7 @@ def measure(task: str, backend: str, num_envs: int, steps: int, repeats: int) ->
             )
             for name in work
         },
-        **{f"of_{name}_median_min_max": ratios(name) for name in work if name != "ours"},
+        **{f"of_{name}_median_and_quartiles": ratios(name) for name in work if name != "ours"},
         "valid_share": round(statistics.mean(ours.valid[1:]), 3),
         "episodes_ended": ours.ended,
         "first_step_seconds": round(first_step, 1),
@@ -135,14 +135,14 @@ def main() -> None:
     parser.add_argument("--backend", choices=["native", "mjx"], action="append")
     parser.add_argument("--num-envs", type=int, default=512)
     parser.add_argument(
-        "--steps", type=int, help="in each repeat; default 50, or 5 for MJX on a CPU"
+        "--steps", type=int, help="in each repeat; default 10, or 2 for MJX on a CPU"
     )
-    parser.add_argument("--repeats", type=int, default=7)
+    parser.add_argument("--repeats", type=int, default=31)
     options = parser.parse_args()
     for backend in options.backend or ["native", "mjx"]:
         is_slow = backend == "mjx" and jax.default_backend() == "cpu"
         for task in options.tasks:
-            steps = options.steps or (5 if is_slow else 50)
+            steps = options.steps or (2 if is_slow else 10)
             result = measure(task, backend, options.num_envs, steps, options.repeats)
             print(json.dumps(result), flush=True)
 

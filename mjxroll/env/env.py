@@ -64,7 +64,8 @@ class Env:
         self.action_bins = _frozen(setup.action("bins"))
         self.observation_spec = observation_spec(setup)
         self._create = jax.jit(functools.partial(_create, setup), static_argnums=0)
-        self._step = _for_any_batch(stepping.step, setup, self.auto_reset)
+        self._transition = transition = _for_any_batch(stepping.step, setup, self.auto_reset)
+        self._step = jax.jit(lambda state, action: transition(state, action)[0])
         self._chunk_step = _for_any_batch(stepping.chunk_step, setup, self.auto_reset)
         self._restart = _for_any_batch(episodes.restart, setup)
         self._place = _for_any_batch(episodes.place, setup)
@@ -164,12 +165,11 @@ class Env:
         3. Step and interval events, commands, and observations, which are `final_obs`.
         4. Envs that ended restart: curricula, reset events, commands, and the new `obs`.
         """
-        return self.transition(state, action)[0]
+        return self._step(state, self._action(state, action))
 
     def transition(self, state: State, action: ArrayLike) -> tuple[State, Trajectory]:
         """`step`, which also returns the step as a `Trajectory` with no time axis."""
-        shape = (*self._envs(state), self.action_size)
-        return self._step(state, _floats("The action", action, shape))
+        return self._transition(state, self._action(state, action))
 
     def chunk_step(self, state: State, actions: ArrayLike) -> tuple[State, Trajectory]:
         """Runs `[env, chunk, action_size]` in one call, and returns the `[env, chunk]` steps too.
@@ -225,9 +225,12 @@ class Env:
             raise InputError("This State belongs to another task. Get one from this env's reset.")
         return state.reward.shape
 
-    def _start_rows(self, ids: ArrayLike | None, envs: tuple[int, ...]) -> jax.Array:
+    def _action(self, state: State, action: ArrayLike) -> jax.Array:
+        return _floats("The action", action, (*self._envs(state), self.action_size))
+
+    def _start_rows(self, ids: ArrayLike | None, envs: tuple[int, ...]) -> ArrayLike:
         if ids is None:
-            return jnp.full(envs, episodes.NEXT_IN_ORDER, jnp.int32)
+            return np.full(envs, episodes.NEXT_IN_ORDER, np.int32)
         if self.starts is None:
             raise InputError("start_ids needs stored starts. Give the task some, with starts=.")
         if np.shape(ids) not in ((), envs):

@@ -12,7 +12,7 @@ _FORCE_ONLY, _NET_FORCE, _ONE_SLOT = 1 << 1, 3, 1
 def add_contact_sensors(spec: mujoco.MjSpec, queries: tuple[ContactQuery, ...]) -> np.ndarray:
     """Appends 3-value sensors to a compiled `spec`.
 
-    Returns the `[query, added sensor]` matrix that sums their readings into the queries' forces.
+    Returns where each query's sensors begin, among those that were added.
     """
     by_id = {
         "geom": {geom.id: geom for geom in spec.geoms},
@@ -35,5 +35,12 @@ def add_contact_sensors(spec: mujoco.MjSpec, queries: tuple[ContactQuery, ...]) 
             if other is not None:
                 sensor.reftype, sensor.refname = _OBJECT_TYPES[other[0]], names[other]
             owners.append(owner)
+    return np.searchsorted(owners, np.arange(len(queries)))
+
+
+def query_forces(readings: np.ndarray, first_sensors: np.ndarray) -> np.ndarray:
+    """`[..., query, 3]` from the added sensors' `[..., sensor, 3]`."""
+    if readings.shape[-2] > len(first_sensors):
+        readings = np.add.reduceat(readings, first_sensors, axis=-2)
     # A sensor reads the force that its first object exerts, and a query wants the reaction.
-    return -np.equal.outer(np.arange(len(queries)), owners).astype(float)
+    return -readings

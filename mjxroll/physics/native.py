@@ -17,7 +17,7 @@ from mujoco.batch import Batch, SimulationError
 
 from mjxroll.errors import InputError
 from mjxroll.physics import fields, model_fields
-from mjxroll.physics.contact_sensors import add_contact_sensors
+from mjxroll.physics.contact_sensors import add_contact_sensors, query_forces
 from mjxroll.physics.host_call import Rows, host_call
 from mjxroll.physics.interface import Fault, Fields, Plan
 from mjxroll.physics.quiet import quiet
@@ -26,6 +26,9 @@ _NO_STAGE = int(mujoco.mjtStage.mjSTAGE_NONE)
 _VELOCITY_STAGE = int(mujoco.mjtStage.mjSTAGE_VEL)
 _OVERFLOWS = [int(mujoco.mjtWarning.mjWARN_CONTACTFULL), int(mujoco.mjtWarning.mjWARN_CNSTRFULL)]
 _BATCH_SIZES_KEPT = 4
+
+Ids = np.ndarray | None
+"""The envs of a `Batch` call; None for all."""
 
 
 def problems(plan: Plan) -> list[str]:
@@ -48,7 +51,9 @@ class _Pool:
 
     def __init__(self, model: mujoco.MjModel, envs: int, threads: int) -> None:
         self.batch = Batch(model, envs, min(threads, envs))
+        self._data = mujoco.MjData(model)
         self._views: Rows = {}
+        self._records: dict[tuple[str, int], np.ndarray] = {}
 
     def view(self, name: str) -> np.ndarray:
         if name not in self._views:
@@ -57,7 +62,14 @@ class _Pool:
             self._views[name] = array.reshape(self.batch.nsim, -1)
         return self._views[name]
 
-    def load(self, inputs: Rows) -> tuple[np.ndarray | None, np.ndarray | slice]:
+    def record(self, name: str, substeps: int) -> np.ndarray:
+        """Room for a data field at every substep, kept because fresh pages are slow to touch."""
+        if (name, substeps) not in self._records:
+            shape = self.batch.nsim, substeps, *getattr(self._data, name).shape
+            self._records[name, substeps] = np.zeros(shape)
+        return self._records[name, substeps]
+
+    def load(self, inputs: Rows) -> tuple[Ids, np.ndarray | slice]:
         """Writes the active envs' inputs; returns them as `Batch` ids and as an index."""
         active = inputs["active"][:, 0]
         ids = None if active.all() else np.flatnonzero(active).astype(np.int32)
@@ -82,13 +94,13 @@ class Native:
         self._sensor_entries = {"force_sensors": force_entries, "kinematic_sensors": ~force_entries}
         model = copy.copy(plan.model)
         if plan.contacts and plan.spec is not None:
-            model, self._contact_sums = _with_contact_sensors(plan.spec, plan)
+            model, self._first_sensors = _with_contact_sensors(plan.spec, plan)
         model_fields.drop_shortcuts(model, plan.model_fields)
         self._lock = threading.Lock()
         # `set_const` leaves flags of its own in a Batch, which must not reach the next step.
-        self._stepping_pool, self._constants_pool = (
+        self._stepping_pool, self._kinematics_pool, self._constants_pool = (
             functools.lru_cache(_BATCH_SIZES_KEPT)(lambda envs, m=m: _Pool(m, envs, threads))
-            for m in (model, plan.model)
+            for m in (model, _without_constraints(plan), plan.model)
         )
 
     def step(
@@ -108,7 +120,7 @@ class Native:
 
     def refresh(self, state: Fields, model: Fields, active: jax.Array) -> Fields:
         outputs = {name: _floats(self._shapes[name]) for name in self._plan.kinematic}
-        fill = functools.partial(self._derive_on_host, self._stepping_pool, _forward)
+        fill = functools.partial(self._derive_on_host, self._kinematics_pool, _forward)
         return host_call(fill, outputs, {**state, **model, "active": active})
 
     def constants(self, model: Fields, active: jax.Array) -> Fields:
@@ -128,15 +140,16 @@ class Native:
                     output[:] = inputs.get(name, 0)
             batch.warning[rows] = 0
             failed = np.zeros(batch.nsim, bool)
+            stepped = tuple(name for name in inputs if name in outputs)
             if self._plan.contacts:
-                self._step_recording(pool, ids, rows, substeps, outputs, failed)
-                current = kinematic
+                failed[self._step_recording(pool, ids, rows, substeps, outputs)] = True
+                failed[self._refresh_stepped(pool, ids, rows, inputs, outputs)] = True
             else:
-                current = (*kinematic, *self._plan.forces)
-                self._bind(pool, current)
+                stepped += (*kinematic, *self._plan.forces)
+                self._bind(pool, stepped)
                 stage = _VELOCITY_STAGE if kinematic else _NO_STAGE
                 failed[_failures(batch.step, ids, substeps, stage)] = True
-            self._store(pool, rows, (*(n for n in inputs if n in outputs), *current), outputs)
+            self._store(pool, rows, stepped, outputs)
 
             warned = batch.warning[rows, :, 1] > 0
             faults = np.where(warned.any(axis=1) | failed[rows], int(Fault.INSTABILITY), 0)
@@ -145,39 +158,42 @@ class Native:
             outputs["fault"][rows, 0] = faults
 
     def _step_recording(
-        self,
-        pool: _Pool,
-        ids: np.ndarray | None,
-        rows: np.ndarray | slice,
-        substeps: int,
-        outputs: Rows,
-        failed: np.ndarray,
-    ) -> None:
+        self, pool: _Pool, ids: Ids, rows: np.ndarray | slice, substeps: int, outputs: Rows
+    ) -> list[int]:
         """Steps while keeping every substep's forces, so that a short contact is not missed."""
         batch, forces = pool.batch, self._plan.forces
         envs = batch.nsim if ids is None else len(ids)
         if not envs:
-            return
-        self._bind(pool, self._plan.kinematic)
-        records = {
-            name: np.zeros((envs, substeps, *getattr(batch._data, name).shape))
-            for name in map(_source, forces)
-        }
-        failed[_failures(batch.rollout, substeps, record=tuple(records), ids=ids, out=records)] = 1
-        if self._plan.kinematic:
-            failed[_failures(_forward, batch, ids)] = True
+            return []
+        records = {name: pool.record(name, substeps)[:envs] for name in map(_source, forces)}
+        failed = _failures(batch.rollout, substeps, record=tuple(records), ids=ids, out=records)
         for name in forces:
             record = records[_source(name)]
             if name == "contact_force":
                 added = record[:, :, self._plan.model.nsensordata :].reshape(envs, substeps, -1, 3)
-                outputs[name][rows] = (self._contact_sums @ added).reshape(envs, -1)
+                outputs[name][rows] = query_forces(added, self._first_sensors).reshape(envs, -1)
             else:
                 outputs[name][rows] = self._part(name, record[:, -1].reshape(envs, -1))
+        return failed
+
+    def _refresh_stepped(
+        self, stepped: _Pool, ids: Ids, rows: np.ndarray | slice, inputs: Rows, outputs: Rows
+    ) -> list[int]:
+        """The kinematic fields at the state that another pool has reached."""
+        if not self._plan.kinematic:
+            return []
+        pool = self._kinematics_pool(stepped.batch.nsim)
+        pool.load({name: values for name, values in inputs.items() if _moves_kinematics(name)})
+        pool.batch.state[rows] = stepped.batch.state[rows]
+        self._bind(pool, self._plan.kinematic)
+        failed = _failures(_forward, pool.batch, ids)
+        self._store(pool, rows, self._plan.kinematic, outputs)
+        return failed
 
     def _derive_on_host(
         self,
         pools: Callable[[int], _Pool],
-        derive: Callable[[Batch, np.ndarray | None], None],
+        derive: Callable[[Batch, Ids], None],
         outputs: Rows,
         inputs: Rows,
     ) -> None:
@@ -214,7 +230,7 @@ class Native:
         return np.where(entries, values[:, : len(entries)], 0)
 
 
-def _forward(batch: Batch, ids: np.ndarray | None) -> None:
+def _forward(batch: Batch, ids: Ids) -> None:
     batch.forward(ids, _VELOCITY_STAGE)
 
 
@@ -225,6 +241,12 @@ def _failures(call: Callable[..., object], *args: object, **kwargs: object) -> l
     except SimulationError as error:
         return list(error.ids)
     return []
+
+
+def _moves_kinematics(name: str) -> bool:
+    """Whether an input, other than the state, can change a kinematic field."""
+    only_for_constraints = name.endswith(("_friction", "_invweight0", "_M0", "_acc0"))
+    return name not in fields.STATE and not only_for_constraints
 
 
 def _source(name: str) -> str:
@@ -240,7 +262,16 @@ def _with_contact_sensors(spec: mujoco.MjSpec, plan: Plan) -> tuple[mujoco.MjMod
     with quiet, warnings.catch_warnings(action="ignore"):
         spec = spec.copy()
         spec.compile()
-        sums = add_contact_sensors(spec, plan.contacts)
+        first_sensors = add_contact_sensors(spec, plan.contacts)
         model = spec.compile()
     model.opt = plan.model.opt
-    return model, sums
+    return model, first_sensors
+
+
+def _without_constraints(plan: Plan) -> mujoco.MjModel:
+    """The plan's model, less the collisions that MuJoCo would find on its way to velocities."""
+    model = copy.copy(plan.model)
+    model_fields.drop_shortcuts(model, plan.model_fields)
+    if not {"kinematic_sensors", "qfrc_passive"}.intersection(plan.kinematic):
+        model.opt.disableflags |= int(mujoco.mjtDisableBit.mjDSBL_CONSTRAINT)
+    return model

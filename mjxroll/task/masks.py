@@ -9,6 +9,7 @@ import numpy as np
 from jax.custom_batching import custom_vmap
 
 _Tree = TypeVar("_Tree")
+_MOST_SLICES = 12
 
 
 def select(condition: Any, new: _Tree, old: _Tree) -> _Tree:
@@ -51,11 +52,18 @@ def take(array: Any, rows: np.ndarray) -> Any:
 
 def put(array: jax.Array, rows: np.ndarray, values: jax.Array) -> jax.Array:
     """`array.at[rows].set(values)` without a scatter, which is slow under `vmap` on a CPU."""
-    if np.array_equal(rows, np.arange(rows[0], rows[0] + len(rows))):
-        return jnp.concatenate([array[: rows[0]], values, array[rows[-1] + 1 :]])
     sources = np.arange(len(array))
     sources[rows] = len(array) + np.arange(len(rows))
-    return jnp.concatenate([array, values])[sources]
+    breaks = (np.diff(sources) != 1) | (sources[1:] == len(array))
+    runs = np.split(sources, 1 + np.flatnonzero(breaks))
+    if len(runs) > _MOST_SLICES:
+        return jnp.concatenate([array, values])[sources]
+    return jnp.concatenate(
+        [
+            take(array, run) if run[0] < len(array) else take(values, run - len(array))
+            for run in runs
+        ]
+    )
 
 
 @custom_vmap

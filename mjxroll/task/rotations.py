@@ -1,5 +1,7 @@
 """Quaternions, as MuJoCo has them: `[..., 4]`, scalar first, from the local to the world frame."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -7,7 +9,7 @@ import numpy as np
 
 def norm(vector: jax.Array) -> jax.Array:
     """The length along the last axis, with a finite gradient at zero."""
-    squared = jnp.sum(vector**2, axis=-1)
+    squared = _dot(vector, vector)
     return jnp.where(squared == 0, 0, jnp.sqrt(jnp.where(squared == 0, 1, squared)))
 
 
@@ -21,7 +23,7 @@ def inverse(quat: jax.Array) -> jax.Array:
 
 def multiply(a: jax.Array, b: jax.Array) -> jax.Array:
     """The rotation `b`, followed by `a`."""
-    scalar = a[..., :1] * b[..., :1] - jnp.sum(a[..., 1:] * b[..., 1:], axis=-1, keepdims=True)
+    scalar = a[..., :1] * b[..., :1] - _dot(a[..., 1:], b[..., 1:])[..., None]
     vector = a[..., :1] * b[..., 1:] + b[..., :1] * a[..., 1:] + jnp.cross(a[..., 1:], b[..., 1:])
     return jnp.concatenate([scalar, vector], axis=-1)
 
@@ -35,11 +37,6 @@ def to_local(quat: jax.Array, vector: jax.Array) -> jax.Array:
     return to_world(inverse(quat), vector)
 
 
-def from_rotation_vector(vector: jax.Array) -> jax.Array:
-    angle = norm(vector)[..., None]
-    return jnp.concatenate([jnp.cos(angle / 2), vector * jnp.sinc(angle / (2 * np.pi)) / 2], -1)
-
-
 def to_rotation_vector(quat: jax.Array) -> jax.Array:
     """The axis times the angle, the short way round."""
     quat = jnp.where(quat[..., :1] < 0, -quat, quat)
@@ -49,10 +46,14 @@ def to_rotation_vector(quat: jax.Array) -> jax.Array:
 
 def from_euler(angles: jax.Array) -> jax.Array:
     """From `[..., 3]` roll, pitch and yaw, about the fixed x, y and z axes in that order."""
-    roll, pitch, yaw = (
-        from_rotation_vector(angles * axis) for axis in np.eye(3, dtype=angles.dtype)
+    (cr, cp, cy), (sr, sp, sy) = (jnp.moveaxis(f(angles / 2), -1, 0) for f in (jnp.cos, jnp.sin))
+    parts = (
+        cr * cp * cy + sr * sp * sy,
+        sr * cp * cy - cr * sp * sy,
+        cr * sp * cy + sr * cp * sy,
+        cr * cp * sy - sr * sp * cy,
     )
-    return multiply(yaw, multiply(pitch, roll))
+    return jnp.stack(parts, axis=-1)
 
 
 def heading(quat: jax.Array) -> jax.Array:
@@ -64,3 +65,11 @@ def heading(quat: jax.Array) -> jax.Array:
 def wrap(angle: jax.Array) -> jax.Array:
     """The same angle, within [-pi, pi)."""
     return (angle + np.pi) % (2 * np.pi) - np.pi
+
+
+def _dot(a: jax.Array, b: jax.Array) -> jax.Array:
+    """Along the last axis. A short sum is written out: XLA gives a reduction its own kernel."""
+    products = a * b
+    if not 0 < products.shape[-1] <= 4:
+        return jnp.sum(products, axis=-1)
+    return functools.reduce(jnp.add, (products[..., i] for i in range(products.shape[-1])))
