@@ -65,15 +65,17 @@ def return_in_gymnasium(run: Path, episodes: int = 30) -> Figures:
     return {"return": float(returns.mean())}
 
 
-def walking(run: Path, backend: str = "native") -> Figures:
-    found = evaluate(run, 256, backend)
+def walking(run: Path, backend: str = "native", episodes: int = 256) -> Figures:
+    found = evaluate(run, episodes, backend)
     # An episode that did not last to its time limit fell or diverged.
     falls = 1 - found["ended_by"]["time_out"] / found["episodes"]
     return {"linvel_error": found["metrics"]["linvel_error"], "falls": falls}
 
 
 def walking_on_both(run: Path) -> Figures:
-    return walking(run) | {f"mjx_{name}": value for name, value in walking(run, "mjx").items()}
+    """MJX is slow on a CPU, so it gets fewer episodes."""
+    on_mjx = walking(run, "mjx", episodes=64)
+    return walking(run) | {f"mjx_{name}": value for name, value in on_mjx.items()}
 
 
 def success(run: Path) -> Figures:

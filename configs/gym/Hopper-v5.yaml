@@ -13,7 +13,7 @@ terminations:
 
 train:
   ppo:
-    steps: 3_000_000
+    steps: 2_000_000
     num_envs: 64
     rollout_steps: 64
     epochs: 8
