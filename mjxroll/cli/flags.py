@@ -8,7 +8,9 @@ TaskName = Annotated[
     str,
     typer.Argument(metavar="TASK", help="A built-in task's name, a task file, or a model file."),
 ]
-Backend = Annotated[str, typer.Option(help="native, mjx, or auto: native on a CPU, else mjx.")]
+Backend = Annotated[
+    str, typer.Option(help="native, mjx, warp, or auto: native on a CPU, else mjx.")
+]
 Overrides = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="PATH=VALUE", help="Change a value of the task. Repeatable."),

@@ -10,6 +10,7 @@ from mjxroll.env.describe import backend_problems, observation_layout
 from mjxroll.env.describe import describe as describe_setup
 from mjxroll.env.probe import probe
 from mjxroll.errors import InputError
+from mjxroll.task.compiled import backend_options
 from mjxroll.task.config import built_in_tasks, load_tree
 from mjxroll.task.names import names_of
 from mjxroll.task.task_file import load_task
@@ -33,15 +34,18 @@ def check(
     setup, plan = probe(loaded, chosen)
     verdicts: dict[str, Any] = {}
     for name in physics.BACKENDS:
-        with warnings.catch_warnings(action="ignore"):  # the task's own were shown just now
-            found = (
-                physics.problems(name, plan) if name == chosen else backend_problems(loaded, name)
-            )
+        options, installed = backend_options(loaded, name), physics.is_installed(name)
+        if not installed or options == backend_options(loaded, chosen):
+            found = physics.problems(name, plan)
+        else:
+            with warnings.catch_warnings(action="ignore"):  # the task's own were shown just now
+                found = backend_problems(loaded, name)
         verdicts[name] = {
+            "installed": installed,
             "runs": not found,
             "problems": found,
             "warnings": physics.cautions(name, plan),
-            "options": loaded.backend_options.get(name, {}),
+            "options": options,
         }
     if as_json:
         facts = {
@@ -71,6 +75,8 @@ def check(
 
 
 def _in_words(name: str, verdict: dict[str, Any]) -> str:
+    if not verdict["installed"]:
+        return f"  {name}: not installed; pip install 'mjxroll[{name}]' adds it"
     options = ", ".join(f"{key} = {value}" for key, value in verdict["options"].items())
     head = f"  {name}: {'runs' if verdict['runs'] else 'cannot run'}"
     head += f", with {options} in place of the model's own" if options else ""

@@ -1,6 +1,7 @@
 """The physics back ends, behind one small interface. MJX is imported only when it is asked for."""
 
 import importlib
+import importlib.util
 import os
 
 import jax
@@ -8,7 +9,8 @@ import jax
 from mjxroll.errors import InputError, suggest
 from mjxroll.physics.interface import Physics, Plan
 
-BACKENDS = ("native", "mjx")
+BACKENDS = ("native", "mjx", "warp")
+_NO_WARP = "The warp back end is not installed. Run pip install 'mjxroll[warp]'."
 
 
 def resolve(backend: str) -> str:
@@ -18,25 +20,34 @@ def resolve(backend: str) -> str:
     if backend not in BACKENDS:
         known = ("auto", *BACKENDS)
         raise InputError(f"There is no back end {backend!r}. {suggest(backend, known)}")
+    if not is_installed(backend):
+        raise InputError(_NO_WARP)
     return backend
+
+
+def is_installed(backend: str) -> bool:
+    """Whether the packages that a back end needs are there, found without importing them."""
+    return backend != "warp" or importlib.util.find_spec("warp") is not None
 
 
 def create(backend: str, plan: Plan, threads: int | None) -> Physics:
     """Builds a back end, or says in one message all that stops it."""
     module = importlib.import_module(f"{__name__}.{backend}")
-    return (
-        module.Native(plan, threads or usable_cores()) if backend == "native" else module.Mjx(plan)
-    )
+    if backend == "native":
+        return module.Native(plan, threads or usable_cores())
+    return module.Mjx(plan) if backend == "mjx" else module.Warp(plan)
 
 
 def problems(backend: str, plan: Plan) -> list[str]:
     """Every reason why a back end cannot run the plan, found without compiling."""
+    if not is_installed(backend):
+        return [_NO_WARP]
     return importlib.import_module(f"{__name__}.{backend}").problems(plan)
 
 
 def cautions(backend: str, plan: Plan) -> list[str]:
     """What a back end can run, but will be slow to compile."""
-    if backend == "native":
+    if backend != "mjx":
         return []
     return importlib.import_module(f"{__name__}.mjx_support").dense_meshes(plan.model)
 

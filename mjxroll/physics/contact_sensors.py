@@ -1,12 +1,42 @@
-"""Answers contact queries in C MuJoCo, with net-force contact sensors."""
+"""Answers contact queries in C MuJoCo and in Warp, with net-force contact sensors."""
 
+import warnings
+from typing import TypeVar
+
+import jax
+import jax.numpy as jnp
 import mujoco
 import numpy as np
 
-from mjxroll.physics.interface import ContactQuery
+from mjxroll.physics.interface import ContactQuery, Plan
+from mjxroll.physics.quiet import quiet
 
 _OBJECT_TYPES = {"geom": mujoco.mjtObj.mjOBJ_GEOM, "body": mujoco.mjtObj.mjOBJ_BODY}
 _FORCE_ONLY, _NET_FORCE, _ONE_SLOT = 1 << 1, 3, 1
+
+_Array = TypeVar("_Array", np.ndarray, jax.Array)
+
+
+def problems(plan: Plan) -> list[str]:
+    """Why the plan's contact queries cannot be answered with sensors."""
+    if not plan.contacts or plan.spec is not None:
+        return []
+    return [
+        "Contact terms add sensors, which a compiled MjModel cannot take. Give the model as "
+        "a path, an XML string or an MjSpec."
+    ]
+
+
+def with_contact_sensors(spec: mujoco.MjSpec, plan: Plan) -> tuple[mujoco.MjModel, np.ndarray]:
+    """The plan's model with its queries' sensors after its own, and where each query's begin."""
+    # Whatever the compiler has to say about this model was said when the plan's was compiled.
+    with quiet, warnings.catch_warnings(action="ignore"):
+        spec = spec.copy()
+        spec.compile()
+        first_sensors = add_contact_sensors(spec, plan.contacts)
+        model = spec.compile()
+    model.opt = plan.model.opt
+    return model, first_sensors
 
 
 def add_contact_sensors(spec: mujoco.MjSpec, queries: tuple[ContactQuery, ...]) -> np.ndarray:
@@ -38,9 +68,13 @@ def add_contact_sensors(spec: mujoco.MjSpec, queries: tuple[ContactQuery, ...]) 
     return np.searchsorted(owners, np.arange(len(queries)))
 
 
-def query_forces(readings: np.ndarray, first_sensors: np.ndarray) -> np.ndarray:
+def query_forces(readings: _Array, first_sensors: np.ndarray) -> _Array:
     """`[..., query, 3]` from the added sensors' `[..., sensor, 3]`."""
     if readings.shape[-2] > len(first_sensors):
-        readings = np.add.reduceat(readings, first_sensors, axis=-2)
+        if isinstance(readings, np.ndarray):
+            readings = np.add.reduceat(readings, first_sensors, axis=-2)
+        else:
+            parts = jnp.split(readings, first_sensors[1:], axis=-2)
+            readings = jnp.stack([part.sum(axis=-2) for part in parts], axis=-2)
     # A sensor reads the force that its first object exerts, and a query wants the reaction.
     return -readings

@@ -13,9 +13,16 @@ from mjxroll.physics.mjx_import import mjx
 _FREE, _BALL, _SLIDE = mjx.JointType.FREE, mjx.JointType.BALL, mjx.JointType.SLIDE
 _ONLY_SLIDES = 2  # The value of `body_simple` for a lone body on axis-aligned slides.
 
+Transmissions = tuple[jax.Array, jax.Array, jax.Array]
+"""Tendon lengths `[tendon]` and Jacobians `[tendon, dof]`, and moments `[actuator, dof]`."""
 
-def constants(m: mjx.Model) -> dict[str, jax.Array]:
-    """The derived fields of one env's model, shaped as in `MjModel`."""
+
+def constants(m: mjx.Model, transmissions: Transmissions | None = None) -> dict[str, jax.Array]:
+    """The derived fields of one env's model, shaped as in `MjModel`.
+
+    Unless it `drives_only_joints`, a model that is not for MJX's JAX implementation needs its
+    `transmissions` at `qpos0`.
+    """
     above = _ancestry(m.body_parentid)
     pos, rotation = _body_frames(m)
     linear, angular = _jacobians(m, above, pos, rotation)
@@ -26,7 +33,7 @@ def constants(m: mjx.Model) -> dict[str, jax.Array]:
         + jnp.einsum("bvi,bi,bwi->vw", principal, m.body_inertia, principal)
         + jnp.diag(m.dof_armature)
     )
-    tendon_length, tendon_jacobian, moment = _transmissions(m)
+    tendon_length, tendon_jacobian, moment = transmissions or _transmissions(m)
     # MuJoCo keeps a tendon's armature only where the tree's inertia has entries.
     chained = _ancestry(m.dof_parentid)
     coupling = jnp.einsum("tv,t,tw->vw", tendon_jacobian, m.tendon_armature, tendon_jacobian)
@@ -45,6 +52,11 @@ def constants(m: mjx.Model) -> dict[str, jax.Array]:
         "geom_rbound": rbound,
         "geom_aabb": aabb,
     }
+
+
+def drives_only_joints(m: mjx.Model) -> bool:
+    """Whether there are no tendons, and every actuator is on a joint."""
+    return not m.ntendon and bool((m.actuator_trntype == mjx.TrnType.JOINT).all())
 
 
 def _ancestry(parents: np.ndarray) -> np.ndarray:
@@ -101,9 +113,8 @@ def _jacobians(
     return jnp.where(moves, linear, 0), jnp.where(moves & ~slides, axis, 0)
 
 
-def _transmissions(m: mjx.Model) -> tuple[jax.Array, jax.Array, jax.Array]:
-    """Tendon lengths `[tendon]` and Jacobians `[tendon, dof]`, and moments `[actuator, dof]`."""
-    if m.ntendon or (m.actuator_trntype != mjx.TrnType.JOINT).any():
+def _transmissions(m: mjx.Model) -> Transmissions:
+    if not drives_only_joints(m):
         d = mjx.make_data(m, impl="jax").replace(qpos=m.qpos0)
         for stage in (mjx.kinematics, mjx.com_pos, mjx.tendon, mjx.transmission):
             d = stage(m, d)

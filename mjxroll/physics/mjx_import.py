@@ -5,6 +5,8 @@ import io
 
 with contextlib.redirect_stdout(io.StringIO()):
     from mujoco import mjx
+    from mujoco.mjx import warp as mjx_warp
     from mujoco.mjx._src import collision_driver
+    from mujoco.mjx._src import math as mjx_math
 
-__all__ = ["collision_driver", "mjx"]
+__all__ = ["collision_driver", "mjx", "mjx_math", "mjx_warp"]

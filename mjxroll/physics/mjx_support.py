@@ -76,7 +76,7 @@ def dense_meshes(model: mujoco.MjModel) -> list[str]:
         if count > (_DENSE_AGAINST_HULLS if mesh in meets_hull else _MOST_VERTICES):
             most = _MOST_VERTICES_AGAINST_HULLS if mesh in meets_hull else _MOST_VERTICES
             messages.append(
-                f"The {_named(model, 'mesh', [mesh])}, of the {_named(model, 'geom', users)}, "
+                f"The {named(model, 'mesh', [mesh])}, of the {named(model, 'geom', users)}, "
                 f"collides as a hull of {count} vertices, so MJX may take minutes to compile. Set "
                 f"its `maxhullvert` to {most} (in a scene, under `meshes`), or collide primitives."
             )
@@ -86,12 +86,12 @@ def dense_meshes(model: mujoco.MjModel) -> list[str]:
 def _options(model: mujoco.MjModel) -> Iterator[str]:
     option, integrators = model.opt, mjx.IntegratorType
     if option.solver not in set(mjx.SolverType):
-        solver = _word(mujoco.mjtSolver, option.solver)
+        solver = enum_word(mujoco.mjtSolver, option.solver)
         yield f"MJX has no {solver.upper()} solver. Set the option `solver: newton`."
     has_fluid = option.density > 0 or option.viscosity > 0 or option.wind.any()
     if option.integrator not in (integrators.EULER, integrators.RK4, integrators.IMPLICITFAST):
         yield (
-            f"MJX has no {_word(mujoco.mjtIntegrator, option.integrator)} integrator. "
+            f"MJX has no {enum_word(mujoco.mjtIntegrator, option.integrator)} integrator. "
             f"Set the option `integrator: {'euler' if has_fluid else 'implicitfast'}`."
         )
     elif option.integrator == integrators.IMPLICITFAST and has_fluid:
@@ -101,16 +101,16 @@ def _options(model: mujoco.MjModel) -> Iterator[str]:
         )
     for bit in (1 << i for i in range(int(mujoco.mjtEnableBit.mjNENABLE))):
         if option.enableflags & bit and bit not in set(mjx.EnableBit):
-            flag = _word(mujoco.mjtEnableBit, bit)
+            flag = enum_word(mujoco.mjtEnableBit, bit)
             yield f"MJX does not have the flag {flag}. Set the option `{flag}: false`."
     if (off := np.flatnonzero(option.disableactuator >> model.actuator_group.clip(0, 31) & 1)).size:
         yield (
-            f"MJX would drive the {_named(model, 'actuator', off)}, whose group is disabled. "
+            f"MJX would drive the {named(model, 'actuator', off)}, whose group is disabled. "
             "Set the option `actuatorgroupdisable: []`, or remove them from the model."
         )
     if has_fluid and (shaped := np.flatnonzero(model.geom_fluid[:, 0])).size:
         yield (
-            f"MJX has no ellipsoid fluid model, which the {_named(model, 'geom', shaped)} asks "
+            f"MJX has no ellipsoid fluid model, which the {named(model, 'geom', shaped)} asks "
             "for. Remove `fluidshape` from the model."
         )
 
@@ -130,8 +130,8 @@ def _collisions(model: mujoco.MjModel) -> Iterator[str]:
         if _condim(model, first, second, pair) == 1:
             frictionless |= {g for g in (first, second) if pair >= 0 or model.geom_condim[g] == 1}
     for types, pairs in missing.items():
-        shapes = [_word(mujoco.mjtGeom, shape) for shape in types]
-        sides = [_named(model, "geom", side) for side in zip(*pairs, strict=True)]
+        shapes = [enum_word(mujoco.mjtGeom, shape) for shape in types]
+        sides = [named(model, "geom", side) for side in zip(*pairs, strict=True)]
         yield (
             f"MJX cannot collide {shapes[0]} with {shapes[1]}: the {sides[0]} against the "
             f"{sides[1]}. Leave these pairs out with a scene's `collisions`, or use capsules."
@@ -140,13 +140,13 @@ def _collisions(model: mujoco.MjModel) -> Iterator[str]:
         if ids:
             yield (
                 "MJX has no margin in contacts with meshes and height fields. "
-                f"Set `margin: 0` on the {_named(model, kind, ids)}."
+                f"Set `margin: 0` on the {named(model, kind, ids)}."
             )
     no_contacts = model.opt.disableflags & (mjx.DisableBit.CONTACT | mjx.DisableBit.CONSTRAINT)
     if frictionless and model.opt.cone == mjx.ConeType.ELLIPTIC and not no_contacts:
         yield (
             "MJX cannot mix elliptic cones with frictionless contacts (condim 1), as of the "
-            f"{_named(model, 'geom', frictionless)}. Set the option `cone: pyramidal`, or give "
+            f"{named(model, 'geom', frictionless)}. Set the option `cone: pyramidal`, or give "
             "those contacts `condim: 3`."
         )
 
@@ -172,8 +172,8 @@ def _types(model: mujoco.MjModel) -> Iterator[str]:
     ):
         values = getattr(model, field)
         for value in sorted(set(values.tolist()) - set(map(int, supported))):
-            users = _named(model, kind, np.flatnonzero(values == value))
-            yield f"MJX has no {_word(enum, value)} {what}, as in the {users}. {fix}"
+            users = named(model, kind, np.flatnonzero(values == value))
+            yield f"MJX has no {enum_word(enum, value)} {what}, as in the {users}. {fix}"
 
 
 def _sensors(model: mujoco.MjModel) -> Iterator[str]:
@@ -195,7 +195,7 @@ def _sensors(model: mujoco.MjModel) -> Iterator[str]:
         (is_ray & (_HFIELD in model.geom_type), "cast rays at height fields", "Use box geoms"),
     ):
         if mask.any():
-            users = _named(model, "sensor", np.flatnonzero(mask))
+            users = named(model, "sensor", np.flatnonzero(mask))
             yield f"MJX cannot {lack}, as needed by the {users}. {fix}, or remove the sensor."
 
 
@@ -203,31 +203,32 @@ def _unsupported(model: mujoco.MjModel) -> Iterator[str]:
     if not model.nv:
         yield "MJX needs at least one joint, and the model has none. Add a joint."
     if model.nflex:
-        yield f"MJX has no flexes. Remove the {_named(model, 'flex', range(model.nflex))}."
+        yield f"MJX has no flexes. Remove the {named(model, 'flex', range(model.nflex))}."
     for kind, field in (("joint", "jnt_plasticadr"), ("tendon", "tendon_plasticadr")):
         if (ids := np.flatnonzero(getattr(model, field) >= 0)).size:
-            yield f"MJX has no plasticity. Remove `springyield` on the {_named(model, kind, ids)}."
+            yield f"MJX has no plasticity. Remove `springyield` on the {named(model, kind, ids)}."
     for kind in ("body", "actuator"):
         if (ids := np.flatnonzero(getattr(model, f"{kind}_plugin") >= 0)).size:
-            yield f"MJX runs no plugins. Remove the plugin from the {_named(model, kind, ids)}."
+            yield f"MJX runs no plugins. Remove the plugin from the {named(model, kind, ids)}."
 
 
 def _ignored(model: mujoco.MjModel) -> Iterator[str]:
     for field, (kind, attribute) in _IGNORED.items():
         ids = np.nonzero(getattr(model, field))[0]
         if ids.size:
-            users = _named(model, kind, model.dof_jntid[ids] if field.startswith("dof_") else ids)
+            users = named(model, kind, model.dof_jntid[ids] if field.startswith("dof_") else ids)
             fix = "Remove it from the model."
             if field in ("actuator_damping", "actuator_armature"):
                 fix = f"Set it to 0, and give the joint that {attribute}."
             yield f"MJX would ignore the {attribute} of the {users}. {fix}"
 
 
-def _word(enum: Any, value: int) -> str:
+def enum_word(enum: Any, value: int) -> str:
+    """What MJCF calls a value of one of MuJoCo's enums."""
     return enum(int(value)).name.partition("_")[2].lower()
 
 
-def _named(model: mujoco.MjModel, kind: str, ids: Iterable[Any]) -> str:
+def named(model: mujoco.MjModel, kind: str, ids: Iterable[Any]) -> str:
     """Such as "geoms 'foot', '#3 in trunk'": an element with no name is known by its id."""
     names = []
     for i in sorted(set(map(int, ids))):

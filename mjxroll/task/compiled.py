@@ -1,18 +1,29 @@
 """A task's model once it is compiled: its variants, its start, and the sizes of its fields."""
 
 from collections.abc import Collection, Mapping, Sequence
+from typing import Any
 
 import mujoco
 import numpy as np
 
 from mjxroll.errors import InputError
-from mjxroll.physics import fields, model_fields
+from mjxroll.physics import fields, model_fields, warp_limits
 from mjxroll.task.model_source import compile_model, load_model
 from mjxroll.task.options import apply_options
 from mjxroll.task.scene import Scene
 from mjxroll.task.sensors import Request
+from mjxroll.task.settings import located, mapping, scalar
 from mjxroll.task.task import Task
 from mjxroll.task.variants import variant_fields
+
+
+def backend_options(task: Task, backend: str) -> dict[str, Any]:
+    """The options that differ on a back end. `warp` has those of `mjx`, under its own."""
+    options: dict[str, Any] = {}
+    for name in ("mjx", "warp") if backend == "warp" else (backend,):
+        with located(f"{task.where('backend_options')}.{name}"):
+            options |= mapping(task.backend_options.get(name, {}))
+    return options
 
 
 class Compiled:
@@ -38,11 +49,17 @@ class Compiled:
     @classmethod
     def of(cls, task: Task, backend: str) -> "Compiled":
         """Loads the task's model, with the options that it has on `backend`."""
+        options, limits = backend_options(task, backend), {}
+        if backend == "warp":
+            for name in options.keys() & set(warp_limits.LIMITS):
+                with located(f"{task.where('backend_options')}.warp.{name}"):
+                    limits[name] = warp_limits.checked(scalar(int, options.pop(name)))
         try:
             scene = task.model
             sources = scene.build() if isinstance(scene, Scene) else [load_model(scene)]
             for source in sources:
-                apply_options(source, task.backend_options.get(backend, {}))
+                apply_options(source, options)
+                warp_limits.store(source, limits)
             return cls(sources)
         except InputError as error:
             if isinstance(task.model, Scene) or task.origins.get("model"):

@@ -1,0 +1,173 @@
+"""The `warp` back end, against `native`. Its kernels are slow to build, so one model serves all."""
+
+import dataclasses
+import importlib.util
+import json
+
+import jax
+import mujoco
+import numpy as np
+import pytest
+from toys import KEY, SLIDER, assert_same, box, envs, idle, run, watching
+
+import mjxroll as mr
+from mjxroll import physics
+from mjxroll import terms as T
+from mjxroll.cli.tasks import check
+from mjxroll.env.describe import backend_problems
+from mjxroll.physics import warp_limits
+
+needs_warp = pytest.mark.skipif(not physics.is_installed("warp"), reason="needs mjxroll[warp]")
+
+SEEN = {
+    "force": T.contact_force_world(geoms="box"),
+    "from_floor": T.contact_force_world(bodies="box", against="floor"),
+    "corner": T.pos_world(sites="corner"),
+    "mass": T.model_field("body_mass", start=2),
+    "weights": T.model_field("body_invweight0"),
+    **{name: T.data_field(name) for name in ("cvel", "geom_xpos", "geom_xmat", "qfrc_constraint")},
+}
+EVENTS = {
+    "mass": T.randomize_mass("box", scale=(0.5, 1.5)),
+    "floor": T.randomize("geom_pos", "floor", add=(-0.003, 0.0)),
+    "toss": T.reset_root("box", euler=(-0.02, 0.02), linvel=(-0.2, 0.2)),
+}
+STEPS = 30
+
+
+@pytest.fixture(scope="module")
+def env():
+    model = box(height=0.105)
+    return watching(model, SEEN, "warp", dt=0.01, episode_seconds=STEPS * 0.01, events=EVENTS)
+
+
+@needs_warp
+def test_boxes_of_random_mass_land_and_restart_as_on_native_and_nothing_is_printed(env, capfd):
+    native = env.replace(backend="native")
+    ours, taken = run(env, env.reset(KEY, 4), STEPS + 2)
+    theirs, expected = run(native, native.reset(KEY, 4), STEPS + 2)
+    assert jax.tree.flatten(jax.tree.map(jax.typeof, ours)) == jax.tree.flatten(
+        jax.tree.map(jax.typeof, theirs)
+    )
+    assert taken.valid.all() and taken.truncated[:, STEPS - 1].all()
+    np.testing.assert_allclose(taken.qpos, expected.qpos, atol=1e-4)
+    for name, seen in taken.obs["seen"].items():
+        is_force = name in ("force", "from_floor", "qfrc_constraint")
+        np.testing.assert_allclose(
+            seen, expected.obs["seen"][name], rtol=1e-3, atol=0.05 if is_force else 1e-3,
+            err_msg=name,
+        )  # fmt: skip
+    masses = taken.obs["seen"]["mass"][:, [0, STEPS]]
+    assert len(np.unique(masses)) == 8 and not taken.obs["seen"]["force"][:, STEPS].any()
+    assert not capfd.readouterr().out
+
+
+@needs_warp
+def test_a_resting_box_of_2_kg_presses_with_its_weight(env):
+    state = env.reset(KEY, 4, tune={"events.mass.scale": (1.0, 1.0)})
+    force = run(env, state, STEPS - 1)[0].obs["seen"]["force"]
+    np.testing.assert_allclose(force[:, 0], [[0, 0, 19.62]] * 4, atol=0.05)
+
+
+@needs_warp
+def test_one_env_and_nested_vmaps_in_a_scan_agree_with_a_batch(env):
+    start = run(env, env.reset(KEY, 4), 5)[0]
+    expected = run(env, start, 2)[0].qpos
+
+    def twice(state):
+        step = lambda state, _: (env.step(state, np.zeros(0, np.float32)), None)  # noqa: E731
+        return jax.lax.scan(step, state, length=2)[0].qpos
+
+    folded = jax.tree.map(lambda x: x.reshape(2, 2, *x.shape[1:]), start)
+    assert_same(jax.jit(jax.vmap(jax.vmap(twice)))(folded).reshape(4, -1), expected, atol=1e-6)
+    assert_same(jax.jit(twice)(envs(start, 3)), expected[3], atol=1e-6)
+
+
+@needs_warp
+def test_an_env_that_blows_up_leaves_the_others_alone(env):
+    start = run(env, env.reset(KEY, 4), 5)[0]
+    expected = run(env, start, 1)[0]
+    wild = dataclasses.replace(start, qvel=start.qvel.at[1].set(1e9))
+    state = run(env, wild, 1)[0]
+    assert state.divergences["instability"].tolist() == [0, 1, 0, 0]
+    assert_same(envs(state.qpos, [0, 2, 3]), envs(expected.qpos, [0, 2, 3]), atol=1e-6)
+
+
+@needs_warp
+@pytest.mark.parametrize(
+    ("limits", "overflowed"), [({"nconmax": 1}, [1, 1]), ({"njmax": 8}, [1, 0])]
+)
+def test_an_overflow_is_a_divergence(limits, overflowed, capfd):
+    env = mr.Env(mr.Task(box(height=0.099), backend_options={"warp": limits}), "warp")
+    state = env.reset(KEY, 2)
+    state = env.set_state(state, qpos=state.qpos.at[1, 2].set(5.0))
+    state = env.step(state, idle(env, state))
+    assert state.divergences["overflow"].tolist() == overflowed
+    assert not capfd.readouterr().out
+
+
+@needs_warp
+def test_gradients_and_float64_are_refused(env):
+    state = env.reset(KEY, 4)
+
+    def height(qvel):
+        moving = dataclasses.replace(state, qvel=qvel)
+        return env.step(moving, idle(env, state)).qpos[0, 2]
+
+    with pytest.raises(mr.InputError, match="backend='mjx'"):
+        jax.grad(height)(state.qvel)
+    with jax.enable_x64(True), pytest.raises(mr.InputError, match="jax_enable_x64 off"):
+        mr.Env(mr.Task(SLIDER), "warp")
+
+
+@needs_warp
+def test_all_that_warp_cannot_run_is_named_with_a_remedy():
+    task = mr.Task(
+        mujoco.MjModel.from_xml_string(box(options='solver="PGS" integrator="implicit"')),
+        observations={"policy": {"force": SEEN["force"]}},
+        events={"ratio": T.randomize("opt.impratio", scale=(1.0, 2.0))},
+    )
+    with pytest.raises(mr.InputError) as error:
+        mr.Env(task, "warp")
+    for part in ("solver: newton", "integrator: implicitfast", "compiled MjModel", "opt.impratio"):
+        assert part in str(error.value)
+
+
+@needs_warp
+def test_warp_takes_the_options_of_mjx_unless_it_has_its_own():
+    options = {"mjx": {"solver": "newton"}}
+    task = mr.Task(box(options='solver="PGS"'), backend_options=options)
+    assert backend_problems(task, "warp") == []
+    own = task.replace(backend_options={**options, "warp": {"solver": "pgs"}})
+    assert "PGS" in backend_problems(own, "warp")[0]
+
+
+@pytest.mark.parametrize("value", [0, -3, 2.5, "many", 10**9])
+def test_a_bad_limit_is_refused_by_its_path(value):
+    with pytest.raises(mr.InputError, match=r"backend_options\.warp\.njmax"):
+        backend_problems(mr.Task(SLIDER, backend_options={"warp": {"njmax": value}}), "warp")
+
+
+def test_limits_come_from_the_model_and_more_contacts_bring_more_rows():
+    def model(contacts):
+        numeric = f'<custom><numeric name="warp_nconmax" data="{contacts}"/></custom></mujoco>'
+        return mujoco.MjModel.from_xml_string(box().replace("</mujoco>", numeric))
+
+    contacts, rows = warp_limits.choose(model(500))
+    assert contacts == 500 and rows >= 4 * 500
+    assert "warp_nconmax" in warp_limits.problems(model(-1))[0]
+
+
+def test_without_the_extra_env_and_check_say_how_to_get_it(monkeypatch, capsys):
+    real = importlib.util.find_spec
+    monkeypatch.setattr(
+        importlib.util,
+        "find_spec",
+        lambda name, *rest: None if name == "warp" else real(name, *rest),
+    )
+    with pytest.raises(mr.InputError, match=r"pip install 'mjxroll\[warp\]'"):
+        mr.Env(mr.Task(SLIDER), "warp")
+    check("cartpole")
+    assert "warp: not installed; pip install 'mjxroll[warp]'" in capsys.readouterr().out
+    check("cartpole", as_json=True)
+    assert json.loads(capsys.readouterr().out)["backends"]["warp"]["installed"] is False
