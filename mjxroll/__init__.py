@@ -4,6 +4,7 @@ import importlib.metadata
 from typing import TYPE_CHECKING, Any
 
 from mjxroll import overlay, terms
+from mjxroll.adapters import gymnasium_ids as _gymnasium_ids
 from mjxroll.data.buffer import Buffer
 from mjxroll.data.chunks import fold_chunks
 from mjxroll.data.episode import Episode
@@ -28,7 +29,12 @@ from mjxroll.task.view import View
 from mjxroll.trajectory import Trajectory
 
 if TYPE_CHECKING:
+    from mjxroll.adapters.gymnasium import GymEnv as GymEnv
+    from mjxroll.adapters.gymnasium import GymVectorEnv as GymVectorEnv
+    from mjxroll.adapters.lightzero import LightZeroEnv as LightZeroEnv
     from mjxroll.adapters.onnx import export_onnx
+    from mjxroll.adapters.search import SearchModel, branch
+    from mjxroll.distributed import connect
     from mjxroll.learn.normalizers import Normalizer, ReturnNormalizer
     from mjxroll.learn.policy import Policy
     from mjxroll.learn.ppo import PPO
@@ -38,12 +44,18 @@ if TYPE_CHECKING:
 
 # Imported on first use: flax, optax and Orbax are slow to load, and most programs need none.
 _LAZY = {
+    "GymEnv": "adapters.gymnasium",
+    "GymVectorEnv": "adapters.gymnasium",
+    "LightZeroEnv": "adapters.lightzero",
     "Normalizer": "learn.normalizers",
     "PPO": "learn.ppo",
     "Policy": "learn.policy",
     "ReturnNormalizer": "learn.normalizers",
     "Run": "learn.run",
     "SAC": "learn.sac",
+    "SearchModel": "adapters.search",
+    "branch": "adapters.search",
+    "connect": "distributed",
     "export_onnx": "adapters.onnx",
     "load_policy": "learn.run",
     "train": "learn.training",
@@ -51,6 +63,9 @@ _LAZY = {
 
 __version__ = importlib.metadata.version(__name__)
 
+_gymnasium_ids.register()
+
+# The names that need Gymnasium are left out, so that `import *` and `help` work without it.
 __all__ = [
     "PPO",
     "SAC",
@@ -73,6 +88,7 @@ __all__ = [
     "ReturnNormalizer",
     "Run",
     "Scene",
+    "SearchModel",
     "StartBank",
     "State",
     "Static",
@@ -81,6 +97,8 @@ __all__ = [
     "Trajectory",
     "View",
     "advantages",
+    "branch",
+    "connect",
     "evaluate",
     "export_onnx",
     "fold_chunks",
@@ -105,4 +123,4 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return sorted({*globals(), *_LAZY})
+    return sorted({*globals(), *__all__})

@@ -1,0 +1,226 @@
+"""`GymEnv` and `GymVectorEnv`: any task behind Gymnasium's two interfaces."""
+
+import numbers
+from typing import Any
+
+import jax
+import numpy as np
+
+from mjxroll.adapters.gymnasium_import import AutoresetMode, gymnasium
+from mjxroll.adapters.gymnasium_runner import Runner, Source
+from mjxroll.env.state import State
+from mjxroll.errors import InputError, check_count, suggest
+
+Info = dict[str, Any]
+
+_RENDER_MODES = ["rgb_array"]
+_MOST_FAILED_STARTS = 20
+
+
+class GymEnv(gymnasium.Env):
+    """One env, as a `gymnasium.Env`. It settles inside `reset`; a step that diverges truncates.
+
+    Args:
+        task: An `Env`, a `Task`, or what `make` takes.
+        render_mode: None or "rgb_array".
+        options: `groups`, the observation group or a list of them; `make`'s `backend`,
+            `overrides` and `threads`; `camera`; and the options of a `Renderer`.
+
+    Attributes:
+        sim: The mjxroll `Env` inside, which has `auto_reset=False`.
+    """
+
+    metadata = {"render_modes": _RENDER_MODES}  # noqa: RUF012
+
+    def __init__(self, task: Source, render_mode: str | None = None, **options: Any) -> None:
+        self.render_mode = _check_render_mode(render_mode)
+        self._runner = runner = Runner(task, None, **options)
+        self.sim = runner.env
+        self.observation_space, self.action_space = runner.observation_space, runner.action_space
+        self.metadata = {**self.metadata, "render_fps": 1 / self.sim.dt}
+
+    @property
+    def state(self) -> State:
+        """The present `State`, to branch from or to inspect."""
+        return self._runner.state
+
+    def reset(self, *, seed: int | None = None, options: Info | None = None) -> tuple[Any, Info]:
+        """`options` may hold a stored `start_id`. Only a `seed` restarts the curricula."""
+        (start_id,) = _read_options(options, "start_id")
+        seed = _check_seed(seed)
+        super().reset(seed=seed)
+        self._runner.reset(seed, self.np_random, None, start_id)
+        self._settle(start_id)
+        if self.state.waiting:
+            raise InputError(
+                "reset: the task's start_order is 'once', and every start has been used. "
+                "Give a seed to begin again."
+            )
+        return self._runner.observation(), {}
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, Info]:
+        if self.state.waiting:
+            raise InputError("step: the episode has ended. Call reset() to begin another.")
+        obs, *rest = self._runner.step(action)
+        reward, terminated, truncated, info = jax.tree.map(np.ndarray.item, rest)
+        return obs, reward, terminated, truncated, info
+
+    def render(self) -> Any:
+        return None if self.render_mode is None else self._runner.render()
+
+    def close(self) -> None:
+        self._runner.close()
+
+    def _settle(self, start_id: int | None) -> None:
+        failures = 0
+        while self.sim.task.settle_steps and self.state.settling:
+            if not self._runner.idle().info["diverged"]:
+                continue
+            failures += 1
+            if failures == _MOST_FAILED_STARTS:
+                causes = {name: int(n) for name, n in self.state.divergences.items() if n}
+                raise InputError(
+                    f"reset: {failures} starts in a row diverged while settling: {causes}. "
+                    "Check the task's start state and reset events."
+                )
+            if start_id is not None:
+                self._runner.reset(None, self.np_random, None, start_id)
+
+
+class GymVectorEnv(gymnasium.vector.VectorEnv):
+    """A batch of envs that step in one compiled call, as a `gymnasium.vector.VectorEnv`.
+
+    Envs settle while the others go on. `info["settling"]` marks those whose next action will be
+    ignored, and `info["valid"]` the steps that are experience.
+
+    Args:
+        autoreset_mode: An `AutoresetMode`, or its value: "NextStep", "SameStep" or "Disabled".
+        task, render_mode, options: As for `GymEnv`.
+    """
+
+    metadata = {"render_modes": _RENDER_MODES}  # noqa: RUF012
+
+    def __init__(
+        self,
+        task: Source,
+        num_envs: int = 1,
+        autoreset_mode: AutoresetMode | str = AutoresetMode.NEXT_STEP,
+        render_mode: str | None = None,
+        **options: Any,
+    ) -> None:
+        self.num_envs = check_count("num_envs", num_envs)
+        self.render_mode = _check_render_mode(render_mode)
+        try:
+            self.autoreset_mode = AutoresetMode(autoreset_mode)
+        except ValueError:
+            advice = suggest(autoreset_mode, [mode.value for mode in AutoresetMode])
+            raise InputError(f"There is no autoreset_mode {autoreset_mode!r}. {advice}") from None
+        self._runner = runner = Runner(task, self.num_envs, **options)
+        self.sim = runner.env
+        self.single_observation_space = runner.observation_space
+        self.single_action_space = runner.action_space
+        batched = gymnasium.vector.utils.batch_space
+        self.observation_space = batched(runner.observation_space, self.num_envs)
+        self.action_space = batched(runner.action_space, self.num_envs)
+        self.metadata = {
+            **self.metadata,
+            "render_fps": 1 / self.sim.dt,
+            "autoreset_mode": self.autoreset_mode,
+        }
+        self._ended = np.zeros(self.num_envs, bool)
+
+    @property
+    def state(self) -> State:
+        """The present `State` of all the envs."""
+        return self._runner.state
+
+    def reset(self, *, seed: int | None = None, options: Info | None = None) -> tuple[Any, Info]:
+        """`options` may hold a `reset_mask`, and a stored `start_id` for all envs or for each."""
+        mask, start_id = _read_options(options, "reset_mask", "start_id")
+        if mask is not None:
+            mask = np.asarray(mask)
+            if mask.dtype != bool or mask.shape != (self.num_envs,):
+                raise InputError(
+                    f"reset: reset_mask is {mask.dtype}{list(mask.shape)}. "
+                    f"Give booleans of shape ({self.num_envs},)."
+                )
+        seed = _check_seed(seed)
+        super().reset(seed=seed)
+        self._runner.reset(seed, self.np_random, mask, start_id)
+        self._ended = np.zeros(self.num_envs, bool) if mask is None else self._ended & ~mask
+        return self._runner.observation(), self._for_all({})
+
+    def step(self, actions: Any) -> tuple[Any, np.ndarray, np.ndarray, np.ndarray, Info]:
+        if self.autoreset_mode == AutoresetMode.DISABLED and self._ended.any():
+            raise InputError(
+                f"step: envs {np.flatnonzero(self._ended).tolist()} have ended, and auto-reset is "
+                "disabled. First call reset(options={'reset_mask': terminated | truncated})."
+            )
+        obs, reward, terminated, truncated, info = self._runner.step(actions)
+        done, final = terminated | truncated, {}
+        if self.autoreset_mode == AutoresetMode.SAME_STEP:
+            restart = done
+            if done.any():
+                final = _final(obs, info, done)
+        else:
+            restart, self._ended = self._ended, done
+        if restart.any():
+            self._runner.reset(None, self.np_random, restart)
+            obs = self._runner.observation()
+        flags = self._for_all({name: info.pop(name) for name in ("valid", "diverged")})
+        info = {**_only(info, ~restart), **flags, **final}
+        return obs, reward.astype(np.float64), terminated, truncated, info
+
+    def render(self) -> Any:
+        return None if self.render_mode is None else tuple(self._runner.render())
+
+    def close_extras(self, **kwargs: Any) -> None:
+        if hasattr(self, "_runner"):  # a constructor that failed is closed too
+            self._runner.close()
+
+    def _for_all(self, flags: Info) -> Info:
+        everyone = np.ones(self.num_envs, bool)
+        settling = np.array(self.state.settling) if self.sim.task.settle_steps else ~everyone
+        return _only({**flags, "settling": settling}, everyone)
+
+
+def _only(info: Info, mask: np.ndarray) -> Info:
+    """Gymnasium's batched info: zero outside `mask`, which goes beside each key as "_key"."""
+    result: Info = {}
+    if not mask.any():
+        return result
+    for name, value in info.items():
+        is_nested = isinstance(value, dict)
+        result[name] = _only(value, mask) if is_nested else np.where(mask, value, False)
+        result[f"_{name}"] = mask.copy()
+    return result
+
+
+def _final(obs: Any, info: Info, done: np.ndarray) -> Info:
+    final_obs = np.full(len(done), None, object)
+    for i in np.flatnonzero(done):
+        final_obs[i] = jax.tree.map(lambda leaf, i=i: leaf[i, ...].copy(), obs)
+    return {"final_obs": final_obs, "_final_obs": done.copy(), **_only({"final_info": info}, done)}
+
+
+def _read_options(options: Info | None, *known: str) -> list[Any]:
+    # Nothing is popped, since wrappers read the options after the env has.
+    options = options or {}
+    for name in options.keys() - set(known):
+        raise InputError(f"reset: there is no option {name!r}. {suggest(name, known)}")
+    return [options.get(name) for name in known]
+
+
+def _check_seed(seed: Any) -> int | None:
+    if seed is not None and not (isinstance(seed, numbers.Integral) and int(seed) >= 0):
+        raise InputError(
+            f"reset: seed is {seed!r}. Give one whole number, 0 or more; each env's draws follow "
+            "from it and the env's index."
+        )
+    return None if seed is None else int(seed)
+
+
+def _check_render_mode(mode: str | None) -> str | None:
+    if mode is not None and mode not in _RENDER_MODES:
+        raise InputError(f"There is no render_mode {mode!r}. Give 'rgb_array' or None.")
+    return mode

@@ -1,0 +1,13 @@
+"""Gymnasium, or an error that says how to get it."""
+
+from mjxroll.errors import InputError
+
+try:
+    import gymnasium
+    from gymnasium.vector import AutoresetMode
+except ImportError as error:
+    raise InputError(
+        f"This adapter needs Gymnasium 1.2 or later ({error}). Install mjxroll[gym]."
+    ) from error
+
+__all__ = ["AutoresetMode", "gymnasium"]

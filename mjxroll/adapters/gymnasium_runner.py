@@ -1,0 +1,184 @@
+"""`Runner`: the `State` that a Gymnasium env hides, with NumPy arrays going in and out."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from mjxroll.adapters import gymnasium_spaces as spaces
+from mjxroll.env.env import Env
+from mjxroll.env.make import make
+from mjxroll.env.state import State
+from mjxroll.errors import InputError
+from mjxroll.files import PathLike
+from mjxroll.render.cameras import CameraLike
+from mjxroll.render.renderer import Renderer, check_options
+from mjxroll.task.config import Overrides
+from mjxroll.task.task import Task
+
+Source = Env | Task | PathLike
+
+_REPORTED = (
+    "reward", "reward_parts", "terminated", "truncated", "valid", "diverged", "last_episode",
+    "counts",
+)  # fmt: skip
+"""The `State` fields that tell of the last step, and not of where the env is."""
+
+
+class Report(NamedTuple):
+    """A step, as Gymnasium words it."""
+
+    obs: Any
+    reward: Any
+    terminated: Any
+    truncated: Any
+    info: dict[str, Any]
+
+
+class Runner:
+    """One env, or `num_envs`. An env that ends, or diverges, waits for `reset`.
+
+    Args:
+        groups: The observation group to give, or a list of them for a dict. Default: "policy",
+            else all that the task has.
+        backend, overrides, threads: As for `make`.
+        camera, width, height, quality, renderer, overlays: As for a `Renderer`.
+    """
+
+    def __init__(
+        self,
+        task: Source,
+        num_envs: int | None,
+        *,
+        groups: str | Sequence[str] | None = None,
+        backend: str | None = None,
+        overrides: Overrides = (),
+        threads: int | None = None,
+        camera: CameraLike = None,
+        width: int = 640,
+        height: int = 480,
+        quality: str = "default",
+        renderer: str = "auto",
+        overlays: bool = False,
+    ) -> None:
+        check_options(width, height, quality, renderer)
+        self.env = env = _without_auto_reset(task, backend, overrides, threads)
+        self._num_envs, self._groups = num_envs, spaces.choose_groups(env, groups)
+        spec = spaces.pick(env.observation_spec, self._groups)
+        self.observation_space = spaces.observation_space(spec)
+        self.action_space = spaces.action_space(env)
+        self._state: State | None = None
+        self._camera = camera
+        self._renderer: Renderer | None = None
+        self._open_renderer = functools.partial(
+            Renderer,
+            env,
+            width=width,
+            height=height,
+            quality=quality,
+            renderer=renderer,
+            overlays=overlays,
+        )
+
+    @property
+    def state(self) -> State:
+        if self._state is None:
+            raise InputError("This env has not begun. Call reset() first, with no reset_mask.")
+        return self._state
+
+    def reset(
+        self, seed: int | None, rng: np.random.Generator, mask: Any = None, start_ids: Any = None
+    ) -> None:
+        """With a seed, makes new envs. With none, those that exist keep their curricula."""
+        if seed is None and self._state is not None:
+            self._state = self.env.reset_where(
+                self.state, True if mask is None else mask, start_ids
+            )
+            return
+        old = None if mask is None else self.state
+        if seed is None or seed >= 2**32:
+            seed = int(rng.integers(2**32))
+        new = self.env.reset(jax.random.key(np.uint32(seed)), self._num_envs, start_ids=start_ids)
+        self._state = new if old is None else _where(mask, new, old)
+
+    def step(self, action: Any) -> Report:
+        return self._advance(spaces.action_vector(self.env, action, self.state.reward.shape))
+
+    def idle(self) -> Report:
+        """A step for envs that are settling, which ignore their action."""
+        return self._advance(np.zeros(self.state.action.shape))
+
+    def observation(self) -> Any:
+        return _own_copy(spaces.pick(self.state.obs, self._groups))
+
+    def render(self) -> np.ndarray:
+        state = self.state
+        if self._renderer is None:
+            self._renderer = self._open_renderer()
+        return self._renderer.render(state, self._camera)
+
+    def close(self) -> None:
+        if self._renderer is not None:
+            self._renderer.close()
+        self._renderer = None
+
+    def _advance(self, action: np.ndarray) -> Report:
+        self._state, report = _step(self.env, self._groups, self.state, action)
+        return _own_copy(report)
+
+
+def _without_auto_reset(
+    task: Source, backend: str | None, overrides: Overrides, threads: int | None
+) -> Env:
+    if not isinstance(task, Env | Task):
+        return make(task, backend or "auto", overrides=overrides, auto_reset=False, threads=threads)
+    if overrides:
+        raise InputError("overrides apply to a task's name or file. Here, use task.replace.")
+    if isinstance(task, Task):
+        return Env(task, backend or "auto", False, threads)
+    if not task.auto_reset and backend is None and threads is None:
+        return task  # so adapters that are given one env share its compiled programs
+    return Env(task.task, backend or task.backend, False, threads or task.threads)
+
+
+@functools.partial(jax.jit, static_argnums=1)
+def _step(env: Env, groups: spaces.Groups, state: State, action: Any) -> tuple[State, Report]:
+    after = env.step(state, action)
+    # The library restarts a diverged env at once, but Gymnasium's episodes end only by a flag and
+    # begin only by a reset. So the env waits at its last good state, and its episode is truncated.
+    # One that was still settling has no episode to end, and just tries its next start.
+    failed = after.diverged & ~state.settling
+    stopped = state.replace(
+        **{name: getattr(after, name) for name in _REPORTED},
+        this_episode=after.last_episode,
+        waiting=failed,
+    )
+    after = _where(failed, stopped, after)
+    tally = after.this_episode
+    info = {
+        "valid": after.valid,
+        "diverged": after.diverged,
+        "reward_terms": after.reward_terms,
+        "metrics": tally.metrics,
+        "ended_by": tally.ended_by,
+    }
+    if (success := tally.ended_by.get("success", tally.metrics.get("success"))) is not None:
+        info["is_success"] = (success > 0) & after.valid
+    obs = spaces.pick(after.obs, groups)
+    return after, Report(obs, after.reward, after.terminated, after.truncated | failed, info)
+
+
+@jax.jit
+def _where(mask: Any, new: State, old: State) -> State:
+    def choose(a: jax.Array, b: jax.Array) -> jax.Array:
+        return jnp.where(mask.reshape(mask.shape + (1,) * (a.ndim - mask.ndim)), a, b)
+
+    return jax.tree.map(choose, new, old)
+
+
+def _own_copy(tree: Any) -> Any:
+    """JAX lends read-only views, and Gymnasium's wrappers write into what they are given."""
+    return jax.tree.map(np.array, jax.device_get(tree))

@@ -1,0 +1,163 @@
+"""The simulator as a planner's model: `branch` for sampling, and `SearchModel` for mctx."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.typing import ArrayLike
+
+from mjxroll.env.env import Env
+from mjxroll.env.state import State
+from mjxroll.errors import InputError, check_count, check_key
+
+Network = Callable[[Any, Any], tuple[jax.Array, jax.Array]]
+
+_MOST_ACTIONS = 2**16
+
+
+def branch(state: State, count: int, key: jax.Array | None = None) -> State:
+    """`count` futures of each env, on a new last env axis: `[env, count]`, or `[count]` for one.
+
+    A future has everything of its env: the clock, memories, model and tuned numbers.
+
+    Args:
+        key: With none, every future meets the noise, pushes and commands that the env itself will,
+            so a planner sees them coming. With one, each draws its own for the rest of the
+            episode. What is already drawn stays, such as a mass or the time of the next push.
+    """
+    futures = _copies(state, len(_envs("branch", state)), check_count("count", count))
+    return futures if key is None else _with_other_draws(futures, check_key("branch", key))
+
+
+def count_actions(where: str, env: Env) -> int:
+    """How many combinations the bins of an env's action have."""
+    bins = env.action_bins.tolist()
+    if not bins or not all(bins):
+        raise InputError(
+            f"{where}: the action's bins are {bins}, where 0 is a continuous entry. "
+            "Give every action term bins=, as in T.ctrl(normalized=True, bins=3)."
+        )
+    if (count := math.prod(bins)) > _MOST_ACTIONS:
+        raise InputError(
+            f"{where}: the bins {bins} make {count} actions, and a tree's node takes at most "
+            f"{_MOST_ACTIONS}. Use fewer, or plan by sampling with mjxroll.branch."
+        )
+    return count
+
+
+@dataclasses.dataclass(frozen=True)
+class SearchModel:
+    """An env with binned actions as mctx's `root` and `recurrent_fn`. A node is a `State`.
+
+    No value crosses an episode's end, so `auto_reset` makes no difference to a search. An edge
+    that truncates is also paid the discounted value of its last observation.
+
+    Attributes:
+        discount: For each edge of the tree.
+        repeat: Control steps that an edge holds its action for; their rewards are summed.
+        network: `network(params, obs)` gives `[env, num_actions]` prior logits and `[env]` values.
+            Default: zeros, so that only simulated rewards count.
+        diverged_reward: Paid for an edge that diverges, which ends its branch. If rewards can be
+            negative, put it below any return, or the search will seek such edges out.
+    """
+
+    env: Env
+    discount: float = 0.99
+    repeat: int = 1
+    network: Network | None = None
+    diverged_reward: float = 0.0
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.env, Env):
+            raise InputError(f"SearchModel takes an Env, not {self.env!r}. Use mjxroll.make.")
+        count_actions("SearchModel", self.env)
+        check_count("repeat", self.repeat)
+        if not 0 <= self.discount <= 1:
+            raise InputError(f"SearchModel: discount is {self.discount}. Give from 0 to 1.")
+
+    @property
+    def num_actions(self) -> int:
+        """One for each combination of bins."""
+        return count_actions("SearchModel", self.env)
+
+    def action(self, index: ArrayLike) -> jax.Array:
+        """`[..., action_size]` from the search's action numbers; the last entry counts fastest."""
+        entries = jnp.unravel_index(jnp.asarray(index), self.env.action_bins.tolist())
+        return jnp.stack(entries, axis=-1).astype(float)
+
+    def step(self, state: State, index: ArrayLike) -> State:
+        """Follows one edge, in a search or for real."""
+        action = self.action(index)[..., None, :]
+        return self.env.chunk_step(state, jnp.repeat(action, self.repeat, axis=-2))[0]
+
+    def root(self, params: Any, state: State, key: jax.Array | None = None) -> Any:
+        """The `mctx.RootFnOutput` of a batch. A `key` hides the draws to come, as in `branch`."""
+        if len(envs := _envs("SearchModel.root", state)) != 1:
+            raise InputError(
+                f"SearchModel.root: the state's env axes are {envs}, and mctx needs exactly one. "
+                "For a single env, give mjxroll.branch(state, 1)."
+            )
+        if key is not None:
+            state = _with_other_draws(state, check_key("SearchModel.root", key))
+        logits, value = self._judge(params, state, state.obs)
+        return _mctx().RootFnOutput(prior_logits=logits, value=value, embedding=state)
+
+    def recurrent_fn(
+        self, params: Any, key: jax.Array, index: jax.Array, state: State
+    ) -> tuple[Any, State]:
+        """What mctx calls to grow a tree. `key` is unused, since a `State` has its own."""
+        after = self.step(state, index)
+        # After an episode's end `obs` may be the next episode's, which must count for nothing.
+        logits, value = self._judge(params, after, after.final_obs)
+        over = after.done | after.diverged | state.waiting
+        rest = jnp.where(after.truncated & ~after.terminated, self.discount * value, 0)
+        output = _mctx().RecurrentFnOutput(
+            reward=after.reward + jnp.where(after.diverged, self.diverged_reward, rest),
+            discount=jnp.where(over, 0, jnp.full_like(value, self.discount)),
+            prior_logits=logits,
+            value=jnp.where(over, 0, value),
+        )
+        return output, after
+
+    def _judge(self, params: Any, state: State, obs: Any) -> tuple[jax.Array, jax.Array]:
+        wanted = (*state.reward.shape, self.num_actions), state.reward.shape
+        if self.network is None:
+            return jnp.zeros(wanted[0]), jnp.zeros(wanted[1])
+        result = self.network(params, obs)
+        given = jax.tree.map(jnp.shape, result)
+        if not isinstance(result, tuple) or given != wanted:
+            raise InputError(
+                f"SearchModel: the network returned shapes {given}. "
+                f"Return (prior logits, value), of shapes {wanted}."
+            )
+        return jnp.asarray(result[0], float), jnp.asarray(result[1], float)
+
+
+@functools.partial(jax.jit, static_argnums=(1, 2))
+def _copies(state: State, axis: int, count: int) -> State:
+    return jax.tree.map(lambda leaf: jnp.repeat(jnp.expand_dims(leaf, axis), count, axis), state)
+
+
+def _with_other_draws(state: State, key: jax.Array) -> State:
+    # A step's keys come from the tick, so a jump leaves what is fixed for the episode alone. The
+    # top bit stays clear, for room to count on.
+    tick = jax.random.bits(key, state.reward.shape, jnp.uint32) >> 1
+    return state.replace(clock=state.clock.replace(tick=tick))
+
+
+def _envs(where: str, state: State) -> tuple[int, ...]:
+    if not isinstance(state, State):
+        raise InputError(f"{where} takes a State, not {type(state).__name__}. Get one from reset.")
+    return state.reward.shape
+
+
+def _mctx() -> Any:
+    try:
+        import mctx
+    except ImportError as error:
+        raise InputError(f"A SearchModel needs mctx ({error}). Run: pip install mctx") from error
+    return mctx
