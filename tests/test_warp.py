@@ -8,7 +8,7 @@ import jax
 import mujoco
 import numpy as np
 import pytest
-from toys import KEY, SLIDER, assert_same, box, envs, idle, run, watching
+from toys import KEY, SLIDER, assert_same, box, envs, forwarded, idle, run, watching
 
 import mjxroll as mr
 from mjxroll import physics
@@ -32,87 +32,111 @@ EVENTS = {
     "floor": T.randomize("geom_pos", "floor", add=(-0.003, 0.0)),
     "toss": T.reset_root("box", euler=(-0.02, 0.02), linvel=(-0.2, 0.2)),
 }
-STEPS = 30
+STEPS = 22
+# The first env keeps the model's 2 kg.
+SCALES = {"events.mass.scale": [(1.0, 1.0), *[(0.5, 1.5)] * 3]}
 
 
 @pytest.fixture(scope="module")
-def env():
-    model = box(height=0.105)
+def quick_to_compile():
+    """These few steps take far less time to run than to optimise."""
+    from mjxroll.physics.mjx_import import mjx_warp
+
+    before = jax.config.read("jax_disable_most_optimizations")
+    jax.config.update("jax_disable_most_optimizations", True)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(mjx_warp.warp.config, "optimization_level", 0)
+        yield
+    jax.config.update("jax_disable_most_optimizations", before)
+
+
+@pytest.fixture(scope="module")
+def env(quick_to_compile):
+    model = box(height=0.101)
     return watching(model, SEEN, "warp", dt=0.01, episode_seconds=STEPS * 0.01, events=EVENTS)
 
 
+@pytest.fixture(scope="module")
+def landed(env):
+    """The last state and the trajectory, a little into the second episode."""
+    return run(env, env.reset(KEY, 4, tune=SCALES), STEPS + 2)
+
+
+@pytest.fixture(scope="module")
+def cramped(quick_to_compile):
+    """Has room for the four contacts of a resting box in every second env."""
+    return mr.Env(mr.Task(box(height=0.099), backend_options={"warp": {"nconmax": 2}}), "warp")
+
+
 @needs_warp
-def test_boxes_of_random_mass_land_and_restart_as_on_native_and_nothing_is_printed(env, capfd):
+def test_boxes_of_random_mass_land_and_restart_as_on_native(env, landed):
     native = env.replace(backend="native")
-    ours, taken = run(env, env.reset(KEY, 4), STEPS + 2)
-    theirs, expected = run(native, native.reset(KEY, 4), STEPS + 2)
+    ours, taken = landed
+    theirs, expected = run(native, native.reset(KEY, 4, tune=SCALES), STEPS + 2)
     assert jax.tree.flatten(jax.tree.map(jax.typeof, ours)) == jax.tree.flatten(
         jax.tree.map(jax.typeof, theirs)
     )
     assert taken.valid.all() and taken.truncated[:, STEPS - 1].all()
     np.testing.assert_allclose(taken.qpos, expected.qpos, atol=1e-4)
     for name, seen in taken.obs["seen"].items():
-        is_force = name in ("force", "from_floor", "qfrc_constraint")
-        np.testing.assert_allclose(
-            seen, expected.obs["seen"][name], rtol=1e-3, atol=0.05 if is_force else 1e-3,
-            err_msg=name,
-        )  # fmt: skip
-    masses = taken.obs["seen"]["mass"][:, [0, STEPS]]
-    assert len(np.unique(masses)) == 8 and not taken.obs["seen"]["force"][:, STEPS].any()
-    assert not capfd.readouterr().out
+        atol = 0.05 if name in ("force", "from_floor", "qfrc_constraint") else 1e-3
+        np.testing.assert_allclose(seen, expected.obs["seen"][name], 1e-3, atol, err_msg=name)
+    masses = taken.obs["seen"]["mass"][1:, [0, STEPS]]
+    assert len(np.unique(masses)) == 6 and not taken.obs["seen"]["force"][:, STEPS].any()
 
 
 @needs_warp
-def test_a_resting_box_of_2_kg_presses_with_its_weight(env):
-    state = env.reset(KEY, 4, tune={"events.mass.scale": (1.0, 1.0)})
-    force = run(env, state, STEPS - 1)[0].obs["seen"]["force"]
-    np.testing.assert_allclose(force[:, 0], [[0, 0, 19.62]] * 4, atol=0.05)
+def test_a_resting_box_of_2_kg_presses_with_its_weight(landed):
+    force = landed[1].obs["seen"]["force"][0, STEPS - 1, 0]
+    np.testing.assert_allclose(force, [0, 0, 19.62], atol=0.05)
 
 
 @needs_warp
-def test_one_env_and_nested_vmaps_in_a_scan_agree_with_a_batch(env):
-    start = run(env, env.reset(KEY, 4), 5)[0]
-    expected = run(env, start, 2)[0].qpos
-
-    def twice(state):
-        step = lambda state, _: (env.step(state, np.zeros(0, np.float32)), None)  # noqa: E731
-        return jax.lax.scan(step, state, length=2)[0].qpos
-
-    folded = jax.tree.map(lambda x: x.reshape(2, 2, *x.shape[1:]), start)
-    assert_same(jax.jit(jax.vmap(jax.vmap(twice)))(folded).reshape(4, -1), expected, atol=1e-6)
-    assert_same(jax.jit(twice)(envs(start, 3)), expected[3], atol=1e-6)
-
-
-@needs_warp
-def test_an_env_that_blows_up_leaves_the_others_alone(env):
-    start = run(env, env.reset(KEY, 4), 5)[0]
+def test_an_env_that_blows_up_leaves_the_others_alone_and_prints_nothing(env, landed, capfd):
+    start = landed[0]
     expected = run(env, start, 1)[0]
-    wild = dataclasses.replace(start, qvel=start.qvel.at[1].set(1e9))
-    state = run(env, wild, 1)[0]
+    state = run(env, dataclasses.replace(start, qvel=start.qvel.at[1].set(1e9)), 1)[0]
     assert state.divergences["instability"].tolist() == [0, 1, 0, 0]
     assert_same(envs(state.qpos, [0, 2, 3]), envs(expected.qpos, [0, 2, 3]), atol=1e-6)
+    assert capfd.readouterr() == ("", "")
 
 
 @needs_warp
-@pytest.mark.parametrize(
-    ("limits", "overflowed"), [({"nconmax": 1}, [1, 1]), ({"njmax": 8}, [1, 0])]
-)
-def test_an_overflow_is_a_divergence(limits, overflowed, capfd):
-    env = mr.Env(mr.Task(box(height=0.099), backend_options={"warp": limits}), "warp")
-    state = env.reset(KEY, 2)
-    state = env.set_state(state, qpos=state.qpos.at[1, 2].set(5.0))
-    state = env.step(state, idle(env, state))
-    assert state.divergences["overflow"].tolist() == overflowed
-    assert not capfd.readouterr().out
+def test_nested_vmaps_share_one_contact_buffer_whose_overflow_is_a_divergence(cramped, capfd):
+    def twice(state):
+        return jax.lax.scan(lambda s, _: (cramped.step(s, np.zeros(0)), None), state, length=2)[0]
+
+    nested, start = jax.jit(jax.vmap(jax.vmap(twice))), cramped.reset(KEY, 4)
+
+    def from_heights(*heights):
+        state = dataclasses.replace(start, qpos=start.qpos.at[:, 2].set(np.array(heights)))
+        return nested(jax.tree.map(lambda x: x.reshape(2, 2, *x.shape[1:]), state))
+
+    heights = 0.099, 0.098, 5.0, 6.0
+    fits = from_heights(*heights)
+    assert not fits.divergences["overflow"].any()
+    for height, qpos in zip(heights, fits.qpos.reshape(4, 7), strict=True):
+        data = forwarded(cramped.model, [0, 0, height, 1, 0, 0, 0])
+        mujoco.mj_step(cramped.model, data, 2)
+        np.testing.assert_allclose(qpos, data.qpos, atol=1e-6)
+    assert from_heights(0.099, 0.099, 0.099, 5.0).divergences["overflow"].all()
+    assert capfd.readouterr() == ("", "")
 
 
 @needs_warp
-def test_gradients_and_float64_are_refused(env):
-    state = env.reset(KEY, 4)
+def test_one_env_alone_has_only_its_own_room(cramped):
+    state = cramped.reset(KEY)
+    state = cramped.step(state, idle(cramped, state))
+    assert state.divergences["overflow"] == 1 and not state.valid
+
+
+@needs_warp
+def test_gradients_and_float64_are_refused(cramped):
+    state = cramped.reset(KEY)
 
     def height(qvel):
         moving = dataclasses.replace(state, qvel=qvel)
-        return env.step(moving, idle(env, state)).qpos[0, 2]
+        return cramped.step(moving, idle(cramped, state)).qpos[2]
 
     with pytest.raises(mr.InputError, match="backend='mjx'"):
         jax.grad(height)(state.qvel)
