@@ -15,7 +15,12 @@ from mjxroll.physics import contact_sensors, fields, mjx_constants, model_fields
 from mjxroll.physics.interface import Fault, Fields, Plan, is_sane
 from mjxroll.physics.mjx_import import mjx, mjx_math, mjx_warp
 from mjxroll.physics.warp_batch import for_one_env
-from mjxroll.physics.warp_support import FLOAT64, kinematics_need_constraints, path_of, problems
+from mjxroll.physics.warp_support import (
+    kinematics_need_constraints,
+    path_of,
+    precision_problems,
+    problems,
+)
 
 # Warp leaves out the work for these where the model has none.
 _SKIPPED_IF_ZERO = {
@@ -221,8 +226,8 @@ def _start_quietly() -> None:
 
 
 def _refuse_float64() -> None:
-    if jax.config.jax_enable_x64:
-        raise InputError(FLOAT64)
+    if found := precision_problems():
+        raise _refusal(found)
 
 
 def _refusal(found: list[str]) -> InputError:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-import jax
+import jax.numpy as jnp
 import mujoco
 import numpy as np
 
@@ -11,9 +11,6 @@ from mjxroll.physics.interface import Plan
 from mjxroll.physics.mjx_import import mjx, mjx_warp
 from mjxroll.physics.mjx_support import enum_word, named
 
-FLOAT64 = (
-    "Warp computes in float32 only. Turn jax_enable_x64 off, or use backend='native' or 'mjx'."
-)
 _MOST_DENSE_DOFS = 60
 _DISTANCE_SENSORS = [
     int(getattr(mujoco.mjtSensor, f"mjSENS_GEOM{name}")) for name in ("DIST", "NORMAL", "FROMTO")
@@ -30,7 +27,7 @@ def problems(plan: Plan) -> list[str]:
     if mjx_warp.mujoco_warp is None:
         return ["Warp is installed, but cannot be imported. Run pip install -U 'mjxroll[warp]'."]
     return [
-        *([FLOAT64] if jax.config.jax_enable_x64 else []),
+        *precision_problems(),
         *_options(plan.model),
         *_elements(plan.model),
         *warp_limits.problems(plan.model),
@@ -41,6 +38,13 @@ def problems(plan: Plan) -> list[str]:
             if name not in plan.constants and path_of(name) is None
         ),
     ]
+
+
+def precision_problems() -> list[str]:
+    """What is wrong with JAX's precision now; it can change after an env is built."""
+    if jnp.result_type(float) == np.float32:
+        return []
+    return ["Warp computes in float32 only. Turn jax_enable_x64 off, or use another back end."]
 
 
 def path_of(field: str) -> str | None:
