@@ -166,7 +166,9 @@ def test_lightzeros_form():
     steps = [game.step(5), game.step(game.random_action()), game.step(np.int64(1))]
     assert [(step.obs["timestep"], step.done) for step in steps] == [(1, 0), (2, 0), (3, 1)]
     assert ["eval_episode_return" in step.info for step in steps] == [False, False, True]
-    total = sum(step.reward for step in steps).item()
+    # LightZero pads rewards with scalars, and fails to stack them with arrays of shape (1,).
+    assert all(type(step.reward) is float for step in steps)
+    total = sum(step.reward for step in steps)
     assert steps[-1].info["eval_episode_return"] == pytest.approx(total) and total > 0
     assert (game.reset()["observation"] != first["observation"]).any()
     game.seed(3, dynamic_seed=False)

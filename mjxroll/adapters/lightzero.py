@@ -18,7 +18,7 @@ class Timestep(NamedTuple):
     """The fields of DI-engine's `BaseEnvTimestep`."""
 
     obs: dict[str, Any]
-    reward: np.ndarray
+    reward: float
     done: bool
     info: dict[str, Any]
 
@@ -64,7 +64,7 @@ class LightZeroEnv:
         self._return += reward
         if done := terminated or truncated:
             info["eval_episode_return"] = self._return
-        return Timestep(self._observation(obs), np.array([reward], np.float32), done, info)
+        return Timestep(self._observation(obs), reward, done, info)
 
     def random_action(self) -> np.ndarray:
         return np.atleast_1d(self.action_space.sample())
