@@ -66,8 +66,7 @@ def after(updates):
 
 def saved(folder):
     """Every array of the newest checkpoint."""
-    path, how = checkpoints.latest(folder), checkpoints.ocp.args.PyTreeRestore
-    return [checkpoints._read(path, item, how()) for item in ("policy", "state")]
+    return [checkpoints.read(checkpoints.latest(folder), item) for item in ("policy", "state")]
 
 
 def untimed(run):

@@ -9,6 +9,7 @@ import typer
 
 from mjxroll.cli.flags import AsJson, Backend, Overrides, Seed
 from mjxroll.cli.progress import working
+from mjxroll.env.devices import every_device
 from mjxroll.env.make import make
 
 Sample = Annotated[
@@ -42,6 +43,7 @@ def evaluate(
     saved, changes = Run(run), overrides or ()
     policy = saved.policy(deterministic=not sample)
     env = saved.env(backend, changes) if task is None else make(task, backend, overrides=changes)
+    env = env.replace(devices=every_device())
     policy.check(env)
     with working(f"Compiling and evaluating on {env.backend}...", 1):
         summary = score(env, policy, jax.random.key(seed), episodes, num_envs=num_envs, noise=noise)

@@ -8,7 +8,8 @@ import typer
 
 from mjxroll.adapters.lerobot import check_destination, export_lerobot
 from mjxroll.adapters.onnx import export_onnx
-from mjxroll.cli.render import AsJson, Cameras, Overwrite, Quality, RendererName, counted, option
+from mjxroll.cli.flags import AsJson, Overwrite
+from mjxroll.cli.render import Cameras, Quality, RendererName, counted, option
 from mjxroll.data.recording import Recording
 from mjxroll.errors import InputError, suggest
 

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 import numpy as np
 import typer
 
+from mjxroll.cli.flags import AsJson, Overwrite
 from mjxroll.data.episode import Episode
 from mjxroll.data.recording import Recording
 from mjxroll.errors import InputError
@@ -30,8 +31,6 @@ Cameras = Annotated[
 ]
 Quality = Annotated[str, option("draft, default or high.", _PICTURE)]
 RendererName = Annotated[str, option("auto, opengl or rays (needs no OpenGL).", _PICTURE)]
-Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace what is at --out.")]
-AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 
 
 def render(

@@ -1,16 +1,19 @@
 """`mjxroll train`."""
 
 import json
+import os
 import sys
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from mjxroll import distributed
 from mjxroll.cli.evaluate import in_words
 from mjxroll.cli.flags import AsJson, Overrides
 
-INTERRUPTED = 130
+INTERRUPTED, LOST_PROCESS = 130, 3
+_HOSTS = "Several hosts"
 _FROM_TASK = "the task's"
 
 
@@ -45,12 +48,33 @@ def train(
         int | None, typer.Option(help="Decides every random draw.", show_default="0")
     ] = None,
     backend: Annotated[
-        str | None, typer.Option(help="native, mjx, or auto.", show_default="auto")
+        str | None, typer.Option(help="native, mjx, warp, or auto.", show_default="auto")
     ] = None,
     overrides: Overrides = None,
+    coordinator: Annotated[
+        str | None,
+        typer.Option(metavar="HOST:PORT", help="Process 0's address.", rich_help_panel=_HOSTS),
+    ] = None,
+    num_processes: Annotated[
+        int | None, typer.Option(min=1, help="How many there are.", rich_help_panel=_HOSTS)
+    ] = None,
+    process_id: Annotated[
+        int | None, typer.Option(min=0, help="This one's number.", rich_help_panel=_HOSTS)
+    ] = None,
+    in_cluster: Annotated[
+        bool,
+        typer.Option(
+            "--distributed",
+            help="Ask a TPU pod or Kubernetes for these three. Not needed under srun or mpirun.",
+            rich_help_panel=_HOSTS,
+        ),
+    ] = False,
     as_json: AsJson = False,
 ) -> None:
     """Train a policy; write logs, checkpoints, an evaluation and a video. Ctrl-C saves."""
+    job = coordinator, num_processes, process_id
+    if in_cluster or job != (None, None, None) or distributed.was_launched():
+        distributed.connect(*job)
     from mjxroll.learn import training
 
     try:
@@ -70,6 +94,11 @@ def train(
     except KeyboardInterrupt as interrupt:
         print(f"Interrupted. {interrupt}".strip(), file=sys.stderr)
         raise typer.Exit(INTERRUPTED) from None
+    except distributed.LostProcess as error:
+        print(f"Error: {error}", file=sys.stderr, flush=True)
+        os._exit(LOST_PROCESS)  # JAX's own exit would wait minutes for the one that is gone
+    if not distributed.is_leader():
+        return
     result = {"out": str(run.path), **(run.result or {})}
     if as_json:
         print(json.dumps(result))

@@ -8,20 +8,24 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from mjxroll import distributed
 from mjxroll.data import rollout
+from mjxroll.data.foreign import Foreign, Simulator
 from mjxroll.data.scores import Evaluation
 from mjxroll.env.env import Env
 from mjxroll.errors import InputError, check_count, check_key
+from mjxroll.task.start_bank import StartBank
 from mjxroll.trajectory import PyTree, Trajectory
 
 SUCCESS = "success"
 """The name of the termination, or else the metric, that says that an episode has succeeded."""
 
 _DEFAULT_EPISODES, _DEFAULT_ENVS, _STEPS_A_CALL = 100, 256, 100
+_MOST_FOREIGN_STEPS = 100_000
 
 
 def evaluate(
-    env: Env,
+    env: Env | Simulator,
     policy: rollout.Policy,
     key: jax.Array,
     episodes: int | None = None,
@@ -42,6 +46,8 @@ def evaluate(
     often. No stored start is used again until all have been. Curricula stay at their start.
 
     Args:
+        env: With `devices`, the episodes are split over them, and every process gets all results.
+            Another simulator takes only `episodes`, `num_envs` and `initial_carry`.
         policy: As for `rollout`.
         episodes: Over all processes. Default: one for each stored start, or else 100.
         num_envs: How many run at once here. Default: one for each episode, up to 256.
@@ -50,40 +56,59 @@ def evaluate(
         episode_seconds: A time limit in place of the task's; needed if it has none.
         tune, total_steps: As for `Env.reset`: they set curricula's starts, and where schedules are.
         initial_carry: One env's carry, for a recurrent policy.
-        first_index, total_envs: Where these envs are among those of all processes, which give the
+        first_index, total_envs: Where these envs are among those of separate jobs, which give the
             same `key`. Join the results with `Evaluation.merge`.
     """
-    default = _DEFAULT_EPISODES if env.starts is None else len(env.starts)
+    steppable = rollout.steppable(env)
+    starts, devices = (env.starts, env.devices) if isinstance(env, Env) else (None, None)
+    default = _DEFAULT_EPISODES if starts is None else len(starts)
     episodes = check_count("episodes", default if episodes is None else episodes)
-    count = check_count("num_envs", min(episodes, _DEFAULT_ENVS) if num_envs is None else num_envs)
+    if num_envs is None:
+        num_envs = min(episodes, _DEFAULT_ENVS)
+        num_envs += -num_envs % len(devices or [None])
+    count = check_count("num_envs", num_envs)
     total = first_index + count if total_envs is None else check_count("total_envs", total_envs)
     if first_index + count > total or (first_index and total_envs is None):
         raise InputError(
             f"evaluate: envs {first_index} to {first_index + count - 1} are not among total_envs="
             f"{total_envs}. Give the number of envs over all processes."
         )
-    env = _for_evaluation(env, episodes, ignore_terminations, episode_seconds)
-
     reset_key, key = jax.random.split(check_key("evaluate", key))
-    tune = {**(tune or {}), **({} if noise else {"noise": 0.0})}
-    state = env.reset(
-        reset_key,
-        count,
-        tune=tune,
-        total_steps=total_steps,
-        first_index=first_index,
-        total_envs=total,
-    )
+    if isinstance(steppable, Foreign):
+        options = not noise, ignore_terminations, episode_seconds, tune, total_steps, total_envs
+        if any(options):
+            raise InputError(
+                "evaluate: another simulator takes only episodes, num_envs and initial_carry. "
+                "Set the rest in the simulator."
+            )
+        state = steppable.env.reset(reset_key, count)
+        plan = rollout.Plan(steppable, _STEPS_A_CALL, round_up=True, keep=_foreign_results)
+    else:
+        ours = _for_evaluation(steppable, episodes, ignore_terminations, episode_seconds)
+        state = ours.reset(
+            reset_key,
+            count,
+            tune={**(tune or {}), **({} if noise else {"noise": 0.0})},
+            total_steps=total_steps,
+            first_index=first_index,
+            total_envs=total,
+        )
+        steps = min(ours.max_steps or _STEPS_A_CALL, _STEPS_A_CALL)
+        plan = rollout.Plan(ours, steps, round_up=True, keep=_results)
+
     carry = jax.tree.map(lambda x: np.broadcast_to(x, (count, *np.shape(x))), initial_carry)
     initial_carry, key = carry, jax.random.fold_in(key, first_index)
-    steps = min(env.max_steps or _STEPS_A_CALL, _STEPS_A_CALL)
-    plan = rollout.Plan(env, steps, round_up=True, keep=_results)
     ledger = _Ledger(first_index + np.arange(count), total, episodes)
     while True:
         key, part = jax.random.split(key)
         state, results, carry = rollout.run(plan, state, policy, part, carry, initial_carry)
-        if ledger.add(jax.device_get(results)):
-            return ledger.close(env)
+        if ledger.add(distributed.to_host(results)):
+            return ledger.close(starts)
+        if isinstance(steppable, Foreign) and ledger.longest > _MOST_FOREIGN_STEPS:
+            raise InputError(
+                f"evaluate: an episode has not ended in {_MOST_FOREIGN_STEPS:,} steps. Give the "
+                "simulator a time limit, and restart its envs in the step that ends them."
+            )
 
 
 def _for_evaluation(env: Env, episodes: int, ignore: bool, seconds: float | None) -> Env:
@@ -113,8 +138,10 @@ def _results(traj: Trajectory) -> dict[str, Any]:
     success = traj.ended_by.get(SUCCESS, traj.metrics.get(SUCCESS))
     return {
         "ended": jax.tree.map(jnp.logical_or, traj.done, traj.diverged),
-        "success": None if success is None else traj.valid & (success > 0),
-        "reward_terms": traj.reward_terms,
+        "summed": {
+            "success": None if success is None else traj.valid & (success > 0),
+            "reward_terms": traj.reward_terms,
+        },
         "at_end": {
             "returns": traj.episode_return,
             "lengths": traj.episode_length,
@@ -126,6 +153,13 @@ def _results(traj: Trajectory) -> dict[str, Any]:
     }
 
 
+def _foreign_results(traj: Trajectory) -> dict[str, Any]:
+    """Another simulator keeps no tally, so the ledger adds up its returns and lengths."""
+    results = _results(traj.replace(diverged=jnp.zeros_like(traj.valid)))
+    results["summed"] |= {"returns": traj.reward, "lengths": traj.valid}
+    return results
+
+
 class _Ledger:
     """Collects the episodes that count: episode `k` of env `i` is number `k * total + i`."""
 
@@ -133,6 +167,12 @@ class _Ledger:
         self._number, self._total, self._episodes = env_index.copy(), total, episodes
         self._running: Any = None
         self._closed: list[dict[str, Any]] = []
+        self._ages = np.zeros(len(env_index), int)
+
+    @property
+    def longest(self) -> int:
+        """The steps that the oldest unfinished episode has taken."""
+        return int(self._ages.max())
 
     def add(self, results: dict[str, Any]) -> bool:
         """Takes `[env, time]` results; returns whether every episode that counts has ended."""
@@ -140,24 +180,25 @@ class _Ledger:
             self._add_step(jax.tree.map(lambda leaf, time=time: leaf[:, time], results))
         return bool((self._number >= self._episodes).all())
 
-    def close(self, env: Env) -> Evaluation:
+    def close(self, bank: StartBank | None) -> Evaluation:
         joined = jax.tree.map(lambda *leaves: np.concatenate(leaves), *self._closed)
         order = np.argsort(joined.pop("number"))
         joined = jax.tree.map(lambda leaf: leaf[order], joined)
         if (once := joined.pop("success")) is not None:
             once = (once > 0) & ~joined["diverged"]
-        bank = env.starts
+        joined["lengths"] = joined["lengths"].astype(np.int32)
         task_ids = None if bank is None else bank.task_ids[bank.rows(joined["start_ids"])]
         return Evaluation(**joined, success_once=once, task_ids=task_ids)
 
     def _add_step(self, step: dict[str, Any]) -> None:
-        ended, summed = step["ended"], {name: step[name] for name in ("success", "reward_terms")}
+        ended, summed = step["ended"], step["summed"]
+        self._ages = np.where(ended, 0, self._ages + 1)
         if self._running is None:
             self._running = jax.tree.map(lambda leaf: np.zeros(leaf.shape), summed)
         self._running = jax.tree.map(np.add, self._running, summed)
         if ended.any() or not self._closed:
             counts = ended & (self._number < self._episodes)
-            row = {**step["at_end"], **self._running, "success_at_end": step["success"]}
+            row = {**step["at_end"], **self._running, "success_at_end": summed["success"]}
             self._closed.append(jax.tree.map(lambda x: x[counts], {**row, "number": self._number}))
             self._running = jax.tree.map(lambda leaf: np.where(ended, 0, leaf), self._running)
             self._number = self._number + ended * self._total

@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from mjxroll.data.foreign import Foreign, Simulator, check_state, is_fresh
 from mjxroll.env.env import Env
 from mjxroll.env.state import State
 from mjxroll.errors import InputError, check_count, check_key, listing
@@ -19,8 +20,8 @@ Policy = Callable[..., Any]
 
 
 def rollout(
-    env: Env,
-    state: State,
+    env: Env | Simulator,
+    state: Any,
     policy: Policy,
     key: jax.Array,
     steps: int,
@@ -32,6 +33,7 @@ def rollout(
     """Runs `steps` control steps in one `scan`; returns `(State, Trajectory)`.
 
     Args:
+        env: An `Env`, or another simulator with the same `reset` and `step`.
         policy: `policy(obs, key)` sees the whole batch, and returns the action or
             `(action, extras)`. If it returns chunks, `[env, chunk, action]`, it is called once a
             chunk, and its extras are repeated for each step. A policy that is a pytree, such as a
@@ -43,7 +45,7 @@ def rollout(
             `set_state`; for one env, or with `carry` given, for each. Default: zeros.
         remat: Under `jax.grad`, recompute each step rather than store its intermediates.
     """
-    plan = Plan(env, check_count("steps", steps), remat=remat)
+    plan = Plan(steppable(env), check_count("steps", steps), remat=remat)
     state, traj, new_carry = run(plan, state, policy, key, carry, initial_carry)
     return (state, traj) if carry is None and initial_carry is None else (state, traj, new_carry)
 
@@ -61,11 +63,15 @@ def random_policy(env: Env) -> Policy:
     return act
 
 
+def steppable(env: Env | Simulator) -> Env | Foreign:
+    return env if isinstance(env, Env) else Foreign(env)
+
+
 @dataclasses.dataclass(frozen=True)
 class Plan:
     """The static half of a rollout."""
 
-    env: Env
+    env: Env | Foreign
     steps: int
     remat: bool = False
     round_up: bool = False
@@ -80,7 +86,9 @@ def run(
     """`rollout`, with more say over what is run and kept."""
     if not callable(policy):
         raise InputError(f"The policy is {policy!r}. Give a function: policy(obs, key) -> action.")
-    if not isinstance(state, State):
+    if isinstance(plan.env, Foreign):
+        check_state(state)
+    elif not isinstance(state, State):
         raise InputError(f"rollout takes a State, not {type(state).__name__}. Get one from reset.")
     leaves, structure = jax.tree.flatten(policy)
     is_traced = [isinstance(leaf, jax.Array | np.ndarray | numbers.Number) for leaf in leaves]
@@ -138,7 +146,7 @@ def _run(
                 lambda x: jnp.repeat(jnp.expand_dims(x, axes), chunk, axes), extras
             )
         steps = steps.replace(extras=_joined(_unless(steps.diverged, extras), steps.extras))
-        carry = _where(state.fresh, initial_carry, _where(state.valid, next_carry, carry))
+        carry = _where(is_fresh(state), initial_carry, _where(state.valid, next_carry, carry))
         return (state, carry), steps if plan.keep is None else plan.keep(steps)
 
     def env_major(leaf: jax.Array) -> jax.Array:
@@ -181,7 +189,7 @@ def _carries(state: State, carry: PyTree, initial: PyTree) -> tuple[PyTree, PyTr
             f"rollout: initial_carry does not fit carry ({error}). Give it the same structure, "
             "for one env or for each."
         ) from None
-    return _where(state.fresh, initial, carry), initial
+    return _where(is_fresh(state), initial, carry), initial
 
 
 def _check_carry(given: PyTree, returned: PyTree) -> None:
@@ -217,7 +225,7 @@ def _joined(extras: PyTree, records: dict[str, Any]) -> PyTree:
 
 def _unless(diverged: Any, extras: PyTree) -> PyTree:
     """A policy whose action was NaN will have given NaN extras too."""
-    return masked(~diverged, extras)
+    return extras if diverged is None else masked(~diverged, extras)
 
 
 def _where(mask: jax.Array, new: PyTree, old: PyTree) -> PyTree:

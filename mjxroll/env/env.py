@@ -10,14 +10,17 @@ import jax
 import jax.numpy as jnp
 import mujoco
 import numpy as np
+from jax.sharding import NamedSharding
 from jax.typing import ArrayLike
 
 from mjxroll import physics
 from mjxroll.env import episodes, stepping
 from mjxroll.env.describe import Description, describe, observation_spec
+from mjxroll.env.devices import Devices, check_divides, listed, on_each_device, rows_over
 from mjxroll.env.probe import probe
 from mjxroll.env.state import State, tuned
 from mjxroll.errors import InputError, check_count, check_key
+from mjxroll.task.setup import Setup
 from mjxroll.task.task import Task
 from mjxroll.trajectory import Trajectory
 
@@ -29,10 +32,12 @@ class Env:
     Every method takes one env or a batch, and works under `jit`, `vmap` and `scan`.
 
     Args:
-        backend: "native" (C MuJoCo on threads), "mjx", or "auto": `native` on a CPU, else `mjx`.
+        backend: "native" (C MuJoCo on threads), "mjx", "warp", or "auto": `native` on a CPU, else
+            `mjx`.
         auto_reset: An env that ends restarts in the same step. Otherwise it is frozen until
             `reset_where`. One that diverges restarts either way.
         threads: For `native`; by default, the cores that the process may use.
+        devices: Splits each batch over these: a list such as `jax.devices()`, or a `Mesh`.
 
     Attributes:
         dt: Seconds per control step.
@@ -42,10 +47,17 @@ class Env:
         action_bins: `[action_size]`: how many whole values an entry takes; 0 if it is continuous.
         observation_spec: One env's `obs`, with a `jax.ShapeDtypeStruct` for each array.
         starts: The task's `StartBank`, or None.
+        sharding: Of every array with a leading env axis; None without `devices`.
     """
 
     def __init__(
-        self, task: Task, backend: str = "auto", auto_reset: bool = True, threads: int | None = None
+        self,
+        task: Task,
+        backend: str = "auto",
+        auto_reset: bool = True,
+        threads: int | None = None,
+        *,
+        devices: Devices = None,
     ) -> None:
         if not isinstance(task, Task):
             raise InputError(
@@ -53,22 +65,30 @@ class Env:
             )
         if threads is not None:
             check_count("threads", threads)
-        self.task, self.backend = task, physics.resolve(backend)
-        self.auto_reset, self.threads = bool(auto_reset), threads
-        setup, plan = probe(task, self.backend)
-        setup.physics = physics.create(self.backend, plan, threads)
+        backend, devices = physics.resolve(backend), listed(devices)
+        setup, plan = probe(task, backend)
+        setup.physics = physics.create(backend, plan, threads)
+        self._assemble(setup, backend, auto_reset, threads, devices)
+
+    def _assemble(
+        self, setup: Setup, backend: str, auto_reset: bool, threads: int | None, devices: Devices
+    ) -> None:
+        self.task, self.backend = setup.task, backend
+        self.auto_reset, self.threads, self.devices = bool(auto_reset), threads, listed(devices)
+        self.sharding = sharding = rows_over(self.devices)
         self.dt, self.max_steps, self.starts = setup.dt, setup.max_steps, setup.starts
         self.action_size = setup.action_size
         self.action_low = _frozen(setup.action("low"))
         self.action_high = _frozen(setup.action("high"))
         self.action_bins = _frozen(setup.action("bins"))
         self.observation_spec = observation_spec(setup)
-        self._create = jax.jit(functools.partial(_create, setup), static_argnums=0)
-        self._transition = transition = _for_any_batch(stepping.step, setup, self.auto_reset)
+        self._create = jax.jit(functools.partial(_create, setup, sharding), static_argnums=0)
+        for_any_batch = functools.partial(_for_any_batch, sharding)
+        self._transition = transition = for_any_batch(stepping.step, setup, self.auto_reset)
         self._step = jax.jit(lambda state, action: transition(state, action)[0])
-        self._chunk_step = _for_any_batch(stepping.chunk_step, setup, self.auto_reset)
-        self._restart = _for_any_batch(episodes.restart, setup)
-        self._place = _for_any_batch(episodes.place, setup)
+        self._chunk_step = for_any_batch(stepping.chunk_step, setup, self.auto_reset)
+        self._restart = for_any_batch(episodes.restart, setup)
+        self._place = for_any_batch(episodes.place, setup)
         self._setup = setup
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -88,10 +108,15 @@ class Env:
         return None if spec is None else spec.copy()
 
     def replace(self, **changes: Any) -> "Env":
-        """A new env, with other `backend`, `auto_reset` or `threads`, or other `Task` fields."""
-        own = ("backend", "auto_reset", "threads")
+        """A new env, with some of `Env`'s arguments or of the `Task`'s fields changed."""
+        same_physics = changes.keys() <= {"auto_reset", "devices"}
+        own = ("backend", "auto_reset", "threads", "devices")
         settings = {name: changes.pop(name, getattr(self, name)) for name in own}
-        return Env(self.task.replace(**changes), **settings)
+        if not same_physics:
+            return Env(self.task.replace(**changes), **settings)
+        env = object.__new__(Env)
+        env._assemble(self._setup, **settings)
+        return env
 
     def describe(self) -> Description:
         """The resolved terms, the order of joints and actions, and every shape, as text."""
@@ -131,6 +156,8 @@ class Env:
         """
         envs = () if num_envs is None else (check_count("num_envs", num_envs),)
         count, size = num_envs or 1, self.task.group_size
+        if envs:
+            check_divides(count, self.sharding, size)
         if isinstance(first_index, numbers.Integral) and first_index < 0:
             raise InputError(f"first_index is {first_index}. Give 0 or more.")
         is_a_part = not isinstance(first_index, numbers.Integral) or first_index > 0
@@ -223,6 +250,8 @@ class Env:
         setup = self._setup
         if state.layout != setup.program.layout or state.qpos.shape[-1] != setup.compiled.model.nq:
             raise InputError("This State belongs to another task. Get one from this env's reset.")
+        if state.reward.ndim:
+            check_divides(len(state.reward), self.sharding)
         return state.reward.shape
 
     def _action(self, state: State, action: ArrayLike) -> jax.Array:
@@ -247,21 +276,29 @@ class Env:
 
 
 def _create(
-    setup: Any, stagger: bool, key: jax.Array, groups: Any, total_steps: Any, *each: jax.Array
+    setup: Setup,
+    sharding: NamedSharding | None,
+    stagger: bool,
+    key: jax.Array,
+    groups: Any,
+    total_steps: Any,
+    *each: jax.Array,
 ) -> State:
     root_key = jax.random.bits(key, (2,), jnp.uint32)
     create = functools.partial(episodes.create, setup, stagger, root_key, groups, total_steps)
-    return jax.vmap(create)(*each) if each[0].ndim else create(*each)
+    return (on_each_device(jax.vmap(create), sharding) if each[0].ndim else create)(*each)
 
 
-def _for_any_batch(function: Callable[..., Any], *fixed: Any) -> Callable[..., Any]:
+def _for_any_batch(
+    sharding: NamedSharding | None, function: Callable[..., Any], *fixed: Any
+) -> Callable[..., Any]:
     """Compiles a function of one env, mapped over whatever leading axes the state has."""
 
     def batched(state: State, *args: Any) -> Any:
         mapped: Callable[..., Any] = functools.partial(function, *fixed)
         for _ in state.reward.shape:
             mapped = jax.vmap(mapped)
-        return mapped(state, *args)
+        return on_each_device(mapped, sharding if state.reward.ndim else None)(state, *args)
 
     batched.__name__ = function.__name__
     return jax.jit(batched)

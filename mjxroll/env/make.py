@@ -1,5 +1,6 @@
 """`make`: from a name or a file to an `Env`."""
 
+from mjxroll.env.devices import Devices
 from mjxroll.env.env import Env
 from mjxroll.files import PathLike
 from mjxroll.task.config import Overrides
@@ -13,9 +14,10 @@ def make(
     overrides: Overrides = (),
     auto_reset: bool = True,
     threads: int | None = None,
+    devices: Devices = None,
 ) -> Env:
     """An `Env` from a built-in task's name, a task file, or a bare model file.
 
     `overrides` are as for `load_task`, and the other arguments as for `Env`.
     """
-    return Env(load_task(what, overrides), backend, auto_reset, threads)
+    return Env(load_task(what, overrides), backend, auto_reset, threads, devices=devices)

@@ -54,6 +54,7 @@ def film(
     """Draws one new episode, which is not picked from several and so is a fair sample."""
     steps = min(max(1, round(seconds / env.dt)), env.max_steps or math.inf) + env.task.settle_steps
     reset_key, key = jax.random.split(key)
+    env = env if env.devices is None else env.replace(devices=None)
     _, traj = rollout(env, env.reset(reset_key, env.task.group_size), policy, key, int(steps))
     save_video(
         path,

@@ -18,6 +18,8 @@ from mjxroll.trajectory import PyTree
 
 Metrics = dict[str, jax.Array]
 
+_PER_ENV = (".env_state", ".buffer", ".return_normalizer.running")
+
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
@@ -110,6 +112,23 @@ class Learner(Settings, abc.ABC):
         if not env.auto_reset:
             raise InputError("A learner needs envs that restart. Use env.replace(auto_reset=True).")
         return env.reset(key, self.num_envs, stagger=self.staggers(env))
+
+    def shardings(self, env: Env, state: Any) -> Any:
+        """Where each leaf of a state belongs: split like the envs, or whole on every device."""
+        if env.sharding is None:
+            return None
+        everywhere = env.sharding.update(spec=jax.sharding.PartitionSpec())
+
+        def of(path: Any, _: Any) -> Any:
+            has_env_axis = jax.tree_util.keystr(path).startswith(_PER_ENV)
+            return env.sharding if has_env_axis else everywhere
+
+        return jax.tree.map_with_path(of, state)
+
+    def placed(self, env: Env, state: Any) -> Any:
+        """`state` where it belongs, so that each update takes the last one's result as it is."""
+        shardings = self.shardings(env, state)
+        return state if shardings is None else jax.lax.with_sharding_constraint(state, shardings)
 
     def staggers(self, env: Env) -> bool:
         # With a finite horizon, a cut would be a termination that the task does not have.

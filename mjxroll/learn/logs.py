@@ -26,21 +26,21 @@ def as_row(metrics: Mapping[str, Any]) -> Row:
     }
 
 
-def read(folder: Path) -> list[Row]:
-    """The whole rows: a killed run may have left half of one."""
+def read(folder: Path, until: float = math.inf) -> list[Row]:
+    """The whole rows, up to `until` steps: a killed run may have left half of one."""
     rows = []
     if (folder / LOG).is_file():
         for line in (folder / LOG).read_text("utf-8", errors="replace").splitlines():
             with contextlib.suppress(ValueError):
                 rows.append(json.loads(line))
-    return rows
+    return [row for row in rows if row["steps"] <= until]
 
 
 @contextlib.contextmanager
 def writing(folder: Path, steps: int, tensorboard: bool) -> Iterator[Callable[[Row], None]]:
     """Yields what appends a row. Old rows past `steps` are dropped, as they will be run again."""
     with atomic_file(folder / LOG, overwrite=True) as scratch:
-        kept = (json.dumps(row) + "\n" for row in read(folder) if row["steps"] <= steps)
+        kept = (json.dumps(row) + "\n" for row in read(folder, steps))
         scratch.write_text("".join(kept), "utf-8")
     with contextlib.ExitStack() as stack:
         lines, board = stack.enter_context((folder / LOG).open("a", encoding="utf-8")), None

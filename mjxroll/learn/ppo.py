@@ -8,6 +8,7 @@ policy = state.policy
 """
 
 import dataclasses
+import math
 from typing import Any, NamedTuple
 
 import jax
@@ -106,7 +107,7 @@ class PPO(Learner):
             clip=self.clip_actions,
         ).init(actor_key, self.initial_std)
         critic = self._critic.init(critic_key, jnp.zeros(critic_group.size))
-        return PPOState(
+        state = PPOState(
             policy=policy,
             critic=critic,
             actor_adam=Adam.create(policy.params, self.max_grad_norm),
@@ -117,12 +118,14 @@ class PPO(Learner):
             key=key,
             updates=jnp.zeros((), jnp.int32),
         )
+        return self.placed(env, state)
 
     def update(self, env: Env, state: PPOState) -> tuple[PPOState, Metrics]:
         before = state.env_state
         state, traj = self.collect(env, state)
         state, metrics = self.learn(env, state, traj)
-        return state, episode_stats(before, state.env_state, traj, self.staggers(env)) | metrics
+        stats = episode_stats(before, state.env_state, traj, self.staggers(env))
+        return self.placed(env, state), stats | metrics
 
     def collect(self, env: Env, state: PPOState) -> tuple[PPOState, Trajectory]:
         """The first half of `update`."""
@@ -144,7 +147,10 @@ class PPO(Learner):
 
         def descend(now: Any, rows: jax.Array) -> tuple[Any, Metrics]:
             actor, actor_adam, critic, critic_adam = now
-            minibatch = jax.tree.map(lambda leaf: leaf[rows], batch)
+            minibatch = jax.vmap(lambda block, at: jax.tree.map(lambda x: x[at], block))(
+                batch, rows
+            )
+            minibatch = jax.tree.map(lambda leaf: jax.lax.collapse(leaf, 0, 2), minibatch)
             grads, metrics = jax.grad(self._loss, has_aux=True)(
                 (actor, critic), state.policy, minibatch
             )
@@ -153,12 +159,9 @@ class PPO(Learner):
             return (actor, actor_adam, critic, critic_adam), metrics
 
         key, part = jax.random.split(state.key)
-        size = len(batch.valid)
-        orders = jnp.broadcast_to(jnp.arange(size), (self.epochs, size))
-        orders = jax.random.permutation(part, orders, axis=1, independent=True)
         start = state.policy.params, state.actor_adam, state.critic, state.critic_adam
         (actor, actor_adam, critic, critic_adam), metrics = jax.lax.scan(
-            descend, start, orders.reshape(self.epochs * self.minibatches, -1)
+            descend, start, self._orders(env, part, *batch.valid.shape)
         )
         policy, critic_normalizer = state.policy.replace(params=actor), state.critic_normalizer
         # Last, so that the ratios above compare two policies on the same inputs.
@@ -185,7 +188,11 @@ class PPO(Learner):
         return Critic(self.critic_widths, self.activation)
 
     def _batch(self, env: Env, state: PPOState, traj: Trajectory) -> _Batch:
-        """`[env * time, ...]`, and zero where not valid."""
+        """`[block, step, ...]`, and zero where not valid.
+
+        A block is the fewest envs whose steps the minibatches can share equally: usually one.
+        Shuffling within blocks keeps every step on its env's device.
+        """
         group = self.groups(env)[1]
         seen, seen_next = (
             state.critic_normalizer(group.flat(x)) for x in (traj.obs, traj.next_obs)
@@ -200,7 +207,20 @@ class PPO(Learner):
             valid=traj.valid,
             **traj.extras[_EXTRAS],
         )
-        return jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2), masked(traj.valid, batch))
+        envs, time = traj.valid.shape
+        size = math.lcm(time, self.minibatches)
+        blocks = envs * time // size
+        return jax.tree.map(
+            lambda x: x.reshape(blocks, size, *x.shape[2:]), masked(traj.valid, batch)
+        )
+
+    def _orders(self, env: Env, key: jax.Array, blocks: int, size: int) -> jax.Array:
+        """`[epochs * minibatches, block, share]`: the steps that each minibatch takes."""
+        noise = jax.random.bits(key, (blocks, self.epochs, size), jnp.uint32)
+        if env.sharding is not None:
+            noise = jax.lax.with_sharding_constraint(noise, env.sharding)
+        orders = jnp.argsort(noise, axis=-1).reshape(blocks, self.epochs * self.minibatches, -1)
+        return orders.swapaxes(0, 1)
 
     def _loss(self, params: PyTree, policy: Policy, batch: _Batch) -> tuple[jax.Array, Metrics]:
         distribution = policy.replace(params=params[0]).distribution(batch.inputs)

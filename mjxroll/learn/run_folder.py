@@ -12,6 +12,7 @@ from typing import Any
 import filelock
 import yaml
 
+from mjxroll import distributed
 from mjxroll.data.recording import versions
 from mjxroll.env.env import Env
 from mjxroll.errors import InputError
@@ -79,6 +80,22 @@ def claimed(folder: Path, record: dict[str, Any], resume: bool) -> Iterator[None
         check(folder, resume)
         if (folder / run.RECORD).exists():
             _check_same(folder, run.Run(folder).record, record)
+        yield
+
+
+@contextlib.contextmanager
+def claimed_by_job(folder: Path, record: dict[str, Any], resume: bool) -> Iterator[None]:
+    """`claimed` by process 0, for all the processes of a job, which must share the folder."""
+    with contextlib.ExitStack() as stack:
+        distributed.by_leader(lambda: stack.enter_context(claimed(folder, record, resume)))
+        is_other = distributed.by_leader(lambda: _fixed(record)) != _fixed(record)
+        is_apart, is_other = distributed.anywhere(not (folder / _LOCK).exists(), is_other)
+        if is_apart:
+            raise InputError(
+                f"Not every host sees {folder}. Give --out on a file system that they all share."
+            )
+        if is_other:
+            raise InputError("The processes have different tasks or settings. Start them alike.")
         yield
 
 

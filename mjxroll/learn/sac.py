@@ -125,7 +125,8 @@ class SAC(Learner):
         critic = self._critic.init(critic_key, obs[critic_group.name], action)
         log_temperature = jnp.log(jnp.array(self.initial_temperature, float))
         like = Trajectory.from_arrays(obs, action, blank, obs)
-        return SACState(
+        env_state, capacity = self.reset(env, env_key), self.buffer_size // self.num_envs
+        state = SACState(
             policy=policy,
             critic=critic,
             target_critic=jax.tree.map(jnp.copy, critic),
@@ -135,11 +136,12 @@ class SAC(Learner):
             temperature_adam=Adam.create(log_temperature, self.max_grad_norm),
             critic_normalizer=Normalizer.create(critic_group.size),
             return_normalizer=ReturnNormalizer.create(self.num_envs),
-            buffer=Buffer.like(like, self.buffer_size // self.num_envs, alpha=self.priority_alpha),
-            env_state=self.reset(env, env_key),
+            buffer=Buffer.like(like, capacity, alpha=self.priority_alpha, sharding=env.sharding),
+            env_state=env_state,
             key=key,
             updates=jnp.zeros((), jnp.int32),
         )
+        return self.placed(env, state)
 
     def update(self, env: Env, state: SACState) -> tuple[SACState, Metrics]:
         warm = state.updates >= -(-self.warmup_steps // self.steps_per_update)
@@ -163,7 +165,7 @@ class SAC(Learner):
         metrics |= {"temperature": jnp.exp(state.log_temperature), "stored": state.buffer.size}
         stats = episode_stats(before, state.env_state, traj, self.staggers(env))
         stats |= {f"learner/{name}": value for name, value in metrics.items()}
-        return state._replace(updates=state.updates + 1), stats
+        return self.placed(env, state._replace(updates=state.updates + 1)), stats
 
     @property
     def _critic(self) -> Any:
@@ -206,6 +208,8 @@ class SAC(Learner):
         if self.normalize_returns:
             windows = windows.replace(reward=state.return_normalizer(windows.reward))
         batch = n_step(windows, self.discount)
+        if env.sharding is not None and not self.batch_size % env.sharding.num_devices:
+            batch = jax.lax.with_sharding_constraint(batch, env.sharding)
         state, error, metrics = self._descend(env, state, batch, weight, learn_key)
         if index is not None:
             state = state._replace(buffer=buffer.update_priorities(index, error))

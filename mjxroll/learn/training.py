@@ -1,16 +1,21 @@
 """`train`: a learner's loop, with logs, checkpoints, early stopping and a last evaluation."""
 
+import contextlib
 import dataclasses
+import functools
 import json
 import time
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 import jax
-import jax.numpy as jnp
+import numpy as np
 
+from mjxroll import distributed
+from mjxroll.distributed import by_leader
+from mjxroll.env.devices import every_device
 from mjxroll.env.env import Env
 from mjxroll.errors import InputError
 from mjxroll.files import PathLike, atomic_file
@@ -31,6 +36,7 @@ _LEARNING, _CHECKS, _EVALUATION, _VIDEO = range(4)
 """Each has its own stream of keys, so that the last evaluation is not one that stopped the run."""
 
 
+@distributed.noticing_loss()
 def train(
     task: PathLike | Task | Env | None,
     out: PathLike | None = None,
@@ -46,7 +52,9 @@ def train(
 ) -> Run:
     """Trains a policy, and writes the run to the folder `out`.
 
-    Ctrl-C or SIGTERM saves a checkpoint, and then raises `KeyboardInterrupt`.
+    Ctrl-C or SIGTERM saves a checkpoint, and then raises `KeyboardInterrupt`. The envs are split
+    over all devices, unless `task` is an `Env`, which keeps its own. After `connect`, every process
+    calls this alike, and only process 0 logs, calls `callback` and draws.
 
     Args:
         task: What `make` takes, a `Task` or an `Env`. With `resume`, None for the run's own.
@@ -67,10 +75,12 @@ def train(
         raise InputError(f"callback is {callback!r}. Give a function: callback(row, policy).")
     folder = None if out is None else Path(out).expanduser()
     if folder is not None:
-        run_folder.check(folder, resume)
+        by_leader(functools.partial(run_folder.check, folder, resume))
     env, tree = _build(task, folder if resume else None, backend, overrides)
     run_settings, chosen = resolve(env.task, learner, settings)
-    folder = folder or run_folder.free_name(env.task.name)
+    folder = folder or Path(by_leader(lambda: str(run_folder.free_name(env.task.name))))
+    if not distributed.is_leader():
+        callback, progress, plot = None, False, False
     plot = progress and in_notebook() if plot is None else plot
     monitor = Monitor(env.task.name, chosen.total_updates * chosen.steps_per_update, progress, plot)
     job = _Job(env, chosen, run_settings, folder, monitor)
@@ -80,12 +90,12 @@ def train(
         init = _init.trace(chosen, env, job.key(_LEARNING))
         like = init.out_info
         record = run_folder.describe(env, tree, run_settings, chosen, like.policy.architecture)
-        with run_folder.claimed(folder, record, resume):
+        with run_folder.claimed_by_job(folder, record, resume):
             if (checkpoint := checkpoints.latest(folder)) is None:
                 state, done = init.lower().compile()(env, job.key(_LEARNING)), {"seconds": 0.0}
             else:
-                state, done = checkpoints.restore(checkpoint, like)
-            run_folder.write_record(folder, record)
+                state, done = checkpoints.restore(checkpoint, like, chosen.shardings(env, like))
+            by_leader(lambda: run_folder.write_record(folder, record))
             state, result = job.learn(state, done["seconds"], callback)
             job.finish(state.policy, result, progress)
     return Run(folder)
@@ -105,7 +115,10 @@ def _build(
     if isinstance(task, Task | Env):
         if overrides:
             raise InputError("overrides apply to a task's name or file. Use task.replace(...).")
-        env = Env(task, backend or "auto") if isinstance(task, Task) else task
+        is_task = isinstance(task, Task)
+        env = Env(task, backend or "auto", devices=every_device()) if is_task else task
+        if jax.process_count() > 1 and set(env.devices or ()) != set(jax.devices()):
+            raise InputError("A job trains on all its devices. Give the Env devices=jax.devices().")
         wanted = {"backend": backend or env.backend, "auto_reset": True}
         changes = {name: value for name, value in wanted.items() if getattr(env, name) != value}
         return env.replace(**changes) if changes else env, None
@@ -116,7 +129,7 @@ def _build(
     else:
         run = Run(resumed)
         tree, backend = run.tree(overrides), backend or run.record["facts"]["backend"]
-    return Env(build_task(tree), backend or "auto"), tree
+    return Env(build_task(tree), backend or "auto", devices=every_device()), tree
 
 
 @dataclasses.dataclass(frozen=True)
@@ -139,13 +152,8 @@ class _Job:
         if count >= learner.total_updates:
             return state, {"stopped": "steps", "steps": steps, "seconds": seconds}
         update = _update.lower(learner, self.env, state).compile()
-        for name in (RESULT, CURVE, VIDEO):  # an earlier ending's, soon out of date
-            (self.folder / name).unlink(missing_ok=True)
-        with (
-            logs.writing(self.folder, steps, self.settings.tensorboard) as log,
-            interrupts.deferred() as interrupt,
-        ):
-            rows, saved = logs.read(self.folder), time.monotonic()
+        with self._log(steps) as log, interrupts.deferred() as interrupt:
+            rows, saved = logs.read(self.folder, until=steps), time.monotonic()
             began = saved - seconds
             while stopped is None:
                 started, count = time.monotonic(), count + 1
@@ -162,38 +170,49 @@ class _Job:
                 elif count >= learner.total_updates:
                     stopped = "steps"
                 log(row)
-                try:
-                    # A copy, since the next update takes over the state's memory.
-                    if callback and _is_true(
-                        callback(dict(row), jax.tree.map(jnp.copy, state.policy))
-                    ):
-                        stopped = stopped or "callback"
-                except BaseException:
-                    checkpoints.save(self.folder, steps, state, {"seconds": now - began})
-                    raise
-                stopped = "interrupt" if interrupt.is_set() else stopped
+                failure, is_enough = _call_back(callback, row, state.policy)
+                is_due = now - saved >= self.settings.checkpoint_seconds
+                is_enough, is_due, interrupted = distributed.anywhere(
+                    is_enough, is_due, interrupt.is_set() or failure is not None
+                )
+                if interrupted or (is_enough and stopped is None):
+                    stopped = "interrupt" if interrupted else "callback"
                 self.monitor.show(rows, last=stopped is not None)
-                if stopped or now - saved >= self.settings.checkpoint_seconds:
+                if stopped or is_due:
                     checkpoints.save(self.folder, steps, state, {"seconds": now - began})
                     saved = time.monotonic()
-        if interrupt.is_set():
-            raise KeyboardInterrupt(
+        if distributed.anywhere(interrupted or interrupt.is_set())[0]:
+            raise failure or KeyboardInterrupt(
                 f"Saved at {steps:,} steps. Continue with --resume --out {self.folder}."
             )
         return state, {"stopped": stopped, "steps": steps, "seconds": now - began}
 
+    @contextlib.contextmanager
+    def _log(self, steps: int) -> Iterator[Callable[[logs.Row], None]]:
+        if not distributed.is_leader():
+            yield lambda row: None
+            return
+        for name in (RESULT, CURVE, VIDEO):  # an earlier ending's, soon out of date
+            (self.folder / name).unlink(missing_ok=True)
+        with logs.writing(self.folder, steps, self.settings.tensorboard) as log:
+            yield log
+
     def finish(self, policy: Policy, result: dict[str, Any], progress: bool) -> None:
-        """Writes the curve, the result and the video."""
+        """Evaluates, and writes the curve, the result and the video."""
+        evaluation, episodes = None, self.settings.eval_episodes
+        if episodes:
+            self.monitor.say("Evaluating...")
+            evaluation = assessment.score(self.env, policy, self.key(_EVALUATION), episodes)
+        by_leader(lambda: self._write(jax.device_get(policy), result, evaluation, progress))
+
+    def _write(
+        self, policy: Policy, result: dict[str, Any], evaluation: Any, progress: bool
+    ) -> None:
         from mjxroll.learn.plots import as_png
 
+        settings = self.settings
         with atomic_file(self.folder / CURVE, overwrite=True) as scratch:
             scratch.write_bytes(as_png(Run(self.folder).plot()))
-        evaluation, settings = None, self.settings
-        if settings.eval_episodes:
-            self.monitor.say("Evaluating...")
-            evaluation = assessment.score(
-                self.env, policy, self.key(_EVALUATION), settings.eval_episodes
-            )
         whole = {"task": self.env.task.name, "learner": self.learner.name, **result}
         run_folder.write_text(
             self.folder / RESULT, json.dumps({**whole, "evaluation": evaluation}, indent=1)
@@ -210,9 +229,10 @@ class _Job:
     def _has_reached_target(self, policy: Policy, rows: list[logs.Row]) -> bool:
         """Evaluates if it is time to, and adds the result to the last row."""
         target, row = self.settings.stop_at, rows[-1]
-        if target is None or not assessment.check_is_due(
-            self.env, rows, target, self.learner.total_updates
-        ):
+        if target is None:
+            return False
+        is_due = assessment.check_is_due(self.env, rows, target, self.learner.total_updates)
+        if not by_leader(lambda: is_due):
             return False
         key = jax.random.fold_in(self.key(_CHECKS), row["update"])
         summary = assessment.score(self.env, policy, key, self.settings.eval_episodes)
@@ -223,6 +243,20 @@ class _Job:
         return row["eval/return_low"] >= target
 
 
+def _call_back(
+    callback: Callback | None, row: logs.Row, policy: Policy
+) -> tuple[BaseException | None, bool]:
+    """What the callback raised, which waits for a checkpoint, and whether it ends the run."""
+    if callback is None:
+        return None, False
+    # A copy on one device, since the next update takes over the state's memory.
+    copy = jax.tree.map(np.array, jax.device_get(policy))
+    try:
+        return None, _is_true(callback(dict(row), jax.device_put(copy)))
+    except BaseException as failure:
+        return failure, False
+
+
 def _is_true(value: Any) -> bool:
     """True of Python's, NumPy's or JAX's kind, and not what `file.write` returns."""
-    return (isinstance(value, bool) or getattr(value, "dtype", None) == jnp.bool_) and bool(value)
+    return (isinstance(value, bool) or getattr(value, "dtype", None) == np.bool_) and bool(value)

@@ -13,6 +13,7 @@ import numpy as np
 
 from mjxroll.errors import InputError
 from mjxroll.physics import fields, mjx_constants, mjx_support, model_fields
+from mjxroll.physics.forward_only import forward_only
 from mjxroll.physics.interface import Fault, Fields, Plan, is_sane
 from mjxroll.physics.mjx_contacts import contact_forces
 from mjxroll.physics.mjx_import import mjx
@@ -27,6 +28,11 @@ _INTEGRATORS = {
     int(mujoco.mjtIntegrator.mjINT_RK4): mjx.rungekutta4,
     int(mujoco.mjtIntegrator.mjINT_IMPLICITFAST): mjx.implicit,
 }
+_SOLVER_LOOPS = (
+    "jax.grad cannot go back through MJX's constraint solver, which loops up to {} times for this "
+    "model's contacts, limits, friction or equalities. Set the model's option iterations to 1 (in "
+    "a scene, `options: {{iterations: 1, ls_iterations: 4}}`), or use jax.jacfwd, which can."
+)
 
 
 def problems(plan: Plan) -> list[str]:
@@ -81,6 +87,9 @@ class Mjx:
 
         with jax.default_matmul_precision("highest"):
             state, (forces, sane) = jax.lax.scan(substep, state, length=substeps)
+        iterations = self._plan.model.opt.iterations
+        if iterations != 1 and self._on_device(jnp.result_type(float))[1]._impl.nefc:
+            state, forces = forward_only((state, forces), _SOLVER_LOOPS.format(iterations))
         data = {
             name: each if name == "contact_force" else each[-1] for name, each in forces.items()
         }
