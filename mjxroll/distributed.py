@@ -74,7 +74,7 @@ def by_leader(work: Callable[[], Any]) -> Any:
         outcome = {"error": str(error)}
     text = np.frombuffer(json.dumps(outcome).encode(), np.uint8)
     size = multihost_utils.broadcast_one_to_all(np.int32(text.size))
-    text = multihost_utils.broadcast_one_to_all(np.resize(text, size).astype(np.int32))
+    text = multihost_utils.broadcast_one_to_all(np.resize(text, int(size)).astype(np.int32))
     outcome = json.loads(np.asarray(text, np.uint8).tobytes())
     if "error" in outcome:
         raise InputError(outcome["error"])

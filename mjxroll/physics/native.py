@@ -6,7 +6,6 @@ Every call loads each env's whole state into a `Batch`, under a lock, so the cal
 import copy
 import functools
 import threading
-import warnings
 from collections.abc import Callable
 
 import jax
@@ -16,8 +15,7 @@ import numpy as np
 from mujoco.batch import Batch, SimulationError
 
 from mjxroll.errors import InputError
-from mjxroll.physics import fields, model_fields
-from mjxroll.physics.contact_sensors import add_contact_sensors, query_forces
+from mjxroll.physics import contact_sensors, fields, model_fields
 from mjxroll.physics.host_call import Rows, host_call
 from mjxroll.physics.interface import Fault, Fields, Plan
 from mjxroll.physics.quiet import quiet
@@ -38,12 +36,7 @@ def problems(plan: Plan) -> list[str]:
         found.append("Sleeping keeps state outside the env's. Disable the model's 'sleep' flag.")
     if plan.model.flex_ipc.any():
         found.append("IPC contact keeps state outside the env's. Set ipc='false' on the flexes.")
-    if plan.contacts and plan.spec is None:
-        found.append(
-            "Contact terms add sensors, which a compiled MjModel cannot take. Give the model as "
-            "a path, an XML string or an MjSpec."
-        )
-    return found
+    return found + contact_sensors.problems(plan)
 
 
 class _Pool:
@@ -94,7 +87,7 @@ class Native:
         self._sensor_entries = {"force_sensors": force_entries, "kinematic_sensors": ~force_entries}
         model = copy.copy(plan.model)
         if plan.contacts and plan.spec is not None:
-            model, self._first_sensors = _with_contact_sensors(plan.spec, plan)
+            model, self._first_sensors = contact_sensors.with_contact_sensors(plan.spec, plan)
         model_fields.drop_shortcuts(model, plan.model_fields)
         self._lock = threading.Lock()
         # `set_const` leaves flags of its own in a Batch, which must not reach the next step.
@@ -171,7 +164,9 @@ class Native:
             record = records[_source(name)]
             if name == "contact_force":
                 added = record[:, :, self._plan.model.nsensordata :].reshape(envs, substeps, -1, 3)
-                outputs[name][rows] = query_forces(added, self._first_sensors).reshape(envs, -1)
+                outputs[name][rows] = contact_sensors.query_forces(
+                    added, self._first_sensors
+                ).reshape(envs, -1)
             else:
                 outputs[name][rows] = self._part(name, record[:, -1].reshape(envs, -1))
         return failed
@@ -255,17 +250,6 @@ def _source(name: str) -> str:
 
 def _floats(shape: tuple[int, ...]) -> jax.ShapeDtypeStruct:
     return jax.ShapeDtypeStruct(shape, jnp.result_type(float))
-
-
-def _with_contact_sensors(spec: mujoco.MjSpec, plan: Plan) -> tuple[mujoco.MjModel, np.ndarray]:
-    # Whatever the compiler has to say about this model was said when the plan's was compiled.
-    with quiet, warnings.catch_warnings(action="ignore"):
-        spec = spec.copy()
-        spec.compile()
-        first_sensors = add_contact_sensors(spec, plan.contacts)
-        model = spec.compile()
-    model.opt = plan.model.opt
-    return model, first_sensors
 
 
 def _without_constraints(plan: Plan) -> mujoco.MjModel:
