@@ -22,7 +22,7 @@ from mujoco.batch import Batch
 
 import mjxroll as mr
 from mjxroll import terms as T
-from mjxroll.physics import usable_cores
+from mjxroll.physics import BACKENDS, is_installed, usable_cores, warp_limits
 
 FIRST_STEP = """
 import sys, time
@@ -75,7 +75,11 @@ def bare_native(env: mr.Env, num_envs: int, substeps: int) -> Bare:
 def bare_mjx(env: mr.Env, num_envs: int, substeps: int) -> Bare:
     from mjxroll.physics.mjx_import import mjx
 
-    model, empty = mjx.put_model(env.model, impl="jax"), mjx.make_data(env.model, impl="jax")
+    impl, room = "jax", {}
+    if env.backend == "warp":
+        contacts, rows = warp_limits.choose(env.model)
+        impl, room = "warp", {"naconmax": contacts * num_envs, "njmax": rows}
+    model, empty = mjx.put_model(env.model, impl=impl), mjx.make_data(env.model, impl=impl, **room)
 
     def one_env(qpos: jax.Array, qvel: jax.Array, controls: jax.Array) -> jax.Array:
         def substep(data: Any, ctrl: jax.Array) -> tuple[Any, None]:
@@ -88,6 +92,11 @@ def bare_mjx(env: mr.Env, num_envs: int, substeps: int) -> Bare:
     return lambda state, controls: jax.block_until_ready(run(state.qpos, state.qvel, controls))
 
 
+def bare_physics(env: mr.Env, num_envs: int) -> Bare:
+    substeps = round(env.dt / env.model.opt.timestep)
+    return (bare_native if env.backend == "native" else bare_mjx)(env, num_envs, substeps)
+
+
 def seconds(work: Callable[[], Any]) -> float:
     began = time.perf_counter()
     work()
@@ -98,9 +107,8 @@ def measure(task: str, backend: str, num_envs: int, steps: int, repeats: int) ->
     command = [sys.executable, "-c", FIRST_STEP, task, backend, str(num_envs)]
     first_step = float(subprocess.run(command, capture_output=True, check=True).stdout)
     env = mr.make(task, backend, overrides={"recorders.ctrl": T.data_field("ctrl")})
-    substeps = round(env.dt / env.model.opt.timestep)
     ours = Ours(env, num_envs, steps)
-    bare = (bare_native if backend == "native" else bare_mjx)(env, num_envs, substeps)
+    bare = bare_physics(env, num_envs)
     work = {"ours": ours, "bare": lambda: bare(ours.before, ours.ctrl)}
     if env.task.settle_steps:
         work["unsettled"] = Ours(env.replace(settle_steps=0, settle_until=None), num_envs, steps)
@@ -132,15 +140,15 @@ def measure(task: str, backend: str, num_envs: int, steps: int, repeats: int) ->
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("tasks", nargs="*", default=["cartpole", "gym/HalfCheetah-v5", "quadruped"])
-    parser.add_argument("--backend", choices=["native", "mjx"], action="append")
+    parser.add_argument("--backend", choices=BACKENDS, action="append", help="default: all")
     parser.add_argument("--num-envs", type=int, default=512)
     parser.add_argument(
-        "--steps", type=int, help="in each repeat; default 10, or 2 for MJX on a CPU"
+        "--steps", type=int, help="in each repeat; default 10, or 2 for mjx and warp on a CPU"
     )
     parser.add_argument("--repeats", type=int, default=31)
     options = parser.parse_args()
-    for backend in options.backend or ["native", "mjx"]:
-        is_slow = backend == "mjx" and jax.default_backend() == "cpu"
+    for backend in options.backend or filter(is_installed, BACKENDS):
+        is_slow = backend != "native" and jax.default_backend() == "cpu"
         for task in options.tasks:
             steps = options.steps or (2 if is_slow else 10)
             result = measure(task, backend, options.num_envs, steps, options.repeats)

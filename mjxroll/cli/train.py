@@ -75,6 +75,7 @@ def train(
     job = coordinator, num_processes, process_id
     if in_cluster or job != (None, None, None) or distributed.was_launched():
         distributed.connect(*job)
+        _keep_stdout_for_python()
     from mjxroll.learn import training
 
     try:
@@ -112,3 +113,10 @@ def train(
         print(in_words(result["evaluation"]))
     files = sorted(path.name for path in run.path.iterdir() if not path.name.startswith("."))
     print(f"Wrote {run.path}: {', '.join(files)}.")
+
+
+def _keep_stdout_for_python() -> None:
+    """Sends to stderr what C++ prints: JAX's CPU collectives greet on stdout, and spoil --json."""
+    sys.stdout.flush()
+    sys.stdout = os.fdopen(os.dup(1), "w", encoding=sys.stdout.encoding, buffering=1)
+    os.dup2(2, 1)

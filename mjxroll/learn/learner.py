@@ -119,9 +119,10 @@ class Learner(Settings, abc.ABC):
             return None
         everywhere = env.sharding.update(spec=jax.sharding.PartitionSpec())
 
-        def of(path: Any, _: Any) -> Any:
+        def of(path: Any, leaf: Any) -> Any:
             has_env_axis = jax.tree_util.keystr(path).startswith(_PER_ENV)
-            return env.sharding if has_env_axis else everywhere
+            # XLA never splits an empty array, whatever it is asked.
+            return env.sharding if has_env_axis and leaf.size else everywhere
 
         return jax.tree.map_with_path(of, state)
 

@@ -1,0 +1,276 @@
+"""mjxroll beside its peers and bare physics, taking turns in one run.
+
+    python benchmarks/peers.py                 # every row, then the table and the chart
+    python benchmarks/peers.py cheetah go1     # some
+    python benchmarks/peers.py --report --chart docs/speed.png
+
+Each peer gets a virtual environment of its own, made on first use, and each side is a process that
+waits while the others run. Both sides have the same model, timestep, substeps and solver settings,
+with observations, rewards and resets. Every result is appended to a JSON Lines file as it comes.
+"""
+
+import argparse
+import contextlib
+import dataclasses
+import importlib.metadata
+import json
+import os
+import subprocess
+import sys
+import time
+import venv
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from peers_report import chart, table
+
+FORMAT = 1
+SIDES = Path(__file__).with_name("sides")
+OUR_VERSIONS = [f"{name}=={importlib.metadata.version(name)}" for name in ("jax", "mujoco")]
+PACKAGES = {
+    "envpool": ["envpool==1.2.7"],
+    "playground": ["playground==0.2.0", *OUR_VERSIONS],
+    "brax": ["playground==0.2.0", "brax==0.14.2", "jax==0.9.2"],  # its PPO fails on a newer JAX
+}
+PPO = {"num_envs": 256, "rollout_steps": 32, "epochs": 4, "minibatches": 8}
+SMALL = {"hidden": [64, 64], "critic_hidden": [64, 64], "activation": "tanh"}
+BRAX_DEFAULT = {"hidden": [32] * 4, "critic_hidden": [256] * 5, "activation": "silu"}
+
+Command = list[str]
+
+
+@dataclasses.dataclass(frozen=True)
+class Row:
+    """`sides` gives each side's command. `targets` is side -> (its name, the ratio to reach)."""
+
+    title: str
+    sides: dict[str, Command]
+    targets: dict[str, tuple[str, float | None]]
+    restarts: bool = False
+    """A repeat is a new process, timed to its first answer."""
+
+
+class Peers:
+    """The commands that start each side. A peer is installed when it is first asked for."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder.absolute()
+
+    def python(self, peer: str | None) -> str:
+        if peer is None:
+            return sys.executable
+        home, wanted = self._folder / peer, " ".join(PACKAGES[peer])
+        python, receipt = home / "bin" / "python", home / "installed.txt"
+        if not receipt.is_file() or receipt.read_text() != wanted:
+            print(f"Installing {wanted} in {home}", file=sys.stderr)
+            venv.create(home, with_pip=True, symlinks=True)
+            subprocess.run([python, "-m", "pip", "install", "-q", *PACKAGES[peer]], check=True)
+            receipt.write_text(wanted)
+        return str(python)
+
+    def side(self, peer: str | None, call: str, /, **arguments: Any) -> Command:
+        module, function = call.split(".")
+        script = str(SIDES / f"{module}_side.py")
+        return [self.python(peer), script, function, json.dumps(arguments)]
+
+    def playgrounds(self, name: str) -> dict[str, str]:
+        """What our side needs to put a task's terms on Playground's model."""
+        home = Path(self.python("playground")).parents[1]
+        found = next(home.glob("lib/*/site-packages/mujoco_playground"))
+        return {"name": name, "playground": str(found)} | (menagerie() if name == "go1" else {})
+
+
+def menagerie() -> dict[str, str]:
+    import mujoco_menagerie
+
+    return {"menagerie": str(mujoco_menagerie.get("unitree_go1").xml("scene").parents[1])}
+
+
+def against_envpool(peers: Peers, name: str, steps: int, bare: float, peer: float) -> Row:
+    size = {"num_envs": 512, "steps": steps}
+    ours = peers.side(None, "our.rollouts", name=f"gym/{name}", backend="native", bare=True, **size)
+    theirs = peers.side("envpool", "gym.envpool", task=name, **size)
+    targets = {"bare": ("bare `mujoco.batch`", bare), "peer": ("EnvPool", peer)}
+    return Row(f"{name}, 512 envs", {"ours": ours, "bare": ours, "peer": theirs}, targets)
+
+
+def go1(peers: Peers, backend: str, steps: int, bare: float, peer: float) -> Row:
+    size = {"num_envs": 512, "steps": steps}
+    task = peers.playgrounds("go1")
+    ours = peers.side(None, "our.rollouts", backend=backend, bare=True, **task, **size)
+    theirs = peers.side(
+        "playground", "playground.rollouts", task="Go1JoystickFlatTerrain", **menagerie(), **size
+    )
+    engine = "bare `mujoco.batch`" if backend == "native" else "bare MJX"
+    targets = {"bare": (engine, bare), "peer": ("Playground", peer)}
+    sides = {"ours": ours, "bare": ours, "peer": theirs}
+    return Row(f"Go1, 512 envs, `{backend}`", sides, targets)
+
+
+def cartpole(peers: Peers, num_envs: int) -> Row:
+    size = {"num_envs": num_envs, "steps": 200_000 // num_envs}
+    sides = {
+        "ours": peers.side(
+            None, "our.rollouts", backend="mjx", **peers.playgrounds("cartpole"), **size
+        ),
+        "peer": peers.side("playground", "playground.rollouts", task="CartpoleSwingup", **size),
+    }
+    return Row(f"Cart-pole, {num_envs:,} envs, `mjx`", sides, {"peer": ("Playground", 1.3)})
+
+
+def python_loop(peers: Peers, num_envs: int | None, steps: int, target: float) -> Row:
+    size = {"num_envs": num_envs, "steps": steps}
+    sides = {
+        "ours": peers.side(None, "our.python_loop", name="gym/HalfCheetah-v5", **size),
+        "peer": peers.side(None, "gym.gymnasium", task="HalfCheetah-v5", **size),
+    }
+    title = f"HalfCheetah-v5, {f'{num_envs} envs' if num_envs else 'one env'}, Python loop"
+    return Row(title, sides, {"peer": ("Gymnasium", target)})
+
+
+def first_step(peers: Peers) -> Row:
+    task = {"task": "Go1JoystickFlatTerrain", **menagerie()}
+    sides = {
+        "ours": peers.side(None, "our.first_step", num_envs=512, **peers.playgrounds("go1")),
+        "peer": peers.side("playground", "playground.first_step", num_envs=512, **task),
+    }
+    return Row("Go1, process start to first step", sides, {"peer": ("Playground", None)}, True)
+
+
+def ppo(peers: Peers, title: str, networks: dict[str, Any], updates: int) -> Row:
+    work = {"updates": updates, "settings": PPO | networks}
+    sides = {
+        "ours": peers.side(None, "our.ppo", backend="mjx", **peers.playgrounds("cartpole"), **work),
+        "peer": peers.side("brax", "playground.ppo", task="CartpoleSwingup", **work),
+    }
+    return Row(f"PPO on the cart-pole, {title}", sides, {"peer": ("Brax", 3)})
+
+
+def many_envs(peers: Peers, num_envs: int) -> Row:
+    def of(count: int, steps: int) -> Command:
+        size = {"num_envs": count, "steps": steps}
+        return peers.side(None, "our.rollouts", name="go1", backend="native", **size)
+
+    steps = max(32_768 // num_envs, 2)
+    sides = {"ours": of(num_envs, steps), "peer": of(512, 64)}
+    return Row(f"`go1`, {num_envs:,} envs", sides, {"peer": ("itself at 512", 1)})
+
+
+ROWS: dict[str, Callable[[Peers], Row]] = {
+    "cheetah": lambda peers: against_envpool(peers, "HalfCheetah-v5", 70, 0.9, 1.4),
+    "hopper": lambda peers: against_envpool(peers, "Hopper-v5", 25, 0.85, 1.2),
+    "ant": lambda peers: against_envpool(peers, "Ant-v5", 10, 0.85, 1.2),
+    "go1": lambda peers: go1(peers, "native", 15, 0.75, 2.5),
+    "go1-mjx": lambda peers: go1(peers, "mjx", 10, 0.85, 1.2),
+    "cartpole-512": lambda peers: cartpole(peers, 512),
+    "cartpole-4096": lambda peers: cartpole(peers, 4096),
+    "loop-1": lambda peers: python_loop(peers, None, 2000, 1 / 3),
+    "loop-16": lambda peers: python_loop(peers, 16, 300, 1),
+    "first-step": first_step,
+    "ppo-small": lambda peers: ppo(peers, "64 x 64", SMALL, 8),
+    "ppo-large": lambda peers: ppo(peers, "Brax's networks", BRAX_DEFAULT, 2),
+    "envs-4096": lambda peers: many_envs(peers, 4096),
+    "envs-32768": lambda peers: many_envs(peers, 32_768),
+}
+
+
+@contextlib.contextmanager
+def started(command: Command, log: Any) -> Iterator[Callable[[str | None], dict[str, Any]]]:
+    """A side's process, as a function from a request to its answer."""
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": log}
+    with subprocess.Popen(command, text=True, bufsize=1, **pipes) as process:
+
+        def ask(request: str | None) -> dict[str, Any]:
+            if request is not None:
+                print(request, file=process.stdin)
+            if not (line := process.stdout.readline()):
+                sys.exit(f"{' '.join(command[1:3])} failed; see {log.name}.")
+            return json.loads(line)
+
+        try:
+            yield ask
+        finally:
+            process.kill()
+
+
+def cold_start(command: Command, log: Any) -> dict[str, Any]:
+    began = time.perf_counter()
+    with started(command, log) as ask:
+        ask(None)
+        return {"speed": 1 / (time.perf_counter() - began)}
+
+
+def measure(row: Row, repeats: int, log: Any) -> dict[str, Any]:
+    facts: dict[str, Any] = {}
+    with contextlib.ExitStack() as stack:
+        if row.restarts:
+            rounds = [{k: cold_start(v, log) for k, v in row.sides.items()} for _ in range(5)]
+        else:
+            asks: dict[tuple[str, ...], Any] = {}
+            for side, command in row.sides.items():
+                if tuple(command) not in asks:
+                    ask = asks[tuple(command)] = stack.enter_context(started(command, log))
+                    facts[side] = ask(None)
+            requests = {k: "ours" if "our_side" in v[1] else k for k, v in row.sides.items()}
+            requests |= {"bare": "bare"}
+            rounds = [
+                {k: asks[tuple(v)](requests[k]) for k, v in row.sides.items()}
+                for _ in range(repeats)
+            ]
+    speeds = {side: np.array([each[side]["speed"] for each in rounds]) for side in row.sides}
+    return {
+        "version": FORMAT,
+        "title": row.title,
+        "is_start": row.restarts,
+        "repeats": len(rounds),
+        "speeds": {side: float(np.median(values)) for side, values in speeds.items()},
+        "ended": {side: sum(each[side].get("ended", 0) for each in rounds) for side in row.sides},
+        "ratios": [
+            {
+                "side": side,
+                "against": name,
+                "target": target,
+                "quartiles": np.percentile(speeds["ours"] / speeds[side], [25, 50, 75]).tolist(),
+            }
+            for side, (name, target) in row.targets.items()
+        ],
+        "facts": facts,
+        "setup": [*OUR_VERSIONS, f"{os.cpu_count()} cores"],
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("rows", nargs="*", metavar="ROW", help=", ".join(ROWS))
+    parser.add_argument("--repeats", type=int, default=15, help="the first step always has 5")
+    parser.add_argument("--folder", type=Path, default=Path("runs/peers"), help="for all it makes")
+    parser.add_argument("--chart", type=Path, help="default: speed.png in that folder")
+    parser.add_argument("--report", action="store_true", help="measure nothing")
+    options = parser.parse_args()
+    results = options.folder / "results.jsonl"
+    if unknown := set(options.rows) - ROWS.keys():
+        parser.error(f"there is no row {min(unknown)!r}; choose from {', '.join(ROWS)}")
+    if options.report and not results.is_file():
+        parser.error(f"there is no {results}; run a row first")
+    options.folder.mkdir(parents=True, exist_ok=True)
+    for name in [] if options.report else options.rows or ROWS:
+        with (options.folder / "sides.log").open("a") as log:
+            result = {
+                "row": name,
+                **measure(ROWS[name](Peers(options.folder)), options.repeats, log),
+            }
+        with results.open("a") as file:
+            print(json.dumps(result), file=file)
+        print(*table([result])[2:], sep="\n", file=sys.stderr)
+    newest = {x["row"]: x for x in map(json.loads, results.read_text().splitlines())}
+    found = [newest[name] for name in ROWS if name in newest]
+    print(*table(found), sep="\n")
+    chart(found, options.chart or options.folder / "speed.png")
+
+
+if __name__ == "__main__":
+    main()

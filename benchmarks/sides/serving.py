@@ -1,0 +1,38 @@
+"""How a side of a comparison runs: as a process that does one timed repeat for each line it reads.
+
+Every side imports this in its own virtual environment, so it uses the standard library alone.
+"""
+
+import json
+import os
+import sys
+import time
+from collections.abc import Callable, Mapping
+
+Repeat = Callable[[], tuple[int, int]]
+"""Does some work, and returns the steps that it took and the episodes that it ended."""
+
+# Libraries print as they like, so the answers get stdout to themselves.
+_answers = os.fdopen(os.dup(1), "w", buffering=1)
+os.dup2(2, 1)
+
+
+def answer(**values: object) -> None:
+    print(json.dumps(values), file=_answers)
+
+
+def serve(repeats: Mapping[str, Repeat], **facts: object) -> None:
+    """Compiles and warms each repeat, reports `facts`, and then times those that are asked for."""
+    for _ in range(2):
+        for repeat in repeats.values():
+            repeat()
+    answer(**facts)
+    for line in sys.stdin:
+        began = time.perf_counter()
+        steps, ended = repeats[line.strip()]()
+        answer(speed=steps / (time.perf_counter() - began), ended=ended)
+
+
+def main(*functions: Callable[..., None]) -> None:
+    """Calls the function that the command line names, with its JSON keywords."""
+    {function.__name__: function for function in functions}[sys.argv[1]](**json.loads(sys.argv[2]))
