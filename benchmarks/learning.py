@@ -34,7 +34,8 @@ Figures = dict[str, float]
 
 def mjxroll(*arguments: object) -> dict[str, Any]:
     command = [sys.executable, "-m", "mjxroll", *map(str, arguments), "--json"]
-    return json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
+    cold = os.environ | {"JAX_ENABLE_COMPILATION_CACHE": "false"}  # every seed compiles afresh
+    return json.loads(subprocess.run(command, stdout=subprocess.PIPE, env=cold, check=True).stdout)
 
 
 def evaluate(run: Path, episodes: int, backend: str = "native") -> dict[str, Any]:

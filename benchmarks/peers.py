@@ -27,7 +27,7 @@ import numpy as np
 from peers_report import chart, table
 
 FORMAT = 1
-SIDES = Path(__file__).with_name("sides")
+SIDES = Path(__file__).absolute().with_name("sides")
 OUR_VERSIONS = [f"{name}=={importlib.metadata.version(name)}" for name in ("jax", "mujoco")]
 PACKAGES = {
     "envpool": ["envpool==1.2.7"],
@@ -56,12 +56,12 @@ class Peers:
     """The commands that start each side. A peer is installed when it is first asked for."""
 
     def __init__(self, folder: Path) -> None:
-        self._folder = folder.absolute()
+        self.folder = folder.absolute()
 
     def python(self, peer: str | None) -> str:
         if peer is None:
             return sys.executable
-        home, wanted = self._folder / peer, " ".join(PACKAGES[peer])
+        home, wanted = self.folder / peer, " ".join(PACKAGES[peer])
         python, receipt = home / "bin" / "python", home / "installed.txt"
         if not receipt.is_file() or receipt.read_text() != wanted:
             print(f"Installing {wanted} in {home}", file=sys.stderr)
@@ -139,6 +139,18 @@ def first_step(peers: Peers) -> Row:
     return Row("Go1, process start to first step", sides, {"peer": ("Playground", None)}, True)
 
 
+def first_step_again(peers: Peers) -> Row:
+    """With the cache that the command keeps. The first of the five starts fills it."""
+    work = {"name": "go1", "num_envs": 512}
+    sides = {
+        "ours": peers.side(None, "our.first_step", cache=str(peers.folder / "cache"), **work),
+        "peer": peers.side(None, "our.first_step", **work),
+    }
+    return Row(
+        "`go1`, the same with the command's cache", sides, {"peer": ("no cache", None)}, True
+    )
+
+
 def ppo(peers: Peers, title: str, networks: dict[str, Any], updates: int) -> Row:
     work = {"updates": updates, "settings": PPO | networks}
     sides = {
@@ -169,6 +181,7 @@ ROWS: dict[str, Callable[[Peers], Row]] = {
     "loop-1": lambda peers: python_loop(peers, None, 2000, 1 / 3),
     "loop-16": lambda peers: python_loop(peers, 16, 300, 1),
     "first-step": first_step,
+    "first-step-again": first_step_again,
     "ppo-small": lambda peers: ppo(peers, "64 x 64", SMALL, 8),
     "ppo-large": lambda peers: ppo(peers, "Brax's networks", BRAX_DEFAULT, 2),
     "envs-4096": lambda peers: many_envs(peers, 4096),
@@ -180,6 +193,7 @@ ROWS: dict[str, Callable[[Peers], Row]] = {
 def started(command: Command, log: Any) -> Iterator[Callable[[str | None], dict[str, Any]]]:
     """A side's process, as a function from a request to its answer."""
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": log}
+    pipes["cwd"] = Path(log.name).parent  # the peers' MuJoCo writes a log where it runs
     with subprocess.Popen(command, text=True, bufsize=1, **pipes) as process:
 
         def ask(request: str | None) -> dict[str, Any]:

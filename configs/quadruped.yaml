@@ -43,6 +43,7 @@ rewards:
   yaw_rate: {term: track_yaw_rate, body: trunk, command: velocity, weight: 1}
   posture: {term: posture, std: {".*_hip_joint": 0.2, ".*_thigh_joint": 0.5, ".*_calf_joint": 0.6}, weight: 0.5}
   air_time: {term: feet_air_time, geoms: *feet, least: 0.15, most: 0.35, command: velocity, weight: 0.2}
+  trot: {term: feet_alternate, geoms: [FL, RR], others: [FR, RL], command: velocity, weight: 0.5}
   bounce: {term: bounce_cost, body: trunk, weight: -1}
   wobble: {term: wobble_cost, body: trunk, weight: -0.05}
   tilt: {term: tilt_cost, body: trunk, weight: -5}

@@ -48,6 +48,8 @@ def connect(
         options["cluster_detection_method"] = "deactivate"
         # JAX would listen on every interface, even for a job that is on one machine.
         options["coordinator_bind_address"] = coordinator if _is_loopback(host) else None
+    # That service swallows SIGTERM, on which a run saves and exits.
+    jax.config.update("jax_enable_preemption_service", False)
     try:
         jax.distributed.initialize(coordinator, num_processes, process_id, **options)
     except ValueError as error:
@@ -65,19 +67,24 @@ def is_leader() -> bool:
 
 
 def by_leader(work: Callable[[], Any]) -> Any:
-    """Runs `work` in process 0; every process gets its result, as JSON, or its `InputError`."""
+    """Runs `work` in process 0; every process gets its result, as JSON, or an error."""
     if jax.process_count() == 1:
         return work()
+    failure = None
     try:
         outcome = {"result": work() if is_leader() else None}
     except InputError as error:
         outcome = {"error": str(error)}
+    except Exception as error:  # the others must not be left waiting
+        outcome, failure = {"failure": f"{type(error).__name__}: {error}"}, error
     text = np.frombuffer(json.dumps(outcome).encode(), np.uint8)
     size = multihost_utils.broadcast_one_to_all(np.int32(text.size))
     text = multihost_utils.broadcast_one_to_all(np.resize(text, int(size)).astype(np.int32))
     outcome = json.loads(np.asarray(text, np.uint8).tobytes())
     if "error" in outcome:
         raise InputError(outcome["error"])
+    if "failure" in outcome:
+        raise failure or LostProcess(f"Process 0 has failed, with {outcome['failure']}")
     return outcome["result"]
 
 

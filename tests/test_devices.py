@@ -14,7 +14,7 @@ from toys import assert_same
 
 import mjxroll as mr
 from mjxroll import distributed
-from mjxroll.learn import checkpoints
+from mjxroll.learn import checkpoints, logs
 
 CPU = os.environ | {"JAX_PLATFORMS": "cpu"}
 SLURM_PORTS = range(2**16 - 2**12, 2**16)
@@ -100,6 +100,25 @@ def test_a_lost_process_ends_the_job_and_its_checkpoint_resumes(start, tmp_path)
 
     options = {"steps": steps, "schedule": "constant", "progress": False}
     assert_same(run.policy(), mr.train(file, tmp_path / "alone", **options).policy(), atol=1e-3)
+
+
+def test_a_signal_to_one_process_saves_sacs_split_buffer_and_the_job_then_finishes(start, tmp_path):
+    file, out = write_task(tmp_path), tmp_path / "run"
+    job = start(file, "--out", out, "--learner", "sac", "--steps", 10**9)
+    deadline = time.monotonic() + 300
+    while not logs.read(out):
+        assert job[0].poll() is None, job[0].communicate()[1]
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+    job[1].terminate()
+    assert "Interrupted. Saved at" in job[0].communicate(timeout=300)[1]
+    assert [process.wait(timeout=300) for process in job] == [130, 130]
+
+    steps = int(checkpoints.latest(out).name) + 32
+    job = start("--resume", "--out", out, "--steps", steps, "--set", "train.video_seconds=0.1")
+    errors = [process.communicate(timeout=300)[1] for process in job]
+    assert [process.returncode for process in job] == [0, 0], errors
+    assert mr.Run(out).result["steps"] == steps and (out / "video.mp4").exists()
 
 
 @pytest.mark.parametrize(

@@ -139,6 +139,19 @@ def test_air_time_is_paid_once_on_landing():
     )
 
 
+def test_feet_alternate_pays_for_one_set_down_and_the_other_up():
+    feet = "".join(
+        f'<body pos="{i} 0 0"><joint type="slide"/><geom name="{i}" size="0.1"/></body>'
+        for i in range(4)
+    )
+    model = f'<mujoco><worldbody><geom type="plane" size="9 9 1"/>{feet}</worldbody></mujoco>'
+    rewards = {"trot": T.feet_alternate("0|1", "2|3")}
+    env = mr.Env(mr.Task(model, rewards=rewards, scale_rewards_by_dt=False))
+    lifted = np.array([[0, 0, 1, 1], [1, 1, 0, 0], [0, 1, 1, 1], [0, 1, 0, 1], [0, 0, 0, 0]])
+    state = env.set_state(env.reset(KEY, 5), qpos=0.099 + lifted)
+    assert env.step(state, np.zeros((5, 0))).reward.tolist() == [1, 1, 0.25, 0, 0]
+
+
 def test_tolerance_and_the_arithmetic_terms():
     x = T.constant([3.0, -4.0])
     terms = {

@@ -12,11 +12,12 @@ import filelock
 import jax
 import numpy as np
 import pytest
-from learn_helpers import assert_same, near, task, write_task
+from learn_helpers import MODEL, assert_same, near, task, write_task
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import mjxroll as mr
 from mjxroll import cli
+from mjxroll import terms as T
 from mjxroll.learn import assessment, checkpoints
 
 SMALL = mr.PPO(steps=2048, num_envs=8, rollout_steps=16, epochs=1, minibatches=2, hidden=[8])
@@ -29,6 +30,11 @@ TRACES = []
 def traced(s):
     TRACES.append(None)
     return 0.0
+
+
+@mr.term
+def age(s):
+    return s.total_steps
 
 
 @pytest.fixture(scope="module")
@@ -229,6 +235,9 @@ def test_eval_and_rollout_take_a_moved_run(finished, task_file, tmp_path, comman
     command("rollout", task_file, "--policy", "moved", "--num-envs", 2, "--out", "likeliest.npz")
     episode = mr.Recording.load("likeliest.npz")[0]
     np.testing.assert_allclose(episode.action, finished.policy()(episode.obs)[:-1], atol=1e-6)
+    command("rollout", task_file, "--policy", "moved", "--sample", "--out", "drawn.npz")
+    drawn = mr.Recording.load("drawn.npz")[0]
+    assert np.std(drawn.action - finished.policy()(drawn.obs)[:-1]) > 0.5
     assert "observations and" in command("rollout", "cartpole", "--policy", "moved", code=2)
     assert "--policy" in command("rollout", task_file, "--sample", code=2)
 
@@ -260,3 +269,35 @@ def test_what_is_not_a_whole_run_is_explained(tmp_path):
         (run / "run.json").write_text(text)
         with pytest.raises(mr.InputError, match=message):
             mr.load_policy(run)
+
+
+def test_a_run_that_reached_its_target_resumes_only_for_a_higher_one(env, tmp_path):
+    options = {**BARE, "eval_episodes": 16, "resume": True}
+    for _ in range(2):
+        run = mr.train(env, tmp_path, stop_at=-5, **options)
+        assert (run.result["stopped"], run.result["steps"]) == ("stop_at", 128)
+    assert mr.train(env, tmp_path, stop_at=-4, **options).result["steps"] == 256
+
+
+def test_a_run_is_judged_with_its_own_time_out_and_where_its_schedule_stands(tmp_path):
+    rewards = {"age": age()}
+    env = mr.Env(task(episode_seconds=None, terminations={"end": T.time_out(0.1)}, rewards=rewards))
+    run = mr.train(env, tmp_path, callback=after(2), **{**BARE, "eval_episodes": 2})
+    found = run.result["evaluation"]
+    assert (run.total_steps, found["length_mean"], found["return_mean"]) == (32, 2, 33 + 34)
+
+
+def test_resuming_with_an_env_keeps_the_stored_task_and_notices_a_changed_model(finished, tmp_path):
+    copy = shutil.copytree(finished.path, tmp_path / "run")
+    env, options = finished.env(), {"resume": True, "progress": False}
+    mr.train(env, copy, **options)
+    assert mr.Run(copy).record["task"] == finished.record["task"]
+    for old, new, name in (("-2 2", "-9 9", "ctrlrange"), ('"1 0 0"', '"-1 0 0"', "jnt_axis")):
+        with pytest.raises(mr.InputError, match=name):
+            mr.train(env.replace(model=MODEL.replace(old, new)), copy, **options)
+
+
+def test_starts_that_run_out_are_refused(tmp_path):
+    once = task(starts=mr.StartBank(qpos=np.zeros((3, 2))), start_order="once")
+    with pytest.raises(mr.InputError, match="Use 'shuffle'"):
+        mr.train(once, tmp_path, **BARE)

@@ -1,5 +1,7 @@
 """mjxroll, and bare physics on the same model."""
 
+import importlib
+import os
 import resource
 import sys
 from pathlib import Path
@@ -24,6 +26,7 @@ def _task(name: str, playground: str | None = None, menagerie: str | None = None
     if name == "cartpole":
         spec = mujoco.MjSpec.from_file(str(source / "dm_control_suite/xmls/cartpole.xml"))
         spec.joint("slider").name, spec.joint("hinge_1").name = "slide", "hinge"
+        spec.actuator("slide").target = "slide"
         spec.add_key(name="hanging", qpos=[0, np.pi])
         return task.replace(model=spec, dt=0.01)
     scene = source / "locomotion/go1/xmls/scene_mjx_feetonly_flat_terrain.xml"
@@ -79,7 +82,10 @@ def python_loop(name: str, num_envs: int | None, steps: int) -> None:
     serving.serve({"ours": repeat})
 
 
-def first_step(num_envs: int, **task: Any) -> None:
+def first_step(num_envs: int, cache: str | None = None, **task: Any) -> None:
+    if cache is not None:
+        os.environ["XDG_CACHE_HOME"] = cache
+        importlib.import_module("mjxroll.cli.cache").keep_compiled_programs()
     env = mr.Env(_task(**task))
     state = env.reset(jax.random.key(0), num_envs)
     jax.block_until_ready(env.step(state, np.zeros((num_envs, env.action_size))))

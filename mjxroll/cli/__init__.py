@@ -7,6 +7,7 @@ from typing import Any
 import typer
 
 from mjxroll.cli import evaluate, export, render, rollout, tasks, train
+from mjxroll.cli.cache import keep_compiled_programs
 from mjxroll.errors import InputError
 
 BAD_INPUT = 2
@@ -28,6 +29,8 @@ app.command()(export.export)
 
 def main(arguments: list[str] | None = None) -> None:
     """Runs the command. Bad input exits with 2 and one message."""
+    if arguments is None:  # a caller in Python keeps its own settings
+        keep_compiled_programs()
     with warnings.catch_warnings():
         warnings.showwarning = _show_warning
         try:

@@ -46,7 +46,8 @@ def evaluate(
     env = env.replace(devices=every_device())
     policy.check(env)
     with working(f"Compiling and evaluating on {env.backend}...", 1):
-        summary = score(env, policy, jax.random.key(seed), episodes, num_envs=num_envs, noise=noise)
+        options = {"num_envs": num_envs, "noise": noise, "total_steps": saved.total_steps}
+        summary = score(env, policy, jax.random.key(seed), episodes, **options)
     facts = {"run": str(run), "task": env.task.name, "backend": env.backend, "sample": sample}
     print(json.dumps({**facts, **summary}) if as_json else in_words(summary))
 

@@ -1,8 +1,11 @@
 """`mjxroll train`."""
 
+import contextlib
 import json
 import os
 import sys
+import traceback
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated
 
@@ -11,8 +14,9 @@ import typer
 from mjxroll import distributed
 from mjxroll.cli.evaluate import in_words
 from mjxroll.cli.flags import AsJson, Overrides
+from mjxroll.errors import InputError
 
-INTERRUPTED, LOST_PROCESS = 130, 3
+_STATUSES = {KeyboardInterrupt: 130, distributed.LostProcess: 3, InputError: 2}
 _HOSTS = "Several hosts"
 _FROM_TASK = "the task's"
 
@@ -73,31 +77,28 @@ def train(
 ) -> None:
     """Train a policy; write logs, checkpoints, an evaluation and a video. Ctrl-C saves."""
     job = coordinator, num_processes, process_id
-    if in_cluster or job != (None, None, None) or distributed.was_launched():
+    if is_shared := in_cluster or job != (None, None, None) or distributed.was_launched():
         distributed.connect(*job)
         _keep_stdout_for_python()
     from mjxroll.learn import training
 
     try:
-        run = training.train(
-            task,
-            out,
-            learner=learner,
-            resume=resume,
-            backend=backend,
-            overrides=overrides or (),
-            steps=steps,
-            num_envs=num_envs,
-            stop_at=stop_at,
-            seed=seed,
-            video_seconds=None if video else 0,
-        )
+        with _leaving_at_once() if is_shared else contextlib.nullcontext():
+            run = training.train(
+                task,
+                out,
+                learner=learner,
+                resume=resume,
+                backend=backend,
+                overrides=overrides or (),
+                steps=steps,
+                num_envs=num_envs,
+                stop_at=stop_at,
+                seed=seed,
+                video_seconds=None if video else 0,
+            )
     except KeyboardInterrupt as interrupt:
-        print(f"Interrupted. {interrupt}".strip(), file=sys.stderr)
-        raise typer.Exit(INTERRUPTED) from None
-    except distributed.LostProcess as error:
-        print(f"Error: {error}", file=sys.stderr, flush=True)
-        os._exit(LOST_PROCESS)  # JAX's own exit would wait minutes for the one that is gone
+        raise typer.Exit(_report(interrupt)) from None
     if not distributed.is_leader():
         return
     result = {"out": str(run.path), **(run.result or {})}
@@ -120,3 +121,24 @@ def _keep_stdout_for_python() -> None:
     sys.stdout.flush()
     sys.stdout = os.fdopen(os.dup(1), "w", encoding=sys.stdout.encoding, buffering=1)
     os.dup2(2, 1)
+
+
+def _report(error: BaseException) -> int:
+    """Prints what ended the run, and returns the exit status."""
+    status = next((code for kind, code in _STATUSES.items() if isinstance(error, kind)), 1)
+    if status == 1:
+        traceback.print_exception(error)
+    else:
+        label = "Interrupted." if isinstance(error, KeyboardInterrupt) else "Error:"
+        print(f"{label} {error}".strip(), file=sys.stderr)
+    sys.stderr.flush()
+    return status
+
+
+@contextlib.contextmanager
+def _leaving_at_once() -> Iterator[None]:
+    """JAX's own exit waits minutes for the other processes, which may be gone, or waiting too."""
+    try:
+        yield
+    except BaseException as error:
+        os._exit(_report(error))

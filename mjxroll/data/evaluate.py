@@ -111,13 +111,19 @@ def evaluate(
             )
 
 
+def time_outs(env: Env) -> list[str]:
+    """The names of the terminations that are time limits."""
+    terms = env.task.terminations.items()
+    return [name for name, term in terms if term.factory.traits.ends == "time_out"]
+
+
 def _for_evaluation(env: Env, episodes: int, ignore: bool, seconds: float | None) -> Env:
     task = env.task
     wanted: dict[str, Any] = {"group_size": 1, "fixed_seed": False}
     wanted["ignore_terminations"] = ignore or task.ignore_terminations
     wanted["episode_seconds"] = task.episode_seconds if seconds is None else seconds
     wanted["freeze_curricula"] = bool(task.curricula) or task.freeze_curricula
-    limits = [k for k, term in task.terminations.items() if term.factory.traits.ends == "time_out"]
+    limits = time_outs(env)
     if wanted["episode_seconds"] is None and not limits:
         raise InputError("evaluate: the task has no time limit. Give episode_seconds.")
     if env.starts is not None:

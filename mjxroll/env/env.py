@@ -304,9 +304,11 @@ def _for_any_batch(
     return jax.jit(batched)
 
 
-def _floats(what: str, value: Any, shape: tuple[Any, ...]) -> jax.Array:
+def _floats(what: str, value: Any, shape: tuple[Any, ...]) -> Any:
     try:
-        array = jnp.asarray(value, float)
+        # Converting costs more than a small env's physics, and `jit` takes NumPy's arrays.
+        is_ready = isinstance(value, np.ndarray) and value.dtype == jnp.result_type(float)
+        array = value if is_ready else jnp.asarray(value, float)
     except (TypeError, ValueError):
         raise InputError(f"{what} is {type(value).__name__}. Give an array of numbers.") from None
     if array.shape != shape:

@@ -7,7 +7,7 @@ from typing import Any
 
 import jax
 
-from mjxroll.data.evaluate import evaluate
+from mjxroll.data.evaluate import evaluate, time_outs
 from mjxroll.data.recording import Recording
 from mjxroll.data.rollout import rollout
 from mjxroll.env.env import Env
@@ -27,7 +27,8 @@ def score(
     env: Env, policy: Policy, key: jax.Array, episodes: int | None, **options: Any
 ) -> dict[str, Any]:
     """The summary of an evaluation, which is cut off at some time if the task is not."""
-    if env.max_steps is None and options.get("episode_seconds") is None:
+    has_limit = env.max_steps is not None or time_outs(env)
+    if not has_limit and options.get("episode_seconds") is None:
         options["episode_seconds"] = SECONDS_WITH_NO_LIMIT
     return evaluate(env, policy, key, episodes, **options).summary()
 
@@ -49,13 +50,17 @@ def _expected_return(env: Env, rows: Sequence[Row]) -> float:
 
 
 def film(
-    path: Path, env: Env, policy: Policy, key: jax.Array, seconds: float, progress: bool
+    path: Path, env: Env, policy: Policy, key: jax.Array, seconds: float, age: int, progress: bool
 ) -> None:
-    """Draws one new episode, which is not picked from several and so is a fair sample."""
+    """Draws one new episode, which is not picked from several and so is a fair sample.
+
+    `age` is the `total_steps` that schedules see.
+    """
     steps = min(max(1, round(seconds / env.dt)), env.max_steps or math.inf) + env.task.settle_steps
     reset_key, key = jax.random.split(key)
     env = env if env.devices is None else env.replace(devices=None)
-    _, traj = rollout(env, env.reset(reset_key, env.task.group_size), policy, key, int(steps))
+    state = env.reset(reset_key, env.task.group_size, total_steps=age)
+    _, traj = rollout(env, state, policy, key, int(steps))
     save_video(
         path,
         Recording(env, traj).episode(0),

@@ -111,6 +111,11 @@ class Learner(Settings, abc.ABC):
     def reset(self, env: Env, key: jax.Array) -> State:
         if not env.auto_reset:
             raise InputError("A learner needs envs that restart. Use env.replace(auto_reset=True).")
+        if env.task.start_order == "once":
+            raise InputError(
+                "With start_order 'once', envs stop when the starts run out, and a learner would "
+                "go on with nothing. Use 'shuffle'."
+            )
         return env.reset(key, self.num_envs, stagger=self.staggers(env))
 
     def shardings(self, env: Env, state: Any) -> Any:

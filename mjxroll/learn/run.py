@@ -78,6 +78,12 @@ class Run:
         file = self.path / RESULT
         return json.loads(file.read_text("utf-8")) if file.is_file() else None
 
+    @property
+    def total_steps(self) -> int:
+        """Each env's control steps at the newest checkpoint, which is where schedules stand."""
+        train, path = self.record["train"], checkpoints.latest(self.path)
+        return 0 if path is None else int(path.name) // train[train["learner"]]["num_envs"]
+
     def policy(self, deterministic: bool = True) -> Policy:
         """That of the newest checkpoint."""
         architecture = Architecture.from_json(self.record["policy"])

@@ -101,6 +101,8 @@ def claimed_by_job(folder: Path, record: dict[str, Any], resume: bool) -> Iterat
 
 def write_record(folder: Path, record: dict[str, Any]) -> None:
     """Writes `run.json`, and the same task and settings as a task file."""
+    if record["task"] is None and (folder / run.RECORD).exists():  # resumed with an `Env`
+        record = {**record, "task": run.Run(folder).record["task"]}
     write_text(folder / run.RECORD, json.dumps(record, indent=1))
     config = {**(record["task"] or {}).get("tree", {}), "train": record["train"]}
     note = "" if record["task"] else " The task was built in Python."

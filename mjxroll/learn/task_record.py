@@ -20,11 +20,18 @@ from mjxroll.task.yaml_tree import Place, Table
 _FILES = ("model", "variants", "starts")
 _NOT_DYNAMICS = ("model", "starts", "train", "origins", "name", "description", "overlays")
 _MODEL_SIZES = ("nq", "nv", "nu", "nbody", "ngeom")
-_MODEL_SUMS = (
-    "body_mass", "body_pos", "geom_size", "geom_friction", "dof_damping", "dof_armature",
-    "jnt_range", "actuator_gainprm", "actuator_gear", "key_qpos",
+_MODEL_ARRAYS = (
+    "body_mass", "body_inertia", "body_pos", "body_quat", "body_ipos", "body_gravcomp", "geom_type",
+    "geom_size", "geom_pos", "geom_quat", "geom_friction", "geom_solref", "geom_solimp",
+    "geom_margin", "geom_condim", "geom_contype", "geom_conaffinity", "site_pos", "jnt_type",
+    "jnt_pos", "jnt_axis", "jnt_range", "jnt_stiffness", "dof_damping", "dof_armature",
+    "dof_frictionloss", "actuator_trnid", "actuator_gainprm", "actuator_biasprm", "actuator_dynprm",
+    "actuator_gear", "actuator_ctrlrange", "actuator_forcerange", "eq_data", "qpos0", "key_qpos",
 )  # fmt: skip
-_OPTIONS = ("timestep", "integrator", "cone", "solver", "iterations", "gravity")
+_OPTIONS = (
+    "timestep", "integrator", "cone", "solver", "iterations", "ls_iterations", "gravity", "wind",
+    "impratio", "density", "viscosity", "disableflags",
+)  # fmt: skip
 _LONGEST_LIST = 64
 
 
@@ -73,8 +80,7 @@ def unpack(packed: Mapping[str, Any], file: Path) -> Table:
 def facts(env: Env) -> dict[str, str]:
     """Path -> value as text, for all that decides what the env does, however it was built.
 
-    An argument at its default is left out, so that a term may gain one. The model's arrays are
-    summed and rounded, so that another machine agrees.
+    An argument at its default is left out, so that a term may gain one.
     """
     found, model = {"backend": env.backend}, env.model
     for field in dataclasses.fields(env.task):
@@ -84,11 +90,19 @@ def facts(env: Env) -> dict[str, str]:
         found[f"the order of {path}"] = ", ".join(terms)
     found |= {f"the model's {name}": str(getattr(model, name)) for name in _MODEL_SIZES}
     found |= {f"the model's {name}": str(getattr(model.opt, name)) for name in _OPTIONS}
-    for name in _MODEL_SUMS:
-        found[f"the model's summed {name}"] = f"{np.abs(getattr(model, name)).sum():.6g}"
+    for name in _MODEL_ARRAYS:
+        found[f"the checksum of the model's {name}"] = _checksum(getattr(model, name))
     if isinstance(env.starts, StartBank):
         found["the number of starts"] = str(len(env.starts))
+        for name, table in env.starts.fields.items():
+            found[f"the checksum of the starts' {name}"] = _checksum(table)
     return found
+
+
+def _checksum(array: Any) -> str:
+    """A weighted sum, so that signs and order count; rounded, so that another machine agrees."""
+    values = np.ravel(array).astype(float)
+    return f"{round(float(values @ np.linspace(1, 2, values.size)), 6) + 0.0:.6g}"
 
 
 def _is_file(path: tuple[str, ...], key: str) -> bool:

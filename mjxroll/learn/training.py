@@ -54,7 +54,8 @@ def train(
 
     Ctrl-C or SIGTERM saves a checkpoint, and then raises `KeyboardInterrupt`. The envs are split
     over all devices, unless `task` is an `Env`, which keeps its own. After `connect`, every process
-    calls this alike, and only process 0 logs, calls `callback` and draws.
+    calls this alike, and only process 0 logs, calls `callback` and draws; so a callback that
+    steps an env needs one of its own, `env.replace(devices=None)`.
 
     Args:
         task: What `make` takes, a `Task` or an `Env`. With `resume`, None for the run's own.
@@ -96,7 +97,7 @@ def train(
             else:
                 state, done = checkpoints.restore(checkpoint, like, chosen.shardings(env, like))
             by_leader(lambda: run_folder.write_record(folder, record))
-            state, result = job.learn(state, done["seconds"], callback)
+            state, result = job.learn(state, done, callback)
             job.finish(state.policy, result, progress)
     return Run(folder)
 
@@ -144,13 +145,19 @@ class _Job:
         return jax.random.fold_in(jax.random.key(self.settings.seed), stream)
 
     def learn(
-        self, state: Any, seconds: float, callback: Callback | None
+        self, state: Any, done: dict[str, Any], callback: Callback | None
     ) -> tuple[Any, dict[str, Any]]:
         """Updates until something stops the run. Returns the last state, which is saved."""
         learner, count, stopped = self.learner, int(state.updates), None
-        steps = count * learner.steps_per_update
-        if count >= learner.total_updates:
-            return state, {"stopped": "steps", "steps": steps, "seconds": seconds}
+        steps, seconds, target = (
+            count * learner.steps_per_update,
+            done["seconds"],
+            self.settings.stop_at,
+        )
+        was_reached = target is not None and target <= done.get("reached", -np.inf)
+        if was_reached or count >= learner.total_updates:
+            stopped = "stop_at" if was_reached else "steps"
+            return state, {"stopped": stopped, "steps": steps, "seconds": seconds}
         update = _update.lower(learner, self.env, state).compile()
         with self._log(steps) as log, interrupts.deferred() as interrupt:
             rows, saved = logs.read(self.folder, until=steps), time.monotonic()
@@ -179,7 +186,8 @@ class _Job:
                     stopped = "interrupt" if interrupted else "callback"
                 self.monitor.show(rows, last=stopped is not None)
                 if stopped or is_due:
-                    checkpoints.save(self.folder, steps, state, {"seconds": now - began})
+                    reached = {"reached": target} if stopped == "stop_at" else {}
+                    checkpoints.save(self.folder, steps, state, {"seconds": now - began, **reached})
                     saved = time.monotonic()
         if distributed.anywhere(interrupted or interrupt.is_set())[0]:
             raise failure or KeyboardInterrupt(
@@ -199,10 +207,10 @@ class _Job:
 
     def finish(self, policy: Policy, result: dict[str, Any], progress: bool) -> None:
         """Evaluates, and writes the curve, the result and the video."""
-        evaluation, episodes = None, self.settings.eval_episodes
-        if episodes:
+        evaluation = None
+        if self.settings.eval_episodes:
             self.monitor.say("Evaluating...")
-            evaluation = assessment.score(self.env, policy, self.key(_EVALUATION), episodes)
+            evaluation = self._score(policy, self.key(_EVALUATION), result["steps"])
         by_leader(lambda: self._write(jax.device_get(policy), result, evaluation, progress))
 
     def _write(
@@ -222,9 +230,14 @@ class _Job:
             self.monitor.close()  # the renderer has a bar of its own
             try:
                 path, key = self.folder / VIDEO, self.key(_VIDEO)
-                assessment.film(path, self.env, policy, key, settings.video_seconds, progress)
+                age = result["steps"] // self.learner.num_envs
+                assessment.film(path, self.env, policy, key, settings.video_seconds, age, progress)
             except Exception as error:  # a trained policy must not look lost for want of a picture
                 warnings.warn(f"The run is saved, but has no {VIDEO}: {error}", stacklevel=3)
+
+    def _score(self, policy: Policy, key: jax.Array, steps: int) -> dict[str, Any]:
+        episodes, age = self.settings.eval_episodes, steps // self.learner.num_envs
+        return assessment.score(self.env, policy, key, episodes, total_steps=age)
 
     def _has_reached_target(self, policy: Policy, rows: list[logs.Row]) -> bool:
         """Evaluates if it is time to, and adds the result to the last row."""
@@ -235,7 +248,7 @@ class _Job:
         if not by_leader(lambda: is_due):
             return False
         key = jax.random.fold_in(self.key(_CHECKS), row["update"])
-        summary = assessment.score(self.env, policy, key, self.settings.eval_episodes)
+        summary = self._score(policy, key, row["steps"])
         row["eval/return_mean"], row["eval/return_low"] = (
             summary["return_mean"],
             summary["return_ci"][0],

@@ -1,6 +1,5 @@
 """Answers contact queries in C MuJoCo and in Warp, with net-force contact sensors."""
 
-import warnings
 from typing import TypeVar
 
 import jax
@@ -9,7 +8,6 @@ import mujoco
 import numpy as np
 
 from mjxroll.physics.interface import ContactQuery, Plan
-from mjxroll.physics.quiet import quiet
 
 _OBJECT_TYPES = {"geom": mujoco.mjtObj.mjOBJ_GEOM, "body": mujoco.mjtObj.mjOBJ_BODY}
 _FORCE_ONLY, _NET_FORCE, _ONE_SLOT = 1 << 1, 3, 1
@@ -25,18 +23,6 @@ def problems(plan: Plan) -> list[str]:
         "Contact terms add sensors, which a compiled MjModel cannot take. Give the model as "
         "a path, an XML string or an MjSpec."
     ]
-
-
-def with_contact_sensors(spec: mujoco.MjSpec, plan: Plan) -> tuple[mujoco.MjModel, np.ndarray]:
-    """The plan's model with its queries' sensors after its own, and where each query's begin."""
-    # Whatever the compiler has to say about this model was said when the plan's was compiled.
-    with quiet, warnings.catch_warnings(action="ignore"):
-        spec = spec.copy()
-        spec.compile()
-        first_sensors = add_contact_sensors(spec, plan.contacts)
-        model = spec.compile()
-    model.opt = plan.model.opt
-    return model, first_sensors
 
 
 def add_contact_sensors(spec: mujoco.MjSpec, queries: tuple[ContactQuery, ...]) -> np.ndarray:

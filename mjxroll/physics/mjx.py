@@ -15,8 +15,10 @@ from mjxroll.errors import InputError
 from mjxroll.physics import fields, mjx_constants, mjx_support, model_fields
 from mjxroll.physics.forward_only import forward_only
 from mjxroll.physics.interface import Fault, Fields, Plan, is_sane
+from mjxroll.physics.lean import stepping_model
 from mjxroll.physics.mjx_contacts import contact_forces
 from mjxroll.physics.mjx_import import mjx
+from mjxroll.physics.tiles import tiled
 
 # Reading any of these needs MJX's whole position and velocity stages, which are slow to trace.
 _NEED_FULL_STAGES = {
@@ -28,6 +30,7 @@ _INTEGRATORS = {
     int(mujoco.mjtIntegrator.mjINT_RK4): mjx.rungekutta4,
     int(mujoco.mjtIntegrator.mjINT_IMPLICITFAST): mjx.implicit,
 }
+_STEP_TILE, _RESET_TILE = 512, 32
 _SOLVER_LOOPS = (
     "jax.grad cannot go back through MJX's constraint solver, which loops up to {} times for this "
     "model's contacts, limits, friction or equalities. Set the model's option iterations to 1 (in "
@@ -62,49 +65,63 @@ class Mjx:
             warnings.warn(message, stacklevel=2)
         self._plan = plan
         self._force_entries = fields.force_sensor_mask(plan.model)
+        self._lean = stepping_model(plan, add_sensors=False)
         self._on_device = functools.cache(self._put)
         # A step refreshes in several places; under jit they share one trace.
         self._kinematics = jax.jit(self._kinematics)  # type: ignore[method-assign]
+        self._refresh = tiled(self._kinematics, _RESET_TILE)
+        self._constants = tiled(self._derive, _RESET_TILE)
+        self._steps = functools.cache(
+            lambda substeps: tiled(functools.partial(self._advance, substeps), _STEP_TILE)
+        )
 
     def step(
         self, state: Fields, model: Fields, active: jax.Array, substeps: int
     ) -> tuple[Fields, Fields, jax.Array]:
-        def substep(state: Fields, _: None) -> tuple[Fields, tuple[Fields, jax.Array]]:
-            m, d = self._load(state, model)
-            d = mjx.forward(m, d)
-            # C MuJoCo's sensors see this first stage of a Runge-Kutta step too.
-            contacts = contact_forces(m, d, self._plan.contacts)
-            sane = is_sane({"qacc": d.qacc})
-            d = _INTEGRATORS[int(m.opt.integrator)](m, d)
-            forces = {
-                name: contacts if name == "contact_force" else self._read(d, name)
-                for name in self._plan.forces
-            }
-            return {name: getattr(d, name).astype(state[name].dtype) for name in state}, (
-                forces,
-                sane,
-            )
-
         with jax.default_matmul_precision("highest"):
-            state, (forces, sane) = jax.lax.scan(substep, state, length=substeps)
+            state, data, fault = self._steps(substeps)(active, state, model)
         iterations = self._plan.model.opt.iterations
-        if iterations != 1 and self._on_device(jnp.result_type(float))[1]._impl.nefc:
-            state, forces = forward_only((state, forces), _SOLVER_LOOPS.format(iterations))
-        data = {
-            name: each if name == "contact_force" else each[-1] for name, each in forces.items()
-        }
-        fault = jnp.where(jnp.all(sane), jnp.int32(Fault.NONE), jnp.int32(Fault.INSTABILITY))
-        return state, {**data, **self.refresh(state, model, active)}, fault
+        if iterations != 1 and self._load({}, {}, is_lean=True)[1]._impl.nefc:
+            state, data = forward_only((state, data), _SOLVER_LOOPS.format(iterations))
+        return state, data, fault
 
     def refresh(self, state: Fields, model: Fields, active: jax.Array) -> Fields:
         if not self._plan.kinematic:
             return {}
         with jax.default_matmul_precision("highest"):
-            return self._kinematics(state, model)
+            return self._refresh(active, state, model)
 
     def constants(self, model: Fields, active: jax.Array) -> Fields:
         with jax.default_matmul_precision("highest"):
-            derived = mjx_constants.constants(self._load({}, model)[0])
+            return self._constants(active, model)
+
+    def _advance(
+        self, substeps: int, state: Fields, model: Fields
+    ) -> tuple[Fields, Fields, jax.Array]:
+        plan, lean_fields = self._plan, self._lean.fields(model)
+
+        def substep(state: Fields, _: None) -> tuple[Fields, tuple[Fields, jax.Array]]:
+            m, d = self._load(state, lean_fields, is_lean=True)
+            d = mjx.forward(m, d)
+            # C MuJoCo's sensors see this first stage of a Runge-Kutta step too.
+            contacts = contact_forces(m, d, plan.contacts, self._lean.geoms)
+            sane = is_sane({"qacc": d.qacc})
+            d = _INTEGRATORS[int(m.opt.integrator)](m, d)
+            forces = {
+                x: contacts if x == "contact_force" else self._read(d, x) for x in plan.forces
+            }
+            stepped = {name: getattr(d, name).astype(state[name].dtype) for name in state}
+            return stepped, (forces, sane)
+
+        state, (forces, sane) = jax.lax.scan(substep, state, length=substeps)
+        data = {
+            name: each if name == "contact_force" else each[-1] for name, each in forces.items()
+        }
+        fault = jnp.where(jnp.all(sane), jnp.int32(Fault.NONE), jnp.int32(Fault.INSTABILITY))
+        return state, data | (self._kinematics(state, model) if plan.kinematic else {}), fault
+
+    def _derive(self, model: Fields) -> Fields:
+        derived = mjx_constants.constants(self._load({}, model)[0])
         return {name: derived[name].astype(model[name].dtype) for name in self._plan.constants}
 
     def _kinematics(self, state: Fields, model: Fields) -> Fields:
@@ -123,16 +140,16 @@ class Mjx:
         public = name in mjx.Data.__dataclass_fields__
         return getattr(d if public else d._impl, name)
 
-    def _load(self, state: Fields, model: Fields) -> tuple[Any, Any]:
-        m, d = self._on_device(jnp.result_type(float))
+    def _load(self, state: Fields, model: Fields, is_lean: bool = False) -> tuple[Any, Any]:
+        m, d = self._on_device(jnp.result_type(float), is_lean)
         m = m.tree_replace(
             {k: v.reshape(operator.attrgetter(k)(m).shape) for k, v in model.items()}
         )
         return m, d.replace(**{k: v.astype(getattr(d, k).dtype) for k, v in state.items()})
 
-    def _put(self, precision: np.dtype) -> tuple[Any, Any]:
+    def _put(self, precision: np.dtype, is_lean: bool) -> tuple[Any, Any]:
         """The shared model and an empty `Data`, made once for each `precision` of JAX."""
-        model = copy.copy(self._plan.model)
+        model = copy.copy(self._lean.model if is_lean else self._plan.model)
         for name in {"dof_frictionloss", "tendon_frictionloss"} & set(self._plan.model_fields):
             # MJX only makes room for friction where the model has some.
             model_fields.nominal(model, name)[:] = 1.0

@@ -10,26 +10,26 @@ from mjxroll.physics.interface import ContactQuery
 from mjxroll.physics.mjx_import import mjx
 
 
-def contact_forces(m: Any, d: Any, queries: tuple[ContactQuery, ...]) -> jax.Array:
-    """`[query, 3]`: net forces in the world frame, after `mjx.forward`."""
+def contact_forces(m: Any, d: Any, queries: tuple[ContactQuery, ...], ids: np.ndarray) -> jax.Array:
+    """`[query, 3]`: net world forces, after `mjx.forward`. Queries know `m`'s geoms by `ids`."""
     contact = d._impl.contact
     total = jnp.zeros((len(queries), 3), d.qpos.dtype)
     if not queries or not d._impl.ncon:
         return total
-    on = jnp.asarray(np.stack([_geoms(m, (query.on,)) for query in queries]))
-    against = jnp.asarray(np.stack([_geoms(m, query.against) for query in queries]))
+    on = jnp.asarray(np.stack([_geoms(m, ids, (query.on,)) for query in queries]))
+    against = jnp.asarray(np.stack([_geoms(m, ids, query.against) for query in queries]))
     for dim in sorted(set(contact.dim)):
-        local, ids = mjx._src.support.contact_force_dim(m, d, dim)
-        on_second = jnp.einsum("ci,cij->cj", local[:, :3], contact.frame[ids])
-        first, second = contact.geom[ids].T
+        local, rows = mjx._src.support.contact_force_dim(m, d, dim)
+        on_second = jnp.einsum("ci,cij->cj", local[:, :3], contact.frame[rows])
+        first, second = contact.geom[rows].T
         pushed, pushing = on[:, second] & against[:, first], on[:, first] & against[:, second]
         total += (pushed.astype(total.dtype) - pushing.astype(total.dtype)) @ on_second
     return total
 
 
-def _geoms(m: Any, elements: tuple[tuple[str, int], ...] | None) -> np.ndarray:
+def _geoms(m: Any, ids: np.ndarray, elements: tuple[tuple[str, int], ...] | None) -> np.ndarray:
     """`[ngeom]`: which geoms are, or belong to, `elements`; all of them for None."""
     if elements is None:
         return np.ones(m.ngeom, bool)
-    owners = {"geom": np.arange(m.ngeom), "body": m.geom_bodyid}
+    owners = {"geom": ids, "body": m.geom_bodyid}
     return np.any([owners[kind] == index for kind, index in elements], axis=0)

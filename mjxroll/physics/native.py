@@ -18,6 +18,7 @@ from mjxroll.errors import InputError
 from mjxroll.physics import contact_sensors, fields, model_fields
 from mjxroll.physics.host_call import Rows, host_call
 from mjxroll.physics.interface import Fault, Fields, Plan
+from mjxroll.physics.lean import OF_CONTACTS, Lean, stepping_model
 from mjxroll.physics.quiet import quiet
 
 _NO_STAGE = int(mujoco.mjtStage.mjSTAGE_NONE)
@@ -25,6 +26,7 @@ _VELOCITY_STAGE = int(mujoco.mjtStage.mjSTAGE_VEL)
 _OVERFLOWS = [int(mujoco.mjtWarning.mjWARN_CONTACTFULL), int(mujoco.mjtWarning.mjWARN_CNSTRFULL)]
 _BATCH_SIZES_KEPT = 4
 
+Index = np.ndarray | slice
 Ids = np.ndarray | None
 """The envs of a `Batch` call; None for all."""
 
@@ -62,7 +64,7 @@ class _Pool:
             self._records[name, substeps] = np.zeros(shape)
         return self._records[name, substeps]
 
-    def load(self, inputs: Rows) -> tuple[Ids, np.ndarray | slice]:
+    def load(self, inputs: Rows) -> tuple[Ids, Index]:
         """Writes the active envs' inputs; returns them as `Batch` ids and as an index."""
         active = inputs["active"][:, 0]
         ids = None if active.all() else np.flatnonzero(active).astype(np.int32)
@@ -85,9 +87,9 @@ class Native:
         self._shapes = fields.data_shapes(plan.model)
         force_entries = fields.force_sensor_mask(plan.model)
         self._sensor_entries = {"force_sensors": force_entries, "kinematic_sensors": ~force_entries}
-        model = copy.copy(plan.model)
-        if plan.contacts and plan.spec is not None:
-            model, self._first_sensors = contact_sensors.with_contact_sensors(plan.spec, plan)
+        # Without contact terms, one call on the whole model both steps and refreshes.
+        self._lean = stepping_model(plan, add_sensors=True) if plan.contacts else None
+        model = copy.copy(plan.model) if self._lean is None else self._lean.model
         model_fields.drop_shortcuts(model, plan.model_fields)
         self._lock = threading.Lock()
         # `set_const` leaves flags of its own in a Batch, which must not reach the next step.
@@ -104,6 +106,7 @@ class Native:
         outputs = {name: _floats(shapes[name]) for name in (*state, *derived)}
         outputs["fault"] = jax.ShapeDtypeStruct((), jnp.int32)
         fill = functools.partial(self._step_on_host, substeps)
+        model = model if self._lean is None else self._lean.fields(model)
         results = host_call(fill, outputs, {**state, **model, "active": active})
         return (
             {name: results[name] for name in state},
@@ -131,27 +134,23 @@ class Native:
             if ids is not None:
                 for name, output in outputs.items():
                     output[:] = inputs.get(name, 0)
-            batch.warning[rows] = 0
-            failed = np.zeros(batch.nsim, bool)
             stepped = tuple(name for name in inputs if name in outputs)
-            if self._plan.contacts:
-                failed[self._step_recording(pool, ids, rows, substeps, outputs)] = True
-                failed[self._refresh_stepped(pool, ids, rows, inputs, outputs)] = True
+            if self._lean is not None:
+                failed = self._step_recording(self._lean, pool, ids, rows, substeps, outputs)
+                failed += self._refresh_stepped(pool, ids, rows, inputs, outputs)
             else:
                 stepped += (*kinematic, *self._plan.forces)
                 self._bind(pool, stepped)
                 stage = _VELOCITY_STAGE if kinematic else _NO_STAGE
-                failed[_failures(batch.step, ids, substeps, stage)] = True
+                failed = _failures(batch.step, ids, substeps, stage)
             self._store(pool, rows, stepped, outputs)
 
-            warned = batch.warning[rows, :, 1] > 0
-            faults = np.where(warned.any(axis=1) | failed[rows], int(Fault.INSTABILITY), 0)
-            if faults.any():
-                faults[warned[:, _OVERFLOWS].any(axis=1)] = Fault.OVERFLOW
-            outputs["fault"][rows, 0] = faults
+            outputs["fault"].fill(Fault.NONE)
+            if failed or batch.warning.any():
+                outputs["fault"][:, 0] = _take_faults(batch, failed)
 
     def _step_recording(
-        self, pool: _Pool, ids: Ids, rows: np.ndarray | slice, substeps: int, outputs: Rows
+        self, model: Lean, pool: _Pool, ids: Ids, rows: Index, substeps: int, outputs: Rows
     ) -> list[int]:
         """Steps while keeping every substep's forces, so that a short contact is not missed."""
         batch, forces = pool.batch, self._plan.forces
@@ -163,16 +162,16 @@ class Native:
         for name in forces:
             record = records[_source(name)]
             if name == "contact_force":
-                added = record[:, :, self._plan.model.nsensordata :].reshape(envs, substeps, -1, 3)
+                added = record[:, :, model.own_sensordata :].reshape(envs, substeps, -1, 3)
                 outputs[name][rows] = contact_sensors.query_forces(
-                    added, self._first_sensors
+                    added, model.first_sensors
                 ).reshape(envs, -1)
             else:
                 outputs[name][rows] = self._part(name, record[:, -1].reshape(envs, -1))
         return failed
 
     def _refresh_stepped(
-        self, stepped: _Pool, ids: Ids, rows: np.ndarray | slice, inputs: Rows, outputs: Rows
+        self, stepped: _Pool, ids: Ids, rows: Index, inputs: Rows, outputs: Rows
     ) -> list[int]:
         """The kinematic fields at the state that another pool has reached."""
         if not self._plan.kinematic:
@@ -211,9 +210,7 @@ class Native:
         for name in names:
             pool.view(_source(name))
 
-    def _store(
-        self, pool: _Pool, rows: np.ndarray | slice, names: tuple[str, ...], outputs: Rows
-    ) -> None:
+    def _store(self, pool: _Pool, rows: Index, names: tuple[str, ...], outputs: Rows) -> None:
         for name in names:
             outputs[name][rows] = self._part(name, pool.view(_source(name))[rows])
 
@@ -229,6 +226,16 @@ def _forward(batch: Batch, ids: Ids) -> None:
     batch.forward(ids, _VELOCITY_STAGE)
 
 
+def _take_faults(batch: Batch, failed: list[int]) -> np.ndarray:
+    """Each env's `Fault`. It clears the warnings, so the next call finds none."""
+    warned = batch.warning[:, :, 1] > 0
+    batch.warning[:] = 0
+    faults = np.where(warned.any(axis=1), Fault.INSTABILITY, Fault.NONE)
+    faults[failed] = Fault.INSTABILITY
+    faults[warned[:, _OVERFLOWS].any(axis=1)] = Fault.OVERFLOW
+    return faults
+
+
 def _failures(call: Callable[..., object], *args: object, **kwargs: object) -> list[int]:
     """Makes a `Batch` call, and returns the envs in which MuJoCo raised an error."""
     try:
@@ -240,7 +247,7 @@ def _failures(call: Callable[..., object], *args: object, **kwargs: object) -> l
 
 def _moves_kinematics(name: str) -> bool:
     """Whether an input, other than the state, can change a kinematic field."""
-    only_for_constraints = name.endswith(("_friction", "_invweight0", "_M0", "_acc0"))
+    only_for_constraints = name.endswith(("_invweight0", "_M0", "_acc0")) or name in OF_CONTACTS
     return name not in fields.STATE and not only_for_constraints
 
 

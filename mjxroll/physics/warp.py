@@ -1,6 +1,5 @@
 """MuJoCo Warp, through MJX. Its `Data` lasts for one call: envs carry only MuJoCo's state."""
 
-import copy
 import functools
 import operator
 from typing import Any
@@ -13,6 +12,7 @@ import numpy as np
 from mjxroll.errors import InputError
 from mjxroll.physics import contact_sensors, fields, mjx_constants, model_fields, warp_limits
 from mjxroll.physics.interface import Fault, Fields, Plan, is_sane
+from mjxroll.physics.lean import stepping_model
 from mjxroll.physics.mjx_import import mjx, mjx_math, mjx_warp
 from mjxroll.physics.warp_batch import for_one_env
 from mjxroll.physics.warp_support import (
@@ -171,9 +171,8 @@ class Warp:
 
     def _prepared_model(self) -> mujoco.MjModel:
         plan = self._plan
-        model, self._first_sensors = copy.copy(plan.model), np.zeros(0, int)
-        if plan.contacts and plan.spec is not None:
-            model, self._first_sensors = contact_sensors.with_contact_sensors(plan.spec, plan)
+        whole = stepping_model(plan, add_sensors=True, discard=False)
+        model, self._first_sensors = whole.model, whole.first_sensors
         for name in _SKIPPED_IF_ZERO.intersection(plan.model_fields):
             model_fields.nominal(model, name)[:] = 1.0
         model.opt.tolerance = max(model.opt.tolerance, _FINEST_TOLERANCE)

@@ -44,6 +44,7 @@ from mjxroll.terms.events import (
 from mjxroll.terms.locomotion import (
     bounce_cost,
     feet_air_time,
+    feet_alternate,
     feet_clearance_cost,
     feet_slip_cost,
     linvel_error,
@@ -174,6 +175,7 @@ __all__ = [
     "every",
     "every_step",
     "feet_air_time",
+    "feet_alternate",
     "feet_clearance_cost",
     "feet_slip_cost",
     "gaussian",

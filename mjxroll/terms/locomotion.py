@@ -81,6 +81,18 @@ def feet_air_time(
 
 
 @term
+def feet_alternate(
+    s: View, geoms: Pattern, others: Pattern, command: str | None = None
+) -> jax.Array:
+    """1 while all of one set of feet are down and all of the other up, and less in between.
+
+    Diagonal pairs make a trot. Nothing is paid while the `command` is to stand.
+    """
+    down = [contacts(s, feet, None, None).peak > _TOUCH_NEWTONS for feet in (geoms, others)]
+    return jnp.where(_moving(s, command), (down[0].mean() - down[1].mean()) ** 2, 0)
+
+
+@term
 def feet_clearance_cost(s: View, sites: Pattern, target: float = 0.1) -> jax.Array:
     """Each foot's distance from the height `target`, times its planar speed, summed."""
     feet = s.sites(sites)

@@ -1,0 +1,23 @@
+"""Keeps the programs that the command compiles, so that its next run starts sooner."""
+
+import os
+from pathlib import Path
+
+import jax
+
+_MOST_BYTES, _LEAST_SECONDS = 2**30, 0.5
+
+
+def keep_compiled_programs() -> None:
+    """Turns on JAX's persistent cache, unless the user has set it up or there is no place."""
+    if jax.config.jax_compilation_cache_dir or not jax.config.jax_enable_compilation_cache:
+        return
+    try:
+        folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "mjxroll")
+        folder.mkdir(parents=True, exist_ok=True)
+    except (OSError, RuntimeError):
+        return
+    if os.access(folder, os.W_OK):
+        jax.config.update("jax_compilation_cache_dir", str(folder))
+        jax.config.update("jax_compilation_cache_max_size", _MOST_BYTES)
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", _LEAST_SECONDS)
