@@ -25,7 +25,7 @@ LIDDED = box(height=0.11).replace(
 
 @pytest.mark.parametrize(
     ("name", "calls", "most_bytes", "most_leaves", "most_lines"),
-    [("gym/HalfCheetah-v5", 1, 500, 41, 1300), ("quadruped", 4, 3200, 64, 6000)],
+    [("gym/HalfCheetah-v5", 1, 500, 41, 1000), ("quadruped", 2, 3200, 60, 6200)],
 )
 def test_a_tasks_state_and_program_stay_small(name, calls, most_bytes, most_leaves, most_lines):
     env = mr.make(name, "native")

@@ -10,7 +10,8 @@ _MOST_BYTES, _LEAST_SECONDS = 2**30, 0.5
 
 def keep_compiled_programs() -> None:
     """Turns on JAX's persistent cache, unless the user has set it up or there is no place."""
-    if jax.config.jax_compilation_cache_dir or not jax.config.jax_enable_compilation_cache:
+    settings = jax.config.values
+    if settings["jax_compilation_cache_dir"] or not settings["jax_enable_compilation_cache"]:
         return
     try:
         folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "mjxroll")

@@ -116,8 +116,9 @@ def _build(
     if isinstance(task, Task | Env):
         if overrides:
             raise InputError("overrides apply to a task's name or file. Use task.replace(...).")
-        is_task = isinstance(task, Task)
-        env = Env(task, backend or "auto", devices=every_device()) if is_task else task
+        if isinstance(task, Task):
+            task = Env(task, backend or "auto", devices=every_device())
+        env = task
         if jax.process_count() > 1 and set(env.devices or ()) != set(jax.devices()):
             raise InputError("A job trains on all its devices. Give the Env devices=jax.devices().")
         wanted = {"backend": backend or env.backend, "auto_reset": True}
