@@ -42,8 +42,8 @@ rewards:
   linvel: {term: track_linvel, body: trunk, command: velocity, weight: 2}
   yaw_rate: {term: track_yaw_rate, body: trunk, command: velocity, weight: 1}
   posture: {term: posture, std: {".*_hip_joint": 0.2, ".*_thigh_joint": 0.5, ".*_calf_joint": 0.6}, weight: 0.5}
-  air_time: {term: feet_air_time, geoms: *feet, least: 0.15, most: 0.35, command: velocity, weight: 0.2}
-  trot: {term: feet_alternate, geoms: [FL, RR], others: [FR, RL], command: velocity, weight: 0.5}
+  air_time: {term: feet_air_time, geoms: *feet, least: 0.1, most: 0.22, command: velocity, weight: 0.2}
+  trot: {term: feet_alternate, geoms: [FL, RR], others: [FR, RL], command: velocity, weight: 0.25}
   bounce: {term: bounce_cost, body: trunk, weight: -1}
   wobble: {term: wobble_cost, body: trunk, weight: -0.05}
   tilt: {term: tilt_cost, body: trunk, weight: -5}
@@ -54,7 +54,7 @@ rewards:
   limits: {term: joint_limit_cost, weight: -1}
   torque: {term: torque_cost, weight: -2e-4}
   action_rate: {term: action_rate_cost, weight: -0.02}
-  fall: {term: termination_cost, weight: -1}
+  fall: {term: termination_cost, weight: -3}
 
 terminations:
   tilted: {term: tilted, body: trunk, angle: 1.0}
@@ -85,7 +85,7 @@ overlays:
 
 train:
   ppo:
-    steps: 2_500_000
+    steps: 3_000_000
     num_envs: 256
     rollout_steps: 24
     epochs: 4
