@@ -3,8 +3,21 @@
 import importlib.metadata
 import os
 
-_FLAGS = ["--xla_backend_optimization_level=0"]
-if importlib.metadata.version("jaxlib").startswith("0.10."):
-    _FLAGS.append("--xla_cpu_use_fusion_emitters=false")  # later versions refuse it
-os.environ.setdefault("XLA_FLAGS", " ".join(_FLAGS))
+import pytest
+
+# As variables, these reach the processes that tests start too.
+os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "true")
 os.environ["JAX_ENABLE_COMPILATION_CACHE"] = "false"  # or the command would fill ~/.cache
+if importlib.metadata.version("jaxlib").startswith("0.10."):  # later versions refuse the flag
+    os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
+
+
+@pytest.fixture
+def optimized():
+    """Compiles as for users, for a test that depends on the last bit of a result."""
+    import jax
+
+    before = jax.config.values["jax_disable_most_optimizations"]
+    jax.config.update("jax_disable_most_optimizations", False)
+    yield
+    jax.config.update("jax_disable_most_optimizations", before)

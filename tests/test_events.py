@@ -20,7 +20,7 @@ def kicks(event, steps, limit, envs=None, stagger=False):
     return (traj.next_obs["policy"] - traj.obs["policy"])[..., 0] > 0.5
 
 
-def test_a_command_is_held_for_its_drawn_time_or_for_the_episode():
+def test_a_command_is_held_for_its_drawn_time_or_for_the_episode(optimized):
     commands = {
         "timed": T.resample(T.uniform([0.0, 5.0], [1.0, 6.0]), seconds=(0.04, 0.08)),
         "kept": T.resample(T.gaussian(3.0, 0.1)),

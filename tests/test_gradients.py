@@ -56,7 +56,8 @@ def total_reward(env, remat, given):
     def policy(obs, key, step):
         return given["actions"][step] + obs["policy"] @ given["weights"], {}, step + 1
 
-    state = env.reset(KEY, 1, tune={"events.mass.event.mass": given["mass"]})
+    # 64 envs are enough to be reset in tiles.
+    state = env.reset(KEY, 64 if remat else 1, tune={"events.mass.event.mass": given["mass"]})
     _, traj, _ = mr.rollout(env, state, policy, KEY, STEPS, initial_carry=0, remat=remat)
     return traj.reward.sum(), traj
 

@@ -55,7 +55,7 @@ def test_each_step_matches_through_many_episodes_and_a_time_out(name):
 
 
 @pytest.mark.parametrize("name", EXACT)
-def test_a_hundred_free_steps_match_in_float64(name):
+def test_a_hundred_free_steps_match_in_float64(name, optimized):
     theirs = gymnasium.make(name)
     theirs.reset(seed=0)
     theirs.action_space.seed(1)

@@ -14,7 +14,7 @@ from toys import KEY, SLIDER, assert_same, box
 import mjxroll as mr
 from mjxroll import terms as T
 from mjxroll.physics import lean, native
-from mjxroll.physics.tiles import tiled
+from mjxroll.physics.tiles import batch_of, tiled
 
 # The lid has mass and touches nothing, and comes before the geom that does.
 LIDDED = box(height=0.11).replace(
@@ -78,6 +78,7 @@ def test_geoms_stay_where_a_task_could_make_them_matter():
     assert lean.stepping_model(mr.Env(task)._setup.physics._plan, False).model.ngeom == 4
 
 
+@batch_of(22)
 def test_tiles_run_for_the_active_envs_only_and_can_be_differentiated():
     tiles = []
 
@@ -94,11 +95,10 @@ def test_tiles_run_for_the_active_envs_only_and_can_be_differentiated():
         found = jax.vmap(tiled(square, 4))(active, x)
         np.testing.assert_array_equal(found[active], x[active] ** 2)
         assert tiles == [4] * count
-    plain = jax.vmap(tiled(jnp.square, 4))
-    np.testing.assert_array_equal(
-        jax.vmap(plain)(jnp.ones((2, 22), bool), jnp.stack([x, -x]))[1], x**2
-    )
-    np.testing.assert_array_equal(jax.grad(lambda x: plain(x > 3, x).sum())(x), 2 * x)
+    squares = jax.vmap(tiled(jnp.square, 4))
+    nested = jax.vmap(squares)(jnp.ones((2, 22), bool), jnp.stack([x, -x]))
+    np.testing.assert_array_equal(nested[1], x**2)
+    np.testing.assert_array_equal(jax.grad(lambda x: squares(x >= 0, x).sum())(x), 2 * x)
 
 
 @pytest.mark.mjx

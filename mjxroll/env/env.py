@@ -20,6 +20,7 @@ from mjxroll.env.devices import Devices, check_divides, listed, on_each_device, 
 from mjxroll.env.probe import probe
 from mjxroll.env.state import State, tuned
 from mjxroll.errors import InputError, check_count, check_key
+from mjxroll.physics.tiles import batch_of
 from mjxroll.task.setup import Setup
 from mjxroll.task.task import Task
 from mjxroll.trajectory import Trajectory
@@ -298,7 +299,10 @@ def _for_any_batch(
         mapped: Callable[..., Any] = functools.partial(function, *fixed)
         for _ in state.reward.shape:
             mapped = jax.vmap(mapped)
-        return on_each_device(mapped, sharding if state.reward.ndim else None)(state, *args)
+        if not state.reward.ndim:
+            return mapped(state, *args)
+        with batch_of(state.reward.shape[-1] // (sharding.num_devices if sharding else 1)):
+            return on_each_device(mapped, sharding)(state, *args)
 
     batched.__name__ = function.__name__
     return jax.jit(batched)

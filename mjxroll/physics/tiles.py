@@ -4,45 +4,59 @@ A tile stays in the cache, and a reset costs only the envs that ended. An accele
 the whole batch at once, so there this does nothing.
 """
 
-from collections.abc import Callable
+import contextlib
+import contextvars
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax.custom_batching import custom_vmap
 
+_envs = contextvars.ContextVar("envs", default=0)
+
+
+@contextlib.contextmanager
+def batch_of(envs: int) -> Iterator[None]:
+    """Promises that what is traced in the block is under a `vmap` over so many envs.
+
+    Reverse mode cannot go through a `custom_vmap` that no `vmap` has resolved.
+    """
+    token = _envs.set(envs)
+    try:
+        yield
+    finally:
+        _envs.reset(token)
+
 
 def tiled(function: Callable[..., Any], size: int) -> Callable[..., Any]:
     """From `function(*arguments)` of one env to `(active, *arguments)`.
 
-    Under `vmap` over two tiles or more, the results of an inactive env mean nothing.
+    In a batch of two tiles or more, the results of an inactive env mean nothing.
     """
     function = jax.jit(function)
+    whole = jax.vmap(function)
+    in_tiles = custom_vmap(lambda active, *arguments: function(*arguments))
 
-    def plain(active: jax.Array, *arguments: Any) -> Any:
-        return function(*arguments)
+    @jax.custom_jvp
+    def of_batch(active: jax.Array, *arguments: Any) -> Any:
+        return _tile_by_tile(whole, size, active, arguments)
 
-    if jax.default_backend() != "cpu":
-        return plain
-    in_tiles = custom_vmap(plain)
+    of_batch.defjvp(lambda values, changes: jax.jvp(whole, values[1:], changes[1:]))
 
     @in_tiles.def_vmap
-    def of_batch(envs: int, batched: Any, *given: Any) -> tuple[Any, Any]:
+    def _(envs: int, batched: Any, *given: Any) -> tuple[Any, Any]:
         def spread(has_axis: bool, leaf: jax.Array) -> jax.Array:
             return leaf if has_axis else jnp.broadcast_to(leaf, (envs, *leaf.shape))
 
-        if envs < 2 * size:
-            axes = jax.tree.map(lambda has_axis: 0 if has_axis else None, tuple(batched))
-            results = jax.vmap(plain, axes, axis_size=envs)(*given)
-        else:
-            active, *arguments = jax.tree.map(spread, tuple(batched), given)
-            results = _tile_by_tile(jax.vmap(function), size, active, arguments)
+        results = of_batch(*jax.tree.map(spread, tuple(batched), given))
         return results, jax.tree.map(lambda _: True, results)
 
-    # Reverse mode can go through neither `custom_vmap` nor a loop of unknown length.
-    differentiable = jax.custom_jvp(lambda *given: in_tiles(*given))
-    differentiable.defjvp(lambda values, changes: jax.jvp(plain, values, changes))
-    return differentiable
+    def call(active: jax.Array, *arguments: Any) -> Any:
+        pays = _envs.get() >= 2 * size and jax.default_backend() == "cpu"
+        return in_tiles(active, *arguments) if pays else function(*arguments)
+
+    return call
 
 
 def _tile_by_tile(function: Callable[..., Any], size: int, active: jax.Array, inputs: Any) -> Any:
