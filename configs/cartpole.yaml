@@ -24,4 +24,4 @@ events:
   start: {term: reset_joints, pos: [-0.05, 0.05], vel: [-0.05, 0.05]}
 
 train:
-  ppo: {steps: 900_000, num_envs: 128, rollout_steps: 64, learning_rate: 3e-3, entropy: 0.01, initial_std: 1}
+  ppo: {steps: 2_000_000, num_envs: 128, rollout_steps: 64, entropy: 0.003, initial_std: 1}
