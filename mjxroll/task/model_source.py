@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import TypeAlias
 
 import mujoco
+import numpy as np
 
 from mjxroll.errors import InputError, listing, suggest
 from mjxroll.physics.quiet import quiet
@@ -189,16 +190,17 @@ def _bake_total_mass(spec: mujoco.MjSpec) -> mujoco.MjSpec:
     if total <= 0:
         return spec
     spec.compiler.settotalmass = -1
-    scale = total / max(_trial(spec).body_mass.sum(), mujoco.mjMINVAL)
-    spec.compiler.boundmass *= scale
-    spec.compiler.boundinertia *= scale
-    for geom in spec.geoms:
-        geom.mass *= scale
-        geom.density *= scale
-    for body in spec.bodies:
-        body.mass *= scale
-        body.inertia *= scale
-        body.fullinertia *= scale
+    spec.compiler.fusestatic = False  # so that the trial has the same bodies
+    model = _trial(spec)
+    # Scaling densities would round differently, and a long episode would drift from MuJoCo's.
+    mujoco.mj_setTotalmass(model, total)
+    spec.compiler.inertiafromgeom = mujoco.mjtInertiaFromGeom.mjINERTIAFROMGEOM_AUTO
+    spec.compiler.boundmass = spec.compiler.boundinertia = 0
+    for index, body in enumerate(spec.bodies[1:], 1):
+        scaled = model.body(index)
+        body.explicitinertial, body.fullinertia = True, np.full(6, np.nan)
+        body.mass, body.inertia = scaled.mass[0], scaled.inertia
+        body.ipos, body.iquat = scaled.ipos, scaled.iquat
     return spec
 
 
