@@ -80,6 +80,8 @@ def bare_mjx(env: mr.Env, num_envs: int, substeps: int) -> Bare:
         contacts, rows = warp_limits.choose(env.model)
         impl, room = "warp", {"naconmax": contacts * num_envs, "njmax": rows}
     model, empty = mjx.put_model(env.model, impl=impl), mjx.make_data(env.model, impl=impl, **room)
+    if impl == "warp":  # or it prints whenever a solver uses all its iterations
+        model = model.tree_replace({"opt._impl.warn_overflow": 0})
 
     def one_env(qpos: jax.Array, qvel: jax.Array, controls: jax.Array) -> jax.Array:
         def substep(data: Any, ctrl: jax.Array) -> tuple[Any, None]:
