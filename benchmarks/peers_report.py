@@ -7,11 +7,19 @@ from matplotlib.figure import Figure
 
 Results = list[dict[str, Any]]
 
-MET, MISSED, NO_TARGET = "#2a7ab0", "#e08a2c", "#8a9199"
+MET, MISSED = "#2a7ab0", "#e08a2c"
+START_SECONDS = 5
 
 
-def is_met(ratio: dict[str, Any]) -> bool | None:
-    return None if ratio["target"] is None else ratio["quartiles"][1] >= ratio["target"]
+def target(result: dict[str, Any], ratio: dict[str, Any]) -> float:
+    """The ratio to reach. A start's target is a time, whatever the other side takes."""
+    if result["is_start"]:
+        return 1 / result["speeds"][ratio["side"]] / START_SECONDS
+    return ratio["target"]
+
+
+def is_met(result: dict[str, Any], ratio: dict[str, Any]) -> bool:
+    return ratio["quartiles"][1] >= target(result, ratio)
 
 
 def table(results: Results) -> list[str]:
@@ -23,25 +31,25 @@ def table(results: Results) -> list[str]:
                 f"{1 / speed:.1f} s" if result["is_start"] else f"{float(f'{speed:.3g}'):,.0f}"
                 for speed in (result["speeds"]["ours"], result["speeds"][ratio["side"]])
             )
-            verdict = {None: "", True: "{:.2g}", False: "{:.2g}, missed"}[is_met(ratio)]
+            wanted = f"{START_SECONDS} s" if result["is_start"] else f"{ratio['target']:.2g}"
+            verdict = wanted if is_met(result, ratio) else f"{wanted}, missed"
             spread = f"**{median:.2f}** ({low:.2f} to {high:.2f})"
             cells = result["title"], ours, ratio["against"], theirs, spread
-            lines.append(f"| {' | '.join(cells)} | {verdict.format(ratio['target'])} |")
+            lines.append(f"| {' | '.join(cells)} | {verdict} |")
     return lines
 
 
 def chart(results: Results, path: Path) -> None:
-    bars = [(result["title"], ratio) for result in results for ratio in result["ratios"]]
+    bars = [(result, ratio) for result in results for ratio in result["ratios"]]
     figure = Figure(figsize=(9, 1.2 + 0.28 * len(bars)), layout="constrained")
     axes = figure.subplots()
-    for row, (_, ratio) in enumerate(bars):
+    for row, (result, ratio) in enumerate(bars):
         low, median, high = ratio["quartiles"]
-        color = {None: NO_TARGET, True: MET, False: MISSED}[is_met(ratio)]
+        color = MET if is_met(result, ratio) else MISSED
         axes.barh(row, median - 1, left=1, color=color, height=0.6)
         axes.plot([low, high], [row, row], color="black", linewidth=1)
-        if ratio["target"] is not None:
-            axes.plot(ratio["target"], row, "k|", markersize=13, markeredgewidth=2)
-    labels = [f"{title} / {ratio['against']}".replace("`", "") for title, ratio in bars]
+        axes.plot(target(result, ratio), row, "k|", markersize=13, markeredgewidth=2)
+    labels = [f"{x['title']} / {ratio['against']}".replace("`", "") for x, ratio in bars]
     axes.set_yticks(range(len(bars)), labels, fontsize=8)
     axes.set_xscale("log")
     ticks = [0.25, 0.5, 1, 2, 4, 8]
