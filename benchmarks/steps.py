@@ -4,7 +4,8 @@
 
 Ours is `rollout` with random actions, observations, rewards and real resets; first episodes are
 staggered, so some env ends on most steps. Bare physics replays the same controls from the same
-states, and does nothing else. A task that settles is also run with settling off.
+states, and does nothing else; C MuJoCo is also given our pose after each reset, so that it does not
+step robots that have fallen. A task that settles is also run with settling off.
 """
 
 import argparse
@@ -34,7 +35,7 @@ jax.block_until_ready(env.step(state, jax.numpy.zeros((int(sys.argv[3]), env.act
 print(time.perf_counter() - began)
 """
 
-Bare = Callable[[mr.State, jax.Array], Any]
+Bare = Callable[["Ours"], Any]
 
 
 class Ours:
@@ -45,7 +46,14 @@ class Ours:
 
         def run(state: mr.State, key: jax.Array) -> tuple[mr.State, Any]:
             state, traj = mr.rollout(env, state, policy, key, steps)
-            return state, (traj.extras["ctrl"], traj.valid, traj.done, traj.obs, traj.reward)
+            return state, (
+                traj.extras["ctrl"],
+                traj.valid,
+                traj.done,
+                traj.qpos,
+                traj.obs,
+                traj.reward,
+            )
 
         self._run, self._key = jax.jit(run), jax.random.key(1)
         self.state = env.reset(jax.random.key(0), num_envs, stagger=True)
@@ -55,19 +63,22 @@ class Ours:
     def __call__(self) -> None:
         self._key, key = jax.random.split(self._key)
         self.before = self.state
-        self.state, (self.ctrl, valid, done, *_) = jax.block_until_ready(self._run(self.state, key))
+        self.state, steps = jax.block_until_ready(self._run(self.state, key))
+        self.ctrl, valid, self.done, self.qpos, *_ = steps
         self.valid.append(float(np.mean(valid)))
-        self.ended += int(np.sum(done))
+        self.ended += int(np.sum(self.done))
 
 
 def bare_native(env: mr.Env, num_envs: int, substeps: int) -> Bare:
     batch = Batch(env.model, num_envs, usable_cores())
 
-    def run(state: mr.State, controls: jax.Array) -> None:
-        batch.qpos, batch.qvel = state.qpos, state.qvel
-        for ctrl in np.asarray(controls).swapaxes(0, 1):
-            batch.ctrl = ctrl
+    def run(ours: Ours) -> None:
+        batch.qpos, batch.qvel, ended = ours.before.qpos, ours.before.qvel, []
+        steps = (np.asarray(x).swapaxes(0, 1) for x in (ours.ctrl, ours.qpos, ours.done))
+        for ctrl, qpos, done in zip(*steps, strict=True):
+            batch.qpos[ended], batch.qvel[ended], batch.ctrl = qpos[ended], 0, ctrl
             batch.step(nstep=substeps)
+            ended = np.flatnonzero(done)
 
     return run
 
@@ -91,7 +102,7 @@ def bare_mjx(env: mr.Env, num_envs: int, substeps: int) -> Bare:
         return jax.lax.scan(substep, start, controls.repeat(substeps, axis=0))[0].qpos
 
     run = jax.jit(jax.vmap(one_env))
-    return lambda state, controls: jax.block_until_ready(run(state.qpos, state.qvel, controls))
+    return lambda ours: jax.block_until_ready(run(ours.before.qpos, ours.before.qvel, ours.ctrl))
 
 
 def bare_physics(env: mr.Env, num_envs: int) -> Bare:
@@ -111,7 +122,7 @@ def measure(task: str, backend: str, num_envs: int, steps: int, repeats: int) ->
     env = mr.make(task, backend, overrides={"recorders.ctrl": T.data_field("ctrl")})
     ours = Ours(env, num_envs, steps)
     bare = bare_physics(env, num_envs)
-    work = {"ours": ours, "bare": lambda: bare(ours.before, ours.ctrl)}
+    work = {"ours": ours, "bare": lambda: bare(ours)}
     if env.task.settle_steps:
         work["unsettled"] = Ours(env.replace(settle_steps=0, settle_until=None), num_envs, steps)
 

@@ -70,6 +70,16 @@ def test_a_total_mass_gives_the_masses_that_mujoco_gives():
     np.testing.assert_allclose(ours.body_inertia, theirs.body_inertia)
 
 
+@pytest.mark.filterwarnings("ignore:.*settotalmass")
+def test_a_total_mass_leaves_an_aligned_free_body_where_mujoco_puts_it():
+    xml = """<mujoco><compiler settotalmass="9" alignfree="true"/><worldbody>
+      <body pos="0 0 1"><freejoint/><geom size="0.1" pos="0.1 0.2 0.3"/></body>
+    </worldbody></mujoco>"""
+    ours, theirs = compile_model(load_model(xml)), compile_model(mujoco.MjSpec.from_string(xml))
+    np.testing.assert_allclose(ours.qpos0, theirs.qpos0)
+    np.testing.assert_allclose(ours.geom_pos, theirs.geom_pos, atol=1e-12)
+
+
 def test_only_files_are_paths():
     assert all(map(is_path, ["a.xml", r"C:\robots\a.xml"]))
     assert not any(map(is_path, [XML, "menagerie://unitree_go1", "package://a/b.xml"]))

@@ -72,6 +72,16 @@ def test_substeps_drop_unused_geoms_and_sensors_and_move_as_the_whole_model_does
     assert (stepped.obs["policy"][:, 2] > 10).all()
 
 
+@pytest.mark.parametrize("compiler", ['inertiafromgeom="true"', 'fusestatic="true"'])
+def test_the_stepping_model_keeps_every_body_and_mass(compiler):
+    imu = '<body name="imu"><geom size="0.01"/></body><site name="corner"'
+    xml = LIDDED.replace("<worldbody>", f"<compiler {compiler}/><worldbody>")
+    xml = xml.replace('<site name="corner"', imu)
+    xml = xml.replace("<gyro", '<framepos objtype="body" objname="imu"/><gyro')
+    env = mr.Env(mr.Task(xml, observations={"policy": {"x": T.touching("box")}}), "native")
+    np.testing.assert_allclose(env._setup.physics._lean.model.body_mass, env.model.body_mass)
+
+
 def test_geoms_stay_where_a_task_could_make_them_matter():
     events = {"size": T.randomize_size("box", scale=(0.9, 1.1))}
     task = mr.Task(LIDDED, observations={"policy": {"x": T.touching("box")}}, events=events)

@@ -53,7 +53,7 @@ def rollouts(backend: str, num_envs: int, steps: int, bare: bool = False, **task
         return round(num_envs * steps * ours.valid[-1]), ours.ended - before
 
     def replay() -> tuple[int, int]:
-        physics(ours.before, ours.ctrl)
+        physics(ours)
         return num_envs * steps, 0
 
     repeat()
@@ -76,7 +76,8 @@ def python_loop(name: str, num_envs: int | None, steps: int) -> None:
         before = np.sum(np.asarray(state.episode))
         for action in actions:
             state = step(state, action)
-            np.asarray(state.obs["policy"])
+            for result in (state.obs["policy"], state.reward, state.terminated, state.truncated):
+                np.asarray(result)
         return steps * (num_envs or 1), int(np.sum(np.asarray(state.episode)) - before)
 
     serving.serve({"ours": repeat})

@@ -55,6 +55,7 @@ def stepping_model(plan: Plan, add_sensors: bool, discard: bool = True) -> Lean:
     with quiet, warnings.catch_warnings(action="ignore"):
         spec = plan.spec.copy()
         spec.compile()
+        spec.compiler.fusestatic = False  # or a body that only a sensor names would go too
         for geom in spec.geoms:
             geom.name = geom.name or f"mjxroll/geom{geom.id}"
         ids, sensors = {geom.name: geom.id for geom in spec.geoms}, list(spec.sensors)
@@ -66,7 +67,13 @@ def stepping_model(plan: Plan, add_sensors: bool, discard: bool = True) -> Lean:
                 own = 0
                 for sensor in sensors:
                     spec.delete(sensor)
-        model = spec.compile()
+        try:
+            model = spec.compile()
+        except ValueError:
+            if not discard:
+                raise
+            # MuJoCo will not discard a geom under inertiafromgeom="true".
+            return stepping_model(plan, add_sensors, discard=False)
     model.opt = full.opt
     geoms = np.array([ids[model.geom(index).name] for index in range(model.ngeom)], int)
     return Lean(model, geoms, own, first_sensors)

@@ -191,7 +191,11 @@ def _bake_total_mass(spec: mujoco.MjSpec) -> mujoco.MjSpec:
         return spec
     spec.compiler.settotalmass = -1
     spec.compiler.fusestatic = False  # so that the trial has the same bodies
-    model = _trial(spec)
+    unaligned = spec.copy()  # so that inertial frames are in the bodies' frames as written
+    unaligned.compiler.alignfree = False
+    for joint in unaligned.joints:
+        joint.align = 0
+    model = _trial(unaligned)
     # Scaling densities would round differently, and a long episode would drift from MuJoCo's.
     mujoco.mj_setTotalmass(model, total)
     spec.compiler.inertiafromgeom = mujoco.mjtInertiaFromGeom.mjINERTIAFROMGEOM_AUTO
