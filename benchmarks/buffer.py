@@ -31,7 +31,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from mjxroll.data.buffer import Buffer
-from mjxroll.data.memory import nbytes
+from mjxroll.memory import nbytes
 from mjxroll.trajectory import Trajectory
 
 FLASHBAX = "flashbax==0.1.3"

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from mjxroll.data import sampling
 from mjxroll.data.buffer import Buffer
-from mjxroll.data.memory import nbytes
+from mjxroll.memory import nbytes
 from mjxroll.trajectory import Trajectory
 
 KEY = jax.random.key(0)

@@ -10,8 +10,7 @@ import numpy as np
 import pytest
 from buffer_model import Model, assert_same, drawn
 
-from mjxroll import files
-from mjxroll.data import memory
+from mjxroll import files, memory
 from mjxroll.data.buffer import Buffer
 from mjxroll.errors import InputError
 

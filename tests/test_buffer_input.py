@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from buffer_model import Model
 
-from mjxroll.data import memory
+from mjxroll import memory
 from mjxroll.data.buffer import Buffer
 from mjxroll.data.priorities import SampleIndex
 from mjxroll.errors import InputError

@@ -16,7 +16,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from mjxroll.data import buffer_file, memory, priorities, ring, sampling
+from mjxroll import memory
+from mjxroll.data import buffer_file, priorities, ring, sampling
 from mjxroll.data.priorities import Priorities, SampleIndex
 from mjxroll.data.returns import check_fraction
 from mjxroll.data.ring import Ring
@@ -252,7 +253,7 @@ class Buffer:
                     f"{where}: {self.num_envs} envs cannot be split as {sharding}. Shard the first "
                     "axis only, over a number of devices that divides the envs."
                 ) from error
-        memory.check_fits(where, self, sharding, fix)
+        memory.check_fits(f"{where}: the buffer", self, sharding, fix)
 
     def _check_draw(
         self, where: str, key: jax.Array, batch_size: int, length: int, full_windows: bool

@@ -11,7 +11,6 @@ import jax
 import jax.numpy as jnp
 
 from mjxroll.errors import InputError
-from mjxroll.trajectory import PyTree
 
 _MEMINFO = Path("/proc/meminfo")
 _CGROUP_LIMITS = (
@@ -20,13 +19,16 @@ _CGROUP_LIMITS = (
 )
 
 
-def nbytes(tree: PyTree) -> int:
+def nbytes(tree: Any) -> int:
     """The bytes of a pytree of arrays or `ShapeDtypeStruct`s."""
     return sum(math.prod(leaf.shape) * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))
 
 
-def check_fits(where: str, tree: PyTree, sharding: jax.sharding.Sharding | None, fix: str) -> None:
-    """Refuses `tree` if its devices lack the room. Where they do not tell, it passes."""
+def check_fits(what: str, tree: Any, sharding: jax.sharding.Sharding | None, fix: str) -> None:
+    """Refuses `tree` if its devices lack the room. Where they do not tell, it passes.
+
+    `what` begins the message, and is followed by "needs".
+    """
     needed = nbytes(tree)
     probe = jnp.zeros(1)
     devices: list[Any]
@@ -48,7 +50,7 @@ def check_fits(where: str, tree: PyTree, sharding: jax.sharding.Sharding | None,
         if free is not None and share * shares > free:
             split = f", {_size(share * shares)} of it here" if sharding is not None else ""
             raise InputError(
-                f"{where}: the buffer needs {_size(needed)}{split}, but "
+                f"{what} needs {_size(needed)}{split}, but "
                 f"{device or 'this machine'} has {_size(free)} free. {fix}"
             )
 
