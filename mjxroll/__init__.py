@@ -21,6 +21,7 @@ from mjxroll.render import Calibration, Camera, Film, Renderer, save_video
 from mjxroll.task.patch import Command, Patch
 from mjxroll.task.scene import Part, Scene
 from mjxroll.task.start_bank import StartBank
+from mjxroll.task.tally import Tally
 from mjxroll.task.targets import JointTarget
 from mjxroll.task.task import Task
 from mjxroll.task.task_file import load_task
@@ -92,6 +93,7 @@ __all__ = [
     "StartBank",
     "State",
     "Static",
+    "Tally",
     "Task",
     "Term",
     "Trajectory",

@@ -295,8 +295,8 @@ def test_rewards_see_the_command_that_the_policy_saw():
 
 def test_counters_go_past_two_to_the_thirty_first(counter):
     state, near = counter.reset(KEY, 2), np.full(2, 2**31 - 2, np.uint32)
-    clock = state.clock.replace(total_steps=near, episode=near, tick=near)
-    state = state.replace(clock=clock, counts=state.counts + near[:, None])
+    clock = state._clock.replace(total_steps=near, episode=near, tick=near)
+    state = state.replace(_clock=clock, _counts=state._counts + near[:, None])
     state, traj = run(counter, state, 12)
     assert state.total_steps.tolist() == [2**31 + 10] * 2 and traj.valid.all()
     assert state.episode.tolist() == state.endings["time_out"].tolist() == [2**31 + 1] * 2

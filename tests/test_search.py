@@ -130,7 +130,7 @@ def test_futures_share_the_envs_draws_unless_given_a_key():
     assert len({*each_step.ravel(), *np.asarray(real.obs["policy"][:, 0])}) == 10
     assert_same((each_episode, other.qpos), (same.obs["policy"][..., 1], same.qpos))
     hidden = mr.SearchModel(lured()).root(None, lured().reset(KEY, 1), KEY).embedding
-    assert hidden.clock.tick[0] != 0
+    assert hidden._clock.tick[0] != 0
 
 
 @functools.cache

@@ -146,7 +146,7 @@ def _with_other_draws(state: State, key: jax.Array) -> State:
     # A step's keys come from the tick, so a jump leaves what is fixed for the episode alone. The
     # top bit stays clear, for room to count on.
     tick = jax.random.bits(key, state.reward.shape, jnp.uint32) >> 1
-    return state.replace(clock=state.clock.replace(tick=tick))
+    return state.replace(_clock=state._clock.replace(tick=tick))
 
 
 def _envs(where: str, state: State) -> tuple[int, ...]:

@@ -67,7 +67,7 @@ class Foreign:
 def is_fresh(state: Any) -> jax.Array:
     """Whether the next transition does not continue the last valid one."""
     if isinstance(state, State):
-        return state.fresh
+        return state._fresh
     return state.terminated | state.truncated | ~state.valid
 
 

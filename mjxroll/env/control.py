@@ -34,7 +34,7 @@ def act_and_simulate(world: World) -> jax.Array:
 
 
 def _count_step(world: World) -> None:
-    world.tally = world.tally.replace(length=count_up(world.tally.length))
+    world.tally = world.tally._replace(length=count_up(world.tally.length))
     world.clock = world.clock.replace(total_steps=count_up(world.clock.total_steps))
 
 
@@ -55,14 +55,14 @@ def _substep_by_substep(world: World, held: dict[str, Any]) -> jax.Array:
         inner.sim, inner.model, inner.data, inner.carries, metrics = jax.tree.map(
             lambda x: x, carried
         )
-        inner.tally, inner.substep = inner.tally.replace(metric_values=metrics), index
+        inner.tally, inner.substep = inner.tally._replace(_metric_values=metrics), index
         for node in setup.program.actions.values():
             if node.per_substep:
                 _apply(inner, node, evaluate(inner, node, known=held))
         fault = inner.simulate(1)
         _count_step(inner)
         stages.measure(inner, per_substep=True)
-        carried = inner.sim, inner.model, inner.data, inner.carries, inner.tally.metric_values
+        carried = inner.sim, inner.model, inner.data, inner.carries, inner.tally._metric_values
         return carried, (fault, inner.data.get("contact_force"))
 
     # The first substep's action terms read only the kept fields; the rest just give the shapes.
@@ -71,10 +71,10 @@ def _substep_by_substep(world: World, held: dict[str, Any]) -> jax.Array:
     if "contact_force" in data:
         data["contact_force"] = data["contact_force"][-1:]
     world.replace_physics(world.sim, data)
-    start = world.sim, world.model, data, world.carries, world.tally.metric_values
+    start = world.sim, world.model, data, world.carries, world.tally._metric_values
     end, (faults, contacts) = jax.lax.scan(substep, start, jnp.arange(setup.substeps))
     world.sim, world.model, world.data, world.carries, metrics = end
-    world.tally = world.tally.replace(metric_values=metrics)
+    world.tally = world.tally._replace(_metric_values=metrics)
     if contacts is not None:
         world.data["contact_force"] = contacts[:, 0]
     return faults.max()

@@ -249,7 +249,7 @@ class Env:
         if not isinstance(state, State):
             raise InputError(f"Expected a State, not {type(state).__name__}. Get one from reset.")
         setup = self._setup
-        if state.layout != setup.program.layout or state.qpos.shape[-1] != setup.compiled.model.nq:
+        if state._layout != setup.program.layout or state.qpos.shape[-1] != setup.compiled.model.nq:
             raise InputError("This State belongs to another task. Get one from this env's reset.")
         if state.reward.ndim:
             check_divides(len(state.reward), self.sharding)

@@ -39,7 +39,7 @@ def create(
     if stagger and setup.max_steps is not None:
         key = draws.as_key(world.clock.episode_key ^ salt("stagger"))
         limit = 1 + draws.below(key, setup.max_steps)
-        started["clock"] = world.clock.replace(time_limit=limit)
+        started["_clock"] = world.clock.replace(time_limit=limit)
     layout, no = setup.program.layout, jnp.zeros((), bool)
     return State(
         **started,
@@ -49,10 +49,10 @@ def create(
         diverged=no,
         final_obs=started["obs"],
         reward=jnp.zeros(()),
-        reward_parts=jnp.zeros(len(layout.rewards)),
-        last_episode=Tally.empty(layout),
-        numbers=numbers,
-        counts=jnp.zeros(len(CAUSES) + len(layout.terminations), jnp.uint32),
+        _reward_parts=jnp.zeros(len(layout.rewards)),
+        last_episode=Tally._empty(layout),
+        _numbers=numbers,
+        _counts=jnp.zeros(len(CAUSES) + len(layout.terminations), jnp.uint32),
     )
 
 
@@ -132,7 +132,7 @@ def begin(world: World, start_row: Any) -> dict[str, Any]:
     return {
         **_open(world, trial=settle_steps > 0),
         "waiting": exhausted,
-        "settle_left": jnp.where(exhausted, 0, jnp.int32(settle_steps)) if settle_steps else None,
+        "_settle_left": jnp.where(exhausted, 0, jnp.int32(settle_steps)) if settle_steps else None,
         "start_id": None if ids is None else ids[world.clock.start_row],
     }
 
@@ -173,7 +173,7 @@ def _rewind(world: World, start_row: Any) -> jax.Array:
 def _zero_episode(world: World) -> None:
     world.moment, world.commands = Moment.START, {}
     world.clock = world.clock.replace(tick=jnp.zeros((), jnp.uint32))
-    world.tally, world.reward = Tally.empty(world.setup.program.layout), jnp.zeros(())
+    world.tally, world.reward = Tally._empty(world.setup.program.layout), jnp.zeros(())
     world.action = jnp.zeros(world.setup.action_size)
 
 

@@ -12,9 +12,9 @@ from mjxroll.task.world import World
 
 
 def unpack(setup: Setup, state: State, active: Any) -> World:
-    world = World(setup, state.clock, state.numbers, active)
+    world = World(setup, state._clock, state._numbers, active)
     world.sim = {**state.sim, "qpos": state.qpos, "qvel": state.qvel}
-    world.model, world.data = dict(state.model), dict(state.data)
+    world.model, world.data = dict(state.model), dict(state._data)
     world.carries, world.commands = dict(state.carries), dict(state.commands)
     world.curricula, world.tally = dict(state.curricula), state.this_episode
     world.action = state.action
@@ -30,7 +30,7 @@ def physics_of(world: World) -> dict[str, Any]:
         "qvel": sim.pop("qvel"),
         "sim": sim,
         "model": dict(world.model),
-        "data": {name: world.read(name) for name in world.setup.kept},
+        "_data": {name: world.read(name) for name in world.setup.kept},
     }
 
 
@@ -39,13 +39,13 @@ def fields_of(world: World, obs: dict[str, Any], overlays: jax.Array | None) -> 
     return {
         **physics_of(world),
         "obs": obs,
-        "overlays": finite_or_zero(overlays),
+        "_overlays": finite_or_zero(overlays),
         "action": world.action,
         "commands": dict(world.commands),
         "curricula": dict(world.curricula),
         "carries": dict(world.carries),
         "this_episode": world.tally,
-        "clock": world.clock,
+        "_clock": world.clock,
     }
 
 
@@ -58,6 +58,6 @@ def fields_at_start(
     """
     return {
         **fields_of(world, finite_or_zero(obs), overlays),
-        "bad_start": ~all_finite(obs),
-        "fresh": jnp.ones((), bool),
+        "_bad_start": ~all_finite(obs),
+        "_fresh": jnp.ones((), bool),
     }

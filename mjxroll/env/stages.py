@@ -45,9 +45,9 @@ def check_terminations(world: World) -> None:
         # A limit that staggering has cut short is not the problem's own horizon.
         at_horizon = task.finite_horizon & (world.tally.length >= setup.max_steps)
         terminated, truncated = terminated | at_horizon, truncated | (fired[-1] & ~at_horizon)
-    world.tally = world.tally.replace(
-        fired=jnp.array(fired, bool),
-        ending=jnp.array([terminated, truncated, False]),
+    world.tally = world.tally._replace(
+        _fired=jnp.array(fired, bool),
+        _ending=jnp.array([terminated, truncated, False]),
     )
 
 
@@ -62,8 +62,8 @@ def pay_rewards(world: World) -> tuple[jax.Array, jax.Array]:
         parts.append(jnp.where((weight == 0) & ~jnp.isfinite(value), 0, value) * weight * scale)
     packed = jnp.array(parts, float)
     world.reward = packed.sum()
-    world.tally = world.tally.replace(
-        episode_return=world.tally.episode_return + world.reward, sums=world.tally.sums + packed
+    world.tally = world.tally._replace(
+        episode_return=world.tally.episode_return + world.reward, _sums=world.tally._sums + packed
     )
     paid = world.reward if program.total_reward is None else scalar(world, program.total_reward)
     return paid, packed
@@ -72,10 +72,10 @@ def pay_rewards(world: World) -> tuple[jax.Array, jax.Array]:
 def measure(world: World, per_substep: bool) -> None:
     """Updates the metrics that run on every substep, or the others."""
     values = [
-        scalar(world, node) if node.per_substep == per_substep else world.tally.metric_values[i]
+        scalar(world, node) if node.per_substep == per_substep else world.tally._metric_values[i]
         for i, node in enumerate(world.setup.program.metrics.values())
     ]
-    world.tally = world.tally.replace(metric_values=jnp.array(values, float))
+    world.tally = world.tally._replace(_metric_values=jnp.array(values, float))
 
 
 def record(world: World) -> dict[str, Any]:

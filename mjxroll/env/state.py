@@ -20,30 +20,30 @@ CAUSES = tuple(fault.name.lower() for fault in Fault if fault)
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, repr=False, eq=False)
 class State:
-    """One env, or with leading axes on every leaf, many.
+    """A batch of envs, as a frozen pytree. One env has the same fields, with no `env` axis.
 
     Attributes:
-        obs: Group -> array, or dict of arrays. After an episode's end, the next one's first.
+        obs: Group -> `[env, size]`, or a dict of arrays. After an episode's end, the next one's
+            first.
         final_obs: The observation that the step led to, before any reset.
-        reward: 0 where not `valid`.
-        terminated: The episode ended and has no future: do not bootstrap.
-        truncated: The episode was cut short: bootstrap from `final_obs`, unless also `terminated`.
-        valid: The step was a real transition. False after `reset`, before any step.
-        diverged: The step gave something that is not finite, or MuJoCo warned of instability, so
-            the env was restarted.
-        qpos: `[nq]`, to go with `obs`.
-        qvel: `[nv]`, likewise.
-        action: The latest action; zero at an episode's start.
-        commands: Name -> the value that `obs` was made with.
-        curricula: Name -> its value.
+        reward: `[env]`; 0 where not `valid`.
+        terminated: `[env]`: the episode ended and has no future, so do not bootstrap.
+        truncated: `[env]`: it was cut short. Bootstrap from `final_obs`, unless also `terminated`.
+        valid: `[env]`: the step was a real transition. False after `reset`, before any step.
+        diverged: `[env]`: the step gave something that is not finite, or MuJoCo warned of
+            instability, so the env was restarted.
+        qpos: `[env, nq]`, in metres and radians, to go with `obs`.
+        qvel: `[env, nv]`, in m/s and rad/s, likewise.
+        action: `[env, action_size]`: the latest; zero at an episode's start.
+        commands: Name -> the `[env, ...]` value that `obs` was made with.
+        curricula: Name -> `[env]`.
         this_episode: The `Tally` of the episode that is under way.
         last_episode: The `Tally` of the last one to end; new where the step ended one.
-        waiting: The episode is over, and the env is frozen until `reset_where`.
-        model: The model fields that this env has its own values of.
-        sim: The rest of MuJoCo's integration state: `ctrl`, `act`, `mocap_pos`, ...
-        carries: Each term's carry, by its path.
-
-    The other fields are the library's own; the properties read them.
+        waiting: `[env]`: the episode is over, and the env is frozen until `reset_where`.
+        start_id: `[env]`: the stored start that the episode began from; None without `starts`.
+        model: Field -> `[env, ...]`, for the model fields that each env has its own values of.
+        sim: The rest of MuJoCo's integration state, likewise: `ctrl`, `act`, `mocap_pos`, ...
+        carries: A term's path -> its carry, with the `env` axis first.
     """
 
     obs: dict[str, Any]
@@ -61,72 +61,74 @@ class State:
     this_episode: Tally
     last_episode: Tally
     waiting: jax.Array
+    start_id: jax.Array | None
     model: Fields
     sim: Fields
     carries: dict[str, Any]
-    data: Fields
-    overlays: jax.Array | None
-    numbers: jax.Array
-    clock: Clock
-    reward_parts: jax.Array
-    counts: jax.Array
-    settle_left: jax.Array | None
-    fresh: jax.Array
-    bad_start: jax.Array
-    start_id: jax.Array | None
+    # Checkpoints store every field under its name, so to rename one needs a migration.
+    _data: Fields
+    _overlays: jax.Array | None
+    _numbers: jax.Array
+    _clock: Clock
+    _reward_parts: jax.Array
+    _counts: jax.Array
+    _settle_left: jax.Array | None
+    _fresh: jax.Array
+    _bad_start: jax.Array
 
     @property
-    def layout(self) -> Layout:
-        return self.this_episode.layout
+    def _layout(self) -> Layout:
+        return self.this_episode._layout
 
     @property
     def done(self) -> jax.Array:
-        """`terminated | truncated`."""
+        """`[env]`: `terminated | truncated`."""
         return self.terminated | self.truncated
 
     @property
     def steps(self) -> jax.Array:
-        """Control steps in this episode."""
+        """`[env]`: control steps in this episode."""
         return self.this_episode.length
 
     @property
     def total_steps(self) -> jax.Array:
-        """Calls of `step` in this env's life."""
-        return self.clock.total_steps
+        """`[env]`: calls of `step` in this env's life."""
+        return self._clock.total_steps
 
     @property
     def episode(self) -> jax.Array:
-        """Episodes before this one."""
-        return self.clock.episode
+        """`[env]`: episodes before this one."""
+        return self._clock.episode
 
     @property
     def env_index(self) -> jax.Array:
-        return self.clock.env_index
+        """`[env]`: the env's number over all batches and devices, which decides its draws."""
+        return self._clock.env_index
 
     @property
     def settling(self) -> jax.Array:
-        """The next step will be spent settling, so its action is ignored."""
-        return jnp.zeros_like(self.valid) if self.settle_left is None else self.settle_left > 0
+        """`[env]`: the next step will be spent settling, so its action is ignored."""
+        return jnp.zeros_like(self.valid) if self._settle_left is None else self._settle_left > 0
 
     @property
     def reward_terms(self) -> dict[str, jax.Array]:
-        """Each term's weighted part of the step's raw reward."""
-        return by_name(self.layout.rewards, self.reward_parts)
+        """Name -> `[env]`: each term's weighted part of the step's raw reward."""
+        return by_name(self._layout.rewards, self._reward_parts)
 
     @property
     def divergences(self) -> dict[str, jax.Array]:
-        """Cause -> how often this env has diverged for it."""
-        return by_name(CAUSES, self.counts)
+        """Cause -> `[env]`: how often the env has diverged for it."""
+        return by_name(CAUSES, self._counts)
 
     @property
     def endings(self) -> dict[str, jax.Array]:
-        """Termination -> how many of this env's episodes it has ended."""
-        return by_name(self.layout.terminations, self.counts[..., len(CAUSES) :])
+        """Termination -> `[env]`: how many of the env's episodes it has ended."""
+        return by_name(self._layout.terminations, self._counts[..., len(CAUSES) :])
 
     @property
     def tunable(self) -> dict[str, jax.Array]:
-        """Path -> the current value of every number that `tune` takes."""
-        return {number.path: number.read(self.numbers) for number in self.layout.numbers}
+        """Path -> `[env, ...]`: the current value of every number that `tune` takes."""
+        return {number.path: number.read(self._numbers) for number in self._layout.numbers}
 
     @property
     def scene(self) -> Fields:
@@ -138,7 +140,7 @@ class State:
         return {
             **mocap,
             **visible,
-            **({} if self.overlays is None else {"overlays": self.overlays}),
+            **({} if self._overlays is None else {"overlays": self._overlays}),
         }
 
     def tune(self, values: Mapping[str, Any]) -> "State":
@@ -147,7 +149,7 @@ class State:
         A value has the argument's shape, or one such for each env. It compiles nothing, and lasts
         across resets. It takes effect in the next step, so `obs` is as it was.
         """
-        return self.replace(numbers=tuned(self.layout, self.numbers, values))
+        return self.replace(_numbers=tuned(self._layout, self._numbers, values))
 
     def replace(self, **changes: Any) -> "State":
         """A copy with some fields changed. To move an env, use `Env.set_state`."""

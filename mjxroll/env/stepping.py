@@ -33,13 +33,13 @@ def chunk_step(
 
     def one(state: State, action: jax.Array) -> tuple[State, Any]:
         state, transition = _advance(setup, state, action, hold)
-        return state, (transition, state.reward_parts)
+        return state, (transition, state._reward_parts)
 
     state, (traj, parts) = jax.lax.scan(one, state, actions)
     flags = ("terminated", "truncated", "valid", "diverged")
     state = state.replace(
         reward=traj.reward.sum(),
-        reward_parts=parts.sum(axis=0),
+        _reward_parts=parts.sum(axis=0),
         **{name: getattr(traj, name).any() for name in flags},
     )
     return _restart_ended(setup, auto_reset, state), traj
@@ -82,7 +82,7 @@ def _advance(
     fault = _first_fault(
         (~was_sane, Fault.STATE),
         (live & ~action_is_finite, Fault.ACTION),
-        (live & state.bad_start, Fault.OBSERVATION),
+        (live & state._bad_start, Fault.OBSERVATION),
         (physics_fault != Fault.NONE, physics_fault),
         (~is_sane(simulated.sim) | (live & ~is_sane(world.sim)), Fault.STATE),
         (live & ~all_finite((reward, world.tally.episode_return)), Fault.REWARD),
@@ -92,7 +92,7 @@ def _advance(
     valid = live & ~diverged
 
     after = select(valid, state.replace(**stepped), state)
-    if state.settle_left is not None:
+    if state._settle_left is not None:
         after = _settle(simulated, after, settling & ~diverged)
     tally = select(diverged, _failed(after.this_episode), after.this_episode)
     terminated, truncated = valid & tally.terminated, valid & tally.truncated
@@ -101,7 +101,7 @@ def _advance(
     after = after.replace(
         final_obs=select(live | settling, after.obs, state.final_obs),
         reward=jnp.where(valid, reward, 0),
-        reward_parts=jnp.where(valid, parts, 0),
+        _reward_parts=jnp.where(valid, parts, 0),
         terminated=terminated,
         truncated=truncated,
         valid=valid,
@@ -109,9 +109,9 @@ def _advance(
         this_episode=tally,
         last_episode=select(done | diverged, tally, state.last_episode),
         waiting=state.waiting | done | diverged,
-        fresh=after.fresh & ~valid,
-        counts=count_up(state.counts, jnp.concatenate([causes, done & tally.fired])),
-        clock=after.clock.replace(total_steps=count_up(state.total_steps)),
+        _fresh=after._fresh & ~valid,
+        _counts=count_up(state._counts, jnp.concatenate([causes, done & tally._fired])),
+        _clock=after._clock.replace(total_steps=count_up(state.total_steps)),
     )
     return after, _transition(state, after, action, settling, records)
 
@@ -124,13 +124,15 @@ def _first_fault(*candidates: tuple[jax.Array, Any]) -> jax.Array:
 
 
 def _failed(tally: Tally) -> Tally:
-    return tally.replace(ending=jnp.array([False, False, True]), fired=jnp.zeros_like(tally.fired))
+    return tally._replace(
+        _ending=jnp.array([False, False, True]), _fired=jnp.zeros_like(tally._fired)
+    )
 
 
 def _settle(world: World, state: State, settling: jax.Array) -> State:
     """Keeps a settling env's physics, and begins its episode once it is time."""
-    assert state.settle_left is not None
-    setup, left = world.setup, state.settle_left - 1
+    assert state._settle_left is not None
+    setup, left = world.setup, state._settle_left - 1
     if setup.program.settle_until is not None:
         left = jnp.where(stages.scalar(world, setup.program.settle_until, bool), 0, left)
     running = ("actions.", "settle_until")
@@ -138,7 +140,7 @@ def _settle(world: World, state: State, settling: jax.Array) -> State:
         path: carry if path.startswith(running) else state.carries[path]
         for path, carry in world.carries.items()
     }
-    moved = state.replace(**packing.physics_of(world), carries=world.carries, settle_left=left)
+    moved = state.replace(**packing.physics_of(world), carries=world.carries, _settle_left=left)
     state = select(settling, moved, state)
 
     def begun() -> State:
@@ -161,7 +163,7 @@ def _transition(
         terminated=after.terminated,
         truncated=after.truncated,
         valid=valid,
-        first=before.fresh & valid,
+        first=before._fresh & valid,
         extras=_without_nan(masked(valid, records)),
         qpos=finite_or_zero(before.qpos),
         next_qpos=finite_or_zero(after.qpos),

@@ -45,59 +45,62 @@ class Clock:
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Tally:
-    """An episode's results so far.
+    """An episode's results so far, as in `state.last_episode`. Every array is `[env]`.
 
     Attributes:
         episode_return: The sum of the raw rewards.
-        length: Its valid steps.
+        length: Its valid control steps.
     """
 
     episode_return: jax.Array
     length: jax.Array
-    sums: jax.Array
-    metric_values: jax.Array
-    fired: jax.Array
-    ending: jax.Array
-    layout: "Layout" = dataclasses.field(metadata={"static": True}, repr=False)
+    _sums: jax.Array
+    _metric_values: jax.Array
+    _fired: jax.Array
+    _ending: jax.Array
+    _layout: "Layout" = dataclasses.field(metadata={"static": True}, repr=False)
 
     @classmethod
-    def empty(cls, layout: "Layout") -> "Tally":
+    def _empty(cls, layout: "Layout") -> "Tally":
         return cls(
             episode_return=jnp.zeros(()),
             length=jnp.zeros((), jnp.int32),
-            sums=jnp.zeros(len(layout.rewards)),
-            metric_values=jnp.zeros(len(layout.metrics)),
-            fired=jnp.zeros(len(layout.terminations), bool),
-            ending=jnp.zeros(3, bool),
-            layout=layout,
+            _sums=jnp.zeros(len(layout.rewards)),
+            _metric_values=jnp.zeros(len(layout.metrics)),
+            _fired=jnp.zeros(len(layout.terminations), bool),
+            _ending=jnp.zeros(3, bool),
+            _layout=layout,
         )
 
     @property
     def reward_terms(self) -> dict[str, jax.Array]:
         """Each reward term's part of the return."""
-        return by_name(self.layout.rewards, self.sums)
+        return by_name(self._layout.rewards, self._sums)
 
     @property
     def metrics(self) -> dict[str, jax.Array]:
         """Each metric's latest value."""
-        return by_name(self.layout.metrics, self.metric_values)
+        return by_name(self._layout.metrics, self._metric_values)
 
     @property
     def ended_by(self) -> dict[str, jax.Array]:
         """Whether each termination fired in the latest step."""
-        return by_name(self.layout.terminations, self.fired)
+        return by_name(self._layout.terminations, self._fired)
 
     @property
     def terminated(self) -> jax.Array:
-        return self.ending[..., 0]
+        """It ended with no future."""
+        return self._ending[..., 0]
 
     @property
     def truncated(self) -> jax.Array:
-        return self.ending[..., 1]
+        """It was cut short."""
+        return self._ending[..., 1]
 
     @property
     def diverged(self) -> jax.Array:
-        return self.ending[..., 2]
+        """It ended by diverging, so it counts as failed."""
+        return self._ending[..., 2]
 
-    def replace(self, **changes: Any) -> "Tally":
+    def _replace(self, **changes: Any) -> "Tally":
         return dataclasses.replace(self, **changes)

@@ -206,7 +206,7 @@ def _commands(world: World) -> _Named:
 def _terminated_early(world: World) -> jax.Array:
     nodes = world.setup.program.terminations.values()
     counts = np.array([node.traits.ends == "termination" for node in nodes], bool)
-    return world.tally.terminated & jnp.any(world.tally.fired[: len(counts)] & counts)
+    return world.tally.terminated & jnp.any(world.tally._fired[: len(counts)] & counts)
 
 
 def _stored(world: World, labels: str) -> jax.Array:

@@ -49,7 +49,7 @@ class World:
         self.carries: dict[str, Any] = {}
         self.commands: dict[str, Any] = {}
         self.curricula: dict[str, jax.Array] = {}
-        self.tally: Tally = Tally.empty(setup.program.layout)
+        self.tally: Tally = Tally._empty(setup.program.layout)
         self.action: jax.Array = jnp.zeros(0)
         self.reward: jax.Array = jnp.zeros(())
         self._moved: Any = False
