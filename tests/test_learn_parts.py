@@ -15,6 +15,7 @@ from mjxroll.learn import losses
 from mjxroll.learn.distributions import IMPOSSIBLE, Independent, Squashed
 from mjxroll.learn.inputs import Group
 from mjxroll.learn.learner import Adam
+from mjxroll.learn.policy import Architecture
 from mjxroll.learn.run_settings import resolve
 from mjxroll.task.config import built_in_tasks, load_tree
 
@@ -104,6 +105,13 @@ def test_a_group_of_arrays_is_joined_by_sorted_key():
     np.testing.assert_array_equal(group.flat(obs), [[1, 1, 1, 1, 9]] * 3)
     with pytest.raises(mr.InputError, match="Give the group 'policy'"):
         group.flat({"policy": np.ones((3, 5))})
+
+
+def test_a_policy_multiplies_at_full_precision_on_any_device():
+    shape = Architecture(Group("policy", ((4,),)), (8,), "tanh", False, True, (-1,), (1,), (0,))
+    traced = jax.jit(mr.Policy.__call__).trace(jax.eval_shape(shape.init, KEY), np.zeros((3, 4)))
+    program = traced.lower(lowering_platforms=("cuda",)).as_text()
+    assert program.count("dot_general") == program.count("[HIGHEST, HIGHEST]") == 2
 
 
 @pytest.mark.parametrize("name", built_in_tasks())

@@ -94,7 +94,10 @@ class Policy:
     deterministic: bool = dataclasses.field(default=True, metadata={"static": True})
 
     def __call__(self, obs: PyTree, key: jax.Array | None = None) -> jax.Array:
-        distribution = self.distribution(self.inputs(obs))
+        # A GPU or TPU would round the products, and act otherwise than a CPU or the ONNX model.
+        # The learners keep the default both to collect and to learn, so their ratios agree.
+        with jax.default_matmul_precision("highest"):
+            distribution = self.distribution(self.inputs(obs))
         if self.deterministic:
             return self.architecture.to_action(distribution.mode())
         if key is None:
