@@ -1,15 +1,18 @@
-"""Writing files without ever leaving half of one, and the archive that stored formats share."""
+"""Writing files without ever leaving half of one."""
 
 import contextlib
+import errno
 import json
 import os
 import secrets
+import shutil
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+import filelock
 import numpy as np
 
 from mjxroll.errors import InputError
@@ -17,16 +20,42 @@ from mjxroll.errors import InputError
 PathLike = str | os.PathLike[str]
 
 _HEADER = "header.json"
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, None)  # None: a short write, from NumPy
+_LOCK = ".in-use"
+
+
+def as_path(path: PathLike) -> Path:
+    """`path` with `~` expanded, once it is seen to be a path."""
+    if not isinstance(path, str | os.PathLike) or "\0" in str(path):
+        raise InputError(f"Expected a path, not {path!r:.80}. Give text or a pathlib.Path.")
+    return Path(os.path.expanduser(path))
+
+
+@contextlib.contextmanager
+def writing(path: PathLike) -> Iterator[None]:
+    """Turns a full disk, or another refusal by the system, into an error that names `path`."""
+    try:
+        yield
+    except (BrokenPipeError, TimeoutError):
+        raise  # not about a file
+    except OSError as error:
+        fix = "Free some space, or choose" if error.errno in _NO_ROOM else "Choose"
+        raise InputError(
+            f"Cannot write {path}: {error.strerror or error}. {fix} another path."
+        ) from error
 
 
 def check_writable(path: PathLike, overwrite: bool = False) -> Path:
     """Refuses a path that is taken or cannot be written; call it before any long work."""
-    path = Path(path).expanduser()
+    path = as_path(path)
     if os.path.lexists(path) and not overwrite:
         raise InputError(
             f"{path} already exists. Choose another name, or pass --overwrite (overwrite=True)."
         )
-    folder = next(parent for parent in path.absolute().parents if parent.exists())
+    with writing(path):
+        folder = next((parent for parent in path.absolute().parents if parent.exists()), path)
+        with contextlib.suppress(FileNotFoundError, NotADirectoryError):
+            path.lstat()  # fails for a name that is too long
     if not folder.is_dir():
         raise InputError(f"Cannot write {path}: {folder} is not a folder. Choose another path.")
     if not os.access(folder, os.W_OK):
@@ -40,16 +69,49 @@ def atomic_file(path: PathLike, overwrite: bool = False) -> Iterator[Path]:
     path = check_writable(path, overwrite)
     if path.is_dir():
         raise InputError(f"{path} is a folder. Give the name of a file.")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    scratch = path.absolute().with_name(f".partial-{secrets.token_hex(6)}{path.suffix.lower()}")
-    try:
+    with scratch_beside(path, path.suffix.lower()) as scratch:
         yield scratch
         with scratch.open("rb+") as written:
             os.fsync(written.fileno())
         check_writable(path, overwrite)  # someone may have taken the name meanwhile
         os.replace(scratch, path)
-    finally:
-        scratch.unlink(missing_ok=True)
+
+
+@contextlib.contextmanager
+def scratch_beside(path: Path, suffix: str = "") -> Iterator[Path]:
+    """Yields an unused name beside `path`, for a file or a folder, and removes it afterwards.
+
+    The block runs under `writing`. A killed process cannot clean up, so the next write of the same
+    `path` does: a lock, which dies with its process, tells what is abandoned from what is in use.
+    """
+    folder = path.absolute().parent
+    prefix = f".partial-{zlib.crc32(os.fsencode(path.name)):08x}-"
+    stem = prefix + secrets.token_hex(6)
+    with writing(path), contextlib.ExitStack() as stack:
+        folder.mkdir(parents=True, exist_ok=True)
+        for lock in folder.glob(f"{prefix}*{_LOCK}"):
+            with contextlib.ExitStack() as trial:
+                if _take(lock, trial):
+                    _remove(folder, lock.stem, suffix)
+        stack.callback(_remove, folder, stem, suffix)
+        _take(folder / (stem + _LOCK), stack)
+        yield folder / (stem + suffix)
+
+
+def _take(lock: Path, stack: contextlib.ExitStack) -> bool:
+    """Holds `lock` until `stack` closes. False if it is held, or the file system has no locks."""
+    try:
+        stack.enter_context(filelock.FileLock(lock, timeout=0))
+    except (OSError, NotImplementedError):
+        return False
+    return True
+
+
+def _remove(folder: Path, stem: str, suffix: str) -> None:
+    shutil.rmtree(folder / (stem + suffix), ignore_errors=True)
+    for name in (stem + suffix, stem + _LOCK):
+        with contextlib.suppress(OSError):
+            (folder / name).unlink()
 
 
 def save_archive(

@@ -3,13 +3,12 @@
 import contextlib
 import os
 import re
-import secrets
 import shutil
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from mjxroll.errors import InputError
-from mjxroll.files import PathLike, check_writable
+from mjxroll.files import PathLike, check_writable, scratch_beside
 
 _LONGEST_NAME = 48
 
@@ -40,17 +39,16 @@ def atomic_folder(
 ) -> Iterator[Path]:
     """Yields a scratch folder, which becomes `path` if the block succeeds."""
     path = check_folder(path, overwrite, is_ours).resolve()
-    scratch = path.with_name(f".partial-{secrets.token_hex(6)}")
-    old = scratch.with_name(f"{scratch.name}-old")
-    scratch.mkdir(parents=True)
-    try:
-        yield scratch
-        check_folder(path, overwrite, is_ours)  # someone may have taken the name meanwhile
-        if path.exists():
-            path.rename(old)
-        scratch.rename(path)
-    finally:
-        if old.exists() and not path.exists():
-            old.rename(path)
-        shutil.rmtree(scratch, ignore_errors=True)
-        shutil.rmtree(old, ignore_errors=True)
+    with scratch_beside(path) as scratch:
+        old = scratch.with_name(f"{scratch.name}-old")
+        scratch.mkdir()
+        try:
+            yield scratch
+            check_folder(path, overwrite, is_ours)  # someone may have taken the name meanwhile
+            if path.exists():
+                path.rename(old)
+            scratch.rename(path)
+        finally:
+            if old.exists() and not path.exists():
+                old.rename(path)
+            shutil.rmtree(old, ignore_errors=True)
