@@ -4,8 +4,7 @@ import importlib
 import inspect
 from pathlib import Path
 
-from mjxroll import terms
-from mjxroll.task.term import TermFactory
+from mjxroll import TermFactory, terms
 
 PAGE = Path(__file__).with_name("terms.md")
 TOPICS = {
@@ -29,7 +28,8 @@ HEAD = """\
 # Term reference
 
 `from mjxroll import terms as T`; in a task file, `{term: name, argument: value}`. The headings say
-what a term is usually for, but any term can go in any section, or be another's argument.
+what a term is usually for, but any term can go in any section, or be another's argument. In
+Python, the arguments after `*` are given by name.
 
 | Argument | Takes |
 |---|---|
@@ -47,13 +47,13 @@ This page is written by `write_term_reference.py`, from the docstrings.
 
 
 def row(factory: TermFactory) -> str:
-    arguments = ", ".join(
-        name if one.default is one.empty else f"{name}={one.default!r}"
-        for name, one in factory.__signature__.parameters.items()
-    ).replace("3.141592653589793", "π")
+    bare = [
+        one.replace(annotation=one.empty) for one in inspect.signature(factory).parameters.values()
+    ]
+    arguments = str(inspect.Signature(bare)).replace("3.141592653589793", "π")
     text = " ".join((inspect.getdoc(factory.function) or "").split()).replace("|", "\\|")
-    when = "" if factory.traits.when == "step" else f" *At {factory.traits.when}.*"
-    return f"| **`{factory.__name__}`**`({arguments})` | {text}{when} |"
+    when = "" if factory._traits.when == "step" else f" *At {factory._traits.when}.*"
+    return f"| **`{factory.__name__}`**`{arguments}` | {text}{when} |"
 
 
 def page() -> str:

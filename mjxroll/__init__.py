@@ -25,7 +25,7 @@ from mjxroll.task.tally import Tally
 from mjxroll.task.targets import JointTarget
 from mjxroll.task.task import Task
 from mjxroll.task.task_file import load_task
-from mjxroll.task.term import Static, Term, term
+from mjxroll.task.term import Static, Term, TermFactory, term
 from mjxroll.task.view import View
 from mjxroll.trajectory import Trajectory
 
@@ -96,6 +96,7 @@ __all__ = [
     "Tally",
     "Task",
     "Term",
+    "TermFactory",
     "Trajectory",
     "View",
     "advantages",

@@ -4,6 +4,10 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
+from mjxroll.errors import InputError
+
+__all__ = ["arrow", "sphere"]
+
 SPHERE = 1
 ARROW = 2
 
@@ -17,14 +21,30 @@ WIDTH = 12
 
 
 def sphere(pos: ArrayLike, radius: ArrayLike, rgba: ArrayLike) -> jax.Array:
-    """A `[12]` row for a sphere at `pos` (world frame, metres)."""
-    return _row(SPHERE, pos, jnp.zeros(3), radius, rgba)
+    """A `[12]` row for a sphere. An overlay term returns one row, or a stack of them.
+
+    Args:
+        pos: `[3]`, its centre in the world frame, in metres.
+        radius: In metres.
+        rgba: `[4]`, each from 0 to 1.
+    """
+    return _row(SPHERE, pos=pos, vector=jnp.zeros(3), radius=radius, rgba=rgba)
 
 
 def arrow(pos: ArrayLike, vector: ArrayLike, radius: ArrayLike, rgba: ArrayLike) -> jax.Array:
-    """A `[12]` row for an arrow from `pos` to `pos + vector` (world frame, metres)."""
-    return _row(ARROW, pos, vector, radius, rgba)
+    """A `[12]` row for an arrow from `pos` to `pos + vector`.
+
+    Args:
+        pos, vector: `[3]`, in the world frame, in metres.
+        radius: Of its shaft, in metres.
+        rgba: `[4]`, each from 0 to 1.
+    """
+    return _row(ARROW, pos=pos, vector=vector, radius=radius, rgba=rgba)
 
 
-def _row(kind: int, *parts: ArrayLike) -> jax.Array:
-    return jnp.concatenate([jnp.ravel(jnp.asarray(part, float)) for part in (kind, *parts)])
+def _row(kind: int, **parts: ArrayLike) -> jax.Array:
+    flat = {name: jnp.ravel(jnp.asarray(part, float)) for name, part in parts.items()}
+    for name, size in {"pos": 3, "vector": 3, "radius": 1, "rgba": 4}.items():
+        if len(flat[name]) != size:
+            raise InputError(f"{name} has {len(flat[name])} numbers. Give {size}.")
+    return jnp.concatenate([jnp.full(1, kind, float), *flat.values()])

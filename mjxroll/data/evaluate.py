@@ -114,7 +114,7 @@ def evaluate(
 def time_outs(env: Env) -> list[str]:
     """The names of the terminations that are time limits."""
     terms = env.task.terminations.items()
-    return [name for name, term in terms if term.factory.traits.ends == "time_out"]
+    return [name for name, term in terms if term.factory._traits.ends == "time_out"]
 
 
 def _for_evaluation(env: Env, episodes: int, ignore: bool, seconds: float | None) -> Env:

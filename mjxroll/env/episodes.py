@@ -12,7 +12,7 @@ from mjxroll.env.state import CAUSES, State
 from mjxroll.task import draws
 from mjxroll.task.binding import salt
 from mjxroll.task.masks import select, update_where
-from mjxroll.task.patch import Patch, Write
+from mjxroll.task.patch import Write, patch_of
 from mjxroll.task.setup import Setup
 from mjxroll.task.tally import Clock, Tally
 from mjxroll.task.world import Moment, World
@@ -124,7 +124,8 @@ def begin(world: World, start_row: Any) -> dict[str, Any]:
     exhausted = _rewind(world, start_row)
     for field, rows in setup.episodic_rows.items():
         nominal = world.nominal(field)
-        world.apply(Patch(Write(field, rows, nominal if rows is None else nominal[np.array(rows)])))
+        value = nominal if rows is None else nominal[np.array(rows)]
+        world.apply(patch_of(Write(field, rows, value)))
     stages.run_events(world, "reset")
     # An env that settles runs these again afterwards, and only that run counts.
     stages.update_commands(world, starting=True, trial=settle_steps > 0)

@@ -77,7 +77,7 @@ class _Probe(World):
 
     def apply(self, patch: Patch) -> None:
         model = self.setup.compiled.model
-        for write in patch.writes:
+        for write in patch._writes:
             if write.field in (*fields.KINEMATIC, *fields.FORCES):
                 raise InputError(
                     f"It sets {write.field}, which MuJoCo derives. "
@@ -253,10 +253,10 @@ def _plan(setup: Setup, findings: _Findings) -> Plan:
 
 
 def _load_starts(task: Task, compiled: Compiled) -> StartBank | None:
-    where, bank = task.where("starts"), task.starts
+    where, bank = task._where("starts"), task.starts
     if bank is None:
         if task.start_order != "random":
-            raise InputError(f"{task.where('start_order')} orders stored starts. Set starts too.")
+            raise InputError(f"{task._where('start_order')} orders stored starts. Set starts too.")
         return None
     if isinstance(bank, str | os.PathLike):
         bank = StartBank.load(bank)

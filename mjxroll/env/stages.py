@@ -91,7 +91,7 @@ def run_events(world: World, when: str) -> None:
                     f"It gave {type(patch).__name__}, and an event must give a Patch. "
                     "Return Patch(qvel=...), or a selection's .set(...)."
                 )
-            lost = [write.field for write in patch.writes if write.field in fields.STATE]
+            lost = [write.field for write in patch._writes if write.field in fields.STATE]
             if when == "startup" and lost:
                 raise InputError(
                     f"It sets {lost[0]} at startup, which every reset would undo. Run it at reset."

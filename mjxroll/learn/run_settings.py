@@ -57,7 +57,7 @@ def resolve(
         settings = RunSettings.from_mapping(task.train, also=tuple(LEARNERS))
         learners = {k: kind.from_mapping(task.train.get(k, {})) for k, kind in LEARNERS.items()}
     except InputError as error:
-        origin = task.origins.get("train")
+        origin = task._origins.get("train")
         raise InputError(f"{origin}: {error}" if origin else str(error)) from None
     own = settings.as_mapping()
     settings = settings.replace(**{name: given[name] for name in given if name in own})

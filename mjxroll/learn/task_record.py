@@ -18,7 +18,7 @@ from mjxroll.task.term import Term
 from mjxroll.task.yaml_tree import Place, Table
 
 _FILES = ("model", "variants", "starts")
-_NOT_DYNAMICS = ("model", "starts", "train", "origins", "name", "description", "overlays")
+_NOT_DYNAMICS = ("model", "starts", "train", "_origins", "name", "description", "overlays")
 _MODEL_SIZES = ("nq", "nv", "nu", "nbody", "ngeom")
 _MODEL_ARRAYS = (
     "body_mass", "body_inertia", "body_pos", "body_quat", "body_ipos", "body_gravcomp", "geom_type",

@@ -54,7 +54,7 @@ class Node:
 
     @property
     def traits(self) -> Traits:
-        return self.term.factory.traits
+        return self.term.factory._traits
 
     @property
     def where(self) -> str:
@@ -64,7 +64,7 @@ class Node:
     @property
     def remembers(self) -> bool:
         """Whether it, or a term inside it, has a carry."""
-        return any(node.term.factory.has_carry for node in self.walk())
+        return any(node.term.factory._has_carry for node in self.walk())
 
     def walk(self) -> Iterator["Node"]:
         """This node and all below it."""
@@ -96,7 +96,7 @@ class Binder:
                 f"{_where(path, term)}: weight={term.weight!r} has no effect here. A weight "
                 "belongs on a reward's outermost term; use `scale` to multiply anything else."
             )
-        annotations = term.factory.annotations
+        annotations = term.factory._annotations
         written, arguments, children = {}, {}, []
         for name, value in term.arguments.items():
             left_out = value is None and term.factory.__signature__.parameters[name].default is None
@@ -108,7 +108,7 @@ class Binder:
         def switch(trait: Switch) -> bool:
             return trait(written) if callable(trait) else trait
 
-        traits = term.factory.traits
+        traits = term.factory._traits
         per_substep = switch(traits.per_substep) or any(child.per_substep for child in children)
         return Node(
             path, term, arguments, written, tuple(children), switch(traits.persistent), per_substep
@@ -129,7 +129,7 @@ class Binder:
 
     @staticmethod
     def _convert(path: str, term: Term, annotation: Any, value: Any) -> Any:
-        origin = term.argument_origins.get(path.rpartition(".")[2])
+        origin = term._argument_origins.get(path.rpartition(".")[2])
         where = f"{origin}: {path}" if origin else _where(path, term)
         if isinstance(value, TermFactory):
             raise InputError(f"{where}: {_not_a_term(value)}")
@@ -176,7 +176,7 @@ def _nodes_in(argument: Any) -> list[Node]:
 
 
 def _where(path: str, term: Term) -> str:
-    return f"{term.origin}: {path}" if term.origin else path
+    return f"{term._origin}: {path}" if term._origin else path
 
 
 def _not_a_term(value: Any) -> str:

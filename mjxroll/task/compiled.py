@@ -21,7 +21,7 @@ def backend_options(task: Task, backend: str) -> dict[str, Any]:
     """The options that differ on a back end. `warp` has those of `mjx`, under its own."""
     options: dict[str, Any] = {}
     for name in ("mjx", "warp") if backend == "warp" else (backend,):
-        with located(f"{task.where('backend_options')}.{name}"):
+        with located(f"{task._where('backend_options')}.{name}"):
             options |= mapping(task.backend_options.get(name, {}))
     return options
 
@@ -52,7 +52,7 @@ class Compiled:
         options, limits = backend_options(task, backend), {}
         if backend == "warp":
             for name in options.keys() & set(warp_limits.LIMITS):
-                with located(f"{task.where('backend_options')}.warp.{name}"):
+                with located(f"{task._where('backend_options')}.warp.{name}"):
                     limits[name] = warp_limits.checked(scalar(int, options.pop(name)))
         try:
             scene = task.model
@@ -62,8 +62,8 @@ class Compiled:
                 warp_limits.store(source, limits)
             return cls(sources)
         except InputError as error:
-            if isinstance(task.model, Scene) or task.origins.get("model"):
-                raise InputError(f"{task.where('model')}: {error}") from None
+            if isinstance(task.model, Scene) or task._origins.get("model"):
+                raise InputError(f"{task._where('model')}: {error}") from None
             raise
 
     def has(self, request: Request) -> bool:

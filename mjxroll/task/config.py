@@ -5,14 +5,19 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from mjxroll.errors import InputError, listing, suggest
+from mjxroll.errors import InputError, check_count, listing, suggest
 from mjxroll.files import PathLike
+from mjxroll.task.arguments import convert
 from mjxroll.task.model_source import MODEL_SUFFIXES, is_path
+from mjxroll.task.settings import located
 from mjxroll.task.task import SECTIONS
 from mjxroll.task.yaml_tree import Place, Table, read_file, read_text
 
 Overrides = Mapping[str, Any] | Sequence[str]
 """Path -> value, or texts of the form "path=value", whose value is YAML."""
+
+FORMAT_VERSION = 1
+"""The newest format of task files, which a file may state as `version`."""
 
 _TASK_SUFFIXES = (".yaml", ".yml")
 _PACKAGE = Path(__file__).parents[1]
@@ -46,8 +51,23 @@ def load_tree(what: PathLike, overrides: Overrides = ()) -> Table:
 def apply_overrides(tree: Table, overrides: Overrides) -> Table:
     """Changes `tree` in place, and returns it."""
     for path, value, place in _parsed(overrides):
+        if path == "extends":
+            raise InputError(f"{place}: only a file can extend a task. Put `extends` in one.")
         _override(tree, path, value, place, "")
     return tree
+
+
+def check_version(tree: Table) -> None:
+    """Refuses a format that this mjxroll does not know. A tree with no `version` has format 1."""
+    if tree.get("version") is None:
+        return
+    with located(f"{tree.places['version']}: version"):
+        version = check_count("It", convert(int, tree["version"]))
+        if version > FORMAT_VERSION:
+            raise InputError(
+                f"This is a task file of format {version}, and this mjxroll reads up to format "
+                f"{FORMAT_VERSION}. Upgrade mjxroll."
+            )
 
 
 def _find(name: str, folder: Path) -> Path:
@@ -71,6 +91,8 @@ def _with_bases(file: Path, extended_by: tuple[Path, ...]) -> Table:
     if not isinstance(tree, Table):
         found = "is empty" if tree is None else "is not a mapping"
         raise InputError(f"{file} {found}. A task file begins with `model: ...` or `extends: ...`.")
+    check_version(tree)
+    tree.pop("version", None)
     if (name := tree.pop("extends", None)) is None:
         return _merged(Table(), tree, "")
     place, chain = tree.places["extends"], (*extended_by, file.resolve())

@@ -92,7 +92,7 @@ def check_alike(old: Any, new: Any, what: str) -> None:
 
 def _call(world: World, node: Node, arguments: dict[str, Any], trial: bool) -> Any:
     factory, view = node.term.factory, View(world, node.path)
-    if not factory.has_carry:
+    if not factory._has_carry:
         return factory.function(view, **arguments)
 
     lasts = node.persistent or node.path.startswith("curricula.")

@@ -104,13 +104,13 @@ class Frames(Selection):
 class Sites(Frames):
     """Sites: `xpos`, `xmat`, `xquat`, velocities, and `site_` fields."""
 
-    data_fields: ClassVar = {"xpos": "site_xpos", "xmat": "site_xmat"}
+    _data_fields: ClassVar = {"xpos": "site_xpos", "xmat": "site_xmat"}
 
 
 class Geoms(Frames):
     """Geoms: `xpos`, `xmat`, `xquat`, velocities, `contacts()`, and `geom_` fields."""
 
-    data_fields: ClassVar = {"xpos": "geom_xpos", "xmat": "geom_xmat"}
+    _data_fields: ClassVar = {"xpos": "geom_xpos", "xmat": "geom_xmat"}
 
 
 class Bodies(Frames):
@@ -119,7 +119,7 @@ class Bodies(Frames):
     The pose and velocity of a free body come straight from `qpos` and `qvel`, and cost nothing.
     """
 
-    data_fields: ClassVar = {
+    _data_fields: ClassVar = {
         name: name
         for name in (
             "xmat", "xipos", "ximat", "cvel", "cinert", "cacc", "cfrc_int", "cfrc_ext",

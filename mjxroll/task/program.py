@@ -116,7 +116,7 @@ class Program:
         for group in task.keep_as_dict:
             if group not in self.observations:
                 raise InputError(
-                    f"{task.where('keep_as_dict')}: there is no observation group {group!r}. "
+                    f"{task._where('keep_as_dict')}: there is no observation group {group!r}. "
                     + suggest(group, self.observations)
                 )
         if TIME_OUT in self.terminations and task.episode_seconds is not None:

@@ -20,6 +20,8 @@ class Part:
     """A robot or an object in a `Scene`."""
 
     model: ModelSource | None = None
+    """A path, XML text, a URL or an `MjSpec`."""
+    _: dataclasses.KW_ONLY
     variants: Sequence[ModelSource] = ()
     """In place of `model`: several models of one structure. Each env keeps one for life."""
     prefix: str | None = None
@@ -46,6 +48,7 @@ class Scene:
 
     model: ModelSource | None = None
     """A whole model, which keeps its names."""
+    _: dataclasses.KW_ONLY
     variants: Sequence[ModelSource] = ()
     """In place of `model`: several models of one structure. Each env keeps one for life."""
     parts: Mapping[str, Part] = dataclasses.field(default_factory=dict)

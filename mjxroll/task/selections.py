@@ -11,7 +11,7 @@ from mjxroll.errors import InputError, listing, suggest
 from mjxroll.physics import model_fields
 from mjxroll.task.masks import take
 from mjxroll.task.names import names_of
-from mjxroll.task.patch import Patch, Write
+from mjxroll.task.patch import Patch, Write, patch_of
 from mjxroll.task.world import World, spans
 
 PREFIXES = {
@@ -37,7 +37,7 @@ class Selection:
         ids: `[element]`, MuJoCo's ids.
     """
 
-    data_fields: ClassVar[dict[str, str]] = {}
+    _data_fields: ClassVar[dict[str, str]] = {}
 
     def __init__(self, world: World, kind: str, ids: np.ndarray) -> None:
         self._world, self._model = world, world.setup.compiled.model
@@ -72,7 +72,7 @@ class Selection:
             if rows.ndim > 1 and value.ndim:
                 value = jnp.broadcast_to(value, rows.shape).ravel()
             writes.append(Write(field, tuple(rows.ravel().tolist()), value))
-        return Patch(*writes)
+        return patch_of(*writes)
 
     def one(self) -> Any:
         """This selection, once it is seen to hold exactly one element."""
@@ -89,7 +89,7 @@ class Selection:
         return self.ids
 
     def _locate(self, name: str) -> tuple[str, np.ndarray]:
-        data = self.data_fields or _DATA.get(self.kind, {})
+        data = self._data_fields or _DATA.get(self.kind, {})
         if name in data:
             return data[name], self._rows(data[name])
         for field in (prefix + name for prefix in self._prefixes()):
@@ -112,7 +112,7 @@ class Joints(Selection):
     for a mixture.
     """
 
-    data_fields: ClassVar = {
+    _data_fields: ClassVar = {
         name: name
         for name in (
             "qpos", "qvel", "qacc", "qfrc_actuator", "qfrc_applied", "qfrc_bias", "qfrc_passive",
@@ -155,7 +155,7 @@ class Joints(Selection):
 class Actuators(Selection):
     """Actuators: `ctrl`, `force`, `length`, `velocity`, and `actuator_` fields."""
 
-    data_fields: ClassVar = {
+    _data_fields: ClassVar = {
         "ctrl": "ctrl",
         **{name: f"actuator_{name}" for name in ("force", "length", "velocity")},
     }

@@ -66,7 +66,7 @@ class Setup:
         if not self.substeps or abs(ratio - self.substeps) > _ROUNDING * ratio:
             near = sorted({max(1, math.floor(ratio)), math.ceil(ratio)})
             raise InputError(
-                f"{self.task.where('dt')} is {self.dt:g}, which is not a multiple of the model's "
+                f"{self.task._where('dt')} is {self.dt:g}, which is not a multiple of the model's "
                 f"timestep, {timestep:g}. Use {' or '.join(f'{n * timestep:g}' for n in near)}, "
                 "or change the timestep."
             )

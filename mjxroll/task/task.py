@@ -99,7 +99,7 @@ class Task:
     name: str = ""
     description: str = ""
     train: Mapping[str, Any] = dataclasses.field(default_factory=dict)
-    origins: Mapping[str, str] = dataclasses.field(default_factory=dict, repr=False)
+    _origins: Mapping[str, str] = dataclasses.field(default_factory=dict, repr=False)
     """Field -> the file and line that set it, for error messages."""
 
     def __post_init__(self) -> None:
@@ -112,35 +112,37 @@ class Task:
 
         for name in ("dt", "episode_seconds", "group_size"):
             if (value := getattr(self, name)) is not None and not 0 < value < float("inf"):
-                raise InputError(f"{self.where(name)} is {value}. Give a positive, finite number.")
+                raise InputError(f"{self._where(name)} is {value}. Give a positive, finite number.")
         for name in ("settle_steps", "noise"):
             if (value := getattr(self, name)) < 0:
-                raise InputError(f"{self.where(name)} is {value}. Give 0 or more.")
+                raise InputError(f"{self._where(name)} is {value}. Give 0 or more.")
         for name in self.backend_options.keys() - set(BACKENDS):
             raise InputError(
-                f"{self.where('backend_options')}: there is no back end {name!r}. "
+                f"{self._where('backend_options')}: there is no back end {name!r}. "
                 + suggest(name, BACKENDS)
             )
         if self.settle_until is not None and not self.settle_steps:
             raise InputError(
-                f"{self.where('settle_until')} needs a cap. Set settle_steps to the most steps "
+                f"{self._where('settle_until')} needs a cap. Set settle_steps to the most steps "
                 "that settling may take."
             )
 
     def replace(self, **changes: Any) -> "Task":
         """A copy with some fields changed."""
-        for name in changes.keys() - self.__dataclass_fields__.keys():
-            raise InputError(f"A Task has no {name!r}. {suggest(name, self.__dataclass_fields__)}")
-        return dataclasses.replace(self, **changes)
+        known = [name for name in self.__dataclass_fields__ if name[0] != "_"]
+        for name in changes.keys() - set(known):
+            raise InputError(f"A Task has no {name!r}. {suggest(name, known)}")
+        origins = {name: place for name, place in self._origins.items() if name not in changes}
+        return dataclasses.replace(self, **changes, _origins=origins)
 
-    def where(self, field: str) -> str:
+    def _where(self, field: str) -> str:
         """A field's name, with the file and line that set it if there is one."""
-        return f"{self.origins[field]}: {field}" if self.origins.get(field) else field
+        return f"{self._origins[field]}: {field}" if self._origins.get(field) else field
 
     def _setting(self, name: str) -> Any:
         value = getattr(self, name)
         if isinstance(value, Term):
-            raise InputError(f"{self.where(name)} is fixed, so it cannot be a term. Give a value.")
+            raise InputError(f"{self._where(name)} is fixed, so it cannot be a term. Give a value.")
         if name == "noise" and isinstance(value, bool):
             return float(value)
         if name == "keep_as_dict" and isinstance(value, str):
@@ -148,13 +150,13 @@ class Task:
         try:
             return convert(self.__dataclass_fields__[name].type, value)
         except InputError as error:
-            raise InputError(f"{self.where(name)}: {error}") from None
+            raise InputError(f"{self._where(name)}: {error}") from None
 
     def _named(self, path: str, terms: Any) -> dict[str, Any]:
         terms = {} if terms is None else terms
         if not isinstance(terms, Mapping) or not all(isinstance(name, str) for name in terms):
             raise InputError(
-                f"{self.where(path)} is {terms!r}. Give a dict from names to terms"
+                f"{self._where(path)} is {terms!r}. Give a dict from names to terms"
                 + (", in a group: {'policy': {'name': term}}." if "observations" in path else ".")
             )
         return dict(terms)

@@ -13,7 +13,7 @@ from typing import Any
 
 from mjxroll.errors import InputError, suggest
 from mjxroll.files import PathLike
-from mjxroll.task.config import Overrides, load_tree
+from mjxroll.task.config import Overrides, check_version, load_tree
 from mjxroll.task.model_source import is_path
 from mjxroll.task.scene import Part, Scene
 from mjxroll.task.task import SECTIONS, Task
@@ -36,7 +36,9 @@ def load_task(what: PathLike, overrides: Overrides = ()) -> Task:
 
 
 def build_task(tree: Table) -> Task:
-    _check_keys(tree, Task, "", also=("extends",))
+    """The `Task` of a tree whose `extends` has been resolved."""
+    check_version(tree)
+    _check_keys(tree, Task, "", also=("extends", "version"))
     if "model" not in tree:
         where = next(iter(tree.places.values()))
         raise InputError(f"{where}: the task has no model. Add `model: ...`, or `extends: ...`.")
@@ -53,7 +55,8 @@ def build_task(tree: Table) -> Task:
             values[key] = _scene(Scene, value, key, place)
         else:
             values[key] = _path(value, place) if key in ("model", "starts") else _plain(value)
-    return Task(**values, origins={key: str(tree.places[key]) for key in tree})
+    values.pop("version", None)
+    return Task(**values, _origins={key: str(tree.places[key]) for key in tree})
 
 
 def _each(table: Any, path: str, place: Place, build: Callable[..., Any]) -> dict[str, Any]:
@@ -99,7 +102,7 @@ def _term(table: Any, path: str, place: Place) -> Term:
     except InputError as error:
         raise InputError(f"{place}: {path}: {error}") from None
     origins = {name: str(table.places[name]) for name in arguments}
-    return dataclasses.replace(term, origin=str(place), argument_origins=origins)
+    return dataclasses.replace(term, _origin=str(place), _argument_origins=origins)
 
 
 def _argument(value: Any, path: str, place: Place) -> Any:
@@ -180,12 +183,11 @@ def _scene(kind: Any, table: Any, path: str, place: Place) -> Any:
 
 
 def _check_keys(table: Table, kind: Any, where: str, also: tuple[str, ...] = ()) -> None:
-    known = [field.name for field in dataclasses.fields(kind) if field.name != "origins"]
+    known = [field.name for field in dataclasses.fields(kind) if field.name[0] != "_"] + [*also]
     for key in table:
         if key not in known:
             raise InputError(
-                f"{table.places[key]}: {where}there is no key {key!r}. "
-                + suggest(key, [*known, *also])
+                f"{table.places[key]}: {where}there is no key {key!r}. {suggest(key, known)}"
             )
 
 

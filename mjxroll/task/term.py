@@ -12,7 +12,7 @@ _T = TypeVar("_T")
 
 STATIC = "mjxroll.Static"
 Static = Annotated[_T, STATIC]
-"""`Static[float]`: an argument that stays a Python value, and so cannot be tuned."""
+"""`Static[float]`: an argument that stays a Python value, and so cannot be tuned or scheduled."""
 
 When = Literal["startup", "reset", "step"]
 Ends = Literal["termination", "truncation", "time_out"]
@@ -37,21 +37,32 @@ class Traits:
                 raise InputError(f"@term({name}={value!r}) is not known. {suggest(value, choices)}")
 
 
+_DEFAULT_TRAITS = Traits()
+
+
 class TermFactory:
-    """What `@term` makes of a function. Call it with the function's arguments to get a `Term`."""
+    """What `@term` makes of a function. Call it with the function's arguments to get a `Term`.
+
+    It also takes `weight=`, a number or a term, for the outermost term of a reward.
+
+    Attributes:
+        function: The plain function, which another term may call with its own `s`.
+    """
 
     __name__: str
 
-    def __init__(self, function: Callable[..., Any], traits: Traits) -> None:
-        functools.update_wrapper(self, function)
+    def __init__(self, function: Callable[..., Any], _traits: Traits = _DEFAULT_TRAITS) -> None:
+        if not callable(function):
+            raise InputError(f"@term takes a function, not {function!r}. Give options by name.")
+        functools.update_wrapper(self, function, updated=())
         self.__name__ = getattr(function, "__name__", "term")
         self.function = function
-        self.traits = traits
+        self._traits = _traits
         parameters = list(inspect.signature(function).parameters.values())
         if not parameters:
             raise InputError(f"The term {self.__name__} must take the view `s` as first argument.")
-        self.has_carry = len(parameters) > 1 and parameters[1].name == "carry"
-        self.__signature__ = inspect.Signature(parameters[1 + self.has_carry :])
+        self._has_carry = len(parameters) > 1 and parameters[1].name == "carry"
+        self.__signature__ = inspect.Signature(parameters[1 + self._has_carry :])
         for parameter in self.__signature__.parameters.values():
             if parameter.name == "weight":
                 raise InputError(
@@ -79,7 +90,7 @@ class TermFactory:
         return Term(self, dict(bound.arguments), weight)
 
     @functools.cached_property
-    def annotations(self) -> dict[str, Any]:
+    def _annotations(self) -> dict[str, Any]:
         """Each argument's annotation; `Any` where it has none, or one that cannot be resolved."""
         scope = getattr(inspect.unwrap(self.function), "__globals__", {})
         resolved = {}
@@ -99,14 +110,22 @@ class TermFactory:
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Term:
-    """A term function with its arguments. It holds no state, so tasks can share it."""
+    """A term function with its arguments, made by calling a factory: `T.joint_pos("knee")`.
+
+    It holds no state, so tasks can share it.
+
+    Attributes:
+        factory: What made it, such as `T.joint_pos`.
+        arguments: Name -> value as it was written, with the defaults filled in.
+        weight: A reward's weight, a number or a term; None where none was given, which means 1.
+    """
 
     factory: TermFactory
     arguments: Mapping[str, Any]
     weight: Any = None
-    origin: str = ""
-    """The file and line that it was written on, if it came from a task file."""
-    argument_origins: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    # The file and line of the term and of each argument, if they came from a task file.
+    _origin: str = ""
+    _argument_origins: Mapping[str, str] = dataclasses.field(default_factory=dict)
 
     def __repr__(self) -> str:
         parameters = self.factory.__signature__.parameters
@@ -156,5 +175,5 @@ def term(function: Callable[..., Any] | None = None, /, **traits: Any) -> Any:
     known = [field.name for field in dataclasses.fields(Traits)]
     for name in traits.keys() - set(known):
         raise InputError(f"@term has no option {name!r}. {suggest(name, known)}")
-    make = functools.partial(TermFactory, traits=Traits(**traits))
+    make = functools.partial(TermFactory, _traits=Traits(**traits))
     return make if function is None else make(function)

@@ -131,7 +131,7 @@ class World:
         return jnp.where(self.tally.length == 0, jnp.asarray(claim.neutral, float), share)
 
     def apply(self, patch: Patch) -> None:
-        for write in patch.writes:
+        for write in patch._writes:
             home = self.sim if write.field in fields.STATE else self.model
             if write.field not in home and not jnp.size(self.read(write.field)):
                 continue  # such as the `ctrl` of a model with no actuators

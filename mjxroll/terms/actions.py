@@ -52,6 +52,7 @@ def _affine(share: jax.Array, names: Sequence[str], scale: PerName, offset: PerN
 def joint_position(
     s: View,
     joints: Pattern | None = None,
+    *,
     scale: PerName = 1.0,
     offset: PerName = 0.0,
     about: Literal["default", "zero", "current"] = "default",
@@ -73,6 +74,7 @@ def joint_position(
 def joint_velocity(
     s: View,
     joints: Pattern | None = None,
+    *,
     scale: PerName = 1.0,
     offset: PerName = 0.0,
     clip: RangePerName | None = None,
@@ -89,6 +91,7 @@ def joint_velocity(
 def joint_effort(
     s: View,
     joints: Pattern | None = None,
+    *,
     scale: PerName = 1.0,
     offset: PerName = 0.0,
     clip: RangePerName | None = None,
@@ -105,6 +108,7 @@ def joint_effort(
 def ctrl(
     s: View,
     actuators: Pattern = ".*",
+    *,
     scale: PerName | None = None,
     offset: PerName | None = None,
     normalized: bool = False,
@@ -139,6 +143,7 @@ def task_space(
     s: View,
     site: str,
     joints: Pattern | None = None,
+    *,
     scale: Floats = 0.05,
     rotation_scale: Floats | None = None,
     orientation: Floats | None = None,

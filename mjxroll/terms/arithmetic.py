@@ -101,6 +101,7 @@ def tolerance(
     s: View,
     x: jax.Array,
     margin: Floats,
+    *,
     low: Floats = 0.0,
     high: Floats = 0.0,
     at_margin: float = 0.1,

@@ -51,6 +51,7 @@ def resample(s: View, carry: Any, x: Any, seconds: Floats | None = None) -> tupl
 def velocity(
     s: View,
     carry: Any,
+    *,
     forward: Range = (-1.0, 1.0),
     left: Range = (-0.5, 0.5),
     yaw_rate: Range = (-1.0, 1.0),
@@ -78,7 +79,7 @@ def velocity(
 
 @term
 def start_at(
-    s: View, x: jax.Array, joints: Pattern | None = None, body: str | None = None
+    s: View, x: jax.Array, *, joints: Pattern | None = None, body: str | None = None
 ) -> Command:
     """The command `x`, which also sets the episode's start.
 

@@ -16,6 +16,7 @@ from mjxroll.terms.kinds import contacts
 def touching(
     s: View,
     geoms: Pattern | None = None,
+    *,
     bodies: Pattern | None = None,
     against: Pattern | None = None,
     threshold: float = 0.1,
@@ -28,6 +29,7 @@ def touching(
 def contact_force_world(
     s: View,
     geoms: Pattern | None = None,
+    *,
     bodies: Pattern | None = None,
     against: Pattern | None = None,
 ) -> jax.Array:

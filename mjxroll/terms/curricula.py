@@ -17,7 +17,7 @@ from mjxroll.terms.kinds import Floats, at_least
 
 
 @term
-def ramp(s: View, start: Floats, end: Floats, steps: int, after: int = 0) -> jax.Array:
+def ramp(s: View, start: Floats, end: Floats, steps: int, *, after: int = 0) -> jax.Array:
     """Goes in a line from `start` to `end` over `steps`, beginning `after` that many."""
     share = (s.total_steps.astype(float) - float(after)) / float(at_least("steps", steps, 1))
     return start + jnp.clip(share, 0, 1) * (end - start)
@@ -39,6 +39,7 @@ def level(
     carry: Any,
     up: jax.Array,
     down: jax.Array | None = None,
+    *,
     start: float = 0.0,
     step: float = 0.1,
     low: float = 0.0,

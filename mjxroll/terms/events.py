@@ -26,7 +26,7 @@ def at_startup(s: View, event: Patch) -> Patch:
 
 
 @term(when="reset", persistent=True)
-def at_reset(s: View, carry: Any, event: Patch, min_steps: int = 0) -> tuple[Patch, Any]:
+def at_reset(s: View, carry: Any, event: Patch, *, min_steps: int = 0) -> tuple[Patch, Any]:
     """Runs `event` at each reset that is `min_steps` or more after the last one at which it ran."""
     if not min_steps:
         return event, None
@@ -81,6 +81,7 @@ def every(
 def reset_root(
     s: View,
     body: Pattern,
+    *,
     pos: Bounds = _NONE,
     euler: Bounds = _NONE,
     linvel: Bounds = _NONE,
@@ -102,6 +103,7 @@ def reset_root(
 def reset_joints(
     s: View,
     joints: Pattern = ".*",
+    *,
     pos: Bounds = _NONE,
     vel: Bounds = _NONE,
     scale: Bounds = (1.0, 1.0),
@@ -118,6 +120,7 @@ def perturb(
     s: View,
     field: Literal["qpos", "qvel", "act"],
     by: Bounds,
+    *,
     distribution: Distribution = "uniform",
 ) -> Patch:
     """Adds a draw to every entry of a state field, quaternions too, as Gymnasium's resets do."""
@@ -126,7 +129,7 @@ def perturb(
 
 
 @term
-def push(s: View, name: str, velocity: Bounds, angvel: Bounds | None = None) -> Patch:
+def push(s: View, name: str, velocity: Bounds, *, angvel: Bounds | None = None) -> Patch:
     """Adds to the world velocity of the free body `name`, or to the velocity of such joints."""
     model = s.mj_model
     free = np.flatnonzero(model.jnt_type == int(mujoco.mjtJoint.mjJNT_FREE))
@@ -148,7 +151,9 @@ def push(s: View, name: str, velocity: Bounds, angvel: Bounds | None = None) -> 
 
 
 @term(when="reset")
-def apply_wrench(s: View, bodies: Pattern, force: Bounds = _NONE, torque: Bounds = _NONE) -> Patch:
+def apply_wrench(
+    s: View, bodies: Pattern, *, force: Bounds = _NONE, torque: Bounds = _NONE
+) -> Patch:
     """Puts a world force and torque on the bodies' centres of mass, until changed or reset."""
     chosen = s.bodies(bodies)
     return chosen.set(xfrc_applied=_wrench(s.key, len(chosen), force, torque))
@@ -161,6 +166,7 @@ def impulse(
     bodies: Pattern,
     seconds: Floats,
     duration: Floats,
+    *,
     force: Bounds = _NONE,
     torque: Bounds = _NONE,
 ) -> tuple[Patch, Any]:

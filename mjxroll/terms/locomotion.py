@@ -65,6 +65,7 @@ def feet_air_time(
     s: View,
     carry: Any,
     geoms: Pattern,
+    *,
     least: float = 0.1,
     most: float = 0.5,
     command: str | None = None,
@@ -82,7 +83,7 @@ def feet_air_time(
 
 @term
 def feet_alternate(
-    s: View, geoms: Pattern, others: Pattern, command: str | None = None
+    s: View, geoms: Pattern, others: Pattern, *, command: str | None = None
 ) -> jax.Array:
     """1 while all of one set of feet are down and all of the other up, and less in between.
 

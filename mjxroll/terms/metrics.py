@@ -15,7 +15,9 @@ _metric = term(survives_set_state=True, per_substep=lambda arguments: arguments[
 
 
 @_metric
-def episode_mean(s: View, carry: Any, x: jax.Array, per_substep: bool = False) -> tuple[Any, Any]:
+def episode_mean(
+    s: View, carry: Any, x: jax.Array, *, per_substep: bool = False
+) -> tuple[Any, Any]:
     """The mean of `x`, over its entries and the episode."""
     if carry is None:
         return 0.0, jnp.zeros(2)
@@ -24,14 +26,14 @@ def episode_mean(s: View, carry: Any, x: jax.Array, per_substep: bool = False) -
 
 
 @_metric
-def episode_sum(s: View, carry: Any, x: jax.Array, per_substep: bool = False) -> tuple[Any, Any]:
+def episode_sum(s: View, carry: Any, x: jax.Array, *, per_substep: bool = False) -> tuple[Any, Any]:
     """The sum of `x`, over its entries and the episode."""
     total = 0.0 if carry is None else carry + jnp.sum(x)
     return total, total
 
 
 @_metric
-def episode_max(s: View, carry: Any, x: jax.Array, per_substep: bool = False) -> tuple[Any, Any]:
+def episode_max(s: View, carry: Any, x: jax.Array, *, per_substep: bool = False) -> tuple[Any, Any]:
     """The largest entry of `x` in the episode."""
     most = -jnp.inf if carry is None else jnp.maximum(carry, jnp.max(x))
     return most, most

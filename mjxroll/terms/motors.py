@@ -14,7 +14,7 @@ from mjxroll.terms.kinds import PerName, per_name
 
 @term(per_substep=True)
 def pd(
-    s: View, target: JointTarget, kp: PerName, kd: PerName, effort_limit: PerName = np.inf
+    s: View, target: JointTarget, kp: PerName, kd: PerName, *, effort_limit: PerName = np.inf
 ) -> JointTarget:
     """`kp (target - position) - kd velocity` for positions; else `kd (target - velocity)`."""
     joints = _checked(target, "position", "velocity").joints(s)
@@ -34,6 +34,7 @@ def dc_motor(
     effort: JointTarget,
     stall_effort: PerName,
     no_load_speed: PerName,
+    *,
     effort_limit: PerName = np.inf,
 ) -> JointTarget:
     """Limits `effort` by a line from `stall_effort` at rest to none at `no_load_speed`."""

@@ -19,7 +19,7 @@ Vectors = Static[Sequence[float] | Sequence[Sequence[float]]]
 
 @term
 def joint_pos(
-    s: View, joints: Pattern = ".*", relative: bool = False, encoder: bool = True
+    s: View, joints: Pattern = ".*", *, relative: bool = False, encoder: bool = True
 ) -> jax.Array:
     """Joint positions; `relative` to the default pose, and with the `encoder`'s bias."""
     chosen = s.joints(joints)
@@ -40,44 +40,54 @@ def joint_torque(s: View, joints: Pattern | None = None) -> jax.Array:
 
 
 @term
-def pos_world(s: View, bodies: Pattern | None = None, sites: Pattern | None = None) -> jax.Array:
+def pos_world(s: View, bodies: Pattern | None = None, *, sites: Pattern | None = None) -> jax.Array:
     """`[element, 3]` positions."""
     return _of(s, bodies, sites).xpos
 
 
 @term
-def quat_world(s: View, bodies: Pattern | None = None, sites: Pattern | None = None) -> jax.Array:
+def quat_world(
+    s: View, bodies: Pattern | None = None, *, sites: Pattern | None = None
+) -> jax.Array:
     """`[element, 4]` orientations, scalar first and not negative."""
     return _positive(_of(s, bodies, sites).xquat)
 
 
 @term
-def linvel_world(s: View, bodies: Pattern | None = None, sites: Pattern | None = None) -> jax.Array:
+def linvel_world(
+    s: View, bodies: Pattern | None = None, *, sites: Pattern | None = None
+) -> jax.Array:
     """`[element, 3]` velocities of the frames' origins."""
     return _of(s, bodies, sites).linvel_world
 
 
 @term
-def linvel_local(s: View, bodies: Pattern | None = None, sites: Pattern | None = None) -> jax.Array:
+def linvel_local(
+    s: View, bodies: Pattern | None = None, *, sites: Pattern | None = None
+) -> jax.Array:
     """The same, along each element's own axes; on the trunk, the base's linear velocity."""
     return _of(s, bodies, sites).linvel_local
 
 
 @term
-def angvel_world(s: View, bodies: Pattern | None = None, sites: Pattern | None = None) -> jax.Array:
+def angvel_world(
+    s: View, bodies: Pattern | None = None, *, sites: Pattern | None = None
+) -> jax.Array:
     """`[element, 3]` angular velocities."""
     return _of(s, bodies, sites).angvel_world
 
 
 @term
-def angvel_local(s: View, bodies: Pattern | None = None, sites: Pattern | None = None) -> jax.Array:
+def angvel_local(
+    s: View, bodies: Pattern | None = None, *, sites: Pattern | None = None
+) -> jax.Array:
     """The same, about each element's own axes: what a gyroscope reads."""
     return _of(s, bodies, sites).angvel_local
 
 
 @term
 def projected_gravity(
-    s: View, bodies: Pattern | None = None, sites: Pattern | None = None
+    s: View, bodies: Pattern | None = None, *, sites: Pattern | None = None
 ) -> jax.Array:
     """`[element, 3]`: the unit vector of this env's gravity, along each element's own axes."""
     down = rotations.normalize(s.model.opt.gravity)
@@ -85,7 +95,7 @@ def projected_gravity(
 
 
 @term
-def height(s: View, bodies: Pattern | None = None, sites: Pattern | None = None) -> jax.Array:
+def height(s: View, bodies: Pattern | None = None, *, sites: Pattern | None = None) -> jax.Array:
     """`[element]`: the world's z."""
     return _of(s, bodies, sites).xpos[:, 2]
 
@@ -98,7 +108,7 @@ def com_world(s: View, body: str) -> jax.Array:
 
 @term
 def pos_in_frame(
-    s: View, x: jax.Array, body: str | None = None, site: str | None = None
+    s: View, x: jax.Array, body: str | None = None, *, site: str | None = None
 ) -> jax.Array:
     """World positions `x`, as seen from a body's or a site's frame."""
     frame = _one(s, body, site)
@@ -107,7 +117,7 @@ def pos_in_frame(
 
 @term
 def quat_in_frame(
-    s: View, x: jax.Array, body: str | None = None, site: str | None = None
+    s: View, x: jax.Array, body: str | None = None, *, site: str | None = None
 ) -> jax.Array:
     """World orientations `x`, as seen from a body's or a site's frame."""
     return _positive(rotations.multiply(rotations.inverse(_one(s, body, site).xquat[0]), x))
@@ -141,7 +151,7 @@ def sensor(s: View, sensors: Pattern) -> jax.Array:
 
 @term
 def measure(
-    s: View, type: str, on: Pattern, kind: str = "site", reference: str | None = None
+    s: View, type: str, on: Pattern, *, kind: str = "site", reference: str | None = None
 ) -> jax.Array:
     """`[element, size]` from a MuJoCo sensor `type`, such as "accelerometer", added to the model.
 
@@ -155,6 +165,7 @@ def measure(
 def ray_distances(
     s: View,
     body: str,
+    *,
     origins: Vectors = (0.0, 0.0, 0.0),
     directions: Vectors = (0.0, 0.0, -1.0),
     max_distance: float = 10.0,

@@ -19,7 +19,7 @@ _ARROW_RADIUS = 0.012
 
 @term
 def draw_point(
-    s: View, x: jax.Array, radius: Static[float] = 0.03, rgba: Color = _GREEN
+    s: View, x: jax.Array, *, radius: Static[float] = 0.03, rgba: Color = _GREEN
 ) -> jax.Array:
     """A sphere at the world position that `x` begins with, such as a goal."""
     return overlay.sphere(jnp.ravel(x)[:3], radius, jnp.array(rgba))
@@ -27,7 +27,7 @@ def draw_point(
 
 @term
 def draw_velocity(
-    s: View, body: str, command: str, height: Static[float] = 0.2, scale: Static[float] = 0.5
+    s: View, body: str, command: str, *, height: Static[float] = 0.2, scale: Static[float] = 0.5
 ) -> jax.Array:
     """Arrows above the body: the commanded planar velocity in green, and the real one in blue."""
     base, flat = s.bodies(body).one(), jnp.array([1.0, 1.0, 0.0])

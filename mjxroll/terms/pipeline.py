@@ -17,6 +17,7 @@ def noise(
     s: View,
     x: jax.Array,
     std: Floats | None = None,
+    *,
     uniform: Floats | None = None,
     bias: Floats | None = None,
 ) -> jax.Array:

@@ -84,6 +84,7 @@ def randomize(
     s: View,
     field: str,
     names: Pattern | None = None,
+    *,
     set: Bounds | None = None,
     scale: Bounds | None = None,
     add: Bounds | None = None,
@@ -116,6 +117,7 @@ def randomize(
 def randomize_friction(
     s: View,
     geoms: Pattern,
+    *,
     set: Bounds | None = None,
     scale: Bounds | None = None,
     add: Bounds | None = None,
@@ -130,6 +132,7 @@ def randomize_friction(
 def randomize_mass(
     s: View,
     bodies: Pattern,
+    *,
     scale: Bounds | None = None,
     add: Bounds | None = None,
     set: Bounds | None = None,
@@ -146,7 +149,7 @@ def randomize_mass(
 
 
 @term(when="reset", check=_check_bounds)
-def randomize_com(s: View, bodies: Pattern, add: Bounds, shared: bool = False) -> Patch:
+def randomize_com(s: View, bodies: Pattern, add: Bounds, *, shared: bool = False) -> Patch:
     """The centre of mass, shifted along the body's axes, in metres."""
     return _Draw(s.key, add=add, shared=shared).of(s.bodies(bodies), "ipos")
 
@@ -155,6 +158,7 @@ def randomize_com(s: View, bodies: Pattern, add: Bounds, shared: bool = False) -
 def randomize_armature(
     s: View,
     joints: Pattern = ".*",
+    *,
     scale: Bounds | None = None,
     add: Bounds | None = None,
     set: Bounds | None = None,
@@ -169,6 +173,7 @@ def randomize_armature(
 def randomize_damping(
     s: View,
     joints: Pattern = ".*",
+    *,
     scale: Bounds | None = None,
     add: Bounds | None = None,
     set: Bounds | None = None,
@@ -183,6 +188,7 @@ def randomize_damping(
 def randomize_gains(
     s: View,
     actuators: Pattern = ".*",
+    *,
     kp: Bounds = (1.0, 1.0),
     kv: Bounds = (1.0, 1.0),
     distribution: Distribution = "uniform",
@@ -201,7 +207,7 @@ def randomize_gains(
 
 
 @term(when="reset", check=_check_bounds)
-def randomize_size(s: View, geoms: Pattern, scale: Bounds, shared: bool = False) -> Patch:
+def randomize_size(s: View, geoms: Pattern, scale: Bounds, *, shared: bool = False) -> Patch:
     """One factor on all of each geom's dimensions. Its mass stays as it is."""
     chosen = s.geoms(geoms)
     factor = draw(s.key, scale, (1 if shared else len(chosen), 1))
@@ -210,20 +216,20 @@ def randomize_size(s: View, geoms: Pattern, scale: Bounds, shared: bool = False)
 
 @term(when="reset")
 def randomize_color(
-    s: View, geoms: Pattern, rgb: Bounds = (0.0, 1.0), shared: bool = False
+    s: View, geoms: Pattern, *, rgb: Bounds = (0.0, 1.0), shared: bool = False
 ) -> Patch:
     """The geoms' colour, which replaces their material's. Only pictures change."""
     return _Draw(s.key, set=rgb, shared=shared).of(s.geoms(geoms), "rgba", [0, 1, 2])
 
 
 @term(when="reset", check=_check_bounds)
-def randomize_gravity(s: View, add: Bounds, distribution: Distribution = "uniform") -> Patch:
+def randomize_gravity(s: View, add: Bounds, *, distribution: Distribution = "uniform") -> Patch:
     """Gravity, shifted along the world's axes, in m/s²."""
     return Patch(**{"opt.gravity": s.nominal.opt.gravity + draw(s.key, add, (3,), distribution)})
 
 
 @term(when="reset", check=_check_bounds)
-def randomize_encoder_bias(s: View, joints: Pattern, add: Bounds, shared: bool = False) -> Patch:
+def randomize_encoder_bias(s: View, joints: Pattern, add: Bounds, *, shared: bool = False) -> Patch:
     """An offset in what `joint_pos` reads, and so in where position targets lead."""
     return _Draw(s.key, add=add, shared=shared).of(s.joints(joints).scalar(), "encoder_bias")
 

@@ -128,6 +128,7 @@ def action_acc_cost(s: View, carry: Any) -> tuple[jax.Array, Any]:
 def contact_cost(
     s: View,
     geoms: Pattern | None = None,
+    *,
     bodies: Pattern | None = None,
     against: Pattern | None = None,
     threshold: float = 1.0,

@@ -54,6 +54,7 @@ def joint_outside(s: View, joints: Pattern = ".*", limit: PerName | None = None)
 def illegal_contact(
     s: View,
     geoms: Pattern | None = None,
+    *,
     bodies: Pattern | None = None,
     against: Pattern | None = None,
     threshold: float = 1.0,
