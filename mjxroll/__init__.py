@@ -17,7 +17,7 @@ from mjxroll.env.env import Env
 from mjxroll.env.make import make
 from mjxroll.env.state import State
 from mjxroll.errors import InputError
-from mjxroll.render import Calibration, Camera, Film, Renderer, save_video
+from mjxroll.render import Calibration, Camera, Film, Renderer, save_video, show_video
 from mjxroll.task.patch import Command, Patch
 from mjxroll.task.scene import Part, Scene
 from mjxroll.task.start_bank import StartBank
@@ -113,6 +113,7 @@ __all__ = [
     "random_policy",
     "rollout",
     "save_video",
+    "show_video",
     "term",
     "terms",
     "train",

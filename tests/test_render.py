@@ -26,7 +26,7 @@ import mjxroll
 from mjxroll import overlay
 from mjxroll.data.episode import Episode, as_model
 from mjxroll.errors import InputError
-from mjxroll.render import Camera, Renderer, meshes
+from mjxroll.render import Camera, Renderer, meshes, ray_bundle
 
 MODELS = sorted(Path(mjxroll.__file__).with_name("models").glob("*.xml"))
 POINT = np.array([0.31, -0.12, 0.23])
@@ -72,7 +72,7 @@ def test_a_known_point_lands_where_the_calibration_says_at_the_depth_it_says(ren
     with Renderer(OPTICS, width=301, height=200, renderer=renderer) as painter:
         view = painter.calibration(qpos, camera)
         rgb, depth, ids = (
-            painter.render(qpos, camera, output=kind) for kind in ("rgb", "depth", "segmentation")
+            painter.render(qpos, camera, mode=kind) for kind in ("rgb", "depth", "segmentation")
         )
     *pixel, distance = view.project(POINT)
     assert np.abs(centre(coloured(rgb, 0)) - pixel).max() < 0.5
@@ -150,7 +150,7 @@ def test_overlays_are_drawn_only_when_asked_for_and_only_in_colour(renderer):
     ends = on.calibration(state, "front").project(np.array([[-1, 0, -0.7], [0.5, 0, -0.7]]))
     np.testing.assert_allclose(columns[[0, -1]], ends[:, 0], atol=5)
     assert not coloured(off.render(state, "front"), 2).any()
-    np.testing.assert_array_equal(*(r.render(state, "front", output="depth") for r in (on, off)))
+    np.testing.assert_array_equal(*(r.render(state, "front", mode="depth") for r in (on, off)))
 
 
 def test_sites_and_tendons_are_drawn_and_glass_is_seen_through(renderer):
@@ -179,7 +179,8 @@ def test_chosen_envs_of_a_live_state_are_drawn_from_several_cameras(renderer):
     one = jax.tree.map(lambda leaf: leaf[2], state)
     np.testing.assert_array_equal(painter.render(one, "top"), images["top"][0])
     np.testing.assert_array_equal(painter.render(state, "front")[0], images["front"][1])
-    assert set(np.unique(painter.render(state, output="segmentation"))) == {-1, BALL, TARGET}
+    assert painter.render(state, envs=[]).shape == (0, 48, 64, 3)
+    assert set(np.unique(painter.render(state, mode="segmentation"))) == {-1, BALL, TARGET}
     assert painter.calibration(state, envs=[2, 0]).camera_to_world.shape == (2, 4, 4)
 
 
@@ -191,11 +192,32 @@ def test_a_model_with_no_camera_or_light_is_framed_and_lit(renderer, scale, trav
     qpos[:, 0] += np.linspace(0, travel * scale, 3)
     painter = Renderer(model, width=96, height=72, renderer=renderer)
     for source in (Episode.from_qpos(model, qpos), qpos):
-        stick = painter.render(source, output="segmentation") == 0
+        stick = painter.render(source, mode="segmentation") == 0
         assert not stick[:, [0, -1]].any() and not stick[:, :, [0, -1]].any()
         assert stick.any(axis=2).sum(axis=1).min() > 72 / 3
         rgb = painter.render(source)
         assert 25 < rgb[stick].mean() < rgb[~stick].mean() - 100
+
+
+def test_a_cloth_is_framed_whole():
+    cloth = """<mujoco><worldbody><geom type="plane" size="3 3 .1"/>
+        <flexcomp name="c" type="grid" count="4 4 1" spacing=".2 .2 .2" pos="1 0 .9" dim="2">
+          <edge equality="true"/>
+        </flexcomp></worldbody></mujoco>"""
+    model = as_model(cloth)
+    with pytest.warns(UserWarning, match="leaves out flexes"):
+        view = Renderer(model, **SMALL).calibration(Episode.from_qpos(model, [model.qpos0]))
+    pixels = view.project(model.body_pos[1:])[:, :2]
+    assert (pixels > 0).all() and (pixels < (63, 47)).all() and np.ptp(pixels[:, 0]) > 20
+
+
+def test_rays_cast_in_bands_give_the_same_picture(monkeypatch):
+    episode = table_recording().best()
+    painter = Renderer(episode, overlays=True, **SMALL)
+    whole = [painter.render(episode, mode=mode) for mode in ("rgb", "depth", "segmentation")]
+    monkeypatch.setattr(ray_bundle, "_BAND", 64 * 5)
+    for mode, expected in zip(("rgb", "depth", "segmentation"), whole, strict=True):
+        np.testing.assert_array_equal(painter.render(episode, mode=mode), expected)
 
 
 def test_the_default_camera_is_not_one_on_a_wrist():
@@ -211,7 +233,7 @@ def test_the_two_renderers_agree_on_the_built_in_models(path):
         Renderer(model, width=160, height=120, renderer=usable(name)) for name in ("rays", "opengl")
     )
     qpos = model.key_qpos[0]
-    ids = [painter.render(qpos, output="segmentation") for painter in (ours, theirs)]
+    ids = [painter.render(qpos, mode="segmentation") for painter in (ours, theirs)]
     assert (ids[0] == ids[1]).mean() > 0.97 and len(np.unique(ids[0])) > 5
     assert np.abs(ours.render(qpos).astype(int) - theirs.render(qpos)).mean() < 6
 
@@ -224,7 +246,7 @@ def test_every_quality_draws_the_same_scene_at_any_size(renderer, quality):
         assert image.shape == (height, width, 3)
     expected = painter.calibration([0.5], "front").project(np.array([0.5, 0, 0]))[:2]
     np.testing.assert_allclose(centre(coloured(image, 0)), expected, atol=1)
-    assert (painter.render([0.5], "front", output="segmentation") == BALL).sum() < 55
+    assert (painter.render([0.5], "front", mode="segmentation") == BALL).sum() < 55
 
 
 def test_a_dense_mesh_is_thinned_and_keeps_its_surface():
@@ -261,13 +283,20 @@ def test_large_then_small_then_large_frames_match_and_the_model_is_unchanged(ren
         (lambda r: r.render([np.nan]), "NaN"),
         (lambda r: r.render("home"), "not an array of numbers"),
         (lambda r: jax.jit(r.render)(np.zeros(1)), "outside jit"),
-        (lambda r: r.render([0], output="deph"), "Did you mean 'depth'"),
+        (lambda r: r.render([0], mode="deph"), "Did you mean 'depth'"),
         (lambda r: r.render(np.zeros((2, 1)), envs=[2]), "there are 2 envs"),
         (lambda r: r.render([0], envs=0), "no env axis"),
         (lambda r: r.render(SimpleNamespace(qpos=[0], scene={"geom_sise": 1})), "'geom_size'"),
         (lambda r: r.render(SimpleNamespace(qpos=[0], scene={"geom_size": [1]})), r"is \(2, 3\)"),
         (lambda r: (r.close(), r.render([0])), "was closed"),
         (lambda r: Renderer(TABLE, width=0), "width is 0"),
+        (lambda r: Renderer(TABLE, width=True), "width is True"),
+        (lambda r: Renderer(TABLE, width=9000, height=9000), "33,554,432 in all"),
+        (lambda r: r.render(np.broadcast_to(0.0, (10**10, 1))), "pictures of shape .* needs"),
+        (lambda r: r.calibration([0]).unproject(np.zeros((64, 48))), r"Give \[..., 48, 64\]"),
+        (lambda r: r.calibration([0]).project([1, 2]), r"Give \[..., 3\]"),
+        (lambda r: Camera(name=3), "name is 3"),
+        (lambda r: Camera.at((1, 2, 3), (1, 2, 3)), "one point"),
         (lambda r: Renderer(TABLE, quality="best"), "no quality 'best'"),
         (lambda r: Renderer(TABLE, renderer="gl"), "no renderer 'gl'"),
         (lambda r: Camera(distance=-1), "distance is -1"),

@@ -145,7 +145,7 @@ class Episode:
         """Plays the episode in a notebook. Takes the options of `save_video`."""
         from mjxroll.render import notebook
 
-        notebook.show(self, **options)
+        notebook.show_video(self, **options)
 
     def plot_rewards(self, axes: "Axes | None" = None) -> "Axes":
         """Plots each reward term, and the reward, against time."""

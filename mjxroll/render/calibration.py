@@ -1,19 +1,21 @@
 """`Calibration`: where a camera is and how it maps the world to pixels, as OpenCV has it."""
 
 import dataclasses
-from typing import Any
 
 import mujoco
 import numpy as np
+from numpy.typing import ArrayLike
+
+from mjxroll.errors import InputError
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
+@dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
 class Calibration:
     """A pinhole camera. x is right, y down and z forward; pixel (0, 0) is centred on (0, 0).
 
     Attributes:
-        intrinsics: `[..., 3, 3]`, the matrix K. The leading axes are those of the poses.
-        camera_to_world: `[..., 4, 4]`.
+        intrinsics: `[..., 3, 3]`, the matrix K, in pixels. The leading axes are those of the poses.
+        camera_to_world: `[..., 4, 4]`, in metres.
         near, far: The clipping planes, in metres along z.
         width, height: In pixels.
         orthographic: There is no division by z, and K's focal lengths are pixels per metre.
@@ -27,23 +29,27 @@ class Calibration:
     height: int
     orthographic: bool = False
 
-    def project(self, points: Any) -> np.ndarray:
-        """`[..., 3]` world points as (column, row, depth in metres)."""
+    def project(self, points: ArrayLike) -> np.ndarray:
+        """`[..., 3]` world points as `[..., 3]` of (column, row, depth in metres).
+
+        The leading axes broadcast against those of the poses.
+        """
         pose, k = self.camera_to_world, self.intrinsics
-        local = np.einsum("...ji,...j->...i", pose[..., :3, :3], points - pose[..., :3, 3])
+        offset = _ending_in("project", "points", points, (3,)) - pose[..., :3, 3]
+        local = np.einsum("...ji,...j->...i", pose[..., :3, :3], offset)
         depth = local[..., 2:]
         plane = local[..., :2] if self.orthographic else local[..., :2] / depth
         return np.concatenate([plane * k[..., (0, 1), (0, 1)] + k[..., :2, 2], depth], axis=-1)
 
-    def unproject(self, depth: Any) -> np.ndarray:
-        """A `[..., height, width]` depth image as `[..., height, width, 3]` world points."""
+    def unproject(self, depth: ArrayLike) -> np.ndarray:
+        """A `[..., height, width]` depth image as `[..., height, width, 3]` world points, in m."""
         pose = self.camera_to_world[..., None, None, :, :]
         k = self.intrinsics[..., None, None, :, :]
         pixels = np.stack(np.meshgrid(np.arange(self.width), np.arange(self.height)), axis=-1)
-        depth = np.asarray(depth)[..., None]
+        z = _ending_in("unproject", "depth", depth, (self.height, self.width))[..., None]
         plane = (pixels - k[..., :2, 2]) / k[..., (0, 1), (0, 1)]
-        plane = plane * (np.ones_like(depth) if self.orthographic else depth)
-        local = np.concatenate([plane, depth], axis=-1)
+        plane = plane * (np.ones_like(z) if self.orthographic else z)
+        local = np.concatenate([plane, z], axis=-1)
         return np.einsum("...ij,...j->...i", pose[..., :3, :3], local) + pose[..., :3, 3]
 
 
@@ -62,5 +68,22 @@ def calibrate(eye: mujoco.MjvGLCamera, width: int, height: int) -> Calibration:
             [0, 0, 1],
         ]
     )
-    near, far = eye.frustum_near, eye.frustum_far
-    return Calibration(intrinsics, pose, near, far, width, height, bool(eye.orthographic))
+    return Calibration(
+        intrinsics=intrinsics,
+        camera_to_world=pose,
+        near=eye.frustum_near,
+        far=eye.frustum_far,
+        width=width,
+        height=height,
+        orthographic=bool(eye.orthographic),
+    )
+
+
+def _ending_in(method: str, name: str, value: ArrayLike, axes: tuple[int, ...]) -> np.ndarray:
+    array = np.asarray(value)
+    if array.shape[-len(axes) :] != axes:
+        raise InputError(
+            f"Calibration.{method}: {name} has shape {array.shape}. "
+            f"Give [..., {', '.join(map(str, axes))}]."
+        )
+    return array

@@ -1,7 +1,10 @@
 """Streams frames to the ffmpeg that `imageio-ffmpeg` ships, so that none need be installed."""
 
 import contextlib
+import errno
 import itertools
+import os
+import signal
 import subprocess
 import tempfile
 from collections.abc import Iterable
@@ -11,6 +14,7 @@ from pathlib import Path
 import numpy as np
 
 from mjxroll.errors import InputError
+from mjxroll.files import writing
 
 GIF_FASTEST = 50
 """Browsers slow down a GIF whose frames are under a fiftieth of a second."""
@@ -36,8 +40,9 @@ def write_gif(path: Path, frames: Iterable[np.ndarray], fps: float) -> None:
     """One palette for all frames, found from a lossless copy on disk rather than in memory."""
     with tempfile.TemporaryDirectory(prefix="mjxroll-") as folder:
         copy, palette = _file(Path(folder, "frames.nut")), _file(Path(folder, "palette.nut"))
-        _encode(frames, fps, ["-c:v", "libx264rgb", "-qp", "0", "-preset", "ultrafast", copy])
-        _run(["-i", copy, "-vf", "palettegen", "-c:v", "rawvideo", palette])
+        with writing(f"the GIF's frames to {Path(folder).parent} (TMPDIR)"):
+            _encode(frames, fps, ["-c:v", "libx264rgb", "-qp", "0", "-preset", "ultrafast", copy])
+            _run(["-i", copy, "-vf", "palettegen", "-c:v", "rawvideo", palette])
         paint = ["-lavfi", "paletteuse=dither=bayer:bayer_scale=5:diff_mode=rectangle"]
         _run(["-i", copy, "-i", palette, *paint, "-f", "gif", _file(path)])
 
@@ -72,11 +77,19 @@ def _run(arguments: list[str], frames: Iterable[np.ndarray] = ()) -> None:
             process.wait()
         if process.returncode:
             log.seek(0)
-            said = " ".join(log.read().decode(errors="replace").split())[-400:]
-            raise InputError(
-                f"ffmpeg could not write the video ({said or f'status {process.returncode}'}). "
-                "Check the free space on the disk, or write .png frames."
-            )
+            raise _failure(process.returncode, log.read().decode(errors="replace"))
+
+
+def _failure(status: int, log: str) -> Exception:
+    """A full disk as the `OSError` that any other writer gives; else ffmpeg's own words."""
+    if -status == getattr(signal, "SIGXFSZ", None):
+        return OSError(errno.EFBIG, os.strerror(errno.EFBIG))
+    for code in (errno.ENOSPC, errno.EDQUOT):
+        # ffmpeg exits with the negated code, which tells even if there was no room for its log.
+        if status == 256 - code or os.strerror(code) in log:
+            return OSError(code, os.strerror(code))
+    said = " ".join(log.split())[-400:] or f"status {status}"
+    return InputError(f"ffmpeg could not write the video ({said}). Write .png frames instead.")
 
 
 def _executable() -> str:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from mjxroll.errors import InputError
-from mjxroll.files import PathLike, check_writable, scratch_beside
+from mjxroll.files import PathLike, as_path, check_writable, scratch_beside, writing
 
 _LONGEST_NAME = 48
 
@@ -20,8 +20,9 @@ def safe_name(text: str) -> str:
 
 def check_folder(path: PathLike, overwrite: bool, is_ours: Callable[[Path], bool]) -> Path:
     """Refuses a folder that is taken. Even `overwrite` replaces only one that `is_ours`."""
-    path = Path(path).expanduser()
-    empty = path.is_dir() and not any(path.iterdir())
+    path = as_path(path)
+    with writing(path):
+        empty = path.is_dir() and not any(path.iterdir())
     check_writable(path, overwrite or empty)
     if os.path.lexists(path) and not empty and not (path.is_dir() and is_ours(path)):
         raise InputError(

@@ -1,18 +1,25 @@
 """Episodes in Jupyter and Colab. mediapy and Matplotlib are slow to import, so they wait."""
 
 import base64
+import contextlib
 import html
 import io
 import tempfile
+import warnings
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from mjxroll.data.episode import Episode
+from mjxroll.data.recording import Recording
 from mjxroll.errors import InputError
+from mjxroll.files import writing
 from mjxroll.render import ffmpeg
+from mjxroll.render.cameras import CameraLike
 from mjxroll.render.film import Film, as_episodes
+from mjxroll.render.progress import printable
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -21,27 +28,36 @@ _WIDTH = 480
 _FPS = 25  # half the wait and half the notebook's size, against a frame a step at 50 Hz
 
 
-def show(episodes: Any, **options: Any) -> None:
-    """Plays one episode or several inline. Takes the options of `Film`."""
+def show_video(
+    episodes: Episode | Iterable[Episode] | Recording,
+    camera: CameraLike | Sequence[CameraLike] = None,
+    **options: Any,
+) -> None:
+    """Plays one episode, or several as tiles, in a notebook. The arguments are those of `Film`.
+
+    By default one episode is 480x360 pixels, and there are at most 25 frames a second.
+    """
     from IPython import display
 
-    display.display(display.HTML(video_html(episodes, **options)))
+    display.display(display.HTML(_video_html(episodes, camera=camera, **options)))
 
 
-def video_html(episodes: Any, **options: Any) -> str:
+def _video_html(episodes: Any, **options: Any) -> str:
     """A `<video>` element that holds its own data."""
     import mediapy
 
     episodes = as_episodes(episodes)
-    if len(episodes) == 1 and not {"width", "height"} & options.keys():
+    if len(episodes) == 1 and options.get("width") is options.get("height") is None:
         options["width"] = _WIDTH
-    options["false_colour"] = True
-    options.setdefault("fps", min(_FPS, Film(episodes, **options).fps))
+    options["false_color"] = True
+    if options.get("fps") is None:
+        options["fps"] = min(_FPS, Film(episodes, **options).fps)
     film = Film(episodes, **options)
     # Encoded here, since mediapy's own writer needs an ffmpeg on PATH.
     with tempfile.TemporaryDirectory(prefix="mjxroll-") as folder:
         path = Path(folder, "episode.mp4")
-        ffmpeg.write_mp4(path, film, film.fps)
+        with writing(path), contextlib.closing(iter(film)) as frames:
+            ffmpeg.write_mp4(path, frames, film.fps)
         data = path.read_bytes()
     title = html.escape(_title(episodes[0])) if len(episodes) == 1 else None
     return str(mediapy.html_from_compressed_video(data, film.shape[1], film.shape[0], title=title))
@@ -49,14 +65,16 @@ def video_html(episodes: Any, **options: Any) -> str:
 
 def episode_html(episode: Episode) -> str:
     """The video, and beside it the reward terms."""
-    parts = [video_html(episode)]
+    parts = [_video_html(episode)]
     if episode.reward is not None:
         from matplotlib.figure import Figure
 
         # Not through pyplot, which would show the figure a second time.
         figure, image = Figure(figsize=(5.6, 3.6), layout="constrained"), io.BytesIO()
         plot_rewards(episode, figure.subplots())
-        figure.savefig(image, format="png", dpi=100)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Glyph .* missing")  # it is drawn as a box
+            figure.savefig(image, format="png", dpi=100)
         data = base64.b64encode(image.getvalue()).decode()
         parts.append(f'<img alt="Reward terms over time" src="data:image/png;base64,{data}"/>')
     style = "display:flex; flex-wrap:wrap; gap:1em; align-items:flex-end"
@@ -79,10 +97,11 @@ def plot_rewards(episode: Episode, axes: "Axes | None" = None) -> "Axes":
     for i, values in enumerate(episode.reward_terms.values()):
         dashes = ("-", "--", ":")[i // 10 % 3]  # there are ten colours
         lines += axes.plot(seconds, values, linewidth=1, linestyle=dashes, marker=marker)
-    labels = ["reward", *episode.reward_terms]
-    legend = axes.legend(lines, labels, fontsize="small", loc="upper left", bbox_to_anchor=(1, 1))
-    for text in legend.get_texts():
-        text.set_parse_math(False)
+    # Named afterwards: Matplotlib drops a label that starts with "_", and reads "$" as mathematics.
+    blank = [" "] * len(lines)
+    legend = axes.legend(lines, blank, fontsize="small", loc="upper left", bbox_to_anchor=(1, 1))
+    for text, name in zip(legend.get_texts(), ["reward", *episode.reward_terms], strict=True):
+        text.set(text=printable(name), parse_math=False)
     axes.set(xlabel="time (s)", ylabel="reward per step")
     return axes
 

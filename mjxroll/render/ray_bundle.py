@@ -1,6 +1,7 @@
 """The rays of a picture, and what they hit."""
 
 import dataclasses
+from collections.abc import Iterator
 
 import mujoco
 import numpy as np
@@ -9,6 +10,8 @@ from mjxroll.render.calibration import Calibration
 
 DISTANT = 1e4
 """`mj_multiRay` starts all rays at one point. This many scene sizes away, they are parallel."""
+
+_BAND = 1 << 20  # rays that are held at once, at about 100 bytes each
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,6 +31,7 @@ class Bundle:
         origin, axes: The point, and the camera's axes as columns.
         directions: `[n, 3]`, in the world.
         x, y: The slope of each column's rays, and of each row's.
+        spread: The angle between neighbouring rays.
         near, far: The clipping planes, as reaches.
         setback: How far `origin` is behind an orthographic camera.
     """
@@ -37,28 +41,26 @@ class Bundle:
     directions: np.ndarray
     x: np.ndarray
     y: np.ndarray
+    spread: float
     near: float
     far: float
     setback: float
 
     @classmethod
-    def of(cls, view: Calibration, width: int, height: int, extent: float) -> "Bundle":
-        """`width` by `height` rays, spread evenly over the view."""
+    def bands(cls, view: Calibration, width: int, height: int, extent: float) -> Iterator["Bundle"]:
+        """`width` by `height` rays, spread evenly over the view, some rows at a time."""
         k, axes = view.intrinsics, view.camera_to_world[:3, :3]
         x = ((np.arange(width) + 0.5) * view.width / width - 0.5 - k[0, 2]) / k[0, 0]
         y = ((np.arange(height) + 0.5) * view.height / height - 0.5 - k[1, 2]) / k[1, 1]
         setback = DISTANT * max(extent, view.height / k[1, 1]) if view.orthographic else 0.0
         x, y = x / (setback or 1), y / (setback or 1)
         across = (x[:, None] * axes[:, 0] + axes[:, 2]).ravel()
-        directions = np.tile(y[:, None] * axes[:, 1], width) + across
         origin = view.camera_to_world[:3, 3] - setback * axes[:, 2]
         near, far = view.near + setback, view.far + setback
-        return cls(origin, axes, directions.reshape(-1, 3), x, y, near, far, setback)
-
-    @property
-    def spread(self) -> float:
-        """The angle between neighbouring rays."""
-        return float(self.y[1] - self.y[0]) if len(self.y) > 1 else 1.0
+        spread, rows = float(y[1] - y[0]) if height > 1 else 1.0, max(1, _BAND // width)
+        for band in np.split(y, range(rows, height, rows)):
+            directions = (np.tile(band[:, None] * axes[:, 1], width) + across).reshape(-1, 3)
+            yield cls(origin, axes, directions, x, band, spread, near, far, setback)
 
     def take(self, rays: np.ndarray | slice) -> "Bundle":
         """Some of the rays."""

@@ -3,6 +3,7 @@
 import dataclasses
 import math
 import warnings
+from collections.abc import Iterator
 
 import mujoco
 import numpy as np
@@ -40,30 +41,35 @@ class RayCaster:
     def rgb(self, camera: mujoco.MjvCamera, view: Calibration, overlays: bool) -> np.ndarray:
         """`[height, width, 3]` bytes."""
         stage = self._stage
-        bundle = Bundle.of(view, *self._colour_size, stage.model.stat.extent)
         scene = stage.visuals(camera, geoms=False, decor=True, overlays=overlays)
         lighting = Lighting(stage, scene, shadows=self._quality.shadow_size != 0)
         self._surfaces.refresh()
+        bands = Bundle.bands(view, *self._colour_size, stage.model.stat.extent)
+        pixels = np.concatenate([self._pixels(band, scene, lighting) for band in bands])
+        image = Image.fromarray(pixels.reshape(*self._colour_size[::-1], 3))
+        return np.array(image.resize((view.width, view.height), Image.Resampling.BILINEAR))
+
+    def depth(self, camera: mujoco.MjvCamera, view: Calibration) -> np.ndarray:
+        """`[height, width]` metres."""
+        metres = [self._trace(band, ()).reach - band.setback for band in self._bands(view)]
+        return np.concatenate(metres, dtype=np.float32).reshape(view.height, view.width)
+
+    def segmentation(self, camera: mujoco.MjvCamera, view: Calibration) -> np.ndarray:
+        """`[height, width]` geom ids."""
+        ids = [self._trace(band, ()).geom for band in self._bands(view)]
+        return np.concatenate(ids).reshape(view.height, view.width)
+
+    def _bands(self, view: Calibration) -> Iterator[Bundle]:
+        return Bundle.bands(view, view.width, view.height, self._stage.model.stat.extent)
+
+    def _pixels(self, bundle: Bundle, scene: mujoco.MjvScene, lighting: Lighting) -> np.ndarray:
         count = len(bundle.directions)
         colour, reach = np.empty((count, 3), np.float32), np.empty(count)
         for start in range(0, count, _BATCH):
             part = slice(start, start + _BATCH)
             colour[part], reach[part] = self._paint(bundle.take(part), lighting, ())
         ray_decor.draw(scene, bundle, lighting, colour, reach)
-        pixels = (colour.clip(0, 1) * 255 + 0.5).astype(np.uint8)
-        image = Image.fromarray(pixels.reshape(*self._colour_size[::-1], 3))
-        return np.array(image.resize((view.width, view.height), Image.Resampling.BILINEAR))
-
-    def depth(self, camera: mujoco.MjvCamera, view: Calibration) -> np.ndarray:
-        """`[height, width]` metres."""
-        bundle = Bundle.of(view, view.width, view.height, self._stage.model.stat.extent)
-        metres = self._trace(bundle, ()).reach - bundle.setback
-        return metres.astype(np.float32).reshape(view.height, view.width)
-
-    def segmentation(self, camera: mujoco.MjvCamera, view: Calibration) -> np.ndarray:
-        """`[height, width]` geom ids."""
-        bundle = Bundle.of(view, view.width, view.height, self._stage.model.stat.extent)
-        return self._trace(bundle, ()).geom.reshape(view.height, view.width)
+        return (colour.clip(0, 1) * 255 + 0.5).astype(np.uint8)
 
     def _paint(
         self, bundle: Bundle, lighting: Lighting, hidden: tuple[int, ...]

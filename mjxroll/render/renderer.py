@@ -2,17 +2,17 @@
 
 import dataclasses
 import functools
-import numbers
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
+import jax
 import mujoco
 import numpy as np
 
 from mjxroll.data.episode import Episode, as_model, as_qpos
 from mjxroll.errors import InputError, suggest
-from mjxroll.render import cameras, gl_context
+from mjxroll.render import cameras, framing, gl_context, limits
 from mjxroll.render.calibration import Calibration, calibrate
 from mjxroll.render.cameras import Camera, CameraLike
 from mjxroll.render.opengl import OpenGL
@@ -20,13 +20,12 @@ from mjxroll.render.quality import QUALITIES, Quality
 from mjxroll.render.rays import RayCaster
 from mjxroll.render.stage import Pose, Stage
 
-Output = Literal["rgb", "depth", "segmentation"]
+Mode = Literal["rgb", "depth", "segmentation"]
 
-OUTPUTS = {"rgb": ((3,), np.uint8), "depth": ((), np.float32), "segmentation": ((), np.int32)}
-"""Each output's axes after height and width, and its dtype."""
+MODES = {"rgb": ((3,), np.uint8), "depth": ((), np.float32), "segmentation": ((), np.int32)}
+"""Each mode's axes after height and width, and its dtype."""
 
 RENDERERS = ("auto", "opengl", "rays")
-_LARGEST_SIDE = 16384
 _POSES_FITTED = 200
 
 
@@ -43,6 +42,7 @@ class Renderer:
 
     Attributes:
         name: "opengl" or "rays", whichever is in use.
+        width, height: In pixels.
     """
 
     def __init__(
@@ -68,7 +68,7 @@ class Renderer:
         source: Any,
         camera: CameraLike | Sequence[CameraLike] = None,
         *,
-        output: Output = "rgb",
+        mode: Mode = "rgb",
         envs: Any = None,
     ) -> Any:
         """A picture of each pose in `source`.
@@ -76,20 +76,26 @@ class Renderer:
         Args:
             source: A `State`, an `Episode`, or `[..., nq]` values of `qpos`.
             camera: A name, an id, "auto" or a `Camera`. A list gives a dict, by name.
-            output: "rgb" is `[..., height, width, 3]` bytes. "depth" is `[..., height, width]`
+            mode: "rgb" is `[..., height, width, 3]` bytes. "depth" is `[..., height, width]`
                 metres along the optical axis, and the far plane's where there is nothing.
                 "segmentation" is `[..., height, width]` geom ids, and -1 where there is nothing.
-            envs: An index, a list, a slice or a mask of the first axis. All of it by default.
+            envs: An index, a list, a slice or a mask of the first axis, which for an episode is
+                time. All of it by default.
         """
-        choose("output", output, OUTPUTS)
+        choose("mode", mode, MODES)
         chosen = [self.fit(each, source) for each in cameras.listed(camera)]
         qpos, scene = self._arrays(source, envs)
-        channels, dtype = OUTPUTS[output]
+        channels, dtype = MODES[mode]
         shape = (*qpos.shape[:-1], self.height, self.width, *channels)
+        limits.check_host_memory(
+            f"An array of pictures of shape {shape}",
+            [jax.ShapeDtypeStruct(shape, dtype)] * len(chosen),
+            "Choose fewer with envs=, or a smaller size; Film draws one frame at a time.",
+        )
         images = [np.empty(shape, dtype) for _ in chosen]
         for index in self._visit(qpos, scene):
             for image, each in zip(images, chosen, strict=True):
-                image[index] = self._draw(each, output)
+                image[index] = self._draw(each, mode)
         if not isinstance(camera, list | tuple):
             return images[0]
         return dict(zip(cameras.labels(self._stage.model, camera), images, strict=True))
@@ -97,7 +103,7 @@ class Renderer:
     def calibration(
         self, source: Any, camera: CameraLike = None, *, envs: Any = None
     ) -> Calibration:
-        """The calibration of the pictures that `render` gives for the same arguments."""
+        """The calibration of the pictures that `render` gives, with the same leading axes."""
         fitted = self.fit(camera, source)
         qpos, scene = self._arrays(source, envs)
         leading = qpos.shape[:-1]
@@ -113,6 +119,7 @@ class Renderer:
         """`camera` with nothing left open: framed on an episode or a list of them, if given.
 
         Otherwise it is framed on the model, so that it holds still from one live step to the next.
+        One of the model's own cameras comes back as its id.
         """
         found = cameras.resolve(self._stage.model, camera)
         if isinstance(found, int):
@@ -120,11 +127,11 @@ class Renderer:
         episodes = episodes if isinstance(episodes, list | tuple) else [episodes]
         aspect = self.width / self.height
         if episodes and all(isinstance(episode, Episode) for episode in episodes):
-            return cameras.fit(self._stage, found, self._samples(episodes), aspect)
-        if cameras.is_complete(found):
+            return framing.fit(self._stage, found, self._samples(episodes), aspect)
+        if framing.is_complete(found):
             return found
         if found not in self._fitted:
-            self._fitted[found] = cameras.fit(self._stage, found, None, aspect)
+            self._fitted[found] = framing.fit(self._stage, found, None, aspect)
         return self._fitted[found]
 
     def close(self) -> None:
@@ -133,7 +140,7 @@ class Renderer:
             self._painter.close()
         self._painter = None
 
-    def __enter__(self) -> "Renderer":
+    def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -169,8 +176,8 @@ class Renderer:
             return qpos, scene
         count = len(qpos) if qpos.ndim > 1 else 0
         try:
-            rows = np.arange(count)[envs if isinstance(envs, slice) else np.asarray(envs)]
-        except IndexError:
+            rows = np.arange(count)[envs if isinstance(envs, slice | list) else np.asarray(envs)]
+        except (IndexError, TypeError, ValueError):
             has = (
                 f"there are {count} envs" if qpos.ndim > 1 else "this is one env, with no env axis"
             )
@@ -194,13 +201,13 @@ class Renderer:
         eye = mujoco.mjv_camera2GLCamera(model, self._stage.data, aimed)
         return aimed, calibrate(eye, self.width, self.height)
 
-    def _draw(self, camera: int | Camera, output: Output) -> np.ndarray:
+    def _draw(self, camera: int | Camera, mode: Mode) -> np.ndarray:
         if self._painter is None:
             raise InputError("This Renderer was closed. Make another.")
         aimed, view = self._look(camera)
-        if output == "rgb":
+        if mode == "rgb":
             return self._painter.rgb(aimed, view, self._overlays)
-        return getattr(self._painter, output)(aimed, view)
+        return getattr(self._painter, mode)(aimed, view)
 
 
 def pose(episode: Episode, step: int) -> Pose:
@@ -210,11 +217,8 @@ def pose(episode: Episode, step: int) -> Pose:
 
 def check_options(width: Any, height: Any, quality: Any, renderer: Any) -> None:
     """Refuses what `Renderer` would, without opening one."""
-    for name, side in (("width", width), ("height", height)):
-        if not isinstance(side, numbers.Integral) or not 1 <= int(side) <= _LARGEST_SIDE:
-            raise InputError(
-                f"The picture's {name} is {side!r}. Give a whole number from 1 to {_LARGEST_SIDE}."
-            )
+    sides = limits.check_side("width", width), limits.check_side("height", height)
+    limits.check_frame(*sides, "Choose a smaller width or height.")
     choose("quality", quality, QUALITIES)
     choose("renderer", renderer, RENDERERS)
 

@@ -10,14 +10,14 @@ from typing import Any
 from mjxroll.data.episode import Episode
 from mjxroll.data.recording import Recording, versions
 from mjxroll.errors import InputError, listing
-from mjxroll.files import PathLike, atomic_file, check_writable
+from mjxroll.files import PathLike, as_path, atomic_file, check_writable
 from mjxroll.render import cameras, ffmpeg, writers
 from mjxroll.render.cameras import CameraLike
 from mjxroll.render.film import Caption, Film, as_episodes
 from mjxroll.render.folders import atomic_folder, check_folder, safe_name
 from mjxroll.render.layout import LAYOUTS
 from mjxroll.render.progress import counting
-from mjxroll.render.renderer import Output, choose
+from mjxroll.render.renderer import Mode, choose
 
 SUFFIXES = (".mp4", ".gif", ".png", ".npz", ".jsonl")
 
@@ -35,7 +35,7 @@ def save_video(
     fps: float | None = None,
     speed: float = 1.0,
     layout: str = "grid",
-    output: Output = "rgb",
+    mode: Mode = "rgb",
     quality: str = "default",
     renderer: str = "auto",
     overlays: bool = True,
@@ -44,7 +44,7 @@ def save_video(
     sidecar: bool = True,
     progress: bool = True,
 ) -> list[Path]:
-    """Draws episodes into a file, one frame at a time, and returns what was written.
+    """Draws episodes into a file, one frame at a time, and returns the paths that it wrote.
 
     Everything is checked before the first frame. A failure leaves no part of a file, and an old
     file as it was. The arguments that are not listed here are those of `Film`.
@@ -75,8 +75,8 @@ def save_video(
             fps=rate,
             speed=speed,
             layout="grid" if layout == "separate" else layout,
-            output=output,
-            false_colour=suffix != ".npz",
+            mode=mode,
+            false_color=suffix != ".npz",
             quality=quality,
             renderer=renderer,
             overlays=overlays,
@@ -95,16 +95,22 @@ def save_video(
     total = sum(map(len, filter(None, films))) or sum(len(episode.qpos) for episode in found)
     with counting(path.name, total, progress) as count:
         for (name, chosen, _), target, film in zip(jobs, targets, films, strict=True):
-            _write(target, suffix, chosen, film, overwrite, count)
-            if sidecar:
-                with atomic_file(_sidecar(name), overwrite=True) as scratch:
-                    scratch.write_text(writers.as_json(_facts(chosen, film), indent=2) + "\n")
+            # Both are written before either takes its name, so a full disk cannot part them.
+            with contextlib.ExitStack() as stack:
+                facts = sidecar and stack.enter_context(atomic_file(_sidecar(name), overwrite=True))
+                if suffix == ".png":
+                    place = atomic_folder(target, overwrite, writers.holds_only_frames)
+                else:
+                    place = atomic_file(target, overwrite)
+                _write(stack.enter_context(place), suffix, chosen, film, count)
+                if facts:
+                    facts.write_text(writers.as_json(_facts(chosen, film), indent=2) + "\n")
     return targets
 
 
 def check_suffix(path: PathLike) -> Path:
     """Refuses a path whose suffix names no format."""
-    path = Path(path).expanduser()
+    path = as_path(path)
     if path.suffix.lower() not in SUFFIXES:
         raise InputError(
             f"{path}: the suffix {path.suffix!r} names no format. Use one of {listing(SUFFIXES)}."
@@ -144,30 +150,23 @@ def _separate(
 
 
 def _write(
-    target: Path,
+    scratch: Path,
     suffix: str,
     episodes: list[Episode],
     film: Film | None,
-    overwrite: bool,
     count: Callable[[Iterable], Iterator],
 ) -> None:
     if film is None:
-        with atomic_file(target, overwrite) as scratch:
-            writers.write_lines(scratch, count(itertools.chain(*map(writers.rows, episodes))))
+        writers.write_lines(scratch, count(itertools.chain(*map(writers.rows, episodes))))
         return
     with contextlib.closing(iter(film)) as drawn:
-        frames = count(drawn)
         if suffix == ".png":
-            with atomic_folder(target, overwrite, writers.holds_only_frames) as scratch:
-                writers.write_pngs(scratch, frames)
-            return
-        with atomic_file(target, overwrite) as scratch:
-            if suffix == ".npz":
-                writers.write_arrays(scratch, frames, film)
-            else:
-                (ffmpeg.write_gif if suffix == ".gif" else ffmpeg.write_mp4)(
-                    scratch, frames, film.fps
-                )
+            writers.write_pngs(scratch, count(drawn))
+        elif suffix == ".npz":
+            writers.write_arrays(scratch, count(drawn), film)
+        else:
+            encode = ffmpeg.write_gif if suffix == ".gif" else ffmpeg.write_mp4
+            encode(scratch, count(drawn), film.fps)
 
 
 def _facts(episodes: list[Episode], film: Film | None) -> dict[str, Any]:

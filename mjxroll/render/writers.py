@@ -28,10 +28,10 @@ def holds_only_frames(folder: Path) -> bool:
 
 
 def write_arrays(path: Path, frames: Iterable[np.ndarray], film: Film) -> None:
-    """An `.npz` of the frames, under the output's name, with `time` and `fps`."""
+    """An `.npz` of the frames, under the mode's name, with `time` and `fps`."""
     header = {"descr": np.dtype(film.dtype).str, "fortran_order": False}
     with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
-        with archive.open(f"{film.output}.npy", "w", force_zip64=True) as member:
+        with archive.open(f"{film.describe()['mode']}.npy", "w", force_zip64=True) as member:
             np.lib.format.write_array_header_1_0(
                 member, header | {"shape": (len(film), *film.shape)}
             )

@@ -1,0 +1,58 @@
+"""How large a picture or a film may be. Each limit is checked before anything is drawn."""
+
+import contextlib
+import numbers
+from typing import Any
+
+import jax
+
+from mjxroll.errors import InputError
+from mjxroll.memory import check_fits, nbytes
+
+LONGEST_SIDE = 16384
+MOST_PIXELS = 2**25  # 8K video has 33.2 million
+MOST_FRAMES = 10**6  # over five hours at 50 fps
+FPS_RANGE = (0.01, 1000)
+
+_SURELY_FITS = 2**28  # bytes; asking the system would slow down a camera in a control loop
+
+
+def check_side(name: str, side: Any) -> int:
+    """A width or a height, once it is seen to be one."""
+    whole = isinstance(side, numbers.Integral) and not isinstance(side, bool)
+    if not whole or not 1 <= side <= LONGEST_SIDE:
+        raise InputError(
+            f"The picture's {name} is {side!r}. Give a whole number from 1 to {LONGEST_SIDE}."
+        )
+    return int(side)
+
+
+def check_frame(width: int, height: int, fix: str) -> None:
+    """Refuses a frame with too long a side, or too many pixels."""
+    if max(width, height) > LONGEST_SIDE or width * height > MOST_PIXELS:
+        raise InputError(
+            f"A frame of {width}x{height} pixels is too large: the limits are {LONGEST_SIDE} a "
+            f"side and {MOST_PIXELS:,} in all. {fix}"
+        )
+
+
+def check_timing(fps: float, frames: float) -> None:
+    """Refuses a frame rate that no player takes, or a film that would never be finished."""
+    slowest, fastest = FPS_RANGE
+    if not slowest <= fps <= fastest:
+        raise InputError(
+            f"A video cannot play at {fps:g} fps. Give an fps from {slowest} to {fastest}."
+        )
+    if frames > MOST_FRAMES:
+        raise InputError(
+            f"The video would have {frames:,.8g} frames, and the limit is {MOST_FRAMES:,}. "
+            "Choose a lower fps or a higher speed."
+        )
+
+
+def check_host_memory(what: str, tree: Any, fix: str) -> None:
+    """Refuses a pytree of `ShapeDtypeStruct`s that NumPy could not hold."""
+    if nbytes(tree) > _SURELY_FITS:
+        with contextlib.suppress(RuntimeError):  # JAX_PLATFORMS may leave the CPU out
+            host = jax.sharding.SingleDeviceSharding(jax.local_devices(backend="cpu")[0])
+            check_fits(what, tree, host, fix)
