@@ -14,6 +14,7 @@ import typer
 from typer.testing import CliRunner
 
 from mjxroll import overlay
+from mjxroll.cli import main
 from mjxroll.data.episode import Episode
 from mjxroll.data.recording import Recording
 from mjxroll.data.rollout import rollout
@@ -65,6 +66,19 @@ def usable(renderer):
 @pytest.fixture(params=["opengl", "rays"], name="renderer")
 def renderer_fixture(request):
     return usable(request.param)
+
+
+@pytest.fixture(name="cli")
+def cli_fixture(capsys, tmp_path, monkeypatch):
+    """Runs the command in `tmp_path`, and gives its exit code, output and errors."""
+    monkeypatch.chdir(tmp_path)
+
+    def call(*arguments):
+        with pytest.raises(SystemExit) as exit_:
+            main(list(map(str, arguments)))
+        return (exit_.value.code, *capsys.readouterr())
+
+    return call
 
 
 @term

@@ -1,14 +1,13 @@
-"""`mjxroll render`, and what `mjxroll rollout --out` writes with."""
+"""`mjxroll render`."""
 
 import json
 from pathlib import Path
 
 import numpy as np
 import pytest
-from render_helpers import SMALL, TABLE, invoke, names_in, read_video, table_recording
+from render_helpers import TABLE, invoke, names_in, read_video, table_recording
 
-from mjxroll.cli.render import check_output, render, write_output
-from mjxroll.data.recording import Recording
+from mjxroll.cli.render import render
 from mjxroll.errors import InputError
 
 QUICK = ("--width", 64, "--renderer", "rays")
@@ -17,7 +16,7 @@ QUICK = ("--width", 64, "--renderer", "rays")
 @pytest.fixture(autouse=True)
 def beside_a_recording(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    write_output(table_recording(), "run.npz", overwrite=False)
+    table_recording().save("run.npz")
 
 
 def test_by_default_the_best_episode_goes_to_an_mp4_of_the_same_name():
@@ -30,10 +29,10 @@ def test_by_default_the_best_episode_goes_to_an_mp4_of_the_same_name():
     ("flags", "expected"),
     [
         ("--episode worst", [(2, 0)]),
-        ("--episode worst --count 3", [(2, 0), (2, 1), (0, 0)]),
+        ("--episode worst --limit 3", [(2, 0), (2, 1), (0, 0)]),
         ("--env 0 --env 2", [(0, 0), (2, 0)]),
         ("--env 2 --episode -1", [(2, 2)]),
-        ("--episode 1 --count 2", [(0, 1), (1, 1)]),
+        ("--episode 1 --limit 2", [(0, 1), (1, 1)]),
         ("--env 0 --episode all", [(0, 0), (0, 1), (0, 2)]),
     ],
 )
@@ -44,7 +43,7 @@ def test_flags_choose_the_episodes(flags, expected):
 
 
 def test_flags_choose_the_cameras_and_the_picture():
-    flags = "--camera top --track ball --layout separate --settling --caption --fps 20"
+    flags = "--camera 1 --track ball --layout separate --settling --caption --fps 20"
     invoke(render, "run.npz", "--out", "v/x.mp4", *QUICK, *flags.split())
     assert names_in(Path("v"))[::2] == ["x_top.mp4", "x_track_ball.mp4"]
     assert len(read_video("v/x_top.mp4")[0]) == 13
@@ -55,6 +54,8 @@ def test_a_bare_model_and_an_array_render():
     np.save("poses.npy", np.zeros((3, 1)))
     assert "2 steps" in invoke(render, "poses.npy", "--model", "table.xml", "--dt", 0.5, *QUICK)
     assert read_video("poses.mp4")[1] == 2
+    with pytest.raises(InputError, match="--env picks from a recording"):
+        invoke(render, "poses.npy", "--model", "table.xml", "--env", 0, "--overwrite")
 
 
 @pytest.mark.parametrize(
@@ -74,16 +75,3 @@ def test_bad_input_is_explained(arguments, message):
     with pytest.raises(InputError, match=message):
         invoke(render, *arguments.split())
     assert names_in(Path()) == ["run.npz"]
-
-
-def test_a_rollout_s_output_is_checked_first_and_follows_its_suffix():
-    Path("folder.npz").mkdir()
-    for name, message in (("run.npz", "already exists"), ("x", "no format")):
-        with pytest.raises(InputError, match=message):
-            check_output(name, overwrite=False)
-    with pytest.raises(InputError, match="is a folder"):
-        check_output("folder.npz", overwrite=True)
-    check_output("run.npz", overwrite=True)
-    assert len(Recording.load("run.npz")) == len(table_recording())
-    assert "the best of 9" in write_output(table_recording(), "x.gif", False, "top", **SMALL)
-    assert names_in(Path()) == ["folder.npz", "run.npz", "x.gif", "x.gif.json"]

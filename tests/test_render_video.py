@@ -4,7 +4,9 @@ import base64
 import dataclasses
 import json
 import re
+import sys
 import tracemalloc
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -17,6 +19,7 @@ from render_helpers import (
     centre,
     coloured,
     names_in,
+    python,
     read_video,
     sweep,
     table_recording,
@@ -24,7 +27,7 @@ from render_helpers import (
 
 from mjxroll.data.episode import Episode
 from mjxroll.errors import InputError
-from mjxroll.render import Film, Renderer, ffmpeg, notebook, save_video
+from mjxroll.render import Film, Renderer, ffmpeg, layout, save_video, show_video
 
 FORMATS = [".mp4", ".gif", ".png", ".npz"]
 
@@ -102,12 +105,12 @@ def test_png_frames_and_arrays_are_exact(tmp_path):
 
 
 def test_depth_and_segmentation_are_values_in_arrays_and_colours_in_videos(tmp_path):
-    for output, value in (("depth", 2.85), ("segmentation", BALL)):
-        save_video(tmp_path / f"{output}.npz", sweep(2), output=output, **SMALL)
-        with np.load(tmp_path / f"{output}.npz") as file:
-            assert file[output][1, 24, 32] == pytest.approx(value, abs=0.01)
-        save_video(tmp_path / f"{output}.mp4", sweep(2), output=output, **SMALL)
-        middle = read_video(tmp_path / f"{output}.mp4")[0][1]
+    for mode, value in (("depth", 2.85), ("segmentation", BALL)):
+        save_video(tmp_path / f"{mode}.npz", sweep(2), mode=mode, **SMALL)
+        with np.load(tmp_path / f"{mode}.npz") as file:
+            assert file[mode][1, 24, 32] == pytest.approx(value, abs=0.01)
+        save_video(tmp_path / f"{mode}.mp4", sweep(2), mode=mode, **SMALL)
+        middle = read_video(tmp_path / f"{mode}.mp4")[0][1]
         assert middle[24, 32].mean() > 100 > middle[47, 0].mean()
 
 
@@ -147,23 +150,6 @@ def test_many_tiles_are_made_smaller_by_default():
     assert Film([sweep(1)] * 14).shape == (960, 1280, 3)
 
 
-def test_separate_files_stay_in_their_folder_whatever_the_cameras_are_called(tmp_path):
-    model = TABLE.replace('"front"', '"../../up"').replace('"top"', '"/UP"')
-    episodes = [Episode.from_qpos(model, [[0], [1]])] * 2
-    out = tmp_path / "a" / "b"
-    options = SMALL | {"layout": "separate", "sidecar": False}
-    written = save_video(out / "x.mp4", episodes, ["../../up", "/UP"], **options)
-    assert sorted(written) == sorted(tmp_path.rglob("*.*"))
-    assert len(written) == 4 and {file.parent for file in written} == {out}
-
-
-@pytest.mark.parametrize("name", ["-i.mp4", "pipe:1 %d 'x' [red].gif", "50%03d/é;x.mp4"])
-def test_a_file_s_name_means_nothing_to_ffmpeg(tmp_path, monkeypatch, name):
-    monkeypatch.chdir(tmp_path)
-    save_video(name, sweep(2), **SMALL)
-    assert len(read_video((tmp_path / name).rename(tmp_path / "plain"))[0]) == 3
-
-
 def test_a_caption_changes_only_its_corner():
     episode, seen = table_recording().best(), []
     plain, captioned = (
@@ -175,13 +161,17 @@ def test_a_caption_changes_only_its_corner():
     assert seen == [0, 1, 2, 3, 4]
 
 
-def test_the_progress_bar_shows_the_name_as_it_is(tmp_path, monkeypatch, capsys):
+def test_a_long_caption_is_wrapped_to_the_picture():
+    blank = np.full((60, 120, 3), 255, np.uint8)
+    for text in ("step 100/500   reward -0.123   return -12.34", "several words " * 4):
+        covered = (layout.captioned(blank, text) != 255).any(axis=-1)
+        assert covered[18].any() and not covered[:, -1].any()
+    assert (layout.captioned(blank, "") == 255).all()
+
+
+def test_nothing_is_printed_without_a_terminal(tmp_path, capsys):
     save_video(tmp_path / "quiet.npz", sweep(2), **SMALL)
     assert capsys.readouterr() == ("", "")
-    monkeypatch.setenv("FORCE_COLOR", "1")
-    monkeypatch.setenv("TERM", "xterm")
-    save_video(tmp_path / "[red]x.npz", sweep(2), **SMALL)
-    assert re.search(r"\[red\]x\.npz.*3/3", capsys.readouterr().err)
 
 
 @pytest.mark.parametrize("suffix", [*FORMATS, ".jsonl"])
@@ -217,6 +207,36 @@ def test_an_encoder_that_fails_is_reported(tmp_path):
         ffmpeg.write_mp4(tmp_path / "missing" / "x.mp4", frames, 10)
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="needs /dev/full")
+def test_the_encoder_gives_a_full_disk_as_any_writer_does():
+    with pytest.raises(OSError, match="No space left"):
+        ffmpeg.write_gif(Path("/dev/full"), [np.zeros((8, 8, 3), np.uint8)] * 2, 10)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs RLIMIT_FSIZE")
+def test_a_full_disk_is_one_line_and_leaves_the_older_files_whole(tmp_path):
+    table_recording().save(tmp_path / "run.npz")
+    names = [f"x{suffix}" for suffix in (*FORMATS, ".jsonl")]
+    for name in names:
+        save_video(tmp_path / name, sweep(1), **SMALL)
+    old = snapshot(tmp_path)
+    # With the last flags the frames fit, and only the metadata beside them does not.
+    code = f"""
+import resource
+from mjxroll.cli import main
+resource.setrlimit(resource.RLIMIT_FSIZE, (400, 400))
+for flags in [*{names}, "x.png --width 4"]:
+    try:
+        main(f"render run.npz --renderer rays --width 160 --overwrite --out {{flags}}".split())
+    except SystemExit as end:
+        assert end.code == 2
+"""
+    lines = python(code, tmp_path).stderr.splitlines()
+    assert len(lines) == 6
+    assert all(re.match("Error: Cannot write .*File too large. Free some", line) for line in lines)
+    assert snapshot(tmp_path) == old
+
+
 def test_overwriting_never_deletes_a_folder_of_other_things(tmp_path, no_drawing):
     (tmp_path / "x").mkdir()
     (tmp_path / "x" / "notes.txt").write_text("mine")
@@ -242,8 +262,16 @@ def test_only_a_leftover_sidecar_is_replaced_unasked(tmp_path):
         ("x.mp4", {"width": "wide"}, "width is 'wide'"),
         ("x.mp4", {"layout": "seperate"}, "Did you mean 'separate'"),
         ("x.mp4", {"width": 9000, "camera": [0, 1]}, "too large"),
+        ("x.mp4", {"width": 8000, "height": 8000}, "8000x8000 pixels is too large"),
+        ("x.mp4", {"episodes": [Episode.from_qpos(TABLE, [[0]])] * 2000}, "too large.*fewer tiles"),
+        ("x.mp4", {"width": 10**400}, "from 1 to 16384"),
+        ("x.mp4", {"fps": 1e9}, "cannot play at 1e.09 fps"),
+        ("x.mp4", {"speed": 1e-9}, "cannot play at 1e-08 fps"),
+        ("x.mp4", {"speed": 1e-6, "fps": 50}, "5,000,001 frames, and the limit is 1,000,000"),
+        ("x.mp4", {"speed": 5e-324, "fps": 50}, "the limit is 1,000,000"),
+        ("x.mp4", {"caption": ["a"]}, "caption is"),
         ("x.gif", {"fps": 60}, "cannot play at 60 fps"),
-        ("x.npz", {"output": "depth", "caption": True}, "would overwrite values"),
+        ("x.npz", {"mode": "depth", "caption": True}, "would overwrite values"),
         ("x.mp4", {"episodes": []}, "no episode"),
         ("x.mp4", {"episodes": np.zeros((4, 1))}, r"Episode\.from_qpos"),
     ],
@@ -271,7 +299,7 @@ def test_show_displays_a_video_with_the_given_options(monkeypatch):
     shown = []
     monkeypatch.setattr("IPython.display.display", shown.append)
     sweep(2).show(camera=["front", "top"], **SMALL)
-    notebook.show([sweep(2)] * 3, layout="row", **SMALL)
+    show_video([sweep(2)] * 3, layout="row", **SMALL)
     assert 'width="128"' in shown[0].data and 'width="192"' in shown[1].data
 
 

@@ -2,33 +2,60 @@
 
 import sys
 import warnings
-from typing import Any
+from collections.abc import Callable
+from typing import Annotated, Any, NoReturn
 
 import typer
 
 from mjxroll.cli import evaluate, export, render, rollout, tasks, train
 from mjxroll.cli.cache import keep_compiled_programs
+from mjxroll.cli.flags import Command, option
+from mjxroll.cli.output import note, say
+from mjxroll.data.recording import versions
 from mjxroll.errors import InputError
 
-BAD_INPUT = 2
+_REFUSED = 2
+_COMMANDS: dict[str, tuple[Callable[..., None], str]] = {
+    "list": (tasks.list_tasks, "List the built-in tasks."),
+    "check": (tasks.check, "Show a task's terms and shapes, and which back ends run it."),
+    "rollout": (rollout.rollout, "Run a task, and save a video or a recording of it."),
+    "render": (render.render, "Turn a recording into a video, frames or JSON Lines."),
+    "train": (train.train, "Train a policy."),
+    "eval": (evaluate.evaluate, "Evaluate a trained policy."),
+    "export": (export.export, "Write a LeRobot dataset, or a policy as ONNX."),
+}
 
 app = typer.Typer(
-    help="Robot-learning simulation in JAX. TASK is a built-in name, a task file or a model.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-app.command("list")(tasks.list_tasks)
-app.command()(tasks.check)
-app.command()(rollout.rollout)
-app.command()(render.render)
-app.command()(train.train)
-app.command("eval")(evaluate.evaluate)
-app.command()(export.export)
+for _name, (_function, _summary) in _COMMANDS.items():
+    app.command(_name, cls=Command, short_help=_summary)(_function)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        say("mjxroll {mjxroll} (mujoco {mujoco}, jax {jax})".format(**versions()))
+        raise typer.Exit
+
+
+@app.callback()
+def _mjxroll(
+    version: Annotated[
+        bool,
+        option(
+            None, "Show the version and exit.", "--version", callback=_show_version, is_eager=True
+        ),
+    ] = False,
+) -> None:
+    """Robot-learning simulation in JAX. `mjxroll COMMAND --help` shows a command's flags."""
 
 
 def main(arguments: list[str] | None = None) -> None:
-    """Runs the command. Bad input exits with 2 and one message."""
+    """Runs the command. Bad input, or a refusal by the system, exits with 2 and one message."""
     if arguments is None:  # a caller in Python keeps its own settings
         keep_compiled_programs()
     with warnings.catch_warnings():
@@ -36,9 +63,18 @@ def main(arguments: list[str] | None = None) -> None:
         try:
             app(arguments, prog_name="mjxroll")
         except InputError as error:
-            print(f"Error: {error}", file=sys.stderr)
-            sys.exit(BAD_INPUT)
+            _refuse(str(error))
+        except OSError as error:
+            where = f"{error.filename}: " if error.filename else ""
+            _refuse(f"{where}{error.strerror or error}.")
+        except MemoryError as error:
+            _refuse(f"{str(error) or 'Out of memory'}. Ask for fewer envs, steps or pixels.")
+
+
+def _refuse(message: str) -> NoReturn:
+    note(f"Error: {message}")
+    sys.exit(_REFUSED)
 
 
 def _show_warning(message: Any, *_: Any, **__: Any) -> None:
-    print(f"Warning: {message}", file=sys.stderr)
+    note(f"Warning: {message}")

@@ -14,8 +14,11 @@ def keep_compiled_programs() -> None:
     if settings["jax_compilation_cache_dir"] or not settings["jax_enable_compilation_cache"]:
         return
     try:
-        folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "mjxroll")
-        folder.mkdir(parents=True, exist_ok=True)
+        caches = Path(os.environ.get("XDG_CACHE_HOME", ""))
+        if not caches.is_absolute():  # as the XDG specification asks
+            caches = Path.home().resolve(strict=True) / ".cache"  # a missing home is not made
+        folder = caches / "mjxroll"
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)  # what it holds is run
     except (OSError, RuntimeError):
         return
     if os.access(folder, os.W_OK):

@@ -1,63 +1,97 @@
 """`mjxroll export`: what mjxroll made, in another tool's format."""
 
-import json
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from mjxroll.adapters.lerobot import check_destination, export_lerobot
 from mjxroll.adapters.onnx import export_onnx
-from mjxroll.cli.flags import AsJson, Overwrite
-from mjxroll.cli.render import Cameras, Quality, RendererName, counted, option
+from mjxroll.cli import flags
+from mjxroll.cli.flags import PICTURE, option, refuse_unused
+from mjxroll.cli.output import counted, say, say_json
 from mjxroll.data.recording import Recording
 from mjxroll.errors import InputError, suggest
+from mjxroll.files import as_path
 
 _FORMATS = ("lerobot", "onnx")
-_DATASET, _PICTURE = "Dataset", "Picture"
+_DATASET = "Dataset"
 
 
 def export(
-    source: Annotated[Path, typer.Argument(help="A saved recording (.npz), or a run's folder.")],
+    context: typer.Context,
+    source: Annotated[
+        Path,
+        typer.Argument(
+            metavar="SOURCE", help="A saved recording (.npz), or the folder that train wrote."
+        ),
+    ],
     format: Annotated[
         str | None,
-        option("lerobot, for a recording; onnx, for a run.", show_default="by the source"),
+        option("NAME", "lerobot, for a recording; onnx, for a run.", show_default="by the source"),
     ] = None,
     out: Annotated[
         Path | None,
-        option("Where to write.", show_default="the source's name with _lerobot or .onnx"),
+        option("PATH", "Where to write.", show_default="the source's name with _lerobot or .onnx"),
     ] = None,
     successes_only: Annotated[
-        bool, option("Keep only the episodes that succeeded.", _DATASET, "--successes-only")
+        bool,
+        option(
+            None, "Keep only the episodes that succeeded.", "--successes-only", section=_DATASET
+        ),
     ] = False,
     complete_only: Annotated[
-        bool, option("Drop episodes that the recording cut off.", _DATASET, "--complete-only")
+        bool,
+        option(
+            None, "Drop episodes that the recording cut off.", "--complete-only", section=_DATASET
+        ),
     ] = False,
     state: Annotated[
-        str | None, option("An observation group, or qpos.", _DATASET, show_default="policy")
+        str | None,
+        option(
+            "GROUP",
+            "The observation group to store as the state, or qpos.",
+            section=_DATASET,
+            show_default="policy",
+        ),
     ] = None,
-    task: Annotated[str | None, option("The text of every episode.", _DATASET)] = None,
-    videos: Annotated[bool, option("Draw the cameras: all, or those named.", _DATASET)] = True,
-    camera: Cameras = None,
-    width: Annotated[int, option("In pixels.", _PICTURE)] = 320,
-    height: Annotated[int, option("In pixels.", _PICTURE)] = 240,
-    quality: Quality = "default",
-    renderer: RendererName = "auto",
-    overlays: Annotated[bool, option("Draw commands and goals.", _PICTURE)] = False,
-    overwrite: Overwrite = False,
-    as_json: AsJson = False,
+    instruction: Annotated[
+        str | None,
+        option(
+            "TEXT", "What every episode's task is called.", section=_DATASET, show_default="its own"
+        ),
+    ] = None,
+    videos: Annotated[
+        bool, option(None, "Draw the model's cameras, or those named.", section=_DATASET)
+    ] = True,
+    camera: flags.Cameras = None,
+    width: Annotated[int, option("PIXELS", "An even number.", section=PICTURE)] = 320,
+    height: Annotated[int, option("PIXELS", "An even number.", section=PICTURE)] = 240,
+    quality: flags.Quality = "default",
+    renderer: flags.RendererName = "auto",
+    overlays: flags.Overlays = False,
+    overwrite: flags.Overwrite = False,
+    as_json: flags.AsJson = False,
 ) -> None:
     """Turn a recording into a LeRobot dataset with videos, or a run's policy into ONNX."""
-    format = format or ("onnx" if source.is_dir() else "lerobot")
-    if format not in _FORMATS:
+    source = as_path(source)
+    if format is not None and format not in _FORMATS:
         raise InputError(f"There is no --format {format!r}. {suggest(format, _FORMATS)}")
-    if format == "onnx":
+    if not source.exists():
+        raise InputError(f"There is no {source}. Give a saved recording, or a run's folder.")
+    if format == "onnx" or (format is None and source.is_dir()):
+        # Every flag in a section of its own is about the dataset.
+        changed = {
+            flag.opts[0]: context.params[flag.name] not in (flag.default, (), [])
+            for flag in context.command.params
+            if flag.name and getattr(flag, "rich_help_panel", None)
+        }
+        refuse_unused(changed, "is for a dataset, not for ONNX. Leave it out.")
         out = out or Path(f"{source.resolve().name}.onnx")
         facts = export_onnx(source, out, overwrite=overwrite)
         inputs, outputs = (facts[part][-1]["stop"] for part in ("observations", "actions"))
-        text = f"Wrote {out}: {counted(inputs, 'observation')} to {counted(outputs, 'action')}."
-        typer.echo(json.dumps({"path": str(out), **facts}) if as_json else text)
-        return
+        sizes = f"{counted(inputs, 'observation')} to {counted(outputs, 'action')}"
+        return _report(out, facts, sizes, as_json)
     out = out or Path(f"{source.stem}_lerobot")
     check_destination(out, overwrite)
     episodes = [each for each in Recording.load(source) if each.complete or not complete_only]
@@ -69,7 +103,7 @@ def export(
         list(camera) if camera else None,
         videos=videos,
         state=state,
-        task=task,
+        task=instruction,
         successes_only=successes_only,
         width=width,
         height=height,
@@ -78,6 +112,14 @@ def export(
         overlays=overlays,
         overwrite=overwrite,
     )
-    sizes = counted(info["total_episodes"], "episode"), counted(info["total_frames"], "frame")
-    text = f"Wrote {out}: {', '.join(sizes)}."
-    typer.echo(json.dumps({"path": str(out), **info}) if as_json else text)
+    sizes = (
+        f"{counted(info['total_episodes'], 'episode')}, {counted(info['total_frames'], 'frame')}"
+    )
+    _report(out, info, sizes, as_json)
+
+
+def _report(out: Path, facts: dict[str, Any], sizes: str, as_json: bool) -> None:
+    if as_json:
+        say_json({"out": str(out), **facts})
+    else:
+        say(f"Wrote {out}: {sizes}.")

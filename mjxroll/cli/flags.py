@@ -1,20 +1,72 @@
-"""The arguments and flags that several commands share."""
+"""The arguments and flags that several commands share, and how `--help` lays them out."""
 
-from typing import Annotated
+from collections.abc import Mapping
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand
+
+from mjxroll.errors import InputError
+
+CAMERAS, PICTURE = "Cameras", "Picture"
+
+
+def option(
+    metavar: str | None, text: str, *names: str, section: str | None = None, **more: Any
+) -> Any:
+    """A flag, with the name of its value, its help, and the section of `--help` that shows it."""
+    return typer.Option(*names, metavar=metavar, help=text, rich_help_panel=section, **more)
+
 
 TaskName = Annotated[
     str,
     typer.Argument(metavar="TASK", help="A built-in task's name, a task file, or a model file."),
 ]
-Backend = Annotated[
-    str, typer.Option(help="native, mjx, warp, or auto: native on a CPU, else mjx.")
-]
+Backend = Annotated[str, option("NAME", "native, mjx, warp, or auto: native on a CPU, else mjx.")]
 Overrides = Annotated[
     list[str] | None,
-    typer.Option("--set", metavar="PATH=VALUE", help="Change a value of the task. Repeatable."),
+    option("PATH=VALUE", "Change a value of the task. Repeat for several.", "--set"),
 ]
-Seed = Annotated[int, typer.Option(min=0, max=2**31 - 1, help="Decides every random draw.")]
-Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace what is at --out.")]
-AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+Seed = Annotated[int, option("N", "Decides every random draw.", min=0, max=2**31 - 1)]
+Overwrite = Annotated[bool, option(None, "Replace what is at --out.", "--overwrite")]
+AsJson = Annotated[bool, option(None, "Print the result as JSON.", "--json")]
+
+Cameras = Annotated[
+    list[str] | None,
+    option(
+        "NAME",
+        "A model's camera, by name or number, or auto to frame the motion. Repeat for several.",
+        section=CAMERAS,
+    ),
+]
+Quality = Annotated[str, option("NAME", "draft, default or high.", section=PICTURE)]
+RendererName = Annotated[
+    str, option("NAME", "opengl, rays (needs no OpenGL), or auto.", section=PICTURE)
+]
+Overlays = Annotated[
+    bool, option(None, "Draw the task's markers, such as its goal.", section=PICTURE)
+]
+
+
+def refuse_unused(given: Mapping[str, Any], why: str) -> None:
+    """Refuses the first flag that is set, of some that would do nothing."""
+    for flag, value in given.items():
+        if value:
+            raise InputError(f"{flag} {why}")
+
+
+class Command(TyperCommand):
+    """Plain help, in sections. Typer has sections only in its boxed help, which is hard to read."""
+
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        sections: dict[str, list[tuple[str, str]]] = {"Arguments": [], "Options": []}
+        for param in self.get_params(ctx):
+            if record := param.get_help_record(ctx):
+                usual = "Arguments" if param.param_type_name == "argument" else "Options"
+                sections.setdefault(getattr(param, "rich_help_panel", None) or usual, []).append(
+                    record
+                )
+        for title, records in sections.items():
+            if records:
+                with formatter.section(title):
+                    formatter.write_dl(records)

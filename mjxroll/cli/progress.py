@@ -1,10 +1,11 @@
 """Shows that work is under way: a bar on a terminal, and plain lines in a log."""
 
 import contextlib
-import sys
 from collections.abc import Callable, Iterator
 
 from rich import console, progress
+
+from mjxroll.cli.output import note
 
 Update = Callable[[str, int], None]
 """Takes what is being done, and how much of the total is finished."""
@@ -15,7 +16,7 @@ def working(first: str, total: int) -> Iterator[Update]:
     """Begins with `first`, for work of unknown length such as compiling."""
     terminal = console.Console(stderr=True)
     if not terminal.is_terminal:
-        print(first, file=sys.stderr, flush=True)
+        note(first)
         yield lambda text, finished: None
         return
     columns = (

@@ -1,83 +1,106 @@
 """`mjxroll rollout`."""
 
-import json
 import time
 from pathlib import Path
 from typing import Annotated, Any
 
 import jax
 import numpy as np
-import typer
 
-from mjxroll.cli import render
+from mjxroll.cli import flags
 from mjxroll.cli.evaluate import Sample
-from mjxroll.cli.flags import AsJson, Backend, Overrides, Overwrite, Seed, TaskName
+from mjxroll.cli.flags import option, refuse_unused
+from mjxroll.cli.output import counted, say, say_json
 from mjxroll.cli.progress import working
+from mjxroll.cli.render import wrote
 from mjxroll.data import rollout as rollouts
 from mjxroll.data.recording import Recording
 from mjxroll.env.env import Env
 from mjxroll.env.make import make
 from mjxroll.env.state import State
-from mjxroll.errors import InputError
+from mjxroll.render import cameras
+from mjxroll.render.limits import check_host_memory
+from mjxroll.render.video import check_target, save_video
 from mjxroll.trajectory import Trajectory
 
 _SECONDS_WITH_NO_LIMIT, _MOST_STEPS_A_CALL, _ENVS_FOR_A_VIDEO = 4.0, 50, 16
 
 
 def rollout(
-    task: TaskName,
+    task: flags.TaskName,
     out: Annotated[
         Path | None,
-        typer.Option(help=".mp4, .gif, .png or .jsonl for the best episode; .npz for a recording."),
+        option("PATH", ".mp4, .gif, .png or .jsonl for the best episode; .npz for a recording."),
     ] = None,
     run: Annotated[
         Path | None,
-        typer.Option("--policy", help="The folder that train wrote.", show_default="random"),
+        option("RUN", "The folder that train wrote.", "--policy", show_default="random actions"),
     ] = None,
     sample: Sample = False,
-    num_envs: Annotated[int, typer.Option(min=1, help="How many run at once.")] = 64,
+    num_envs: Annotated[int, option("N", "How many envs run at once.", min=1)] = 64,
     steps: Annotated[
-        int | None, typer.Option(min=1, help="For each env.", show_default="one episode, or 4 s")
+        int | None,
+        option("N", "How many steps each env takes.", min=1, show_default="one episode, or 4 s"),
     ] = None,
     record_envs: Annotated[
         int | None,
-        typer.Option(min=1, help="How many envs --out draws on.", show_default="16; all for .npz"),
+        option("N", "How many envs to keep for --out.", min=1, show_default="16; all for .npz"),
     ] = None,
-    camera: render.Cameras = None,
-    seed: Seed = 0,
-    backend: Backend = "auto",
-    overrides: Overrides = None,
-    overwrite: Overwrite = False,
-    as_json: AsJson = False,
+    camera: flags.Cameras = None,
+    seed: flags.Seed = 0,
+    backend: flags.Backend = "auto",
+    overrides: flags.Overrides = None,
+    overwrite: flags.Overwrite = False,
+    as_json: flags.AsJson = False,
 ) -> None:
-    """Run a task with a policy or at random; report speed and return; save a video or recording."""
-    if out is not None:
-        render.check_output(out, overwrite)
+    """Run a task with a trained policy or at random, and report its speed and return."""
+    suffix = None if out is None else out.suffix.lower()
+    if out is None:
+        refuse_unused({"--record-envs": record_envs}, "is for --out. Give --out FILE too.")
+    else:
+        check_target(out, overwrite, sidecar=suffix != ".npz")
+    if suffix in (None, ".npz", ".jsonl"):
+        refuse_unused({"--camera": camera}, "is for pictures. Give an --out such as video.mp4.")
+    if run is None:
+        refuse_unused(
+            {"--sample": sample}, "draws a trained policy's actions. Give --policy RUN too."
+        )
     env = make(task, backend, overrides=overrides or ())
+    for name in camera or ():
+        cameras.resolve(env.model, name)  # now, rather than after the rollout
     if steps is None:
         episode = env.max_steps or max(1, round(_SECONDS_WITH_NO_LIMIT / env.dt))
         steps = episode + env.task.settle_steps
     if record_envs is None:
-        record_envs = num_envs if out and out.suffix.lower() == ".npz" else _ENVS_FOR_A_VIDEO
+        record_envs = 0 if out is None else num_envs if suffix == ".npz" else _ENVS_FOR_A_VIDEO
 
-    policy = _policy(env, run, sample)
-    report, traj = _run(env, policy, seed, num_envs, steps, record_envs if out else 0)
+    report, traj = _run(env, _policy(env, run, sample), seed, num_envs, steps, record_envs)
     if not as_json:
-        print(_in_words(report), flush=True)
+        say(_in_words(report))
+    report["out"] = None
     if out is not None:
         recording = Recording(env, traj, metadata={"seed": seed, "policy": run})
-        wrote = render.write_output(recording, out, overwrite, camera)
-        report["out"] = str(out)
+        report["out"], sentence = _save(recording, out, camera, overwrite)
         if not as_json:
-            print(wrote)
+            say(sentence)
     if as_json:
-        print(json.dumps(report))
+        say_json(report)
+
+
+def _save(
+    recording: Recording, out: Path, camera: list[str] | None, overwrite: bool
+) -> tuple[str, str]:
+    """Saves all of it as `.npz`, else its best episode. Returns the path, and a line to print."""
+    if out.suffix.lower() == ".npz":
+        recording.save(out, overwrite=overwrite)
+        return str(out), f"Wrote {out}: {counted(len(recording), 'episode')}."
+    best, among = recording.best(), f" (the best of {len(recording)})" * (len(recording) > 1)
+    written = save_video(out, best, camera or None, overwrite=overwrite)
+    return str(written[0]), wrote(written, [best], among)
 
 
 def _policy(env: Env, run: Path | None, sample: bool) -> rollouts.Policy:
     if run is None:
-        if sample:
-            raise InputError("--sample draws a trained policy's actions. Give --policy RUN too.")
         return rollouts.random_policy(env)
     from mjxroll.learn.run import load_policy
 
@@ -102,7 +125,9 @@ def _run(
         reset_key, key = jax.random.split(jax.random.key(seed))
         began = time.perf_counter()
         state = jax.block_until_ready(env.reset(reset_key, num_envs))
-        compiled = jax.jit(advance).lower(state, key, np.int32(0)).compile()
+        lowered = jax.jit(advance).lower(state, key, np.int32(0))
+        _check_room(lowered.out_info[2], steps)
+        compiled = lowered.compile()
         ready = time.perf_counter()
         for index in range(steps // block):
             state, results, part = compiled(state, key, np.int32(index))
@@ -111,7 +136,8 @@ def _run(
             last = np.where(ends.any(axis=1), ends.argmax(axis=1), -1)
             returns = np.where(ended, returns, so_far[np.arange(num_envs), last])
             ended |= ends.any(axis=1)
-            parts.append(jax.device_get(part))
+            if recorded or not parts:
+                parts.append(jax.device_get(part))
             speed = num_envs * block * (index + 1) / (time.perf_counter() - ready)
             update(f"{speed:,.0f} steps/s", block * (index + 1))
     report = {
@@ -129,12 +155,22 @@ def _run(
     return report, jax.tree.map(lambda *leaves: np.concatenate(leaves, axis=1), *parts)
 
 
+def _check_room(part: Trajectory, steps: int) -> None:
+    """Refuses a recording that will not fit: it is held once in parts, and once joined."""
+
+    def whole(leaf: Any) -> jax.ShapeDtypeStruct:
+        return jax.ShapeDtypeStruct((2, leaf.shape[0], steps, *leaf.shape[2:]), leaf.dtype)
+
+    fix = "Choose fewer --steps or --record-envs."
+    check_host_memory("The recording", jax.tree.map(whole, part), fix)
+
+
 def _totals(counts: dict[str, jax.Array]) -> dict[str, int]:
     return {name: int(np.sum(np.asarray(each))) for name, each in counts.items()}
 
 
 def _in_words(report: dict[str, Any]) -> str:
-    def counted(counts: dict[str, int]) -> str:
+    def listed(counts: dict[str, int]) -> str:
         return ", ".join(f"{name} {count}" for name, count in counts.items() if count) or "none"
 
     cut = f" ({report['unfinished']} not finished)" if report["unfinished"] else ""
@@ -143,6 +179,6 @@ def _in_words(report: dict[str, Any]) -> str:
         "after {compile_seconds:.1f} s of compiling\n"
         "Mean return of each env's first episode: {return_mean:.4g}"
     ).format(**report) + (
-        f"{cut}\nEpisodes ended: {counted(report['endings'])}\n"
-        f"Divergences: {counted(report['divergences'])}"
+        f"{cut}\nEpisodes ended: {listed(report['endings'])}\n"
+        f"Divergences: {listed(report['divergences'])}"
     )

@@ -1,11 +1,11 @@
 """`mjxroll list` and `mjxroll check`."""
 
-import json
 import warnings
-from typing import Any
+from typing import Annotated, Any
 
 from mjxroll import physics
-from mjxroll.cli.flags import AsJson, Backend, Overrides, TaskName
+from mjxroll.cli.flags import AsJson, Overrides, TaskName, option
+from mjxroll.cli.output import say, say_json
 from mjxroll.env.describe import backend_problems, observation_layout
 from mjxroll.env.describe import describe as describe_setup
 from mjxroll.env.probe import probe
@@ -13,6 +13,7 @@ from mjxroll.errors import InputError
 from mjxroll.task.compiled import backend_options
 from mjxroll.task.config import built_in_tasks, load_tree
 from mjxroll.task.names import names_of
+from mjxroll.task.task import Task
 from mjxroll.task.task_file import load_task
 
 
@@ -20,26 +21,34 @@ def list_tasks(as_json: AsJson = False) -> None:
     """List the built-in tasks."""
     tasks = {name: load_tree(name).get("description", "") for name in built_in_tasks()}
     if as_json:
-        print(json.dumps(tasks))
+        say_json(tasks)
         return
     for name, description in tasks.items():
-        print(f"{name:<{max(map(len, tasks))}}  {description}")
+        say(f"{name:<{max(map(len, tasks))}}  {description}")
 
 
 def check(
-    task: TaskName, backend: Backend = "auto", overrides: Overrides = None, as_json: AsJson = False
+    task: TaskName,
+    backend: Annotated[
+        str | None,
+        option(
+            "NAME", "Show the task as on native, mjx, warp or auto, and fail if that cannot run it."
+        ),
+    ] = None,
+    overrides: Overrides = None,
+    as_json: AsJson = False,
 ) -> None:
     """Show a task's terms, joint order and shapes, and which back ends can run it."""
-    loaded, chosen = load_task(task, overrides or ()), physics.resolve(backend)
-    setup, plan = probe(loaded, chosen)
+    loaded, auto = load_task(task, overrides or ()), physics.resolve("auto")
+    shown = physics.resolve(backend or "native")  # so that the report is alike on every machine
+    setup, plan = probe(loaded, shown)
     verdicts: dict[str, Any] = {}
     for name in physics.BACKENDS:
         options, installed = backend_options(loaded, name), physics.is_installed(name)
-        if not installed or options == backend_options(loaded, chosen):
+        if not installed or options == backend_options(loaded, shown):
             found = physics.problems(name, plan)
         else:
-            with warnings.catch_warnings(action="ignore"):  # the task's own were shown just now
-                found = backend_problems(loaded, name)
+            found = _problems(loaded, name)
         verdicts[name] = {
             "installed": installed,
             "runs": not found,
@@ -59,19 +68,32 @@ def check(
             "terms": {node.path: node.term.factory.__name__ for node in setup.program.walk()},
             "tunable": [number.path for number in setup.program.layout.numbers],
             "backends": verdicts,
+            "auto": auto,
         }
-        print(json.dumps(facts))
+        say_json(facts)
     else:
-        print(describe_setup(setup, chosen), "back ends", sep="\n")
-        for name, verdict in verdicts.items():
-            print(_in_words(name, verdict))
-    if not verdicts[chosen]["runs"]:
-        others = [name for name, verdict in verdicts.items() if verdict["runs"]]
-        fix = f"Use --backend {others[0]}, or mend" if others else "Mend"
-        raise InputError(
-            f"The {chosen} back end cannot run this task. {fix} this: "
-            + " ".join(verdicts[chosen]["problems"])
-        )
+        lines = [_in_words(name, verdict) for name, verdict in verdicts.items()]
+        lines.append(f"  auto: picks {auto} on this machine, which ")
+        lines[-1] += "runs" if verdicts[auto]["runs"] else f"cannot run it. {_fix(verdicts)}"
+        say("\n".join([describe_setup(setup, shown), "back ends", *lines]))
+    passed = verdicts[shown]["runs"] if backend else any(v["runs"] for v in verdicts.values())
+    if not passed:
+        reasons = " ".join(verdicts[shown]["problems"])
+        raise InputError(f"The {shown} back end cannot run this task. {reasons} {_fix(verdicts)}")
+
+
+def _problems(task: Task, backend: str) -> list[str]:
+    """For a back end with options of its own, which may be mistaken too."""
+    try:
+        with warnings.catch_warnings(action="ignore"):  # the task's own were shown just now
+            return backend_problems(task, backend)
+    except InputError as error:
+        return [str(error)]
+
+
+def _fix(verdicts: dict[str, Any]) -> str:
+    others = [name for name, verdict in verdicts.items() if verdict["runs"]]
+    return f"Use --backend {others[0]}." if others else "No other back end runs it."
 
 
 def _in_words(name: str, verdict: dict[str, Any]) -> str:
