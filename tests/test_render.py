@@ -288,6 +288,7 @@ def test_large_then_small_then_large_frames_match_and_the_model_is_unchanged(ren
         (lambda r: r.render([0], envs=0), "no env axis"),
         (lambda r: r.render(SimpleNamespace(qpos=[0], scene={"geom_sise": 1})), "'geom_size'"),
         (lambda r: r.render(SimpleNamespace(qpos=[0], scene={"geom_size": [1]})), r"is \(2, 3\)"),
+        (lambda r: r.render(SimpleNamespace(qpos=[0], scene={"geom_matid": [9, 9]})), "structure"),
         (lambda r: (r.close(), r.render([0])), "was closed"),
         (lambda r: Renderer(TABLE, width=0), "width is 0"),
         (lambda r: Renderer(TABLE, width=True), "width is True"),

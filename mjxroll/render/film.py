@@ -154,7 +154,7 @@ class Film:
         what = ["settling" if step < settle else f"step {step - settle}/{episode.length - settle}"]
         raw = episode.raw_reward
         if raw is not None and step > settle:
-            what += [f"reward {raw[step - 1]:.3f}", f"return {raw[settle:step].sum():.2f}"]
+            what += [f"reward {raw[step - 1]:z.3f}", f"return {raw[settle:step].sum():z.2f}"]
         return "\n".join(layout.FIELD_GAP.join(line) for line in (who, what) if line)
 
 

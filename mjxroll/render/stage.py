@@ -20,7 +20,8 @@ SHOWN = np.array([1, 1, 1, 0, 0, 0], np.uint8)
 
 _MOCAP = ("mocap_pos", "mocap_quat")
 _AIMED = {"cam_pos", "cam_quat", "light_pos", "light_dir"}
-_SHAPES = {"geom_size", "geom_pos", "geom_quat", "geom_type", "geom_dataid"}
+_SHAPES = {"geom_size", "geom_pos", "geom_quat"}
+_ASSETS = ("mesh_", "hfield_", "tex_", "skin_")
 _SUN = np.array([0.3, 0.4, -1.0]) / np.linalg.norm([0.3, 0.4, -1.0])
 _GEOM = mujoco.mjtGeom
 
@@ -126,6 +127,12 @@ class Stage:
                 + suggest(name, [*_MOCAP, OVERLAYS, *dir(self.model)])
             )
         if name not in self._nominal:
+            # A wrong id would crash MuJoCo, and OpenGL copies the assets only once.
+            if field.dtype.kind != "f" or name.startswith(_ASSETS):
+                raise InputError(
+                    f"scene[{name!r}] cannot change from pose to pose, as it is part of the "
+                    "model's structure or assets. Set it in the model."
+                )
             self._nominal[name] = field.copy()
         value = self._nominal[name] if value is None else np.asarray(value, field.dtype)
         if value.shape != field.shape:
