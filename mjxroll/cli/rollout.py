@@ -120,7 +120,8 @@ def _run(
         results = traj.done | traj.diverged, traj.episode_return
         return state, results, jax.tree.map(lambda leaf: leaf[:recorded], traj)
 
-    parts, returns, ended = [], np.zeros(num_envs), np.zeros(num_envs, bool)
+    parts: list[Trajectory] = []
+    returns, ended = np.zeros(num_envs), np.zeros(num_envs, bool)
     with working(f"Compiling for {env.backend}...", steps) as update:
         reset_key, key = jax.random.split(jax.random.key(seed))
         began = time.perf_counter()
