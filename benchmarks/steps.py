@@ -10,6 +10,7 @@ step robots that have fallen. A task that settles is also run with settling off.
 
 import argparse
 import json
+import os
 import statistics
 import subprocess
 import sys
@@ -160,6 +161,8 @@ def main() -> None:
     )
     parser.add_argument("--repeats", type=int, default=31)
     options = parser.parse_args()
+    # Or this process would take most of a GPU from the one that times the first step.
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     for backend in options.backend or filter(is_installed, BACKENDS):
         is_slow = backend != "native" and jax.default_backend() == "cpu"
         for task in options.tasks:

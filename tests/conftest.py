@@ -6,6 +6,9 @@ import os
 import pytest
 
 # As variables, these reach the processes that tests start too.
+# Most tests are of `native`. To run the rest on a GPU: JAX_PLATFORMS=cuda,cpu pytest -m mjx
+os.environ.setdefault("JAX_PLATFORMS", "cpu")
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # so that processes share a GPU
 os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "true")
 os.environ["JAX_ENABLE_COMPILATION_CACHE"] = "false"  # or the command would fill ~/.cache
 if importlib.metadata.version("jaxlib").startswith("0.10."):  # later versions refuse the flag

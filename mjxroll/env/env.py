@@ -13,7 +13,7 @@ import numpy as np
 from jax.sharding import NamedSharding
 from jax.typing import ArrayLike
 
-from mjxroll import physics
+from mjxroll import memory, physics
 from mjxroll.env import episodes, stepping
 from mjxroll.env.describe import Description, describe, observation_spec
 from mjxroll.env.devices import Devices, check_divides, listed, on_each_device, rows_over
@@ -24,6 +24,13 @@ from mjxroll.physics.tiles import batch_of
 from mjxroll.task.setup import Setup
 from mjxroll.task.task import Task
 from mjxroll.trajectory import Trajectory
+
+MOST_ENVS = 2**31 - 1
+"""An env's index is an int32."""
+
+# A step holds the state, the next one, and at least as much again on the way.
+_STATES_IN_A_STEP = 4
+_FEWEST_ENVS_CHECKED = 256
 
 
 @jax.tree_util.register_static
@@ -41,10 +48,13 @@ class Env:
         devices: Splits each batch over these: a list such as `jax.devices()`, or a `Mesh`.
 
     Attributes:
+        task, auto_reset, threads, devices: As they were given.
+        backend: The back end's name, never "auto".
         dt: Seconds per control step.
         max_steps: The time limit in steps, or None.
         action_size: The length of one env's action.
-        action_low, action_high: `[action_size]` bounds. They are not enforced.
+        action_low, action_high: `[action_size]` bounds, in the action terms' units.
+            They are not enforced.
         action_bins: `[action_size]`: how many whole values an entry takes; 0 if it is continuous.
         observation_spec: One env's `obs`, with a `jax.ShapeDtypeStruct` for each array.
         starts: The task's `StartBank`, or None.
@@ -173,13 +183,21 @@ class Env:
                 f"{total_envs or num_envs} envs do not make whole groups of {size}. "
                 "Use a multiple of the task's group_size."
             )
-        program = self._setup.program
-        values = jnp.asarray(np.broadcast_to(program.values, (*envs, len(program.values))), float)
-        return self._create(
+        last = first_index + count if isinstance(first_index, numbers.Integral) else count
+        if (highest := max(last, total_envs or 0)) > MOST_ENVS:
+            raise InputError(f"That makes {highest:,} envs. The limit is {MOST_ENVS:,}.")
+        shared = (
             bool(stagger),
             check_key("reset", key),
             jnp.asarray(-(-total // size), jnp.uint32),
             np.uint32(min(check_count("total_steps", total_steps, 0), 2**32 - 1)),
+        )
+        if count >= _FEWEST_ENVS_CHECKED:
+            self._check_fits(count, shared)
+        program = self._setup.program
+        values = jnp.asarray(np.broadcast_to(program.values, (*envs, len(program.values))), float)
+        return self._create(
+            *shared,
             jnp.asarray(first_index + np.arange(count).reshape(envs), jnp.int32),
             tuned(program.layout, values, {} if tune is None else tune),
             self._start_rows(start_ids, envs),
@@ -196,7 +214,7 @@ class Env:
         return self._step(state, self._action(state, action))
 
     def transition(self, state: State, action: ArrayLike) -> tuple[State, Trajectory]:
-        """`step`, which also returns the step as a `Trajectory` with no time axis."""
+        """`step`, which also returns the step as a `Trajectory` of `[env, ...]`: no time axis."""
         return self._transition(state, self._action(state, action))
 
     def chunk_step(self, state: State, actions: ArrayLike) -> tuple[State, Trajectory]:
@@ -213,7 +231,7 @@ class Env:
     def reset_where(
         self, state: State, mask: ArrayLike, start_ids: ArrayLike | None = None
     ) -> State:
-        """Begins a new episode where `mask`, from the stored `start_ids` if given.
+        """Begins a new episode where `mask` (`[env]` booleans), from stored `start_ids` if given.
 
         It refreshes `obs`, and leaves `reward`, the flags, `valid` and `final_obs` as they were.
         """
@@ -228,7 +246,9 @@ class Env:
         *,
         mask: ArrayLike = True,
     ) -> State:
-        """Places the envs where `mask`; `qpos` and `qvel` are for all envs, or for each.
+        """Places the envs where `mask` (`[env]` booleans).
+
+        `qpos` is `[nq]` for all envs or `[env, nq]`, and `qvel` likewise, in MuJoCo's units.
 
         The episode's clock goes on, delays and histories are refilled, and the next transition is
         `first`. It refreshes `obs`, and leaves `reward`, the flags, `valid` and `final_obs`.
@@ -255,6 +275,18 @@ class Env:
             check_divides(len(state.reward), self.sharding)
         return state.reward.shape
 
+    def _check_fits(self, count: int, shared: tuple[Any, ...]) -> None:
+        """Refuses a batch before any of it is allocated. `reset` reuses this trace."""
+        index = jax.ShapeDtypeStruct((count,), jnp.int32)
+        values = (count, len(self._setup.program.values))
+        state = self._create.eval_shape(
+            *shared, index, jax.ShapeDtypeStruct(values, jnp.result_type(float)), index
+        )
+        fix = "Use fewer envs (num_envs, --num-envs), or split them over more devices."
+        memory.check_fits(
+            f"A step of {count:,} envs", [state] * _STATES_IN_A_STEP, self.sharding, fix
+        )
+
     def _action(self, state: State, action: ArrayLike) -> jax.Array:
         return _floats("The action", action, (*self._envs(state), self.action_size))
 
@@ -276,6 +308,9 @@ class Env:
         return jnp.broadcast_to(rows.astype(jnp.int32), envs)
 
 
+# By default a GPU multiplies float32 matrices with 10 bits, and a TPU with 7: too few for physics,
+# and enough to make a term's rotations differ from a CPU's.
+@jax.default_matmul_precision("highest")
 def _create(
     setup: Setup,
     sharding: NamedSharding | None,
@@ -295,6 +330,7 @@ def _for_any_batch(
 ) -> Callable[..., Any]:
     """Compiles a function of one env, mapped over whatever leading axes the state has."""
 
+    @jax.default_matmul_precision("highest")
     def batched(state: State, *args: Any) -> Any:
         mapped: Callable[..., Any] = functools.partial(function, *fixed)
         for _ in state.reward.shape:

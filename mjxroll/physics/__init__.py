@@ -10,7 +10,7 @@ from mjxroll.errors import InputError, suggest
 from mjxroll.physics.interface import Physics, Plan
 
 BACKENDS = ("native", "mjx", "warp")
-_NO_WARP = "The warp back end is not installed. Run pip install 'mjxroll[warp]'."
+_NO_WARP = "The warp back end is not installed. Run: pip install 'mujoco-mjx[warp]'"
 
 
 def resolve(backend: str) -> str:

@@ -8,8 +8,8 @@ import jax
 import numpy as np
 from jax.experimental.buffer_callback import buffer_callback
 
-from mjxroll.errors import InputError
 from mjxroll.physics.interface import Fields
+from mjxroll.physics.refusals import no_gradients
 
 Rows = dict[str, np.ndarray]
 """Arrays of shape `[env, size]`."""
@@ -48,16 +48,9 @@ def host_call(
             vmap_method="broadcast_all",
         )(arguments)
 
-    call.defjvp(_refuse_gradients)
+    call.defjvp(no_gradients("native"))
     return call(inputs)
 
 
 def _buffers_are_on_host() -> bool:
     return jax.default_backend() == "cpu"
-
-
-def _refuse_gradients(primals: Any, tangents: Any) -> Any:
-    raise InputError(
-        "The native back end has no gradients. Use backend='mjx', or wrap the action in "
-        "jax.lax.stop_gradient."
-    )

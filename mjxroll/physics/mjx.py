@@ -11,13 +11,13 @@ import jax.numpy as jnp
 import mujoco
 import numpy as np
 
-from mjxroll.errors import InputError
 from mjxroll.physics import fields, mjx_constants, mjx_support, model_fields
 from mjxroll.physics.forward_only import forward_only
 from mjxroll.physics.interface import Fault, Fields, Plan, is_sane
 from mjxroll.physics.lean import stepping_model
 from mjxroll.physics.mjx_contacts import contact_forces
 from mjxroll.physics.mjx_import import mjx
+from mjxroll.physics.refusals import cannot_run
 from mjxroll.physics.tiles import tiled
 
 # Reading any of these needs MJX's whole position and velocity stages, which are slow to trace.
@@ -56,11 +56,7 @@ class Mjx:
 
     def __init__(self, plan: Plan) -> None:
         if found := problems(plan):
-            raise InputError(
-                "MJX cannot run this model:\n"
-                + "".join(f"  - {problem}\n" for problem in found)
-                + "Or run it on C MuJoCo, with backend='native' (--backend native)."
-            )
+            raise cannot_run("MJX", found)
         for message in mjx_support.dense_meshes(plan.model):
             warnings.warn(message, stacklevel=2)
         self._plan = plan
@@ -78,8 +74,7 @@ class Mjx:
     def step(
         self, state: Fields, model: Fields, active: jax.Array, substeps: int
     ) -> tuple[Fields, Fields, jax.Array]:
-        with jax.default_matmul_precision("highest"):
-            state, data, fault = self._steps(substeps)(active, state, model)
+        state, data, fault = self._steps(substeps)(active, state, model)
         iterations = self._plan.model.opt.iterations
         if iterations != 1 and self._load({}, {}, is_lean=True)[1]._impl.nefc:
             state, data = forward_only((state, data), _SOLVER_LOOPS.format(iterations))
@@ -88,12 +83,10 @@ class Mjx:
     def refresh(self, state: Fields, model: Fields, active: jax.Array) -> Fields:
         if not self._plan.kinematic:
             return {}
-        with jax.default_matmul_precision("highest"):
-            return self._refresh(active, state, model)
+        return self._refresh(active, state, model)
 
     def constants(self, model: Fields, active: jax.Array) -> Fields:
-        with jax.default_matmul_precision("highest"):
-            return self._constants(active, model)
+        return self._constants(active, model)
 
     def _advance(
         self, substeps: int, state: Fields, model: Fields

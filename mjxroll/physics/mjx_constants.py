@@ -17,6 +17,7 @@ Transmissions = tuple[jax.Array, jax.Array, jax.Array]
 """Tendon lengths `[tendon]` and Jacobians `[tendon, dof]`, and moments `[actuator, dof]`."""
 
 
+@jax.default_matmul_precision("highest")
 def constants(m: mjx.Model, transmissions: Transmissions | None = None) -> dict[str, jax.Array]:
     """The derived fields of one env's model, shaped as in `MjModel`.
 

@@ -5,27 +5,14 @@ word. Both kinds are listed here, by the names of the elements and with a remedy
 """
 
 import collections
-from collections.abc import Iterable, Iterator
-from typing import Any
+from collections.abc import Iterator
 
 import mujoco
 import numpy as np
 
-from mjxroll.errors import listing
 from mjxroll.physics.mjx_import import collision_driver, mjx
+from mjxroll.physics.refusals import REMOVE, enum_word, missing_types, named, plugins
 
-_OBJECTS = {
-    "actuator": mujoco.mjtObj.mjOBJ_ACTUATOR,
-    "body": mujoco.mjtObj.mjOBJ_BODY,
-    "equality": mujoco.mjtObj.mjOBJ_EQUALITY,
-    "flex": mujoco.mjtObj.mjOBJ_FLEX,
-    "geom": mujoco.mjtObj.mjOBJ_GEOM,
-    "joint": mujoco.mjtObj.mjOBJ_JOINT,
-    "mesh": mujoco.mjtObj.mjOBJ_MESH,
-    "pair": mujoco.mjtObj.mjOBJ_PAIR,
-    "sensor": mujoco.mjtObj.mjOBJ_SENSOR,
-    "tendon": mujoco.mjtObj.mjOBJ_TENDON,
-}
 # Field -> the element that it belongs to, and its MJCF attribute. MJX ignores all of them.
 _IGNORED = {
     "actuator_damping": ("actuator", "damping"),
@@ -158,22 +145,17 @@ def _condim(model: mujoco.MjModel, first: int, second: int, pair: int) -> int:
 
 
 def _types(model: mujoco.MjModel) -> Iterator[str]:
-    # MJX accepts tactile sensors, and then leaves them at zero.
-    sensors = set(mjx.SensorType) - {mjx.SensorType.TACTILE}
-    actuators = "Use a motor, position, velocity or muscle actuator on a joint, tendon or site."
-    remove = "Remove it from the model."
-    for field, kind, what, enum, supported, fix in (
-        ("actuator_trntype", "actuator", "transmission", mujoco.mjtTrn, mjx.TrnType, actuators),
-        ("actuator_dyntype", "actuator", "dyntype", mujoco.mjtDyn, mjx.DynType, actuators),
-        ("actuator_gaintype", "actuator", "gaintype", mujoco.mjtGain, mjx.GainType, actuators),
-        ("actuator_biastype", "actuator", "biastype", mujoco.mjtBias, mjx.BiasType, actuators),
-        ("eq_type", "equality", "equality", mujoco.mjtEq, mjx.EqType, remove),
-        ("sensor_type", "sensor", "sensor", mujoco.mjtSensor, sensors, remove),
-    ):
-        values = getattr(model, field)
-        for value in sorted(set(values.tolist()) - set(map(int, supported))):
-            users = named(model, kind, np.flatnonzero(values == value))
-            yield f"MJX has no {enum_word(enum, value)} {what}, as in the {users}. {fix}"
+    supported = {
+        "actuator_trntype": mjx.TrnType,
+        "actuator_dyntype": mjx.DynType,
+        "actuator_gaintype": mjx.GainType,
+        "actuator_biastype": mjx.BiasType,
+        "eq_type": mjx.EqType,
+        # MJX accepts tactile sensors, and then leaves them at zero.
+        "sensor_type": set(mjx.SensorType) - {mjx.SensorType.TACTILE},
+    }
+    fix = "Use a motor, position, velocity or muscle actuator on a joint, tendon or site."
+    return missing_types("MJX", model, supported, fix)
 
 
 def _sensors(model: mujoco.MjModel) -> Iterator[str]:
@@ -207,9 +189,7 @@ def _unsupported(model: mujoco.MjModel) -> Iterator[str]:
     for kind, field in (("joint", "jnt_plasticadr"), ("tendon", "tendon_plasticadr")):
         if (ids := np.flatnonzero(getattr(model, field) >= 0)).size:
             yield f"MJX has no plasticity. Remove `springyield` on the {named(model, kind, ids)}."
-    for kind in ("body", "actuator"):
-        if (ids := np.flatnonzero(getattr(model, f"{kind}_plugin") >= 0)).size:
-            yield f"MJX runs no plugins. Remove the plugin from the {named(model, kind, ids)}."
+    yield from plugins("MJX", model, ("body", "actuator"))
 
 
 def _ignored(model: mujoco.MjModel) -> Iterator[str]:
@@ -217,24 +197,7 @@ def _ignored(model: mujoco.MjModel) -> Iterator[str]:
         ids = np.nonzero(getattr(model, field))[0]
         if ids.size:
             users = named(model, kind, model.dof_jntid[ids] if field.startswith("dof_") else ids)
-            fix = "Remove it from the model."
+            fix = REMOVE
             if field in ("actuator_damping", "actuator_armature"):
                 fix = f"Set it to 0, and give the joint that {attribute}."
             yield f"MJX would ignore the {attribute} of the {users}. {fix}"
-
-
-def enum_word(enum: Any, value: int) -> str:
-    """What MJCF calls a value of one of MuJoCo's enums."""
-    return enum(int(value)).name.partition("_")[2].lower()
-
-
-def named(model: mujoco.MjModel, kind: str, ids: Iterable[Any]) -> str:
-    """Such as "geoms 'foot', '#3 in trunk'": an element with no name is known by its id."""
-    names = []
-    for i in sorted(set(map(int, ids))):
-        name = mujoco.mj_id2name(model, _OBJECTS[kind], i)
-        if not name and kind == "geom":
-            name = f"#{i} in {model.body(model.geom_bodyid[i]).name or 'an unnamed body'}"
-        names.append(name or f"#{i}")
-    plural = {"body": "bodies", "equality": "equalities", "flex": "flexes", "mesh": "meshes"}
-    return f"{kind if len(names) == 1 else plural.get(kind, kind + 's')} {listing(names)}"

@@ -9,11 +9,11 @@ import jax.numpy as jnp
 import mujoco
 import numpy as np
 
-from mjxroll.errors import InputError
 from mjxroll.physics import contact_sensors, fields, mjx_constants, model_fields, warp_limits
 from mjxroll.physics.interface import Fault, Fields, Plan, is_sane
 from mjxroll.physics.lean import stepping_model
 from mjxroll.physics.mjx_import import mjx, mjx_math, mjx_warp
+from mjxroll.physics.refusals import REMOVE, cannot_run
 from mjxroll.physics.warp_batch import for_one_env
 from mjxroll.physics.warp_support import (
     kinematics_need_constraints,
@@ -39,7 +39,7 @@ class Warp:
 
     def __init__(self, plan: Plan) -> None:
         if found := problems(plan):
-            raise _refusal(found)
+            raise cannot_run("Warp", found)
         self._plan = plan
         self._shapes = fields.data_shapes(plan.model)
         self._force_entries = fields.force_sensor_mask(plan.model)
@@ -52,7 +52,7 @@ class Warp:
                 # On the host, the model is tied to no one device.
                 m = jax.device_get(mjx.put_model(model, impl="warp"))
         except (NotImplementedError, ValueError) as error:
-            raise _refusal([f"{error} Remove that from the model."]) from None
+            raise cannot_run("Warp", [f"{error} {REMOVE}"]) from None
         matches = max(int(m.opt._impl.contact_sensor_maxmatch), self._limits[0])
         # These are bit sets over sensor types. JAX refuses a Python int of over 32 bits.
         masks = {f"_impl.{name}": np.int64(getattr(m._impl, name)) for name in _SENSOR_TYPE_MASKS}
@@ -78,8 +78,7 @@ class Warp:
         _refuse_float64()
         m = jax.tree.map(jnp.asarray, self._model_of(model))
         general = None if mjx_constants.drives_only_joints(m) else self._transmissions(model)
-        with jax.default_matmul_precision("highest"):
-            derived = mjx_constants.constants(m, general)
+        derived = mjx_constants.constants(m, general)
         return {name: derived[name].astype(model[name].dtype) for name in self._plan.constants}
 
     def _step_all(
@@ -226,12 +225,4 @@ def _start_quietly() -> None:
 
 def _refuse_float64() -> None:
     if found := precision_problems():
-        raise _refusal(found)
-
-
-def _refusal(found: list[str]) -> InputError:
-    return InputError(
-        "Warp cannot run this task:\n"
-        + "".join(f"  - {problem}\n" for problem in found)
-        + "Or run it on C MuJoCo, with backend='native' (--backend native)."
-    )
+        raise cannot_run("Warp", found)

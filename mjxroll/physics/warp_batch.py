@@ -9,7 +9,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from mjxroll.errors import InputError
+from mjxroll.physics.refusals import no_gradients
 
 
 def for_one_env(batched: Callable[..., Any]) -> Callable[..., Any]:
@@ -32,12 +32,5 @@ def for_one_env(batched: Callable[..., Any]) -> Callable[..., Any]:
         outputs = folded(*jax.tree.map(lambda x: jnp.asarray(x)[None], inputs))
         return jax.tree.map(lambda x: x[0], outputs)
 
-    call.defjvp(_refuse_gradients)
+    call.defjvp(no_gradients("warp"))
     return call
-
-
-def _refuse_gradients(primals: Any, tangents: Any) -> Any:
-    raise InputError(
-        "The warp back end has no gradients. Use backend='mjx', or wrap the action in "
-        "jax.lax.stop_gradient."
-    )

@@ -9,7 +9,7 @@ import numpy as np
 from mjxroll.physics import contact_sensors, warp_limits
 from mjxroll.physics.interface import Plan
 from mjxroll.physics.mjx_import import mjx, mjx_warp
-from mjxroll.physics.mjx_support import enum_word, named
+from mjxroll.physics.refusals import enum_word, missing_types, named, plugins
 
 _MOST_DENSE_DOFS = 60
 _DISTANCE_SENSORS = [
@@ -25,7 +25,7 @@ _LIMIT_SENSORS = [
 def problems(plan: Plan) -> list[str]:
     """Every reason why Warp would refuse the plan, or would simulate something else."""
     if mjx_warp.mujoco_warp is None:
-        return ["Warp is installed, but cannot be imported. Run pip install -U 'mjxroll[warp]'."]
+        return ["Warp is installed, but cannot be imported. Run: pip install 'mujoco-mjx[warp]'"]
     return [
         *precision_problems(),
         *_options(plan.model),
@@ -98,25 +98,17 @@ def _elements(model: mujoco.MjModel) -> Iterator[str]:
     types = mjx_warp.mjwp_types
     if not model.nv:
         yield "Warp needs at least one joint, and the model has none. Add a joint."
-    for field, kind, what, enum, supported in (
-        ("actuator_trntype", "actuator", "transmission", mujoco.mjtTrn, types.TrnType),
-        ("actuator_dyntype", "actuator", "dyntype", mujoco.mjtDyn, types.DynType),
-        ("actuator_gaintype", "actuator", "gaintype", mujoco.mjtGain, types.GainType),
-        ("actuator_biastype", "actuator", "biastype", mujoco.mjtBias, types.BiasType),
-        ("eq_type", "equality", "equality", mujoco.mjtEq, types.EqType),
-        ("geom_type", "geom", "geom", mujoco.mjtGeom, types.GeomType),
-        ("sensor_type", "sensor", "sensor", mujoco.mjtSensor, types.SensorType),
-    ):
-        values = getattr(model, field)
-        for value in sorted(set(values.tolist()) - set(map(int, supported))):
-            users = named(model, kind, np.flatnonzero(values == value))
-            yield (
-                f"Warp has no {enum_word(enum, value)} {what}, as in the {users}. "
-                "Remove it from the model."
-            )
-    for kind in ("body", "actuator", "sensor"):
-        if (ids := np.flatnonzero(getattr(model, f"{kind}_plugin") >= 0)).size:
-            yield f"Warp runs no plugins. Remove the plugin from the {named(model, kind, ids)}."
+    supported = {
+        "actuator_trntype": types.TrnType,
+        "actuator_dyntype": types.DynType,
+        "actuator_gaintype": types.GainType,
+        "actuator_biastype": types.BiasType,
+        "eq_type": types.EqType,
+        "geom_type": types.GeomType,
+        "sensor_type": types.SensorType,
+    }
+    yield from missing_types("Warp", model, supported)
+    yield from plugins("Warp", model, ("body", "actuator", "sensor"))
     site = int(mujoco.mjtObj.mjOBJ_SITE)
     on_site = (model.sensor_objtype == site) | (model.sensor_reftype == site)
     if (ids := np.flatnonzero(on_site & np.isin(model.sensor_type, _DISTANCE_SENSORS))).size:
