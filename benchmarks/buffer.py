@@ -167,7 +167,7 @@ def observation_share(pieces: list[Trajectory]) -> float:
     for traj in pieces:
         buffer = add(buffer, traj)
     both = 2 * OBS * jnp.dtype(jnp.float32).itemsize
-    return nbytes(buffer.ring.obs) / int(buffer.size) / both
+    return nbytes(buffer._ring.obs) / int(buffer.size) / both
 
 
 def run_beside_flashbax() -> int:

@@ -9,8 +9,9 @@ from mjxroll.data.buffer import Buffer
 from mjxroll.data.chunks import fold_chunks
 from mjxroll.data.episode import Episode
 from mjxroll.data.evaluate import evaluate
+from mjxroll.data.foreign import Simulator
 from mjxroll.data.recording import Recording
-from mjxroll.data.returns import advantages, n_step
+from mjxroll.data.returns import NStep, advantages, n_step
 from mjxroll.data.rollout import random_policy, rollout
 from mjxroll.data.scores import Evaluation
 from mjxroll.env.env import Env
@@ -32,6 +33,7 @@ from mjxroll.trajectory import Trajectory
 if TYPE_CHECKING:
     from mjxroll.adapters.gymnasium import GymEnv as GymEnv
     from mjxroll.adapters.gymnasium import GymVectorEnv as GymVectorEnv
+    from mjxroll.adapters.lerobot import export_lerobot
     from mjxroll.adapters.lightzero import LightZeroEnv as LightZeroEnv
     from mjxroll.adapters.onnx import export_onnx
     from mjxroll.adapters.search import SearchModel, branch
@@ -57,6 +59,7 @@ _LAZY = {
     "SearchModel": "adapters.search",
     "branch": "adapters.search",
     "connect": "distributed",
+    "export_lerobot": "adapters.lerobot",
     "export_onnx": "adapters.onnx",
     "load_policy": "learn.run",
     "train": "learn.training",
@@ -80,6 +83,7 @@ __all__ = [
     "Film",
     "InputError",
     "JointTarget",
+    "NStep",
     "Normalizer",
     "Part",
     "Patch",
@@ -90,6 +94,7 @@ __all__ = [
     "Run",
     "Scene",
     "SearchModel",
+    "Simulator",
     "StartBank",
     "State",
     "Static",
@@ -103,6 +108,7 @@ __all__ = [
     "branch",
     "connect",
     "evaluate",
+    "export_lerobot",
     "export_onnx",
     "fold_chunks",
     "load_policy",

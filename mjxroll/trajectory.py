@@ -1,6 +1,7 @@
 """`Trajectory`: what stepping produced, as `[env, time, ...]` arrays."""
 
 import dataclasses
+from collections.abc import Mapping
 from typing import Any
 
 import jax
@@ -58,6 +59,7 @@ class Trajectory:
     valid: jax.Array
     first: jax.Array
     extras: PyTree = dataclasses.field(default_factory=dict)
+    _: dataclasses.KW_ONLY
     qpos: jax.Array | None = None
     next_qpos: jax.Array | None = None
     scene: dict[str, jax.Array] = dataclasses.field(default_factory=dict)
@@ -157,7 +159,7 @@ class Trajectory:
 
     @property
     def done(self) -> jax.Array:
-        """`terminated | truncated`."""
+        """`[env, time]`: `terminated | truncated`."""
         return self.terminated | self.truncated
 
     def replace(self, **changes: Any) -> "Trajectory":
@@ -173,6 +175,22 @@ def masked(keep: jax.Array, tree: PyTree) -> PyTree:
         return jnp.where(wide, leaf, jnp.zeros((), leaf.dtype))
 
     return jax.tree.map(mask, tree)
+
+
+def chosen(mask: jax.Array, new: PyTree, old: PyTree) -> PyTree:
+    """The leaves of `new` where `mask` (their leading axes) is true, in the dtypes of `old`."""
+
+    def choose(a: jax.Array, b: jax.Array) -> jax.Array:
+        wide = mask.reshape(mask.shape + (1,) * (b.ndim - mask.ndim))
+        return jnp.where(wide, a if a.dtype == b.dtype else a.astype(b.dtype), b)
+
+    return jax.tree.map(choose, new, old)
+
+
+def succeeded(ended_by: Mapping[str, Any], metrics: Mapping[str, Any]) -> Any:
+    """Where the termination, or else the metric, named "success" holds; None if there is none."""
+    verdict = ended_by.get("success", metrics.get("success"))
+    return None if verdict is None else verdict > 0
 
 
 def same_values(a: jax.Array, b: jax.Array, leading: int = 0) -> jax.Array:

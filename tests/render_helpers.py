@@ -151,7 +151,7 @@ def table_run():
 
 @functools.cache
 def table_recording():
-    return Recording(table_env(), table_run()[1], {"seed": 0})
+    return Recording(table_env(), table_run()[1], metadata={"seed": 0})
 
 
 def sweep(steps, dt=0.1):

@@ -131,7 +131,7 @@ def test_the_uniform_integer_is_exact_for_any_size(n):
 def test_totals_keep_rising_and_sampling_stays_right_past_32_bits(limit):
     model, buffer = empty()
     added = np.array([[limit - 7, 0]] * 2, np.uint32)
-    buffer = dataclasses.replace(buffer, ring=buffer.ring._replace(added=jnp.asarray(added)))
+    buffer = dataclasses.replace(buffer, _ring=buffer._ring._replace(added=jnp.asarray(added)))
     for write in range(1, 6):
         buffer = buffer.add(model.play(".....", "..t.."))
         assert buffer.total_added() == 2 * (limit - 7) + 10 * write
@@ -169,10 +169,10 @@ def test_a_donated_add_is_in_place(alpha):
     add = jax.jit(Buffer.add, donate_argnums=0).lower(buffer, traj).compile()
     # Less than a byte a slot, so no array of slots is copied on the way.
     assert add.memory_analysis().temp_size_in_bytes < 100_000
-    before = buffer.ring.obs.unsafe_buffer_pointer()
+    before = buffer._ring.obs.unsafe_buffer_pointer()
     after = add(buffer, traj)
-    assert after.ring.obs.unsafe_buffer_pointer() == before
-    assert buffer.ring.obs.is_deleted()
+    assert after._ring.obs.unsafe_buffer_pointer() == before
+    assert buffer._ring.obs.is_deleted()
     assert after.counts.tolist() == [5, 4]
 
 
@@ -226,4 +226,4 @@ def test_each_observation_is_stored_once():
     for start in range(0, 620, 155):
         buffer = buffer.add(model.play(*[script[start : start + 155]] * 2))
     obs_and_next_obs = 2 * np.float32().nbytes
-    assert nbytes(buffer.ring.obs) / int(buffer.size) / obs_and_next_obs < 0.51
+    assert nbytes(buffer._ring.obs) / int(buffer.size) / obs_and_next_obs < 0.51

@@ -28,7 +28,7 @@ assert drawn(buffer.sample(key, 256, 2)) == model.windows(2)
 buffer.save(sys.argv[1])
 loaded = Buffer.load(sys.argv[1], sharding=rows)
 assert_same(loaded, buffer)
-assert loaded.ring.obs.sharding == rows
+assert loaded._ring.obs.sharding == rows
 
 @jax.jit
 @jax.shard_map(mesh=mesh, in_specs=P("env"), out_specs=P("env"))

@@ -37,7 +37,7 @@ def nested(obs):
     traj = Model(2, 3).play(".", ".").replace(obs=obs, next_obs=obs)
     buffer = Buffer.like(traj, 3)
     stored = jax.tree.map(lambda leaf: jnp.concatenate([leaf] * 3, axis=1), obs)
-    return traj, dataclasses.replace(buffer, ring=buffer.ring._replace(obs=stored))
+    return traj, dataclasses.replace(buffer, _ring=buffer._ring._replace(obs=stored))
 
 
 @pytest.mark.parametrize("compress", [False, True])

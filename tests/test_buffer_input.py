@@ -48,7 +48,7 @@ def test_a_trajectory_of_the_wrong_structure_or_env_count_is_refused_by_leaf(tra
 
 @pytest.mark.parametrize("capacity", [1, -5, 1e5, True, None])
 def test_a_capacity_must_be_an_int_of_two_or_more(capacity):
-    with refused(f"capacity is {capacity!r}. Give an int of at least 2"):
+    with refused(f"capacity is {capacity!r}. Give a whole number, 2 or more"):
         Buffer.like(trajectory(), capacity)
 
 
@@ -78,9 +78,9 @@ def test_a_capacity_beyond_the_bookkeeping_is_refused_even_if_it_fits(monkeypatc
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [
-        ({"key": 0}, "key is 0"),
-        ({"key": jax.random.split(KEY)}, "Give one key"),
-        ({"key": np.zeros((3, 2), np.uint32)}, "Give one key"),
+        ({"key": 0}, "takes one random key, not 0"),
+        ({"key": jax.random.split(KEY)}, "takes one random key, not key<fry>[2]"),
+        ({"key": np.zeros((3, 2), np.uint32)}, "takes one random key, not uint32[3, 2]"),
         ({"batch_size": 0}, "batch_size is 0"),
         ({"length": 2.0}, "length is 2.0"),
         ({"length": 17, "full_windows": True}, "takes 18 slots, but the capacity is 17"),
@@ -94,7 +94,7 @@ def test_a_bad_draw_is_refused(arguments, words):
 
 
 def test_a_traced_batch_size_is_refused():
-    with refused("batch_size sets a shape, so it cannot be traced"):
+    with refused("batch_size sets a shape, so jit cannot trace it"):
         jax.jit(Buffer.sample)(Buffer.like(trajectory(), 17), KEY, 4)
 
 

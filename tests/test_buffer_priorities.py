@@ -38,7 +38,7 @@ def with_priorities(buffer, priority_of):
 
 
 def assert_sums_are_exact(buffer):
-    tree = buffer.priorities.tree
+    tree = buffer._priorities.tree
     for level, rebuilt in zip(tree, sum_tree.build(tree[0].reshape(2, -1)), strict=True):
         np.testing.assert_allclose(level, rebuilt, rtol=1e-6)
     assert np.count_nonzero(tree[0], axis=(1, 2)).tolist() == buffer.counts.tolist()
@@ -112,7 +112,7 @@ def test_priorities_that_are_not_finite_are_ignored(bad):
 def test_a_late_update_reaches_only_transitions_that_are_still_stored(added):
     model, buffer = empty()
     start = jnp.asarray(np.array([[added, 0]] * 2, np.uint32))
-    buffer = dataclasses.replace(buffer, ring=buffer.ring._replace(added=start))
+    buffer = dataclasses.replace(buffer, _ring=buffer._ring._replace(added=start))
     for write in range(7):
         buffer = buffer.add(model.play("......", "xxxxxx"))
         if write == 2:

@@ -88,7 +88,7 @@ def test_without_gymnasium_only_the_adapter_fails():
         "try: mjxroll.GymEnv\n"
         "except mjxroll.InputError as error: print(error)"
     )
-    assert "Install mjxroll[gym]" in result.stdout and not result.stderr
+    assert "pip install 'gymnasium>=1.2'" in result.stdout and not result.stderr
 
 
 @pytest.mark.filterwarnings("ignore:.*Box observation space m..imum value is")
@@ -110,7 +110,7 @@ def test_a_seed_gives_the_episodes_of_the_same_key(cartpole):
 
 
 def test_videos_and_statistics_are_recorded(tmp_path):
-    env = mr.GymEnv(obedient(), "rgb_array", **SMALL)
+    env = mr.GymEnv(obedient(), render_mode="rgb_array", **SMALL)
     env = gymnasium.wrappers.RecordVideo(env, str(tmp_path / "videos"), disable_logger=True)
     env = gymnasium.wrappers.RecordEpisodeStatistics(env)
     env.reset(seed=0)
@@ -154,7 +154,7 @@ def assert_holds(ours, theirs):
 
 @pytest.mark.parametrize("mode", AutoresetMode)
 def test_each_mode_behaves_as_a_sync_vector_env(mode):
-    ours = mr.GymVectorEnv(obedient(), 3, mode.value)
+    ours = mr.GymVectorEnv(obedient(), 3, autoreset_mode=mode.value)
     theirs = SyncVectorEnv([lambda: mr.GymEnv(obedient())] * 3, autoreset_mode=mode)
     assert ours.metadata["autoreset_mode"] is mode
     assert (ours.observation_space, ours.action_space) == (
@@ -180,7 +180,9 @@ def test_each_mode_behaves_as_a_sync_vector_env(mode):
 
 @pytest.mark.parametrize("mode", AutoresetMode)
 def test_vector_statistics_count_whole_episodes(mode):
-    envs = gymnasium.wrappers.vector.RecordEpisodeStatistics(mr.GymVectorEnv(obedient(), 3, mode))
+    envs = gymnasium.wrappers.vector.RecordEpisodeStatistics(
+        mr.GymVectorEnv(obedient(), 3, autoreset_mode=mode)
+    )
     envs.reset(seed=0)
     for _ in range(10):
         _, _, terminated, truncated, _ = envs.step([[GO], [STOP], [GO]])
@@ -212,7 +214,7 @@ def test_one_env_settles_inside_reset():
 
 
 def test_a_vector_env_flags_settling():
-    envs = mr.GymVectorEnv(settling(), 1, "SameStep")
+    envs = mr.GymVectorEnv(settling(), 1, autoreset_mode="SameStep")
     _, info = envs.reset(seed=0, options={"start_id": 7})
     assert info["settling"].all()
     steps = [envs.step([[0.0]]) for _ in range(5)]
@@ -274,14 +276,18 @@ def begun(envs):
     ("call", "message"),
     [
         (lambda sim: mr.GymEnv(sim, groups="polcy"), "Did you mean 'policy'"),
-        (lambda sim: mr.GymEnv(sim, "human"), "Give 'rgb_array'"),
+        (lambda sim: mr.GymEnv(sim, render_mode="human"), "Give 'rgb_array'"),
+        (lambda sim: mr.GymEnv(sim, group="policy"), "no option 'group'. Did you mean 'groups'"),
         (lambda sim: mr.GymEnv(sim, width=0), "width"),
         (lambda sim: mr.GymEnv(sim, overrides={"dt": 1}), "task.replace"),
         (lambda sim: mr.GymEnv(sim).step([0]), "Call reset"),
         (lambda sim: mr.GymEnv(sim).reset(options={"start": 1}), "Did you mean 'start_id'"),
         (lambda sim: begun(mr.GymEnv(sim)).step([0, 0]), r"Give shape \(1,\)"),
         (lambda sim: mr.GymVectorEnv(sim, 0), "num_envs"),
-        (lambda sim: mr.GymVectorEnv(sim, 3, "same_step"), "Did you mean 'SameStep'"),
+        (
+            lambda sim: mr.GymVectorEnv(sim, 3, autoreset_mode="same_step"),
+            "Did you mean 'SameStep'",
+        ),
         (lambda sim: mr.GymVectorEnv(sim, 3).reset(seed=[1, 2, 3]), "one whole number"),
         (lambda sim: mr.GymVectorEnv(sim, 3).reset(options={"reset_mask": [0, 1]}), "booleans"),
         (lambda sim: mr.GymVectorEnv(sim, 1).reset(options={"reset_mask": [True]}), "not begun"),

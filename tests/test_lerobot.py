@@ -164,7 +164,7 @@ def test_bad_input_is_explained(tmp_path, episodes, options, message):
 
 def test_a_missing_extra_is_named(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "pyarrow.parquet", None)
-    with pytest.raises(InputError, match=r"mjxroll\[lerobot\]"):
+    with pytest.raises(InputError, match="pip install pyarrow"):
         export_lerobot(tmp_path, table_recording())
 
 

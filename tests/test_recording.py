@@ -135,7 +135,9 @@ def test_a_stub_is_neither_best_nor_worst_but_an_env_that_never_fell_may_be():
 
 def test_metadata_names_the_run_and_each_episode():
     given = {"seed": np.int64(3), "checkpoint": Path("run"), "scale": jnp.ones(2)}
-    facts = json.loads(json.dumps(Recording(table_env(), table_run()[1], given).describe()))
+    facts = json.loads(
+        json.dumps(Recording(table_env(), table_run()[1], metadata=given).describe())
+    )
     assert (facts["task"], facts["backend"], facts["seed"]) == ("table", "native", 3)
     assert (facts["checkpoint"], facts["scale"]) == ("run", [1, 1])
     assert facts["versions"].keys() == {"mjxroll", "mujoco", "jax"}
@@ -176,7 +178,10 @@ def test_a_plain_array_becomes_an_episode():
         (lambda r, t: Recording(t, t), "takes an Env first"),
         (lambda r, t: Recording(table_env(), (None, t)), "takes a Trajectory, not tuple"),
         (lambda r, t: Recording(table_env(), t.replace(qpos=None)), "has no qpos"),
-        (lambda r, t: Recording(table_env(), t, {"f": print}), "cannot be written as JSON"),
+        (
+            lambda r, t: Recording(table_env(), t, metadata={"f": print}),
+            "cannot be written as JSON",
+        ),
         (lambda r, t: jax.jit(lambda t: Recording(table_env(), t))(t), "under jit"),
         (lambda r, t: Episode.from_qpos(TABLE, np.zeros((5, 3))), "is 3 wide.* is 1 wide"),
         (lambda r, t: Episode.from_qpos(TABLE, np.zeros((2, 5, 1))), r"as \[time, nq\]"),

@@ -70,9 +70,8 @@ def still(model, scene=None):
     """A recording of one step, of a model that no env runs."""
     qpos, yes = (model.qpos0 + 0.2)[None, None], np.ones((1, 1), bool)
     scene = {name: value[None, None] for name, value in (scene or {}).items()}
-    traj = Trajectory(
-        qpos, qpos, yes * 1.0, qpos, ~yes, ~yes, yes, yes, {}, qpos, qpos, scene, scene
-    )
+    poses = {"qpos": qpos, "next_qpos": qpos, "scene": scene, "next_scene": scene}
+    traj = Trajectory(qpos, qpos, yes * 1.0, qpos, ~yes, ~yes, yes, yes, **poses)
     task = SimpleNamespace(name="")
     env = SimpleNamespace(model=model, dt=0.1, backend="", task=task, instruction=lambda _: "")
     return Recording(env, traj)

@@ -51,7 +51,7 @@ def test_n_step_does_not_round_the_discount_to_a_narrow_reward_type():
 def test_advantages_bootstrap_at_a_time_limit_but_not_at_a_termination(end, target):
     traj = play(f"..{end}..{end}").replace(reward=np.zeros((1, 6), np.float32))
     value = np.array([[0, 1, 2, 0, 1, 2]], np.float32)
-    advantage, targets = advantages(traj, value, value + 1, 1.0, 1.0)
+    advantage, targets = advantages(traj, value, value + 1, discount=1.0, gae_lambda=1.0)
     np.testing.assert_array_equal(targets, np.full((1, 6), target))
     np.testing.assert_array_equal(advantage, target - value)
 
@@ -69,7 +69,7 @@ def test_advantages_match_their_definition_under_random_masks_and_ends():
             errors = traj.reward[env, times] + 0.9 * future - value[env, times]
             for k, time in enumerate(times):
                 expected[env, time] = errors[k:] @ (0.9 * 0.8) ** np.arange(len(run) - k)
-    advantage, target = advantages(traj, value, next_value, 0.9, 0.8)
+    advantage, target = advantages(traj, value, next_value, discount=0.9, gae_lambda=0.8)
     np.testing.assert_allclose(advantage, expected, rtol=1e-5, atol=1e-5)
     np.testing.assert_allclose(target, np.nan_to_num(expected + value), rtol=1e-5, atol=1e-5)
 
@@ -89,6 +89,6 @@ def test_bad_arguments_are_refused():
     with pytest.raises(InputError, match="the windows have no steps"):
         returns.n_step(jax.tree.map(lambda leaf: leaf[:, :0], traj), 0.9)
     with pytest.raises(InputError, match="advantages: gae_lambda is None"):
-        returns.advantages(traj, value, value, 0.9, None)
+        returns.advantages(traj, value, value, gae_lambda=None)
     with pytest.raises(InputError, match=r"next_value has shape \(1, 3, 1\)"):
         returns.advantages(traj, value, value[..., None])

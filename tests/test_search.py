@@ -101,7 +101,9 @@ def test_an_edge_bootstraps_only_from_a_truncation(auto_reset):
         steps = obs["policy"][:, 2]
         return jnp.zeros((len(steps), 3)), scale * steps
 
-    model = mr.SearchModel(perilous(auto_reset), 0.5, network=network, diverged_reward=-7.0)
+    model = mr.SearchModel(
+        perilous(auto_reset), discount=0.5, network=network, diverged_reward=-7.0
+    )
     expand = jax.jit(model.recurrent_fn)
     state = model.env.reset(KEY, 3)
     out, state = expand(10.0, KEY, jnp.array([LEFT, STAY, RIGHT]), state)

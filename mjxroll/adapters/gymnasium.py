@@ -32,7 +32,7 @@ class GymEnv(gymnasium.Env):
 
     metadata = {"render_modes": _RENDER_MODES}  # noqa: RUF012
 
-    def __init__(self, task: Source, render_mode: str | None = None, **options: Any) -> None:
+    def __init__(self, task: Source, *, render_mode: str | None = None, **options: Any) -> None:
         self.render_mode = _check_render_mode(render_mode)
         self._runner = runner = Runner(task, None, **options)
         self.sim = runner.env
@@ -59,6 +59,7 @@ class GymEnv(gymnasium.Env):
         return self._runner.observation(), {}
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, Info]:
+        """One control step: `(obs, reward, terminated, truncated, info)`."""
         if self.state.waiting:
             raise InputError("step: the episode has ended. Call reset() to begin another.")
         obs, *rest = self._runner.step(action)
@@ -66,9 +67,11 @@ class GymEnv(gymnasium.Env):
         return obs, reward, terminated, truncated, info
 
     def render(self) -> Any:
+        """uint8 `[height, width, 3]`, or None without a `render_mode`."""
         return None if self.render_mode is None else self._runner.render()
 
     def close(self) -> None:
+        """Frees the renderer."""
         self._runner.close()
 
     def _settle(self, start_id: int | None) -> None:
@@ -96,6 +99,9 @@ class GymVectorEnv(gymnasium.vector.VectorEnv):
     Args:
         autoreset_mode: An `AutoresetMode`, or its value: "NextStep", "SameStep" or "Disabled".
         task, render_mode, options: As for `GymEnv`.
+
+    Attributes:
+        sim: The mjxroll `Env` inside, which has `auto_reset=False`.
     """
 
     metadata = {"render_modes": _RENDER_MODES}  # noqa: RUF012
@@ -104,6 +110,7 @@ class GymVectorEnv(gymnasium.vector.VectorEnv):
         self,
         task: Source,
         num_envs: int = 1,
+        *,
         autoreset_mode: AutoresetMode | str = AutoresetMode.NEXT_STEP,
         render_mode: str | None = None,
         **options: Any,
@@ -151,6 +158,7 @@ class GymVectorEnv(gymnasium.vector.VectorEnv):
         return self._runner.observation(), self._for_all({})
 
     def step(self, actions: Any) -> tuple[Any, np.ndarray, np.ndarray, np.ndarray, Info]:
+        """One control step: `(obs, reward, terminated, truncated, info)`, each `[env, ...]`."""
         if self.autoreset_mode == AutoresetMode.DISABLED and self._ended.any():
             raise InputError(
                 f"step: envs {np.flatnonzero(self._ended).tolist()} have ended, and auto-reset is "
@@ -172,9 +180,11 @@ class GymVectorEnv(gymnasium.vector.VectorEnv):
         return obs, reward.astype(np.float64), terminated, truncated, info
 
     def render(self) -> Any:
+        """A tuple of each env's uint8 `[height, width, 3]`, or None without a `render_mode`."""
         return None if self.render_mode is None else tuple(self._runner.render())
 
     def close_extras(self, **kwargs: Any) -> None:
+        """Frees the renderer; `close` calls this."""
         if hasattr(self, "_runner"):  # a constructor that failed is closed too
             self._runner.close()
 

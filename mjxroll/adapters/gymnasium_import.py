@@ -7,7 +7,7 @@ try:
     from gymnasium.vector import AutoresetMode
 except ImportError as error:
     raise InputError(
-        f"This adapter needs Gymnasium 1.2 or later ({error}). Install mjxroll[gym]."
+        f"This adapter needs Gymnasium 1.2 or later ({error}). Run: pip install 'gymnasium>=1.2'"
     ) from error
 
 __all__ = ["AutoresetMode", "gymnasium"]

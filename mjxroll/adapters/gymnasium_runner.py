@@ -5,25 +5,25 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from mjxroll.adapters import gymnasium_spaces as spaces
 from mjxroll.env.env import Env
 from mjxroll.env.make import make
 from mjxroll.env.state import State
-from mjxroll.errors import InputError
+from mjxroll.errors import InputError, suggest
 from mjxroll.files import PathLike
 from mjxroll.render.cameras import CameraLike
 from mjxroll.render.renderer import Renderer, check_options
 from mjxroll.task.config import Overrides
 from mjxroll.task.task import Task
+from mjxroll.trajectory import chosen, succeeded
 
 Source = Env | Task | PathLike
 
 _REPORTED = (
-    "reward", "reward_parts", "terminated", "truncated", "valid", "diverged", "last_episode",
-    "counts",
+    "reward", "_reward_parts", "terminated", "truncated", "valid", "diverged", "last_episode",
+    "_counts",
 )  # fmt: skip
 """The `State` fields that tell of the last step, and not of where the env is."""
 
@@ -63,7 +63,11 @@ class Runner:
         quality: str = "default",
         renderer: str = "auto",
         overlays: bool = False,
+        **unknown: Any,
     ) -> None:
+        for name in unknown:
+            known = Runner.__init__.__kwdefaults__ or ()
+            raise InputError(f"There is no option {name!r}. {suggest(name, known)}")
         check_options(width, height, quality, renderer)
         self.env = env = _without_auto_reset(task, backend, overrides, threads)
         self._num_envs, self._groups = num_envs, spaces.choose_groups(env, groups)
@@ -102,7 +106,7 @@ class Runner:
         if seed is None or seed >= 2**32:
             seed = int(rng.integers(2**32))
         new = self.env.reset(jax.random.key(np.uint32(seed)), self._num_envs, start_ids=start_ids)
-        self._state = new if old is None else _where(mask, new, old)
+        self._state = new if old is None else _chosen(mask, new, old)
 
     def step(self, action: Any) -> Report:
         return self._advance(spaces.action_vector(self.env, action, self.state.reward.shape))
@@ -156,7 +160,7 @@ def _step(env: Env, groups: spaces.Groups, state: State, action: Any) -> tuple[S
         this_episode=after.last_episode,
         waiting=failed,
     )
-    after = _where(failed, stopped, after)
+    after = chosen(failed, stopped, after)
     tally = after.this_episode
     info = {
         "valid": after.valid,
@@ -165,18 +169,13 @@ def _step(env: Env, groups: spaces.Groups, state: State, action: Any) -> tuple[S
         "metrics": tally.metrics,
         "ended_by": tally.ended_by,
     }
-    if (success := tally.ended_by.get("success", tally.metrics.get("success"))) is not None:
-        info["is_success"] = (success > 0) & after.valid
+    if (success := succeeded(tally.ended_by, tally.metrics)) is not None:
+        info["is_success"] = success & after.valid
     obs = spaces.pick(after.obs, groups)
     return after, Report(obs, after.reward, after.terminated, after.truncated | failed, info)
 
 
-@jax.jit
-def _where(mask: Any, new: State, old: State) -> State:
-    def choose(a: jax.Array, b: jax.Array) -> jax.Array:
-        return jnp.where(mask.reshape(mask.shape + (1,) * (a.ndim - mask.ndim)), a, b)
-
-    return jax.tree.map(choose, new, old)
+_chosen = jax.jit(chosen)
 
 
 def _own_copy(tree: Any) -> Any:

@@ -34,7 +34,7 @@ def export_lerobot(
     *,
     videos: bool = True,
     state: str | None = None,
-    task: str | None = None,
+    instruction: str | None = None,
     successes_only: bool = False,
     width: int = 320,
     height: int = 240,
@@ -54,7 +54,7 @@ def export_lerobot(
         videos: Draw the cameras at all.
         state: The observation group for `observation.state`, or "qpos". By default "policy", or
             the only group.
-        task: The text of every episode, in place of its own instruction.
+        instruction: For every episode, in place of its own. LeRobot calls this the task.
         successes_only: Leave out the episodes that did not succeed.
         width, height, quality, renderer, overlays: As for `Renderer`, which gives a policy that
             is trained on the dataset the same pictures.
@@ -73,17 +73,23 @@ def export_lerobot(
         names = cameras.distinct(map(safe_name, cameras.labels(model, wanted)))
         views = {f"observation.images.{n}": c for n, c in zip(names, wanted, strict=True)}
 
-    texts = [task or e.instruction or e.metadata.get("task") or "task" for e in chosen]
+    texts = [
+        _text(instruction or e.instruction or e.metadata.get("task") or "task") for e in chosen
+    ]
     tasks = {text: number for number, text in enumerate(dict.fromkeys(texts))}
     tables, total = [], 0
     for number, (episode, text) in enumerate(zip(chosen, texts, strict=True)):
         tables.append(_rows(episode, state, fps, number, total, tasks[text]))
         total += len(tables[-1]["index"])
+    if len({tuple((key, rows.shape[1]) for key, rows in t.items()) for t in tables}) > 1:
+        raise InputError(
+            "These episodes differ in their state, action or success. Export each task by itself."
+        )
     entries = [_entry(rows, text) for rows, text in zip(tables, texts, strict=True)]
     overall = {key: stats.of_rows(np.concatenate([t[key] for t in tables])) for key in tables[0]}
     info = {
         "codebase_version": files.VERSION,
-        "robot_type": chosen[0].metadata.get("task") or None,
+        "robot_type": _text(chosen[0].metadata.get("task") or "") or None,
         "total_episodes": len(chosen),
         "total_frames": total,
         "total_tasks": len(tasks),
@@ -134,7 +140,7 @@ def _select(episodes: Any, successes_only: bool) -> list[Episode]:
     found = as_episodes(list(episodes) if isinstance(episodes, Recording) else episodes)
     if any(episode.action is None or episode.reward is None for episode in found):
         raise InputError("A dataset needs actions, and these are only poses. Export a Recording.")
-    if any((e.dt, e.model.nq) != (found[0].dt, found[0].model.nq) for e in found):
+    if len({(e.dt, e.model.nq, e.model.nbody, e.model.ngeom) for e in found}) > 1:
         raise InputError("These episodes differ in model or dt. Export each task by itself.")
     if not successes_only:
         return found
@@ -148,6 +154,11 @@ def _select(episodes: Any, successes_only: bool) -> list[Episode]:
             f"None of the {len(found)} episodes succeeded. Record more, or export every episode."
         )
     return [episode for episode in found if episode.success]
+
+
+def _text(name: Any) -> str:
+    """Parquet holds UTF-8, which a name that came from a file's name may not be."""
+    return str(name).encode(errors="replace").decode()
 
 
 def _rows(

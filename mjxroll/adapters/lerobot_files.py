@@ -35,7 +35,7 @@ def arrow() -> Any:
     except ImportError:
         raise InputError(
             "A LeRobot dataset needs the Python package 'pyarrow', which is not installed. "
-            "Run: pip install 'mjxroll[lerobot]'"
+            "Run: pip install pyarrow"
         ) from None
     return pyarrow
 

@@ -54,12 +54,13 @@ class LightZeroEnv:
         self.action_space.seed(self._seed)
 
     def reset(self) -> dict[str, Any]:
+        """The first observation of a new episode."""
         obs, _ = self._gym.reset(seed=self._seed)
         self._seed, self._return = None if self._dynamic_seed else self._seed, 0.0
         return self._observation(obs)
 
     def step(self, action: Any) -> Timestep:
-        """The last step's info has `eval_episode_return`, the sum of the episode's rewards."""
+        """`(obs, reward, done, info)`. An episode's last info has its `eval_episode_return`."""
         obs, reward, terminated, truncated, info = self._gym.step(self._entries(action))
         self._return += reward
         if done := terminated or truncated:
@@ -67,9 +68,11 @@ class LightZeroEnv:
         return Timestep(self._observation(obs), reward, done, info)
 
     def random_action(self) -> np.ndarray:
+        """`[1]` action number, or `[action_size]` continuous entries, drawn uniformly."""
         return np.atleast_1d(self.action_space.sample())
 
     def close(self) -> None:
+        """Frees the renderer."""
         self._gym.close()
 
     def __repr__(self) -> str:

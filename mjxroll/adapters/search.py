@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
+from mjxroll.data.returns import check_fraction
 from mjxroll.env.env import Env
 from mjxroll.env.state import State
 from mjxroll.errors import InputError, check_count, check_key
@@ -57,6 +58,7 @@ class SearchModel:
     that truncates is also paid the discounted value of its last observation.
 
     Attributes:
+        env: Every entry of its action must be binned.
         discount: For each edge of the tree.
         repeat: Control steps that an edge holds its action for; their rewards are summed.
         network: `network(params, obs)` gives `[env, num_actions]` prior logits and `[env]` values.
@@ -66,6 +68,7 @@ class SearchModel:
     """
 
     env: Env
+    _: dataclasses.KW_ONLY
     discount: float = 0.99
     repeat: int = 1
     network: Network | None = None
@@ -76,8 +79,7 @@ class SearchModel:
             raise InputError(f"SearchModel takes an Env, not {self.env!r}. Use mjxroll.make.")
         count_actions("SearchModel", self.env)
         check_count("repeat", self.repeat)
-        if not 0 <= self.discount <= 1:
-            raise InputError(f"SearchModel: discount is {self.discount}. Give from 0 to 1.")
+        check_fraction("SearchModel", "discount", self.discount)
 
     @property
     def num_actions(self) -> int:
@@ -90,7 +92,7 @@ class SearchModel:
         return jnp.stack(entries, axis=-1).astype(float)
 
     def step(self, state: State, index: ArrayLike) -> State:
-        """Follows one edge, in a search or for real."""
+        """Follows the edges of `[env]` action numbers, in a search or for real."""
         action = self.action(index)[..., None, :]
         return self.env.chunk_step(state, jnp.repeat(action, self.repeat, axis=-2))[0]
 

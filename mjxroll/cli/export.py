@@ -103,7 +103,7 @@ def export(
         list(camera) if camera else None,
         videos=videos,
         state=state,
-        task=instruction,
+        instruction=instruction,
         successes_only=successes_only,
         width=width,
         height=height,

@@ -10,7 +10,6 @@ or when the buffer is donated, as in `jax.jit(Buffer.add, donate_argnums=0)`; ot
 
 import dataclasses
 import functools
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -21,7 +20,7 @@ from mjxroll.data import buffer_file, priorities, ring, sampling
 from mjxroll.data.priorities import Priorities, SampleIndex
 from mjxroll.data.returns import check_fraction
 from mjxroll.data.ring import Ring
-from mjxroll.errors import InputError
+from mjxroll.errors import InputError, check_count, check_key
 from mjxroll.files import PathLike
 from mjxroll.trajectory import Trajectory, check_experience, check_same_leaves
 
@@ -36,13 +35,11 @@ class Buffer:
     Every leaf has a leading env axis, so one `PartitionSpec` splits a buffer over devices.
 
     Attributes:
-        ring: The slots and their cursors.
-        priorities: None unless the buffer is prioritised.
         alpha: The power that priorities are raised to; None unless the buffer is prioritised.
     """
 
-    ring: Ring
-    priorities: Priorities | None = None
+    _ring: Ring
+    _priorities: Priorities | None = None
     alpha: float | None = dataclasses.field(default=None, metadata={"static": True})
 
     @classmethod
@@ -83,12 +80,12 @@ class Buffer:
     @property
     def num_envs(self) -> int:
         """The number of rows."""
-        return self.ring.marks.shape[-2]
+        return self._ring.marks.shape[-2]
 
     @property
     def capacity(self) -> int:
         """Slots per env."""
-        return self.ring.marks.shape[-1]
+        return self._ring.marks.shape[-1]
 
     @property
     def nbytes(self) -> int:
@@ -98,16 +95,16 @@ class Buffer:
     @property
     def counts(self) -> jax.Array:
         """`[env]`: the transitions that each row holds now."""
-        return self.ring.count
+        return self._ring.count
 
     @property
     def size(self) -> jax.Array:
         """The transitions held now, as a scalar on the device."""
-        return self.ring.count.sum(-1)
+        return self._ring.count.sum(-1)
 
     def total_added(self) -> int:
         """The transitions ever added, overwritten ones included. Waits for the device."""
-        low, high = np.asarray(self.ring.added, np.uint64).reshape(-1, 2).sum(0).tolist()
+        low, high = np.asarray(self._ring.added, np.uint64).reshape(-1, 2).sum(0).tolist()
         return (high << 32) + low
 
     def add(self, traj: Trajectory) -> "Buffer":
@@ -128,7 +125,7 @@ class Buffer:
                 f"[{self.num_envs}, time, ...], or make a new buffer with Buffer.like."
             )
         for name in ("obs", "action", "reward", "extras"):
-            given, stored = getattr(traj, name), getattr(self.ring, name)
+            given, stored = getattr(traj, name), getattr(self._ring, name)
             check_same_leaves(where, name, given, "the buffer", stored)
         return _add(self, traj) if steps else self
 
@@ -144,7 +141,7 @@ class Buffer:
         nothing to draw, nothing is `valid`.
         """
         sizes = self._check_draw("Buffer.sample", key, batch_size, length, full_windows)
-        return _sample(self.ring, key, *sizes, bool(full_windows))
+        return _sample(self._ring, key, *sizes, bool(full_windows))
 
     def sample_prioritized(
         self,
@@ -161,13 +158,13 @@ class Buffer:
             batch: `[batch_size, length, ...]`.
             weight: `[batch_size]` importance weights, `probability ** -beta` over the batch's
                 largest, and 0 for a window with nothing valid. `beta=1` undoes all of the bias.
-            index: For `update_priorities`.
+            index: An opaque pytree of `[batch_size]` arrays, for `update_priorities`.
         """
         where = "Buffer.sample_prioritized"
         held = self._need_priorities(where)
         sizes = self._check_draw(where, key, batch_size, length, full_windows)
         check_fraction(where, "beta", beta)
-        return _sample_prioritized(self.ring, held, key, beta, *sizes, bool(full_windows))
+        return _sample_prioritized(self._ring, held, key, beta, *sizes, bool(full_windows))
 
     def update_priorities(self, index: SampleIndex, priority: jax.Array) -> "Buffer":
         """The buffer with new `[batch]` priorities, such as TD errors, for drawn windows.
@@ -189,12 +186,12 @@ class Buffer:
                 f"{index.env.shape}. Give one number a window, such as its largest error."
             )
         return dataclasses.replace(
-            self, priorities=_update(held, self.ring, index, priority, self.alpha)
+            self, _priorities=_update(held, self._ring, index, priority, self.alpha)
         )
 
     def save(self, path: PathLike, *, overwrite: bool = False, compress: bool = False) -> None:
         """Writes the whole buffer to one `.npz` file, which appears only once it is complete."""
-        buffer_file.save(path, self.ring, self.priorities, self.alpha, overwrite, compress)
+        buffer_file.save(path, self._ring, self._priorities, self.alpha, overwrite, compress)
 
     @classmethod
     def load(
@@ -218,11 +215,11 @@ class Buffer:
         saved = buffer_file.Saved(path, like)
         plan = cls._plan(where, saved.example, saved.capacity, saved.alpha)
         plan._check_fits(where, sharding, "Free some memory, or split it with sharding=.")
-        return cls(*saved.restore(plan.ring, plan.priorities, sharding), plan.alpha)
+        return cls(*saved.restore(plan._ring, plan._priorities, sharding), plan.alpha)
 
     def __repr__(self) -> str:
-        if not hasattr(getattr(self.ring, "marks", None), "shape"):  # a tree of specs or axes
-            return f"Buffer({self.ring!r}, {self.priorities!r}, alpha={self.alpha})"
+        if not hasattr(getattr(self._ring, "marks", None), "shape"):  # a tree of specs or axes
+            return f"Buffer({self._ring!r}, {self._priorities!r}, alpha={self.alpha})"
         return (
             f"Buffer(num_envs={self.num_envs}, capacity={self.capacity}, alpha={self.alpha}, "
             f"nbytes={self.nbytes:_})"
@@ -232,7 +229,7 @@ class Buffer:
     def _plan(cls, where: str, traj: Trajectory, capacity: int, alpha: float | None) -> "Buffer":
         """A buffer of `ShapeDtypeStruct`s."""
         traj = check_experience(where, traj)
-        capacity = _whole(where, "capacity", capacity, 2)  # a transition and its next_obs
+        capacity = check_count(f"{where}: capacity", capacity, 2)  # a transition and its next_obs
         if traj.reward.shape[0] == 0:
             raise InputError(f"{where}: the trajectory has no envs. Give one with at least one.")
         slots = ring.blueprint(traj, capacity)
@@ -258,44 +255,31 @@ class Buffer:
     def _check_draw(
         self, where: str, key: jax.Array, batch_size: int, length: int, full_windows: bool
     ) -> tuple[int, int]:
-        typed = jax.dtypes.issubdtype(getattr(key, "dtype", int), jax.dtypes.prng_key)
-        raw = not typed and getattr(key, "dtype", None) == np.uint32
-        if not (typed or raw) or key.ndim != int(raw):
-            raise InputError(f"{where}: key is {key!r}. Give one key, such as jax.random.key(0).")
-        sizes = _whole(where, "batch_size", batch_size, 1), _whole(where, "length", length, 1)
+        check_key(where, key)
+        batch_size = check_count(f"{where}: batch_size", batch_size)
+        length = check_count(f"{where}: length", length)
         if full_windows and length >= self.capacity:
             raise InputError(
                 f"{where}: a full window of {length} takes {length + 1} slots, but the capacity is "
                 f"{self.capacity}. Lower length, or make a larger buffer."
             )
-        return sizes
+        return batch_size, length
 
     def _need_priorities(self, where: str) -> Priorities:
-        if self.priorities is None:
+        if self._priorities is None:
             raise InputError(
                 f"{where}: this buffer keeps no priorities. "
                 "Make it with Buffer.like(traj, capacity, alpha=0.6)."
             )
-        return self.priorities
-
-
-def _whole(where: str, name: str, value: Any, least: int) -> int:
-    if isinstance(value, jax.core.Tracer):
-        raise InputError(
-            f"{where}: {name} sets a shape, so it cannot be traced. Name it in jit's "
-            "static_argnames, or close over it."
-        )
-    if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < least:
-        raise InputError(f"{where}: {name} is {value!r}. Give an int of at least {least}.")
-    return int(value)
+        return self._priorities
 
 
 @jax.jit
 def _add(buffer: Buffer, traj: Trajectory) -> Buffer:
-    slots, written = ring.write(buffer.ring, traj)
-    if buffer.priorities is None:
+    slots, written = ring.write(buffer._ring, traj)
+    if buffer._priorities is None:
         return Buffer(slots)
-    return Buffer(slots, priorities.admit(buffer.priorities, buffer.ring, written), buffer.alpha)
+    return Buffer(slots, priorities.admit(buffer._priorities, buffer._ring, written), buffer.alpha)
 
 
 @functools.partial(jax.jit, static_argnames=("size", "length", "full"))

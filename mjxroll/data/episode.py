@@ -14,9 +14,6 @@ from mjxroll.task.model_source import compile_model, load_model
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-SUCCESS = "success"
-"""The name of the termination, or of the metric, that says an episode succeeded."""
-
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Episode:
@@ -47,6 +44,7 @@ class Episode:
     model: mujoco.MjModel
     dt: float
     qpos: np.ndarray
+    _: dataclasses.KW_ONLY
     scene: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
     obs: Any = None
     action: Any = None
@@ -69,7 +67,7 @@ class Episode:
 
     @classmethod
     def from_qpos(
-        cls, model: Any, qpos: Any, dt: float | None = None, scene: dict[str, Any] | None = None
+        cls, model: Any, qpos: Any, dt: float | None = None, *, scene: dict[str, Any] | None = None
     ) -> "Episode":
         """An episode from poses that came from anywhere.
 
@@ -94,7 +92,7 @@ class Episode:
                     f"{len(qpos)} poses. Give it a leading time axis of that length."
                 )
         dt = getattr(model, "dt", compiled.opt.timestep) if dt is None else dt
-        return cls(compiled, positive(where, "dt", dt), qpos, scene)
+        return cls(compiled, positive(where, "dt", dt), qpos, scene=scene)
 
     @property
     def length(self) -> int:
@@ -103,7 +101,7 @@ class Episode:
 
     @property
     def seconds(self) -> float:
-        """The simulated time from the first pose to the last."""
+        """The simulated seconds from the first pose to the last."""
         return self.length * self.dt
 
     @property
@@ -113,7 +111,7 @@ class Episode:
 
     @property
     def episode_return(self) -> float | None:
-        """The sum of `raw_reward`."""
+        """The sum of `raw_reward` after any settling; None if the episode is only poses."""
         raw = self.raw_reward
         return None if raw is None else float(raw[self.settle_steps :].sum(dtype=np.float64))
 

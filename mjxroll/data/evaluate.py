@@ -15,10 +15,7 @@ from mjxroll.data.scores import Evaluation
 from mjxroll.env.env import Env
 from mjxroll.errors import InputError, check_count, check_key
 from mjxroll.task.start_bank import StartBank
-from mjxroll.trajectory import PyTree, Trajectory
-
-SUCCESS = "success"
-"""The name of the termination, or else the metric, that says that an episode has succeeded."""
+from mjxroll.trajectory import PyTree, Trajectory, succeeded
 
 _DEFAULT_EPISODES, _DEFAULT_ENVS, _STEPS_A_CALL = 100, 256, 100
 _MOST_FOREIGN_STEPS = 100_000
@@ -67,6 +64,7 @@ def evaluate(
         num_envs = min(episodes, _DEFAULT_ENVS)
         num_envs += -num_envs % len(devices or [None])
     count = check_count("num_envs", num_envs)
+    first_index = check_count("first_index", first_index, 0)
     total = first_index + count if total_envs is None else check_count("total_envs", total_envs)
     if first_index + count > total or (first_index and total_envs is None):
         raise InputError(
@@ -141,11 +139,11 @@ def _changed(env: Env, changes: tuple[tuple[str, Any], ...], without: tuple[str,
 
 
 def _results(traj: Trajectory) -> dict[str, Any]:
-    success = traj.ended_by.get(SUCCESS, traj.metrics.get(SUCCESS))
+    success = succeeded(traj.ended_by, traj.metrics)
     return {
         "ended": jax.tree.map(jnp.logical_or, traj.done, traj.diverged),
         "summed": {
-            "success": None if success is None else traj.valid & (success > 0),
+            "success": None if success is None else traj.valid & success,
             "reward_terms": traj.reward_terms,
         },
         "at_end": {

@@ -14,12 +14,17 @@ _FIELDS = ("obs", "final_obs", "reward", *_FLAGS)
 
 
 class Simulator(Protocol):
-    """Pure functions of a batched pytree with `obs`, `final_obs`, `reward`, `terminated`,
-    `truncated` and `valid`, which mean what they do in a `State`."""
+    """What `rollout` and `evaluate` need of a simulator. There is no need to inherit from it.
 
-    def reset(self, key: jax.Array, num_envs: int, /) -> Any: ...
+    Its state is any pytree with a leading env axis and these attributes, which mean what they do
+    in a `State`: `obs`, `final_obs`, and `[env]` `reward`, `terminated`, `truncated` and `valid`.
+    """
 
-    def step(self, state: Any, action: jax.Array, /) -> Any: ...
+    def reset(self, key: jax.Array, num_envs: int, /) -> Any:
+        """The state of `num_envs` new envs, with all three flags false. Pure."""
+
+    def step(self, state: Any, action: jax.Array, /) -> Any:
+        """The state after `[env, action]`. An env that ends restarts in this step. Pure."""
 
 
 class Foreign:

@@ -14,7 +14,7 @@ import numpy as np
 from mjxroll.data import recording_model, recording_tables
 from mjxroll.data.episode import Episode, as_qpos
 from mjxroll.data.recording_tables import Tables, nest
-from mjxroll.errors import InputError
+from mjxroll.errors import InputError, check_count
 from mjxroll.files import PathLike, check_writable, load_archive, save_archive
 from mjxroll.trajectory import Trajectory
 
@@ -44,7 +44,7 @@ class Recording:
     """
 
     def __init__(
-        self, env: Any, traj: Trajectory, metadata: Mapping[str, Any] | None = None
+        self, env: Any, traj: Trajectory, *, metadata: Mapping[str, Any] | None = None
     ) -> None:
         if not isinstance(getattr(env, "model", None), mujoco.MjModel):
             raise InputError(
@@ -113,8 +113,8 @@ class Recording:
         """
         if order not in ("time", "best", "worst"):
             raise InputError(f"episodes: order is {order!r}. Choose 'time', 'best' or 'worst'.")
-        if limit is not None and (not isinstance(limit, numbers.Integral) or limit < 1):
-            raise InputError(f"episodes: limit is {limit!r}. Give a whole number, 1 or more.")
+        if limit is not None:
+            check_count("episodes: limit", limit)
         columns = self._columns
         rows = np.arange(len(self)) if env is None else self._rows(np.ravel(_listed(env)).tolist())
         if success is not None:

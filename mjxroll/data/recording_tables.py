@@ -13,9 +13,8 @@ from urllib.parse import quote, unquote
 import jax
 import numpy as np
 
-from mjxroll.data.episode import SUCCESS
 from mjxroll.errors import InputError
-from mjxroll.trajectory import Trajectory
+from mjxroll.trajectory import Trajectory, succeeded
 
 Tables = dict[str, np.ndarray]
 
@@ -52,9 +51,8 @@ def split(traj: Trajectory) -> Tables:
         "truncated": traj.truncated[env, end],
         "diverged": crashed,
     }
-    verdict = traj.ended_by.get(SUCCESS, traj.metrics.get(SUCCESS))
-    if verdict is not None:
-        columns["success"] = (verdict[env, end] > 0) & ~crashed
+    if (success := succeeded(traj.ended_by, traj.metrics)) is not None:
+        columns["success"] = success[env, end] & ~crashed
     if traj.start_id is not None:
         columns["start_id"] = traj.start_id[env, start]
 

@@ -69,6 +69,7 @@ def advantages(
     traj: Trajectory,
     value: jax.Array,
     next_value: jax.Array,
+    *,
     discount: jax.Array | float = 0.99,
     gae_lambda: jax.Array | float = 0.95,
 ) -> tuple[jax.Array, jax.Array]:

@@ -10,11 +10,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from mjxroll import memory
 from mjxroll.data.foreign import Foreign, Simulator, check_state, is_fresh
 from mjxroll.env.env import Env
 from mjxroll.env.state import State
 from mjxroll.errors import InputError, check_count, check_key, listing
-from mjxroll.trajectory import PyTree, Trajectory, masked
+from mjxroll.trajectory import PyTree, Trajectory, chosen, masked
 
 Policy = Callable[..., Any]
 
@@ -32,26 +33,34 @@ def rollout(
 ) -> Any:
     """Runs `steps` control steps in one `scan`; returns `(State, Trajectory)`.
 
+    The trajectory's leaves are `[env, steps, ...]`, or `[steps, ...]` for a state of one env.
+
     Args:
-        env: An `Env`, or another simulator with the same `reset` and `step`.
+        env: An `Env`, or another `Simulator`.
+        state: From the env's `reset`, or from an earlier rollout.
         policy: `policy(obs, key)` sees the whole batch, and returns the action or
             `(action, extras)`. If it returns chunks, `[env, chunk, action]`, it is called once a
             chunk, and its extras are repeated for each step. A policy that is a pytree, such as a
             `jax.tree_util.Partial`, has its leaves traced, so new weights compile nothing. What a
             plain function closes over is compiled in, as under `jit`.
+        key: For the policy's draws. The env's come from its state.
         carry: For a recurrent policy, with a leading env axis. The policy is then
             `policy(obs, key, carry) -> (action, extras, carry)`, and the carry is returned too.
         initial_carry: What the carry is at each episode's start, the first included, and after
             `set_state`; for one env, or with `carry` given, for each. Default: zeros.
         remat: Under `jax.grad`, recompute each step rather than store its intermediates.
     """
-    plan = Plan(steppable(env), check_count("steps", steps), remat=remat)
+    # Under an outer jit, what is not used of the trajectory is never stored.
+    stored = not any(isinstance(x, jax.core.Tracer) for x in jax.tree.leaves((state, key, policy)))
+    plan = Plan(steppable(env), check_count("steps", steps), remat=remat, must_fit=stored)
     state, traj, new_carry = run(plan, state, policy, key, carry, initial_carry)
     return (state, traj) if carry is None and initial_carry is None else (state, traj, new_carry)
 
 
 def random_policy(env: Env) -> Policy:
-    """A policy that draws uniformly within the action's bounds, or from its bins."""
+    """A policy that draws `[env, action_size]` uniformly, within the bounds or from the bins."""
+    if not isinstance(env, Env):
+        raise InputError(f"random_policy takes an Env, not {type(env).__name__}. Use mjxroll.make.")
     leaf = jax.tree.leaves(env.observation_spec)[0]
 
     def act(obs: PyTree, key: jax.Array) -> jax.Array:
@@ -76,6 +85,8 @@ class Plan:
     remat: bool = False
     round_up: bool = False
     """Finish the last chunk, rather than refuse steps that cut it."""
+    must_fit: bool = False
+    """Refuse a trajectory that is larger than the free memory."""
     keep: Callable[[Trajectory], PyTree] | None = None
     """Picks the part of the trajectory that is wanted, so that the rest is never stored."""
 
@@ -146,7 +157,7 @@ def _run(
                 lambda x: jnp.repeat(jnp.expand_dims(x, axes), chunk, axes), extras
             )
         steps = steps.replace(extras=_joined(_unless(steps.diverged, extras), steps.extras))
-        carry = _where(is_fresh(state), initial_carry, _where(state.valid, next_carry, carry))
+        carry = chosen(is_fresh(state), initial_carry, chosen(state.valid, next_carry, carry))
         return (state, carry), steps if plan.keep is None else plan.keep(steps)
 
     def env_major(leaf: jax.Array) -> jax.Array:
@@ -156,6 +167,9 @@ def _run(
     keys = jax.random.split(key, -(-plan.steps // (chunk or 1)))
     body = jax.checkpoint(one) if plan.remat else one
     (state, carry), traj = jax.lax.scan(body, (state, carry), keys)
+    if plan.must_fit:
+        fix = "Take fewer steps at a time, or fewer envs."
+        memory.check_fits(f"rollout: a trajectory of {plan.steps:,} steps", traj, None, fix)
     return state, jax.tree.map(env_major, traj), carry
 
 
@@ -189,7 +203,7 @@ def _carries(state: State, carry: PyTree, initial: PyTree) -> tuple[PyTree, PyTr
             f"rollout: initial_carry does not fit carry ({error}). Give it the same structure, "
             "for one env or for each."
         ) from None
-    return _where(is_fresh(state), initial, carry), initial
+    return chosen(is_fresh(state), initial, carry), initial
 
 
 def _check_carry(given: PyTree, returned: PyTree) -> None:
@@ -226,11 +240,3 @@ def _joined(extras: PyTree, records: dict[str, Any]) -> PyTree:
 def _unless(diverged: Any, extras: PyTree) -> PyTree:
     """A policy whose action was NaN will have given NaN extras too."""
     return extras if diverged is None else masked(~diverged, extras)
-
-
-def _where(mask: jax.Array, new: PyTree, old: PyTree) -> PyTree:
-    def choose(a: jax.Array, b: jax.Array) -> jax.Array:
-        wide = mask.reshape(mask.shape + (1,) * (b.ndim - mask.ndim))
-        return jnp.where(wide, a if a.dtype == b.dtype else a.astype(b.dtype), b)
-
-    return jax.tree.map(choose, new, old)

@@ -2,7 +2,7 @@
 
 import dataclasses
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable
 from typing import Any
 
 import jax
@@ -12,7 +12,7 @@ from mjxroll.errors import InputError
 
 
 @jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True, repr=False, eq=False)
+@dataclasses.dataclass(frozen=True, repr=False, eq=False, kw_only=True)
 class Evaluation:
     """One entry for each episode; every array is NumPy's, `[episode]`.
 
@@ -41,8 +41,15 @@ class Evaluation:
     task_ids: np.ndarray | None
 
     @classmethod
-    def merge(cls, parts: Sequence["Evaluation"]) -> "Evaluation":
+    def merge(cls, parts: Iterable["Evaluation"]) -> "Evaluation":
         """The episodes of all `parts`, such as those of several processes."""
+        parts = list(parts)
+        alike = len({jax.tree.structure(part) for part in parts}) == 1
+        if not alike or not isinstance(parts[0], cls):
+            raise InputError(
+                "Evaluation.merge: there are no parts, or they differ in their terms. "
+                "Give a list of what evaluate returned for one task."
+            )
         return jax.tree.map(lambda *leaves: np.concatenate(leaves), *parts)
 
     def __len__(self) -> int:
@@ -50,6 +57,7 @@ class Evaluation:
 
     @property
     def return_mean(self) -> float:
+        """The mean of `returns`."""
         return float(self.returns.mean())
 
     def per_task(self) -> dict[int, "Evaluation"]:
@@ -59,7 +67,7 @@ class Evaluation:
         chosen = {int(task): self.task_ids == task for task in np.unique(self.task_ids)}
         return {k: jax.tree.map(lambda leaf, v=v: leaf[v], self) for k, v in chosen.items()}
 
-    def summary(self, confidence: float = 0.95) -> dict[str, Any]:
+    def summary(self, *, confidence: float = 0.95) -> dict[str, Any]:
         """Means and their intervals, as plain values that JSON can hold.
 
         An interval (`..._ci`) is Student's for a mean and Wilson's for a share of successes. That
@@ -84,7 +92,9 @@ class Evaluation:
             summary[f"{name}_ci"] = {k: _mean_interval(v, confidence) for k, v in terms.items()}
         summary["ended_by"] = {name: int(flags.sum()) for name, flags in self.ended_by.items()}
         if len(tasks := self.per_task()) > 1:
-            summary["per_task"] = {str(k): part.summary(confidence) for k, part in tasks.items()}
+            summary["per_task"] = {
+                str(k): part.summary(confidence=confidence) for k, part in tasks.items()
+            }
         return summary
 
     def __repr__(self) -> str:

@@ -198,7 +198,9 @@ class PPO(Learner):
             state.critic_normalizer(group.flat(x)) for x in (traj.obs, traj.next_obs)
         )
         value, next_value = (self._critic.apply(state.critic, x) for x in (seen, seen_next))
-        advantage, target = advantages(traj, value, next_value, self.discount, self.gae_lambda)
+        advantage, target = advantages(
+            traj, value, next_value, discount=self.discount, gae_lambda=self.gae_lambda
+        )
         batch = _Batch(
             inputs=state.policy.inputs(traj.obs),
             critic_inputs=seen,
