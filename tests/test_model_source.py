@@ -137,5 +137,5 @@ def test_menagerie_robots_load_by_name(tmp_path, monkeypatch):
 
 def test_a_missing_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "mujoco_menagerie", None)
-    with pytest.raises(InputError, match=r"pip install 'mjxroll\[menagerie\]'"):
+    with pytest.raises(InputError, match="pip install mujoco-menagerie"):
         load_model("menagerie://unitree_go1")

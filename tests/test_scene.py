@@ -58,7 +58,7 @@ def test_a_whole_model_keeps_its_names_and_keyframes():
     original = compile_model(load_model(QUADRUPED))
     model = build(QUADRUPED, options={"timestep": "1e-3"})
     assert model.opt.timestep == 0.001
-    assert names_of(model, "keyframe") == ["home"]
+    assert [model.key(i).name for i in range(model.nkey)] == ["home"]
     assert model.body("trunk").id == 1
     np.testing.assert_allclose(model.key_qpos[0, :10], [0, 0, 0.3149, 1, 0, 0, 0, 0, 0.8, -1.6])
     np.testing.assert_array_equal(model.key_ctrl, original.key_ctrl)
@@ -94,7 +94,7 @@ def test_parts_start_in_their_own_keyframes_where_they_are_put():
     }
     model = build(parts=parts)
     data = at_start(model)
-    assert names_of(model, "keyframe") == ["start"]
+    assert [model.key(i).name for i in range(model.nkey)] == ["start"]
     foot = alone.site("FL").xpos * [-1, -1, 1] + [1, 2, 0]
     np.testing.assert_allclose(data.site("dog/FL").xpos, foot)
     np.testing.assert_array_equal(data.ctrl, alone.ctrl)

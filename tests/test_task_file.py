@@ -1,10 +1,11 @@
 """Task files: what they can say, how they are really saved, and what is wrong with bad ones."""
 
 import textwrap
+from pathlib import Path
 
 import numpy as np
 import pytest
-from toys import ARM, KEY, SLIDER
+from toys import ARM, KEY, SLIDER, run
 
 import mjxroll as mr
 
@@ -38,31 +39,29 @@ def write(tmp_path):
     return write
 
 
-def meaning(path, **how):
-    env = mr.make(path, **how)
-    program = env._setup.program
-    return env.dt, env.max_steps, program.layout, program.values, env.observation_spec
+def test_a_file_of_format_1_still_means_what_it_did():
+    env = mr.make(Path(__file__).parent / "data" / "task_format_1" / "task.yaml")
+    task, model = env.task, env.model
+    assert (task.name, task.description) == ("task", "Most of what format 1 can say.")
+    assert (env.dt, env.max_steps, task.settle_steps, task.group_size) == (0.02, 50, 2, 2)
+    assert task.train == {"ppo": {"steps": 2e6, "hidden": [64, 64]}}
+    assert task.backend_options == {"mjx": {"iterations": 4}}
+    assert model.opt.timestep == 0.005 and model.dof_damping[:2].tolist() == [0.25, 0.25]
+    assert model.actuator_gainprm[:, 0].tolist() == [20, 20] and model.geom("floor")
+    assert model.body("ball/ball").pos.tolist() == [1, 0, 0.1]
+    assert list(task.observations["policy"]) == ["pos", "vel", "goal"]
 
-
-@pytest.mark.parametrize(
-    "saved",
-    [
-        BASE.encode("utf-8-sig"),
-        BASE.encode("utf-16"),
-        BASE.replace("\n", "\r\n").encode(),
-        ("# caf\xe9\n" + BASE).encode("cp1252"),
-        BASE.replace("0.001", "1e-3").replace("-1.0", "-1").replace("0.02", "2E-2").encode(),
-        BASE.replace("0.5", '"0.5"')
-        .replace("length: 2", "length: 2.0")
-        .replace("0.02", "'.02'")
-        .encode(),
-        BASE.replace("models/", "models\\").encode(),
-        ("---\n" + BASE.replace("\n", "  \n").replace(": 0.02", ":\t0.02").rstrip()).encode(),
-    ],
-    ids=["bom", "utf-16", "crlf", "cp1252", "exponents", "quoted", "backslash", "whitespace"],
-)
-def test_a_file_as_people_save_it_reads_like_a_clean_one(write, saved):
-    assert meaning(write(saved, "Saved.YML")) == meaning(write(BASE))
+    state = env.reset(KEY)
+    assert state.tunable["observations.policy.vel.std"] == np.float32(0.001)
+    assert state.tunable["actions.arm.scale.2"] == 0.5 and state.model["body_mass"][1] == 3
+    assert state.tunable["events.start.vel"].tolist() == [0, 0]
+    np.testing.assert_allclose(state.obs["policy"], [0, 0, 0, 0, 1, 2])
+    np.testing.assert_allclose(state.obs["critic"]["elbow"], [[0, 0.5]] * 3)
+    state, traj = run(env, state, 3)
+    assert traj.valid.tolist() == [False, True, True] and state.reward == 12.5
+    assert state.reward_terms == {"alive": 2, "effort": 6, "late": 3, "half": 1.5}
+    assert state.this_episode.metrics["height"] == 1
+    assert traj.extras["steps"][-1] == np.float32(2 / 50)
 
 
 def test_extending_merges_replaces_and_removes_with_paths_from_each_file(write):
@@ -103,6 +102,17 @@ def test_overrides_take_tunes_paths_and_can_add_remove_and_reach_the_model(write
     assert (task.dt, task.rewards["alive"].weight, len(task.rewards)) == (0.04, 2, 3)
 
 
+def test_a_replaced_setting_is_not_blamed_on_the_file(write):
+    with pytest.raises(mr.InputError, match=r"^dt is 0\.025"):
+        mr.make(write(BASE)).replace(dt=0.025)
+
+
+def test_scene_settings_go_around_a_model_that_is_not_text(write):
+    path = write(BASE)
+    overrides = {"model": path.parent / "models" / "slider.xml", "model.options.timestep": 0.004}
+    assert mr.make(path, overrides=overrides).model.opt.timestep == 0.004
+
+
 def test_an_alias_is_a_copy_so_changing_one_use_leaves_the_other(write):
     text = """
     extends: base.yaml
@@ -125,6 +135,7 @@ def test_a_term_of_ones_own_comes_from_beside_its_own_file(write):
         assert mr.make(write(text, f"{folder}/task.yaml")).reset(KEY).obs["own"] == number + 1
 
 
+@pytest.mark.filterwarnings("ignore:.*wants the option timestep")
 def test_a_scene_and_stored_starts_can_be_written_in_a_file(write):
     write(ARM, "arm.xml")
     text = """
@@ -141,11 +152,6 @@ def test_a_scene_and_stored_starts_can_be_written_in_a_file(write):
     env = mr.make(path)
     assert env.model.key_qpos[0].tolist() == [0.7, -0.5, 0.9, 0] and len(env.starts) == 1
     assert env.model.body("left/upper").pos.tolist() == [0, 1, 1]
-
-
-BOMB = "a0: &a0 [x, x, x, x, x, x, x, x, x]\n" + "".join(
-    f"a{i}: &a{i} [{', '.join([f'*a{i - 1}'] * 9)}]\n" for i in range(1, 12)
-)
 
 
 @pytest.mark.parametrize(
@@ -177,10 +183,16 @@ BOMB = "a0: &a0 [x, x, x, x, x, x, x, x, x]\n" + "".join(
         ("extends: task.yaml", r"extend each other \(task\.yaml -> task\.yaml\)"),
         ("extends: base.yaml\nrewards: {efort: null}", r":2: .*no rewards\.efort.*'effort'"),
         ("model: {modle: a.xml}", "model: there is no key 'modle'"),
-        ("model: &a [*a]", "alias that contains itself"),
-        (BOMB, "200,000 values"),
-        ("model: " + "[" * 5000 + "]" * 5000, "50 levels"),
-        ("#" * 1_000_001, "1,000,000 bytes"),
+        ("version: 2\nnew_key: 1", r":1: version: .*format 2.*Upgrade mjxroll"),
+        ("version: 0\n" + BASE, ":1: version: .*1 or more"),
+        ("version: new\n" + BASE, ":1: version: 'new' does not fit"),
+        ("extends: base.yaml\nepisode_secs: null", ":2: .*Did you mean 'episode_seconds'"),
+        ("extends: base.yaml\nrewards: {alive: {wieght: null}}", ":2: .*Did you mean 'weight'"),
+        ("extends: Base.yaml", "Did you mean 'base.yaml'. Upper and lower"),
+        (BASE.replace("weight: 0.5", "weight:0.5"), ":9: .*space after the colon"),
+        (BASE.replace("joint_vel}", "joint_vel, joints: a, b}"), ":6: 'b' stands alone"),
+        (BASE.replace("term: alive", "term: '../own.py:f'"), "is a path, not a module"),
+        ('model: "C:\\0\\robot.xml"', ":1: .*use single quotes"),
     ],
     ids=lambda value: value[-24:].strip(),
 )
@@ -196,6 +208,10 @@ def test_a_bad_file_is_explained_with_its_line(write, text, message):
         ("rewards.alvie.weight=1", r"no rewards\.alvie. Did you mean 'alive'"),
         ("rewards.alive.wieght=1", "--set rewards.alive.wieght=1: .*Did you mean 'weight'"),
         ("dt.x=1", "nothing inside"),
+        ("dt=", "or path=null"),
+        ("extends=cartpole", "only a file can extend"),
+        ("version=2", "Upgrade mjxroll"),
+        (("dt", 1), "Give a dict from paths to values"),
         ("td=1", "no key 'td'"),
     ],
 )

@@ -24,8 +24,8 @@ from mjxroll.task.program import Program
 from mjxroll.task.sensors import ENABLED_BY, Request
 from mjxroll.task.setup import Claim, Setup
 from mjxroll.task.start_bank import StartBank
-from mjxroll.task.targets import control_bounds
 from mjxroll.task.task import Task
+from mjxroll.task.transmissions import control_bounds
 from mjxroll.task.view import View
 from mjxroll.task.world import Moment, World, written
 

@@ -36,7 +36,7 @@ def convert(annotation: Any, value: Any) -> Any:
             fix = f"Give {_in_words(annotation)}."
             if isinstance(value, str) and "," in value and _mentions(annotation, float):
                 fix += " Write decimals with a point, and a list in [square brackets]."
-        raise InputError(f"{value!r} does not fit here. {fix}") from None
+        raise InputError(f"{value!r:.200} does not fit here. {fix}") from None
 
 
 def is_static(annotation: Any) -> bool:
@@ -120,7 +120,7 @@ def _scalar(kind: type, value: Any) -> Any:
         return value
     try:
         number = float(value)
-    except ValueError:
+    except (ValueError, OverflowError):
         raise _MismatchError from None
     _require(number, not np.isnan(number) and (kind is float or number.is_integer()))
     return kind(number)

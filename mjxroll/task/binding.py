@@ -11,7 +11,11 @@ import numpy as np
 
 from mjxroll.errors import InputError
 from mjxroll.task.arguments import convert, is_static, takes_floats
+from mjxroll.task.settings import located
 from mjxroll.task.term import Switch, Term, TermFactory, Traits
+
+MAX_TERMS = 5_000
+"""In one task, nested ones included. Each is traced several times."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -86,11 +90,18 @@ class Binder:
         self.values: list[float] = []
         self.scheduled: list[str] = []
         """The paths of arguments that are terms."""
+        self._count = 0
 
     def node(self, path: str, term: Any, weighted: bool = False) -> Node:
         """Binds a term; only a `weighted` one may have a weight."""
         if not isinstance(term, Term):
             raise InputError(f"{path}: {_not_a_term(term)}")
+        self._count += 1
+        if self._count > MAX_TERMS:
+            raise InputError(
+                f"{_where(path, term)}: the task has over {MAX_TERMS:,} terms, counting each use. "
+                "Let one term work on many elements, with a pattern."
+            )
         if term.weight is not None and not weighted:
             raise InputError(
                 f"{_where(path, term)}: weight={term.weight!r} has no effect here. A weight "
@@ -133,10 +144,8 @@ class Binder:
         where = f"{origin}: {path}" if origin else _where(path, term)
         if isinstance(value, TermFactory):
             raise InputError(f"{where}: {_not_a_term(value)}")
-        try:
+        with located(where):
             return convert(annotation, value)
-        except InputError as error:
-            raise InputError(f"{where}: {error}") from None
 
     def _bind(self, path: str, annotation: Any, value: Any) -> Any:
         if isinstance(value, Term):

@@ -1,23 +1,28 @@
 """Finds a task's file, and resolves its `extends` and any overrides into one tree."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from mjxroll.errors import InputError, check_count, listing, suggest
 from mjxroll.files import PathLike
 from mjxroll.task.arguments import convert
+from mjxroll.task.model_files import XACRO_FIX
 from mjxroll.task.model_source import MODEL_SUFFIXES, is_path
 from mjxroll.task.settings import located
 from mjxroll.task.task import SECTIONS
-from mjxroll.task.yaml_tree import Place, Table, read_file, read_text
+from mjxroll.task.text import offer_files, written_path
+from mjxroll.task.yaml_tree import Budget, Place, Table, read_file, read_value
 
 Overrides = Mapping[str, Any] | Sequence[str]
 """Path -> value, or texts of the form "path=value", whose value is YAML."""
 
 FORMAT_VERSION = 1
 """The newest format of task files, which a file may state as `version`."""
+
+MAX_BASES = 20
+"""The longest chain of `extends`."""
 
 _TASK_SUFFIXES = (".yaml", ".yml")
 _PACKAGE = Path(__file__).parents[1]
@@ -37,20 +42,21 @@ def load_tree(what: PathLike, overrides: Overrides = ()) -> Table:
     text = os.fspath(what) if isinstance(what, str | os.PathLike) else ""
     if not text.strip():
         raise InputError(f"{what!r} is no task. Give a built-in task's name, or a file's path.")
+    budget = Budget()
     if is_path(text) and Path(text).suffix.lower() not in MODEL_SUFFIXES:
         file = _find(text, Path())
-        tree, name = _with_bases(file, ()), text if text in built_in_tasks() else file.stem
+        tree, name = _with_bases(file, (), budget), text if text in built_in_tasks() else file.stem
     else:
         tree, name = Table(), Path(text).stem if is_path(text) else "model"
         tree.put("model", text, Place("", Path.cwd()))
     if tree.get("name") is None:
         tree.put("name", name, Place("", Path.cwd()))
-    return apply_overrides(tree, overrides)
+    return apply_overrides(tree, overrides, budget)
 
 
-def apply_overrides(tree: Table, overrides: Overrides) -> Table:
+def apply_overrides(tree: Table, overrides: Overrides, budget: Budget | None = None) -> Table:
     """Changes `tree` in place, and returns it."""
-    for path, value, place in _parsed(overrides):
+    for path, value, place in _parsed(overrides, budget or Budget()):
         if path == "extends":
             raise InputError(f"{place}: only a file can extend a task. Put `extends` in one.")
         _override(tree, path, value, place, "")
@@ -71,23 +77,23 @@ def check_version(tree: Table) -> None:
 
 
 def _find(name: str, folder: Path) -> Path:
-    tasks, path = built_in_tasks(), folder / os.path.expanduser(name)
+    tasks, path = built_in_tasks(), written_path(folder, name)
     if name in tasks:
         return tasks[name]
     if path.suffix.lower() in _TASK_SUFFIXES:
         if not os.path.isfile(path):
-            near = [file.name for file in path.parent.glob("*") if file.suffix in _TASK_SUFFIXES]
-            fix = suggest(path.name, near) if near else "Check the path."
+            fix = offer_files(path.parent, path.name, _TASK_SUFFIXES)
             raise InputError(f"There is no task file {path}. {fix}")
         return path
+    fix = XACRO_FIX if path.suffix.lower() == ".xacro" else suggest(name, tasks)
     raise InputError(
         f"{name!r} is not a built-in task, nor a task or model file "
-        f"({listing((*_TASK_SUFFIXES, *MODEL_SUFFIXES))}). {suggest(name, tasks)}"
+        f"({listing((*_TASK_SUFFIXES, *MODEL_SUFFIXES))}). {fix}"
     )
 
 
-def _with_bases(file: Path, extended_by: tuple[Path, ...]) -> Table:
-    tree = read_file(file)
+def _with_bases(file: Path, extended_by: tuple[Path, ...], budget: Budget) -> Table:
+    tree = read_file(file, budget)
     if not isinstance(tree, Table):
         found = "is empty" if tree is None else "is not a mapping"
         raise InputError(f"{file} {found}. A task file begins with `model: ...` or `extends: ...`.")
@@ -96,16 +102,16 @@ def _with_bases(file: Path, extended_by: tuple[Path, ...]) -> Table:
     if (name := tree.pop("extends", None)) is None:
         return _merged(Table(), tree, "")
     place, chain = tree.places["extends"], (*extended_by, file.resolve())
-    try:
+    with located(f"{place}: extends"):
         if not isinstance(name, str):
             raise InputError(f"{name!r} does not fit here. Give one task's name or file.")
         base = _find(name, place.folder)
         if base.resolve() in chain:
             circle = " -> ".join(path.name for path in (*chain, base))
             raise InputError(f"the files extend each other ({circle}). Break the circle.")
-    except InputError as error:
-        raise InputError(f"{place}: extends: {error}") from None
-    inherited = _with_bases(base, chain)
+        if len(chain) > MAX_BASES:
+            raise InputError(f"the chain of bases is over {MAX_BASES} files long. Join some.")
+    inherited = _with_bases(base, chain, budget)
     inherited.pop("name", None)
     return _merged(inherited, tree, "")
 
@@ -116,23 +122,9 @@ def _merged(base: Any, new: Any, path: str) -> Any:
         return new
     is_same_kind = isinstance(base, Table) and new.get("term", base.get("term")) == base.get("term")
     merged = base if is_same_kind else Table()
-    if (
-        path == "model"
-        and "model" not in new
-        and "variants" not in new
-        and isinstance(base, _Model)
-    ):
-        merged.put("model", base.source, base.place)
     for key, value in new.items():
         _set(merged, key, value, new.places[key], path)
     return merged
-
-
-class _Model:
-    """A task's plain `model`, while settings of a scene are laid over it."""
-
-    def __init__(self, source: str, place: Place) -> None:
-        self.source, self.place = source, place
 
 
 def _set(table: Table, key: str, value: Any, place: Place, parent: str) -> None:
@@ -141,9 +133,13 @@ def _set(table: Table, key: str, value: Any, place: Place, parent: str) -> None:
         if key not in table and _holds_terms(parent):
             raise InputError(f"{place}: there is no {path} to remove. {suggest(key, table)}")
         table.pop(key, None)
+        table.places[key] = place  # so that a misspelt key is still found
         return
-    if path == "model" and isinstance(old, str):
-        old = _Model(old, table.places[key])
+    is_plain_model = path == "model" and old is not None and not isinstance(old, Table)
+    if is_plain_model and isinstance(value, Table) and not value.keys() & {"model", "variants"}:
+        scene = Table()  # the settings of a scene go around the model that is there
+        scene.put("model", old, table.places[key])
+        old = scene
     table.put(key, _merged(old, value, path), place)
 
 
@@ -151,30 +147,39 @@ def _holds_terms(path: str) -> bool:
     return path in (*SECTIONS, "observations") or path.split(".")[:-1] == ["observations"]
 
 
-def _parsed(overrides: Overrides) -> list[tuple[str, Any, Place]]:
-    folder, parsed = Path.cwd(), []
+def _parsed(overrides: Overrides, budget: Budget) -> Iterator[tuple[str, Any, Place]]:
+    folder = Path.cwd()
     if isinstance(overrides, Mapping):
+        place = Place("overrides", folder)
         for path, value in overrides.items():
-            place = Place("overrides", folder)
-            parsed.append((str(path), _as_tree(value, place), place))
-        return parsed
-    for text in [overrides] if isinstance(overrides, str) else overrides:
-        path, equals, value = text.partition("=")
-        if not equals or not path.strip():
-            raise InputError(f"--set {text}: write path=value, such as rewards.alive.weight=0.5.")
-        label = f"--set {text}"
-        parsed.append((path.strip(), read_text(value, label, folder), Place(label, folder)))
-    return parsed
+            yield str(path), _as_tree(value, place, budget, str(path).count(".") + 1), place
+        return
+    for text in overrides if isinstance(overrides, list | tuple) else [overrides]:
+        if not isinstance(text, str):
+            raise InputError(
+                f"The override {text!r} does not fit. Give a dict from paths to values, or a list "
+                "of 'path=value' texts."
+            )
+        place = Place(f"--set {text:.200}", folder)
+        path, _, value = text.partition("=")
+        # An empty value is more often an unset shell variable than a wish for null.
+        if not path.strip() or not value.strip():
+            raise InputError(
+                f"{place}: write path=value, such as rewards.alive.weight=0.5, or path=null."
+            )
+        budget.spend(path, depth := path.count(".") + 1, place)
+        yield path.strip(), read_value(value, place, budget, depth), place
 
 
-def _as_tree(value: Any, place: Place) -> Any:
+def _as_tree(value: Any, place: Place, budget: Budget, depth: int) -> Any:
+    budget.spend(value, depth, place)
     if isinstance(value, list | tuple):
-        return [_as_tree(item, place) for item in value]
+        return [_as_tree(item, place, budget, depth + 1) for item in value]
     if not isinstance(value, Mapping):
         return value
     table = Table()
     for key, item in value.items():
-        table.put(str(key), _as_tree(item, place), place)
+        table.put(str(key), _as_tree(item, place, budget, depth + 1), place)
     return table
 
 

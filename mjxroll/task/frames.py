@@ -49,22 +49,27 @@ class Frames(Selection):
 
     @property
     def linvel_world(self) -> jax.Array:
+        """`[element, 3]`, in m/s along the world's axes."""
         return self._velocity_at(self.xpos)
 
     @property
     def angvel_world(self) -> jax.Array:
+        """`[element, 3]`, in rad/s about the world's axes."""
         return take(self._world.read("cvel"), self._bodies)[:, :3]
 
     @property
     def linvel_local(self) -> jax.Array:
+        """`[element, 3]`, in m/s along each element's own axes."""
         return rotations.to_local(self.xquat, self.linvel_world)
 
     @property
     def angvel_local(self) -> jax.Array:
+        """`[element, 3]`, in rad/s about each element's own axes."""
         return rotations.to_local(self.xquat, self.angvel_world)
 
     @property
     def xquat(self) -> jax.Array:
+        """`[element, 4]`: the orientation in the world, scalar first."""
         return rotations.multiply(take(self._world.read("xquat"), self._bodies), self.quat)
 
     def jacobian(self, joints: Joints) -> jax.Array:
@@ -130,6 +135,7 @@ class Bodies(Frames):
 
     @property
     def xpos(self) -> jax.Array:
+        """`[body, 3]`: the frame's origin in the world, in metres."""
         return self._root.qpos[:, :3] if self._free else take(self._world.read("xpos"), self.ids)
 
     @property

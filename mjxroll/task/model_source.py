@@ -1,13 +1,10 @@
 """From whatever names a model (a path, XML text, a URL, an object) to a private copy of it."""
 
-import codecs
-import contextlib
 import copy
 import importlib.util
 import os
 import re
 import warnings
-from collections.abc import Iterator
 from pathlib import Path
 from typing import TypeAlias
 
@@ -15,7 +12,9 @@ import mujoco
 import numpy as np
 
 from mjxroll.errors import InputError, listing, suggest
-from mjxroll.physics.quiet import quiet
+from mjxroll.task import model_files
+from mjxroll.task.model_errors import reporting
+from mjxroll.task.text import offer_files
 
 ModelSource: TypeAlias = str | os.PathLike | mujoco.MjSpec | mujoco.MjModel
 """A file, XML text, `package://name/file`, `menagerie://robot[/entry]`, or a MuJoCo object."""
@@ -24,8 +23,7 @@ MODEL_SUFFIXES = (".xml", ".mjcf", ".urdf", ".mjb", ".mjz")
 """The suffixes of model files, which may be written in any case."""
 
 _URL = re.compile(r"([A-Za-z][A-Za-z0-9+.-]+)://(.*)", re.DOTALL)
-_LINE = re.compile(r",? ?\bline (?:number=)?(\d+)", re.IGNORECASE)
-_EXTRAS = {"gymnasium": "gym", "mujoco_menagerie": "menagerie"}
+_DISTRIBUTIONS = {"gymnasium": "gymnasium", "mujoco_menagerie": "mujoco-menagerie"}
 
 
 def is_path(source: str) -> bool:
@@ -41,7 +39,7 @@ def load_model(source: ModelSource) -> mujoco.MjSpec | mujoco.MjModel:
     if isinstance(source, mujoco.MjModel):
         return copy.copy(source)
     if isinstance(source, mujoco.MjSpec):
-        with _reporting(f"The model {source.modelname!r}"):
+        with reporting(f"The model {source.modelname!r}"):
             return _bake_total_mass(source.copy())
     if isinstance(source, os.PathLike):
         return _load_file(Path(source))
@@ -50,8 +48,10 @@ def load_model(source: ModelSource) -> mujoco.MjSpec | mujoco.MjModel:
             f"{source!r} is no model. Give a file's path, XML text, an MjSpec or an MjModel."
         )
     if _is_xml(source):
-        with _reporting("The model's XML"):
-            return _checked(mujoco.MjSpec.from_string(source.lstrip("\ufeff")))
+        text, where = source.lstrip("\ufeff"), "The model's XML"
+        model_files.check_xml(text, where, Path.cwd())
+        with reporting(where, text, Path.cwd()):
+            return _checked(mujoco.MjSpec.from_string(text), Path.cwd())
     url = _URL.match(source)
     if url is None:
         return _load_file(Path(source))
@@ -67,8 +67,14 @@ def load_model(source: ModelSource) -> mujoco.MjSpec | mujoco.MjModel:
 
 def compile_model(spec: mujoco.MjSpec) -> mujoco.MjModel:
     """Compiles `spec`. MuJoCo's errors become an `InputError`, its advice a Python warning."""
-    with _reporting(f"The model {spec.modelname!r}"):
+    with reporting(f"The model {spec.modelname!r}"):
         return spec.compile()
+
+
+def compile_copy(spec: mujoco.MjSpec) -> mujoco.MjModel:
+    """A model to look things up in. `spec` stays as it is; its own compile gives the warnings."""
+    with reporting(f"The model {spec.modelname!r}"):
+        return _trial(spec)
 
 
 def _is_xml(source: str) -> bool:
@@ -79,26 +85,34 @@ def _load_file(path: Path) -> mujoco.MjSpec | mujoco.MjModel:
     # Absolute, since meshes are read at each compile, perhaps from another working folder.
     path = Path(os.path.expanduser(path)).absolute()
     content = _read(path)
-    suffix = path.suffix.lower()
-    with _reporting(str(path)):
-        if suffix == ".mjb":
+    suffix, where = path.suffix.lower(), str(path)
+    if suffix == ".mjb":
+        with reporting(where):
             return mujoco.MjModel.from_binary_path("model.mjb", {"model.mjb": content})
-        if suffix != ".mjz":
-            content = _as_utf8(content)
-        # MuJoCo picks its reader by a lower-case suffix, so the content gets a name that has one,
-        # in the same folder, where includes and meshes are looked for.
-        name = str(path.with_suffix(".mjz" if suffix == ".mjz" else ".xml"))
-        if suffix == ".mjz":
-            return _checked(mujoco.MjSpec.from_file(name, assets={name: content}))
-        return _checked(mujoco.MjSpec.from_file(name, include={name: content}))
+    if suffix == ".mjz":
+        model_files.check_archive(content, where)
+        with reporting(where):
+            name = str(path.with_suffix(suffix))
+            return _checked(mujoco.MjSpec.from_file(name, assets={name: content}), path.parent)
+    text = model_files.xml_text(content)
+    model_files.check_xml(text, where, path.parent)
+    # MuJoCo picks its reader by a lower-case suffix, so the text gets a name that has one, in the
+    # same folder, where includes and meshes are looked for.
+    name = where if path.suffix == ".xml" else f"{where}.xml"
+    with reporting(where, text, path.parent):
+        return _checked(mujoco.MjSpec.from_file(name, include={name: text.encode()}), path.parent)
 
 
 def _read(path: Path) -> bytes:
     try:
-        if path.is_dir():
-            raise InputError(f"{path} is a folder, not a model file. {_offer(path, '')}")
-        if not path.exists():
-            raise InputError(f"There is no model file {path}. {_offer(path.parent, path.name)}")
+        if os.path.isdir(path):
+            fix = offer_files(path, "", MODEL_SUFFIXES)
+            raise InputError(f"{path} is a folder, not a model file. {fix}")
+        if not os.path.isfile(path):
+            fix = offer_files(path.parent, path.name, MODEL_SUFFIXES)
+            raise InputError(f"There is no model file {path}. {fix}")
+        if path.suffix.lower() == ".xacro":
+            raise InputError(f"{path} is a xacro template. {model_files.XACRO_FIX}")
         if path.suffix.lower() not in MODEL_SUFFIXES:
             raise InputError(
                 f"{path} is not a model file: its suffix is none of {listing(MODEL_SUFFIXES)}. "
@@ -110,22 +124,6 @@ def _read(path: Path) -> bytes:
     if not content.strip():
         raise InputError(f"{path} is empty. Give a file that holds a model.")
     return content
-
-
-def _offer(folder: Path, name: str) -> str:
-    files = sorted(file.name for file in folder.glob("*") if file.suffix.lower() in MODEL_SUFFIXES)
-    return suggest(name, files) if files else "Check the path."
-
-
-def _as_utf8(content: bytes) -> bytes:
-    """MuJoCo reads UTF-8 only, whatever a file declares."""
-    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return content.decode("utf-16").encode()
-    try:
-        return content.decode("utf-8-sig").encode()
-    except UnicodeDecodeError:
-        declared = re.match(rb"<\?xml[^>]*encoding=[\"'](?!(?i:utf))([\w-]+)", content)
-        return content.decode(declared[1].decode() if declared else "cp1252").encode()
 
 
 def _package_file(location: str) -> Path:
@@ -167,12 +165,14 @@ def _menagerie_file(location: str) -> Path:
 
 
 def _needs(package: str) -> str:
-    fix = f"Run: pip install 'mjxroll[{_EXTRAS[package]}]'" if package in _EXTRAS else "Install it."
+    known = package in _DISTRIBUTIONS
+    fix = f"Run: pip install {_DISTRIBUTIONS[package]}" if known else "Install it."
     return f"needs the Python package {package!r}, which is not installed. {fix}"
 
 
-def _checked(spec: mujoco.MjSpec) -> mujoco.MjSpec:
+def _checked(spec: mujoco.MjSpec, folder: Path) -> mujoco.MjSpec:
     """Compiles once now, while an error can still be given with the name of its file."""
+    model_files.resolve_urls(spec, folder)
     spec = _bake_total_mass(spec)
     _trial(spec)
     return spec
@@ -206,37 +206,3 @@ def _bake_total_mass(spec: mujoco.MjSpec) -> mujoco.MjSpec:
         body.mass, body.inertia = scaled.mass[0], scaled.inertia
         body.ipos, body.iquat = scaled.ipos, scaled.iquat
     return spec
-
-
-@contextlib.contextmanager
-def _reporting(where: str) -> Iterator[None]:
-    with quiet:
-        try:
-            yield
-        except (ValueError, LookupError, mujoco.FatalError) as error:
-            raise InputError(_explain(where, str(error))) from None
-
-
-def _explain(where: str, message: str) -> str:
-    line = _LINE.search(message)
-    missing_file = "opening file" in message
-    if line and int(line[1]) == 0:
-        where += ", in a file that it includes"
-    elif line and not missing_file:
-        where += f", line {line[1]}"
-    if missing_file:
-        fix = "Paths start at the model's folder, and for assets at its meshdir or texturedir."
-    elif syntax := re.search(r"XML_ERROR_(\w+)", message):
-        element = re.search(r"XMLElement name=(\S+)", message)
-        message = f"malformed XML ({syntax[1].lower().replace('_', ' ')})"
-        message += f" at <{element[1]}>" if element else ""
-        fix = "Check that every tag, quote and comment is closed."
-    elif "no model XML" in message:
-        fix = "Put the model at the archive's root, as model.xml."
-    elif "mjb" in message:
-        fix = f"An .mjb loads only in the MuJoCo that saved it; this is {mujoco.__version__}."
-    else:
-        fix = "Correct it; see https://mujoco.readthedocs.io/en/stable/XMLreference.html"
-    what = re.sub(r"^(XML )?Error: |name '', ", "", _LINE.sub("", message))
-    what = "; ".join(filter(None, map(str.strip, what.splitlines())))
-    return f"{where}: {what.rstrip('.')}. {fix}"

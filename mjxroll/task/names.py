@@ -1,8 +1,9 @@
 """From name patterns to the ids of a model's elements."""
 
 import re
+import unicodedata
 from collections.abc import Collection, Mapping, Sequence
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import mujoco
 import numpy as np
@@ -17,27 +18,39 @@ HIDDEN = "mjxroll/"
 
 _Value = TypeVar("_Value")
 
-_KINDS = {
-    "actuator": (mujoco.mjtObj.mjOBJ_ACTUATOR, "nactuator"),
-    "body": (mujoco.mjtObj.mjOBJ_BODY, "nbody"),
-    "camera": (mujoco.mjtObj.mjOBJ_CAMERA, "ncam"),
-    "equality": (mujoco.mjtObj.mjOBJ_EQUALITY, "neq"),
-    "geom": (mujoco.mjtObj.mjOBJ_GEOM, "ngeom"),
-    "joint": (mujoco.mjtObj.mjOBJ_JOINT, "njnt"),
-    "keyframe": (mujoco.mjtObj.mjOBJ_KEY, "nkey"),
-    "light": (mujoco.mjtObj.mjOBJ_LIGHT, "nlight"),
-    "material": (mujoco.mjtObj.mjOBJ_MATERIAL, "nmat"),
-    "pair": (mujoco.mjtObj.mjOBJ_PAIR, "npair"),
-    "sensor": (mujoco.mjtObj.mjOBJ_SENSOR, "nsensor"),
-    "site": (mujoco.mjtObj.mjOBJ_SITE, "nsite"),
-    "tendon": (mujoco.mjtObj.mjOBJ_TENDON, "ntendon"),
+# A repeated group that is itself one repeat, as in (.*)* or (\w+)+, takes exponential time.
+_RUNAWAY = re.compile(r"(?<!\\)\((?:\?:)?(?:\\.|\[[^][]*\]|[^()\\])[*+]\??(?:[^()\\][*?])?\)[*+]")
+
+
+class Kind(NamedTuple):
+    """A kind of element in an `MjModel`: its type, its count's name, and how its fields begin."""
+
+    object: mujoco.mjtObj
+    size: str
+    prefix: str
+
+
+KINDS = {
+    "body": Kind(mujoco.mjtObj.mjOBJ_BODY, "nbody", "body_"),
+    "joint": Kind(mujoco.mjtObj.mjOBJ_JOINT, "njnt", "jnt_"),
+    "geom": Kind(mujoco.mjtObj.mjOBJ_GEOM, "ngeom", "geom_"),
+    "site": Kind(mujoco.mjtObj.mjOBJ_SITE, "nsite", "site_"),
+    "actuator": Kind(mujoco.mjtObj.mjOBJ_ACTUATOR, "nactuator", "actuator_"),
+    "tendon": Kind(mujoco.mjtObj.mjOBJ_TENDON, "ntendon", "tendon_"),
+    "sensor": Kind(mujoco.mjtObj.mjOBJ_SENSOR, "nsensor", "sensor_"),
+    "equality": Kind(mujoco.mjtObj.mjOBJ_EQUALITY, "neq", "eq_"),
+    "camera": Kind(mujoco.mjtObj.mjOBJ_CAMERA, "ncam", "cam_"),
+    "light": Kind(mujoco.mjtObj.mjOBJ_LIGHT, "nlight", "light_"),
+    "material": Kind(mujoco.mjtObj.mjOBJ_MATERIAL, "nmat", "mat_"),
+    "pair": Kind(mujoco.mjtObj.mjOBJ_PAIR, "npair", "pair_"),
 }
+KIND_BY_PREFIX = {kind.prefix: name for name, kind in KINDS.items()}
 
 
 def names_of(model: mujoco.MjModel, kind: str) -> list[str]:
     """The name of every element of a `kind` ("joint", "body", ...); "" where it has none."""
-    object_type, count = _KINDS[kind]
-    return [mujoco.mj_id2name(model, object_type, i) or "" for i in range(getattr(model, count))]
+    of = KINDS[kind]
+    return [mujoco.mj_id2name(model, of.object, i) or "" for i in range(getattr(model, of.size))]
 
 
 def match(
@@ -60,10 +73,18 @@ def _match_one(
     # A name is itself before it is an expression: "arm(1)" and "a.b" are names.
     if pattern and pattern in names:
         return [names.index(pattern)]
-    visible = {i: name for i, name in enumerate(names) if not name.startswith(HIDDEN)}
+    visible = {i: _composed(name) for i, name in enumerate(names) if not name.startswith(HIDDEN)}
+    pattern = _composed(pattern)
+    if found := [i for i, name in visible.items() if name and name == pattern]:
+        return found
+    if runaway := _RUNAWAY.search(pattern):
+        raise InputError(
+            f"The pattern {pattern!r} repeats a repeat, {runaway[0]}, which can take hours to "
+            "match. Repeat it once."
+        )
     try:
         expression = re.compile(pattern)
-    except re.error as error:
+    except (re.error, OverflowError, RecursionError) as error:
         raise InputError(
             f"{pattern!r} is neither a {kind}'s name nor a regular expression ({error}; "
             f"'.*' matches anything). {suggest(pattern, visible.values())}"
@@ -73,6 +94,11 @@ def _match_one(
         return found
     rule = " (patterns match hinges and slides only)" if matching and kind == "joint" else ""
     raise InputError(f"No {kind} matches {pattern!r}{rule}. {suggest(pattern, visible.values())}")
+
+
+def _composed(name: str) -> str:
+    """An accented letter may be saved as one character or as two, and looks the same."""
+    return unicodedata.normalize("NFC", name)
 
 
 def select(model: mujoco.MjModel, kind: str, pattern: Pattern) -> np.ndarray:

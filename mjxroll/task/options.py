@@ -8,7 +8,7 @@ import mujoco
 import numpy as np
 
 from mjxroll.errors import InputError, suggest
-from mjxroll.task.settings import located, mapping, numbers, scalar, word
+from mjxroll.task.settings import MAX_COUNT, located, mapping, numbers, scalar, word
 
 _WORDS = {
     name: {key.partition("_")[2].lower(): int(value) for key, value in enum.__members__.items()}
@@ -40,7 +40,6 @@ _NUMBERS = tuple(
     and name not in {*_WORDS, "disableflags", "enableflags", "disableactuator"}
 )
 _POSITIVE = {"timestep", "impratio", "iterations", "ls_iterations"}
-_MOST_ITERATIONS = 2**31 - 1
 
 
 def apply_options(model: mujoco.MjSpec | mujoco.MjModel, options: Mapping[str, Any]) -> None:
@@ -113,7 +112,7 @@ def _set_number(option: mujoco.MjOption, name: str, value: Any) -> None:
         current[:] = numbers(value, [current.size])
         return
     number = scalar(type(current), value)
-    most = _MOST_ITERATIONS if isinstance(current, int) else math.inf
+    most = MAX_COUNT if isinstance(current, int) else math.inf
     if not 0 <= number < most or (name in _POSITIVE and not number):
         least = "above 0" if name in _POSITIVE else "of 0 or more"
         raise InputError(f"{value!r} is out of range. Give a finite number {least}.")

@@ -9,10 +9,12 @@ import mujoco
 
 from mjxroll.errors import InputError
 from mjxroll.task import scene_edits, scene_parts, scene_start
-from mjxroll.task.model_source import ModelSource, load_model
+from mjxroll.task.model_source import ModelSource, compile_copy, load_model
 from mjxroll.task.options import apply_options, authored_options
 from mjxroll.task.scene_actuators import add_actuators, set_actuators
-from mjxroll.task.settings import located, mapping, numbers, quaternion, scalar
+from mjxroll.task.settings import count, located, mapping, numbers, quaternion, scalar
+
+MAX_VARIANTS = 10_000
 
 
 @dataclasses.dataclass(frozen=True)
@@ -52,15 +54,19 @@ class Scene:
     variants: Sequence[ModelSource] = ()
     """In place of `model`: several models of one structure. Each env keeps one for life."""
     parts: Mapping[str, Part] = dataclasses.field(default_factory=dict)
+    """Name -> a robot or an object to add."""
     floor: bool = False
     """Adds a plane called `floor` at height 0, a light and a sky."""
     options: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     """MJCF's options and flags: `{"timestep": 0.005, "cone": "pyramidal", "eulerdamp": False}`."""
     bodies: Mapping[str, Mapping[str, Any]] = dataclasses.field(default_factory=dict)
+    """Bodies -> MJCF attributes: `{"hand": {"gravcomp": 1}}`."""
     geoms: Mapping[str, Mapping[str, Any]] = dataclasses.field(default_factory=dict)
-    """MJCF attributes, as for bodies, meshes and joints: `{"foot_.*": {"friction": 0.8}}`."""
+    """Geoms -> MJCF attributes: `{"foot_.*": {"friction": 0.8}}`."""
     meshes: Mapping[str, Mapping[str, Any]] = dataclasses.field(default_factory=dict)
+    """Meshes -> MJCF attributes: `{".*": {"maxhullvert": 32}}`."""
     joints: Mapping[str, Mapping[str, Any]] = dataclasses.field(default_factory=dict)
+    """Joints -> MJCF attributes: `{".*": {"damping": 0.5}}`."""
     collisions: Mapping[str, str | Sequence[str]] | None = None
     """Geoms -> the geoms that they collide with. When given, no other pair collides."""
     add_actuators: Mapping[str, Mapping[str, Any]] = dataclasses.field(default_factory=dict)
@@ -126,7 +132,7 @@ class Scene:
             scene_edits.set_collisions(spec, self.collisions)
         servos = add_actuators(spec, self.add_actuators) | set_actuators(spec, self.actuators)
 
-        model = scene_parts.compile_copy(spec)
+        model = compile_copy(spec)
         if parts or servos or self.pose or self.ctrl or self.keyframe:
             data = scene_start.load(model, [*part_starts, start], servos)
             scene_start.set_pose(model, data, self.pose)
@@ -162,6 +168,7 @@ class Scene:
 def _sources(owner: Scene | Part, required: bool) -> list[ModelSource | None]:
     if not isinstance(owner.variants, list | tuple):
         raise InputError(f"variants: {owner.variants!r} does not fit here. Give a list of models.")
+    count("The number of variants", len(owner.variants), 0, MAX_VARIANTS)
     if owner.variants and owner.model is not None:
         raise InputError("Both `model` and `variants` are given. List every model in `variants`.")
     sources: list[ModelSource | None] = list(owner.variants) or [owner.model]

@@ -9,16 +9,16 @@ import numpy as np
 from mjxroll.errors import InputError
 from mjxroll.task.scene_edits import entries, select, set_attribute
 from mjxroll.task.settings import located, scalar, word
+from mjxroll.task.transmissions import ON_A_JOINT
 
 _GAINS = {"position": ("kp", "kv"), "velocity": ("kv",), "torque": ()}
-_ON_JOINT = (mujoco.mjtTrn.mjTRN_JOINT, mujoco.mjtTrn.mjTRN_JOINTINPARENT)
 _AUTO = mujoco.mjtLimited.mjLIMITED_AUTO
 
 
 def add_actuators(spec: mujoco.MjSpec, table: Mapping[str, Any]) -> set[str]:
     """Gives each matching joint an actuator of its name, in joint order. Returns the names."""
     wanted = _merge("add_actuators", table, spec.joints, "joint")
-    driven = {a.target: a.name for a in spec.actuators if a.trntype in _ON_JOINT}
+    driven = {a.target: a.name for a in spec.actuators if int(a.trntype) in ON_A_JOINT}
     for joint in spec.joints:
         if joint.name not in wanted:
             continue
@@ -32,7 +32,9 @@ def add_actuators(spec: mujoco.MjSpec, table: Mapping[str, Any]) -> set[str]:
                 raise InputError("It is a free or ball joint. Select hinges and slides.")
             if "type" not in wanted[joint.name]:
                 raise InputError("`type` is missing. Give position, velocity or torque.")
-            actuator = spec.add_actuator(name=joint.name, target=joint.name, trntype=_ON_JOINT[0])
+            actuator = spec.add_actuator(
+                name=joint.name, target=joint.name, trntype=mujoco.mjtTrn.mjTRN_JOINT
+            )
             # The model's default actuator was not written for this one.
             actuator.gear, actuator.forcerange, actuator.ctrlrange = np.eye(6)[0], [0, 0], [0, 0]
             actuator.forcelimited = actuator.ctrllimited = _AUTO
@@ -95,7 +97,7 @@ def _configure(
 
 def _convert(spec: mujoco.MjSpec, actuator: mujoco.MjsActuator, kind: str) -> None:
     """Makes it a plain actuator of `kind` with gear 1, no stronger than it was."""
-    if actuator.trntype not in _ON_JOINT or spec.joint(actuator.target).type not in (
+    if int(actuator.trntype) not in ON_A_JOINT or spec.joint(actuator.target).type not in (
         mujoco.mjtJoint.mjJNT_HINGE,
         mujoco.mjtJoint.mjJNT_SLIDE,
     ):

@@ -9,19 +9,13 @@ import mujoco
 
 from mjxroll.errors import InputError, listing, suggest
 from mjxroll.physics.quiet import quiet
-from mjxroll.task.model_source import compile_model
+from mjxroll.task.model_source import compile_copy
 
 _FREE = mujoco.mjtJoint.mjJNT_FREE
 _NAMED = (
     "bodies", "joints", "geoms", "sites", "cameras", "lights", "actuators", "sensors", "tendons",
     "equalities", "meshes", "materials", "textures", "hfields",
 )  # fmt: skip
-
-
-def compile_copy(spec: mujoco.MjSpec) -> mujoco.MjModel:
-    """A model to look things up in. `spec` stays as it is; its own compile gives the warnings."""
-    with warnings.catch_warnings(action="ignore"):
-        return compile_model(spec.copy())
 
 
 def name_elements(spec: mujoco.MjSpec, beside: mujoco.MjSpec | None = None) -> None:

@@ -8,9 +8,10 @@ import mujoco
 import numpy as np
 
 from mjxroll.errors import InputError, suggest
+from mjxroll.task.model_source import compile_copy
 from mjxroll.task.names import names_of, select
-from mjxroll.task.scene_parts import compile_copy
 from mjxroll.task.settings import located, mapping, numbers, quaternion, scalar
+from mjxroll.task.transmissions import ON_A_JOINT
 
 START = "start"
 """The name of the keyframe that a scene puts first when it changes the start."""
@@ -38,7 +39,7 @@ def take_keyframes(spec: mujoco.MjSpec, prefix: str = "") -> dict[str, Keyframe]
     if not spec.keys:
         return {}
     model = compile_copy(spec)
-    names = names_of(model, "keyframe")
+    names = [model.key(i).name for i in range(model.nkey)]
     keyframes = {name or f"key{i}": _read(model, i, prefix) for i, name in enumerate(names)}
     for key in list(spec.keys):
         spec.delete(key)
@@ -168,7 +169,6 @@ def _world_pose(value: Any, quat: np.ndarray) -> np.ndarray:
 
 def _hold(model: mujoco.MjModel, data: mujoco.MjData, actuators: Iterable[int]) -> None:
     """Gives each position servo on a hinge or slide the control at which it exerts no force."""
-    on_joint = (int(mujoco.mjtTrn.mjTRN_JOINT), int(mujoco.mjtTrn.mjTRN_JOINTINPARENT))
     for i in actuators:
         joint, gain, bias = (
             model.actuator_trnid[i, 0],
@@ -180,7 +180,7 @@ def _hold(model: mujoco.MjModel, data: mujoco.MjData, actuators: Iterable[int]) 
             and model.actuator_biastype[i] == int(mujoco.mjtBias.mjBIAS_AFFINE)
             and gain[0] * bias[1] < 0
         )
-        if is_servo and model.actuator_trntype[i] in on_joint and model.jnt_type[joint] > _BALL:
+        if is_servo and model.actuator_trntype[i] in ON_A_JOINT and model.jnt_type[joint] > _BALL:
             gear = model.actuator_gear[model.actuator_outadr[i], 0]
             target = -(bias[0] + bias[1] * gear * data.qpos[model.jnt_qposadr[joint]]) / gain[0]
             controls, states = _actuator_slices(model, i)

@@ -10,16 +10,9 @@ import numpy as np
 from mjxroll.errors import InputError, listing, suggest
 from mjxroll.physics import model_fields
 from mjxroll.task.masks import take
-from mjxroll.task.names import names_of
+from mjxroll.task.names import KINDS, names_of
 from mjxroll.task.patch import Patch, Write, patch_of
 from mjxroll.task.world import World, spans
-
-PREFIXES = {
-    "actuator": "actuator_", "body": "body_", "camera": "cam_", "equality": "eq_", "geom": "geom_",
-    "joint": "jnt_", "light": "light_", "material": "mat_", "pair": "pair_", "sensor": "sensor_",
-    "site": "site_", "tendon": "tendon_",
-}  # fmt: skip
-"""Kind of element -> how its model fields begin."""
 
 _DATA = {
     "camera": {"xpos": "cam_xpos", "xmat": "cam_xmat"},
@@ -34,6 +27,7 @@ class Selection:
     A model field has MuJoCo's name less its prefix: `s.bodies("arm").mass`.
 
     Attributes:
+        kind: "body", "joint", ...
         ids: `[element]`, MuJoCo's ids.
     """
 
@@ -83,7 +77,7 @@ class Selection:
         return self
 
     def _prefixes(self) -> tuple[str, ...]:
-        return (PREFIXES[self.kind],)
+        return (KINDS[self.kind].prefix,)
 
     def _rows(self, field: str) -> np.ndarray:
         return self.ids

@@ -6,19 +6,11 @@ import mujoco
 import numpy as np
 
 from mjxroll.errors import InputError, suggest
-from mjxroll.task.names import HIDDEN
+from mjxroll.task.names import HIDDEN, KINDS
 
 _TYPES = {name[7:].lower(): value for name, value in mujoco.mjtSensor.__members__.items()}
 _NEED_SETTINGS = ("contact", "tactile", "plugin", "user")
-_OBJECTS = {
-    "actuator": mujoco.mjtObj.mjOBJ_ACTUATOR,
-    "body": mujoco.mjtObj.mjOBJ_XBODY,
-    "camera": mujoco.mjtObj.mjOBJ_CAMERA,
-    "geom": mujoco.mjtObj.mjOBJ_GEOM,
-    "joint": mujoco.mjtObj.mjOBJ_JOINT,
-    "site": mujoco.mjtObj.mjOBJ_SITE,
-    "tendon": mujoco.mjtObj.mjOBJ_TENDON,
-}
+_SENSED = ("actuator", "body", "camera", "geom", "joint", "site", "tendon")
 _DISTANCE_ONLY = [1, 0, 0]
 
 
@@ -35,7 +27,7 @@ class Sensor:
         if self.type not in known:
             raise InputError(f"No {self.type!r} sensor can be added. {suggest(self.type, known)}")
         for kind, name in filter(None, (self.on, self.reference)):
-            if not name or kind not in _OBJECTS:
+            if not name or kind not in _SENSED:
                 raise InputError(f"A sensor cannot go on the {kind} {name!r}. Name a site or body.")
 
     @property
@@ -59,8 +51,8 @@ class Sensor:
     def _object(self, element: tuple[str, str]) -> tuple[mujoco.mjtObj, str]:
         kind, name = element
         # To MuJoCo a frame sensor's "body" is the inertial frame; to everyone else it is not.
-        whole_body = kind == "body" and not self.type.startswith("frame")
-        return mujoco.mjtObj.mjOBJ_BODY if whole_body else _OBJECTS[kind], name
+        is_frame = kind == "body" and self.type.startswith("frame")
+        return mujoco.mjtObj.mjOBJ_XBODY if is_frame else KINDS[kind].object, name
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,12 +1,15 @@
-"""Reads the plain values of a scene's settings, and says where a wrong one is."""
+"""Reads the plain values of a task's and a scene's settings, and says where a wrong one is."""
 
 import contextlib
 import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
-from mjxroll.errors import InputError, suggest
+from mjxroll.errors import InputError, check_count, suggest
 from mjxroll.task.arguments import convert
+
+MAX_COUNT = 2**31 - 1
+"""Counters and ids have 32 bits."""
 
 
 @contextlib.contextmanager
@@ -15,7 +18,14 @@ def located(where: str) -> Iterator[None]:
     try:
         yield
     except InputError as error:
-        raise InputError(f"{where}: {error}") from None
+        raise InputError(f"{where}: {error}") from error.__cause__
+
+
+def count(name: str, value: Any, least: int = 1, most: int = MAX_COUNT) -> int:
+    """`value`, once it is seen to be a whole number from `least` to `most`."""
+    if check_count(name, value, least) > most:
+        raise InputError(f"{name} is {value:,}, and the limit is {most:,}. Give a smaller number.")
+    return int(value)
 
 
 def scalar(kind: type, value: Any) -> Any:
@@ -34,9 +44,9 @@ def numbers(value: Any, lengths: Collection[int]) -> list[float]:
     items = items if isinstance(items, tuple) else (items,)
     if len(items) not in lengths:
         is_run = isinstance(lengths, range) and len(lengths) > 1
-        count = f"{min(lengths)} to {max(lengths)}" if is_run else " or ".join(map(str, lengths))
+        wanted = f"{min(lengths)} to {max(lengths)}" if is_run else " or ".join(map(str, lengths))
         raise InputError(
-            f"{value!r} does not fit here. Give {count} number{'' if count == '1' else 's'}."
+            f"{value!r} does not fit here. Give {wanted} number{'' if wanted == '1' else 's'}."
         )
     return [scalar(float, item) for item in items]
 

@@ -9,6 +9,7 @@ import numpy as np
 from mjxroll.errors import InputError
 from mjxroll.physics.interface import ContactQuery, Physics
 from mjxroll.task.compiled import Compiled
+from mjxroll.task.settings import MAX_COUNT
 from mjxroll.task.start_bank import StartBank
 from mjxroll.task.task import Task
 
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 
     from mjxroll.task.program import Program
 
+MAX_SUBSTEPS = 10_000
 _ROUNDING = 1e-6
 
 
@@ -62,6 +64,11 @@ class Setup:
         timestep = float(self.compiled.model.opt.timestep)
         self.dt = timestep if self.task.dt is None else self.task.dt
         ratio = self.dt / timestep
+        if ratio > MAX_SUBSTEPS + 0.5:
+            raise InputError(
+                f"{self.task._where('dt')} is {self.dt:g}, which is over {MAX_SUBSTEPS:,} of the "
+                f"model's timesteps of {timestep:g}. Give it in seconds."
+            )
         self.substeps = round(ratio)
         if not self.substeps or abs(ratio - self.substeps) > _ROUNDING * ratio:
             near = sorted({max(1, math.floor(ratio)), math.ceil(ratio)})
@@ -89,4 +96,4 @@ class Setup:
 
 def whole_steps(seconds: float, dt: float) -> int:
     """The first step by which `seconds` have passed."""
-    return min(max(1, math.ceil(seconds / dt * (1 - 1e-9))), 2**31 - 1)
+    return max(1, math.ceil(min(seconds / dt * (1 - 1e-9), MAX_COUNT)))

@@ -25,6 +25,10 @@ class StartBank:
         task_ids: `[start]` whole numbers, by which `evaluate` splits its results. Default: 0.
         instructions: One text for each start.
         **fields: `qvel`, `act`, `ctrl`, `mocap_pos` and `mocap_quat`, each `[start, ...]`.
+
+    Attributes:
+        fields: Name -> `[start, ...]`, for `qpos` and the other fields that were given.
+        ids, task_ids, instructions: As above; `instructions` is None if there are none.
     """
 
     fields: Mapping[str, np.ndarray]
@@ -51,7 +55,10 @@ class StartBank:
             texts = (instructions,) * count if isinstance(instructions, str) else instructions
             texts = tuple(map(str, texts))
         lengths = {name: len(value) for name, value in given.items()}
-        for name, length in {**lengths, "instructions": len(texts or ids)}.items():
+        for name, length in {
+            **lengths,
+            "instructions": count if texts is None else len(texts),
+        }.items():
             if length != count:
                 raise InputError(
                     f"StartBank: {name} has {length} entries, and qpos has {count}. "
@@ -66,8 +73,15 @@ class StartBank:
         self.__dict__.update(fields=arrays, ids=ids, task_ids=task_ids, instructions=texts)
 
     @classmethod
-    def from_states(cls, state: Any, **labels: Any) -> "StartBank":
-        """One start for each env of a `State`; `labels` are `ids`, `task_ids`, `instructions`."""
+    def from_states(
+        cls,
+        state: Any,
+        *,
+        ids: Any = None,
+        task_ids: Any = None,
+        instructions: Sequence[str] | None = None,
+    ) -> "StartBank":
+        """One start for each env of a `State`. The other arguments are as for `StartBank`."""
         held = {"qpos": state.qpos, "qvel": state.qvel, **state.sim}
         envs = state.reward.ndim
         fields: dict[str, Any] = {
@@ -75,7 +89,7 @@ class StartBank:
             for name in FIELDS
             if name in held
         }
-        return cls(**fields, **labels)
+        return cls(**fields, ids=ids, task_ids=task_ids, instructions=instructions)
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
         """Writes an `.npz`, atomically."""
@@ -93,7 +107,7 @@ class StartBank:
             raise InputError(f"{path} is damaged ({error}). Copy or save it again.") from None
 
     def rows(self, ids: Any) -> np.ndarray:
-        """Where each of `ids` is in the bank."""
+        """Where each of `ids` is along the `[start]` axis, in the shape of `ids`."""
         ids, order = np.asarray(ids), np.argsort(self.ids)
         rows = order[np.searchsorted(self.ids[order], ids).clip(max=len(self) - 1)]
         if (unknown := np.unique(ids[self.ids[rows] != ids])).size:

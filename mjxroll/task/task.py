@@ -1,6 +1,7 @@
 """`Task`: a model and its named terms."""
 
 import dataclasses
+import math
 import os
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
@@ -10,11 +11,14 @@ from mjxroll.physics import BACKENDS
 from mjxroll.task.arguments import convert
 from mjxroll.task.model_source import ModelSource
 from mjxroll.task.scene import Scene
+from mjxroll.task.settings import count, located
 from mjxroll.task.start_bank import StartBank
 from mjxroll.task.term import Term
 
 Terms = Mapping[str, Term]
 StartOrder = Literal["random", "shuffle", "once"]
+
+MAX_SETTLE_STEPS = 100_000
 
 SECTIONS = (
     "actions", "rewards", "terminations", "commands", "events", "curricula", "metrics",
@@ -110,12 +114,13 @@ class Task:
         groups = {k: self._named(f"observations.{k}", v) for k, v in self.observations.items()}
         object.__setattr__(self, "observations", groups)
 
-        for name in ("dt", "episode_seconds", "group_size"):
-            if (value := getattr(self, name)) is not None and not 0 < value < float("inf"):
+        for name in ("dt", "episode_seconds"):
+            if (value := getattr(self, name)) is not None and not 0 < value < math.inf:
                 raise InputError(f"{self._where(name)} is {value}. Give a positive, finite number.")
-        for name in ("settle_steps", "noise"):
-            if (value := getattr(self, name)) < 0:
-                raise InputError(f"{self._where(name)} is {value}. Give 0 or more.")
+        if not 0 <= self.noise < math.inf:
+            raise InputError(f"{self._where('noise')} is {self.noise}. Give 0 or more, and finite.")
+        count(self._where("group_size"), self.group_size)
+        count(self._where("settle_steps"), self.settle_steps, 0, MAX_SETTLE_STEPS)
         for name in self.backend_options.keys() - set(BACKENDS):
             raise InputError(
                 f"{self._where('backend_options')}: there is no back end {name!r}. "
@@ -147,10 +152,8 @@ class Task:
             return float(value)
         if name == "keep_as_dict" and isinstance(value, str):
             return (value,)
-        try:
+        with located(self._where(name)):
             return convert(self.__dataclass_fields__[name].type, value)
-        except InputError as error:
-            raise InputError(f"{self._where(name)}: {error}") from None
 
     def _named(self, path: str, terms: Any) -> dict[str, Any]:
         terms = {} if terms is None else terms

@@ -16,8 +16,10 @@ from mjxroll.files import PathLike
 from mjxroll.task.config import Overrides, check_version, load_tree
 from mjxroll.task.model_source import is_path
 from mjxroll.task.scene import Part, Scene
+from mjxroll.task.settings import located
 from mjxroll.task.task import SECTIONS, Task
 from mjxroll.task.term import Term, TermFactory
+from mjxroll.task.text import written_path
 from mjxroll.task.yaml_tree import Place, Table
 
 _BUILT_IN = "mjxroll.terms"
@@ -40,7 +42,7 @@ def build_task(tree: Table) -> Task:
     check_version(tree)
     _check_keys(tree, Task, "", also=("extends", "version"))
     if "model" not in tree:
-        where = next(iter(tree.places.values()))
+        where = tree.places.get("model") or next(iter(tree.places.values()))
         raise InputError(f"{where}: the task has no model. Add `model: ...`, or `extends: ...`.")
     values: dict[str, Any] = {}
     for key, value in tree.items():
@@ -62,7 +64,7 @@ def build_task(tree: Table) -> Task:
 def _each(table: Any, path: str, place: Place, build: Callable[..., Any]) -> dict[str, Any]:
     if not isinstance(table, Table):
         raise InputError(
-            f"{place}: {path} is {table!r}. Give a mapping, with a name for each entry."
+            f"{place}: {path} is {table!r:.200}. Give a mapping, with a name for each entry."
         )
     return {
         name: build(value, f"{path}.{name}", table.places[name]) for name, value in table.items()
@@ -84,23 +86,20 @@ def _term(table: Any, path: str, place: Place) -> Term:
     if not isinstance(table, Table) or not isinstance(table.get("term"), str):
         example = table if isinstance(table, str) else "NAME"
         raise InputError(f"{place}: {path} names no term. Write {{term: {example}, ...}}.")
-    try:
+    with located(f"{table.places['term']}: {path}"):
         factory = _factory(table["term"], table.places["term"].folder)
-    except InputError as error:
-        raise InputError(f"{table.places['term']}: {path}: {error}") from error.__cause__
     known = [*factory.__signature__.parameters, "weight"]
     arguments = {}
-    for name in (name for name in table if name != "term"):
+    for name in (name for name in table.places if name != "term"):
         if name not in known:
             raise InputError(
                 f"{table.places[name]}: {path}: {factory.__name__} has no argument {name!r}. "
                 + suggest(name, known)
             )
-        arguments[name] = _argument(table[name], f"{path}.{name}", table.places[name])
-    try:
+        if table.get(name) is not None:
+            arguments[name] = _argument(table[name], f"{path}.{name}", table.places[name])
+    with located(f"{place}: {path}"):
         term = factory(**arguments)
-    except InputError as error:
-        raise InputError(f"{place}: {path}: {error}") from None
     origins = {name: str(table.places[name]) for name in arguments}
     return dataclasses.replace(term, _origin=str(place), _argument_origins=origins)
 
@@ -133,6 +132,11 @@ def _import(name: str, folder: Path) -> ModuleType:
     name = name.removesuffix(".py")
     if name == _BUILT_IN:
         return importlib.import_module(name)
+    if "/" in name or "\\" in name or name.startswith("."):
+        raise InputError(
+            f"{name!r} is a path, not a module. Write folder.module:function, for a file that is "
+            "beside the task file or below it."
+        )
     top = name.partition(".")[0]
     importlib.invalidate_caches()
     beside = importlib.machinery.PathFinder.find_spec(top, [str(folder)]) if top else None
@@ -184,7 +188,7 @@ def _scene(kind: Any, table: Any, path: str, place: Place) -> Any:
 
 def _check_keys(table: Table, kind: Any, where: str, also: tuple[str, ...] = ()) -> None:
     known = [field.name for field in dataclasses.fields(kind) if field.name[0] != "_"] + [*also]
-    for key in table:
+    for key in table.places:
         if key not in known:
             raise InputError(
                 f"{table.places[key]}: {where}there is no key {key!r}. {suggest(key, known)}"
@@ -196,9 +200,7 @@ def _path(value: Any, place: Place) -> Any:
         return [_path(item, place) for item in value]
     if not isinstance(value, str) or not value.strip() or not is_path(value):
         return value
-    path = place.folder / os.path.expanduser(value)
-    # A file that was written on Windows has backslashes.
-    return str(path if os.path.exists(path) else place.folder / value.replace("\\", "/"))
+    return str(written_path(place.folder, value))
 
 
 def _plain(value: Any) -> Any:

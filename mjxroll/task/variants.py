@@ -7,15 +7,9 @@ import numpy as np
 
 from mjxroll.errors import InputError, listing
 from mjxroll.physics import model_fields
-from mjxroll.task.names import names_of
+from mjxroll.task.names import KIND_BY_PREFIX, KINDS, names_of
 from mjxroll.task.settings import located
 
-# Prefix of a field -> the kind of element that its rows belong to.
-_KINDS = {
-    "body": "body", "jnt": "joint", "geom": "geom", "site": "site", "actuator": "actuator",
-    "tendon": "tendon", "sensor": "sensor", "eq": "equality", "cam": "camera", "light": "light",
-    "mat": "material", "pair": "pair",
-}  # fmt: skip
 _ASSETS = {"mesh_": "meshes", "hfield_": "height fields", "tex_": "textures", "skin_": "skins"}
 # Names and keyframes are the first variant's, and the midphase's trees go unused when geoms vary.
 _UNUSED = ("name", "key_", "bvh_", "body_bvh", "mesh_bvhadr", "paths")
@@ -43,7 +37,7 @@ def variant_fields(models: Sequence[mujoco.MjModel]) -> dict[str, np.ndarray]:
 
 
 def _check_elements(first: mujoco.MjModel, other: mujoco.MjModel) -> None:
-    for kind in _KINDS.values():
+    for kind in KINDS:
         ours, theirs = names_of(first, kind), names_of(other, kind)
         if len(ours) != len(theirs):
             odd = sorted(set(ours).symmetric_difference(theirs) - {""})
@@ -104,7 +98,7 @@ def _rows(first: mujoco.MjModel, other: mujoco.MjModel, field: str) -> list[int]
 
 
 def _elements(model: mujoco.MjModel, field: str, rows: list[int]) -> str:
-    if (kind := _KINDS.get(field.partition("_")[0])) is None:
+    if (kind := KIND_BY_PREFIX.get(field.partition("_")[0] + "_")) is None:
         return ""
     names = names_of(model, kind)
     if len(names) != len(model_fields.nominal(model, field)):

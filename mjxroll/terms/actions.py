@@ -15,13 +15,15 @@ from mjxroll.task import rotations
 from mjxroll.task.names import Pattern
 from mjxroll.task.patch import Patch
 from mjxroll.task.selections import Joints
-from mjxroll.task.targets import JointTarget, Quantity, control_bounds
+from mjxroll.task.targets import JointTarget, Quantity
 from mjxroll.task.term import term
+from mjxroll.task.transmissions import control_bounds
 from mjxroll.task.view import View
 from mjxroll.task.world import spans
 from mjxroll.terms.kinds import Floats, PerName, RangePerName, driven, per_name
 
 Bins = int | Sequence[int] | None
+MAX_BINS = 1_000_000
 
 
 def _share(s: View, names: Sequence[str], clip_action: bool, bins: Bins) -> jax.Array:
@@ -30,8 +32,8 @@ def _share(s: View, names: Sequence[str], clip_action: bool, bins: Bins) -> jax.
         share = s.take_action(names)
         return jnp.clip(share, -1, 1) if clip_action else share
     counts = np.asarray(bins)
-    if counts.shape not in ((), (len(names),)) or counts.min() < 2:
-        raise InputError(f"bins is {bins}. Give 2 or more: one count, or {len(names)}.")
+    if counts.shape not in ((), (len(names),)) or counts.min() < 2 or counts.max() > MAX_BINS:
+        raise InputError(f"bins is {bins}. Give 2 to {MAX_BINS:,}: one count, or {len(names)}.")
     index = s.take_action(names, 0, counts - 1, neutral=(counts - 1) / 2, bins=counts)
     return 2 * jnp.clip(index, 0, counts - 1) / (counts - 1) - 1
 
@@ -125,7 +127,7 @@ def ctrl(
         rows = spans(chosen.ctrladr, chosen.ctrlnum)
         neutral = model.key_ctrl[0, rows] if model.nkey else 0
         low, high = control_bounds(model)[:, rows]
-        return chosen.set(ctrl=s.take_action(names, low, high, neutral))
+        return chosen.set(ctrl=s.take_action(names, low, high, neutral=neutral))
     value = _share(s, names, clip_action, bins)
     value *= 1.0 if scale is None else per_name(scale, names, 1.0, "actuator")
     value += 0.0 if offset is None else per_name(offset, names, 0.0, "actuator")

@@ -11,15 +11,18 @@ import jax.numpy as jnp
 import numpy as np
 
 from mjxroll.errors import InputError
+from mjxroll.task.settings import count
 from mjxroll.task.term import term
 from mjxroll.task.view import View
-from mjxroll.terms.kinds import Floats, at_least
+from mjxroll.terms.kinds import Floats
 
 
 @term
 def ramp(s: View, start: Floats, end: Floats, steps: int, *, after: int = 0) -> jax.Array:
     """Goes in a line from `start` to `end` over `steps`, beginning `after` that many."""
-    share = (s.total_steps.astype(float) - float(after)) / float(at_least("steps", steps, 1))
+    share = (s.total_steps.astype(float) - float(count("after", after, 0))) / float(
+        count("steps", steps, 1)
+    )
     return start + jnp.clip(share, 0, 1) * (end - start)
 
 
@@ -30,7 +33,8 @@ def stages(s: View, values: Sequence[Floats], steps: Sequence[int]) -> jax.Array
         raise InputError(
             f"It has {len(values)} values, and steps {list(steps)}. Give rising steps, one fewer."
         )
-    return jnp.asarray(values)[jnp.sum(s.total_steps >= np.array(steps, np.uint32))]
+    starts = np.array([count("steps", step, 0) for step in steps], np.uint32)
+    return jnp.asarray(values)[jnp.sum(s.total_steps >= starts)]
 
 
 @term(persistent=True)

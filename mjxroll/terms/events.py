@@ -12,6 +12,7 @@ from mjxroll.errors import InputError, suggest
 from mjxroll.task import draws, rotations
 from mjxroll.task.names import Pattern, names_of
 from mjxroll.task.patch import Patch
+from mjxroll.task.settings import count
 from mjxroll.task.term import term
 from mjxroll.task.view import View
 from mjxroll.terms.kinds import Bounds, Distribution, Floats, between, draw, draw_steps
@@ -28,7 +29,7 @@ def at_startup(s: View, event: Patch) -> Patch:
 @term(when="reset", persistent=True)
 def at_reset(s: View, carry: Any, event: Patch, *, min_steps: int = 0) -> tuple[Patch, Any]:
     """Runs `event` at each reset that is `min_steps` or more after the last one at which it ran."""
-    if not min_steps:
+    if not count("min_steps", min_steps, 0):
         return event, None
     if carry is None:
         return event, s.total_steps

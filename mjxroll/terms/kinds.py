@@ -11,7 +11,7 @@ from mjxroll.task import draws
 from mjxroll.task.frames import Contacts, Frames
 from mjxroll.task.names import Pattern, by_pattern
 from mjxroll.task.selections import Joints
-from mjxroll.task.targets import actuated_joints
+from mjxroll.task.transmissions import actuated_joints
 from mjxroll.task.view import View
 
 # The annotations say what may be written; what a term's function gets is an array.
@@ -101,9 +101,3 @@ def contacts(
     """The forces on `geoms` or on `bodies`, from the geoms `against`, or from any."""
     others = None if against is None else s.geoms(against)
     return frames(s, geoms=geoms, bodies=bodies).contacts(others)
-
-
-def at_least(name: str, value: int, least: int) -> int:
-    if not isinstance(value, int) or value < least:
-        raise InputError(f"{name} is {value!r}. Give a whole number, {least} or more.")
-    return value

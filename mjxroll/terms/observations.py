@@ -158,7 +158,7 @@ def measure(
     `on` and `reference` name elements of one `kind`: "site", "body", "geom", "joint", ...
     """
     other = None if reference is None else s.select(kind, reference)
-    return s.measure(type, s.select(kind, on), other)
+    return s.measure(type, s.select(kind, on), reference=other)
 
 
 @term

@@ -7,9 +7,13 @@ import jax.numpy as jnp
 
 from mjxroll.errors import InputError
 from mjxroll.task import draws
+from mjxroll.task.settings import count
 from mjxroll.task.term import term
 from mjxroll.task.view import View
-from mjxroll.terms.kinds import Floats, at_least
+from mjxroll.terms.kinds import Floats
+
+MAX_REMEMBERED = 1_000_000
+"""The numbers that one `history` or `delay` may keep for each env."""
 
 
 @term
@@ -48,7 +52,7 @@ def delay(s: View, carry: Any, x: Any, steps: int | tuple[int, int]) -> tuple[An
     It delays an action term too. Around a motor model, `steps` are substeps.
     """
     least, most = (steps, steps) if isinstance(steps, int) else steps
-    at_least("steps", most, at_least("steps", least, 0))
+    count("steps", most, count("steps", least, 0))
     frames = _pushed(None if carry is None else carry[0], x, most + 1)
     if least == most:
         return jax.tree.map(lambda past: past[0], frames), (frames,)
@@ -59,7 +63,7 @@ def delay(s: View, carry: Any, x: Any, steps: int | tuple[int, int]) -> tuple[An
 @term
 def history(s: View, carry: Any, x: Any, length: int) -> tuple[Any, Any]:
     """`[length, ...]`: the latest values of `x`, oldest first, filled with the first."""
-    frames = _pushed(carry, x, at_least("length", length, 1))
+    frames = _pushed(carry, x, count("length", length, 1))
     return frames, frames
 
 
@@ -81,6 +85,12 @@ def rate(s: View, carry: jax.Array | None, x: jax.Array) -> tuple[jax.Array, jax
 
 def _pushed(frames: Any, x: Any, length: int) -> Any:
     if frames is None:
+        size = max(1, sum(map(jnp.size, jax.tree.leaves(x))))
+        if length * size > MAX_REMEMBERED:
+            raise InputError(
+                f"It would keep {length:,} values of size {size:,} for each env, and the limit is "
+                f"{MAX_REMEMBERED:,} numbers. Keep fewer steps."
+            )
         return jax.tree.map(lambda now: jnp.broadcast_to(now, (length, *jnp.shape(now))), x)
     return jax.tree.map(
         lambda past, now: jnp.concatenate([past[1:], jnp.asarray(now)[None]]), frames, x

@@ -15,14 +15,14 @@ import numpy as np
 from mjxroll.errors import InputError, listing
 from mjxroll.physics import model_fields
 from mjxroll.task import draws
-from mjxroll.task.names import Pattern
+from mjxroll.task.names import KIND_BY_PREFIX, Pattern
 from mjxroll.task.patch import Patch
-from mjxroll.task.selections import PREFIXES, Selection
+from mjxroll.task.selections import Selection
 from mjxroll.task.term import Term, term
 from mjxroll.task.view import View
 from mjxroll.terms.kinds import Bounds, Distribution, draw
 
-_KINDS = {**{prefix: kind for kind, prefix in PREFIXES.items()}, "dof_": "joint", "qpos": "joint"}
+_KINDS = {**KIND_BY_PREFIX, "dof_": "joint", "qpos": "joint"}
 _LEAST_MASS_SHARE = 1e-3
 
 

@@ -8,9 +8,10 @@ import jax.numpy as jnp
 from mjxroll.errors import InputError
 from mjxroll.task import rotations
 from mjxroll.task.names import Pattern
+from mjxroll.task.settings import count
 from mjxroll.task.term import term
 from mjxroll.task.view import View
-from mjxroll.terms.kinds import PerName, at_least, contacts, driven, per_name
+from mjxroll.terms.kinds import PerName, contacts, driven, per_name
 
 
 @term
@@ -152,7 +153,7 @@ def bring(s: View, body: str, command: str, std: float = 0.1) -> jax.Array:
 @term(survives_set_state=True)
 def delayed_reward(s: View, carry: Any, steps: int, x: jax.Array | None = None) -> tuple[Any, Any]:
     """For `total_reward`: pays the sum every `steps` and at the end, so the return is unchanged."""
-    at_least("steps", steps, 1)
+    count("steps", steps, 1)
     if carry is None:
         return 0.0, 0.0
     owed = carry + (s.reward if x is None else x)

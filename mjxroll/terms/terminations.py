@@ -8,10 +8,11 @@ import numpy as np
 
 from mjxroll.task import rotations
 from mjxroll.task.names import Pattern
+from mjxroll.task.settings import count
 from mjxroll.task.term import term
 from mjxroll.task.view import View
 from mjxroll.terms.contacts import steps_since
-from mjxroll.terms.kinds import PerName, at_least, contacts, per_name
+from mjxroll.terms.kinds import PerName, contacts, per_name
 from mjxroll.terms.rewards import commanded, up_in
 
 
@@ -74,7 +75,7 @@ def at_goal(s: View, body: str, command: str, distance: float = 0.05) -> jax.Arr
 def held(s: View, carry: Any, x: jax.Array, steps: int) -> tuple[jax.Array, jax.Array]:
     """The condition `x` has held for `steps` steps in a row."""
     streak = steps_since(carry, ~jnp.all(x))
-    return streak >= at_least("steps", steps, 1), streak
+    return streak >= count("steps", steps, 1), streak
 
 
 @term

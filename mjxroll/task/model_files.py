@@ -1,0 +1,125 @@
+"""A model's files, where MuJoCo needs help: encodings, ROS's URLs, and what would crash it."""
+
+import html
+import io
+import os
+import re
+import urllib.parse
+import zipfile
+from collections.abc import Iterator
+from pathlib import Path
+
+import mujoco
+
+from mjxroll.errors import InputError
+from mjxroll.task.text import decode, written_path
+
+MAX_FILES = 1_000
+"""The XML files that one model may read, counting each use."""
+MAX_FILE_DEPTH = 50
+MAX_UNPACKED_BYTES = 2_000_000_000
+"""Of an `.mjz`."""
+
+XACRO_FIX = "Expand it first: xacro robot.urdf.xacro > robot.urdf"
+
+_DECLARED = re.compile(rb"<\?xml[^>]*encoding=[\"'](?!(?i:utf))([\w-]+)")
+_COMMENT = re.compile(r"<!--.*?(?:-->|\Z)", re.DOTALL)
+_REFERENCE = re.compile(r"<(include|model)\s[^<>]*?\bfile\s*=\s*(?:\"([^\"]*)\"|'([^']*)')")
+_XACRO = re.compile(r"<xacro:\w+")
+_ASSET_URL = re.compile(r"(package|file):/+(.*)")
+
+
+def xml_text(content: bytes) -> str:
+    """MuJoCo reads UTF-8 only, whatever a file declares."""
+    declared = _DECLARED.match(content)
+    try:
+        return decode(content, declared[1].decode()) if declared else decode(content)
+    except (LookupError, UnicodeError):
+        return decode(content)
+
+
+def check_xml(text: str, where: str, folder: Path) -> None:
+    """Refuses what MuJoCo would silently skip or crash on, in `text` or the files that it names."""
+    if macro := _XACRO.search(_COMMENT.sub("", text)):
+        raise InputError(f"{where} is a xacro template: it has {macro[0]}>. {XACRO_FIX}")
+    for number, chain in enumerate(_chains(text, folder, folder, ()), start=1):
+        if chain[-1] in chain[:-1]:
+            circle = " -> ".join(file.name for file in chain[chain.index(chain[-1]) :])
+            raise InputError(f"{where}: the files include each other ({circle}). Break the circle.")
+        if number > MAX_FILES or len(chain) > MAX_FILE_DEPTH:
+            raise InputError(
+                f"{where} includes over {MAX_FILES:,} files, or over {MAX_FILE_DEPTH} within each "
+                "other. Join some."
+            )
+
+
+def check_archive(content: bytes, where: str) -> None:
+    """Refuses an `.mjz` that is not a zip archive, or that would fill the memory."""
+    try:
+        with zipfile.ZipFile(io.BytesIO(content)) as archive:
+            size = sum(member.file_size for member in archive.infolist())
+    except (zipfile.BadZipFile, NotImplementedError, ValueError) as error:
+        raise InputError(
+            f"{where} is cut off or not a zip archive ({error}). Copy it again."
+        ) from None
+    if size > MAX_UNPACKED_BYTES:
+        raise InputError(
+            f"{where} unpacks to {size:,} bytes, and the limit is {MAX_UNPACKED_BYTES:,}. Unpack "
+            "it, and give its XML file."
+        )
+
+
+def resolve_urls(spec: mujoco.MjSpec, folder: Path) -> None:
+    """Points `package://` and `file://` assets at their files. One that is not found stays."""
+    if spec.strippath:
+        return  # the model asks for its meshes by their bare names
+    for asset in (*spec.meshes, *spec.textures):
+        if url := _ASSET_URL.fullmatch(asset.file):
+            files = _package_files(url[2], folder) if url[1] == "package" else _files(url[2])
+            asset.file = next((str(file) for file in files if os.path.isfile(file)), asset.file)
+
+
+def _files(location: str) -> list[Path]:
+    return [Path("/", text) for text in (location, urllib.parse.unquote(location))]
+
+
+def _package_files(location: str, folder: Path) -> Iterator[Path]:
+    """Where ROS's package://name/file may be, the likeliest first."""
+    for above in (folder, *folder.parents):
+        yield above / location
+    for variable, inside in (("ROS_PACKAGE_PATH", ""), ("AMENT_PREFIX_PATH", "share")):
+        for root in filter(None, os.environ.get(variable, "").split(os.pathsep)):
+            yield Path(root, inside, location).absolute()
+    # A package that was downloaded by itself often lies in a folder of another name.
+    for above in (folder, folder.parent):
+        yield above / location.partition("/")[2]
+
+
+def _chains(
+    text: str, root: Path, folder: Path, chain: tuple[Path, ...]
+) -> Iterator[tuple[Path, ...]]:
+    """Each XML file that `text` leads to, after those that lead to it. MuJoCo reports the missing.
+
+    A path starts at the `root` of its model, or else in the `folder` of the file that holds it.
+    """
+    for tag, double_quoted, single_quoted in _REFERENCE.findall(_COMMENT.sub("", text)):
+        name = html.unescape(double_quoted or single_quoted)
+        files = [written_path(start, name) for start in (root, folder)]
+        file = next((file for file in files if os.path.isfile(file)), None)
+        if file is None or (tag == "model" and file.suffix.lower() not in (".xml", ".urdf")):
+            continue
+        yield (longer := (*chain, file.resolve()))
+        inner_root = file.parent if tag == "model" else root
+        yield from _chains(_included_text(file), inner_root, file.parent, longer)
+
+
+def _included_text(file: Path) -> str:
+    """MuJoCo opens these itself, so all but their comments must be UTF-8."""
+    try:
+        content = file.read_bytes()
+    except OSError as error:
+        raise InputError(f"Cannot read {file}: {error.strerror}. Check the path.") from None
+    text = _COMMENT.sub("", content.decode(errors="replace"))
+    if "\N{REPLACEMENT CHARACTER}" in text:
+        raise InputError(f"{file} is included by a model, and is not UTF-8. Save it as UTF-8.")
+    return text
