@@ -1,0 +1,145 @@
+"""Steps `quadruped` for a long time with NaNs injected, from two threads that share one `Env`.
+
+    python benchmarks/soak.py --steps 20e6
+
+Each thread rolls out its own batch, adds to its own buffer and samples from it. The run fails if a
+NaN reaches a trajectory or a sample, if a spoilt step counts as experience, if a thread's first
+rounds differ from the same rounds run alone, or if the process's memory grows.
+"""
+
+import argparse
+import json
+import resource
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+import mjxroll as mr
+from mjxroll import terms as T
+
+THREADS = 2
+STEPS_A_ROUND = 50
+ROUNDS_COMPARED = 3
+MOST_GROWTH = 0.05
+"""Of the process's peak memory, from a fifth of the way through to the end."""
+
+
+@mr.term
+def spoil(s: mr.View, chance: float) -> mr.Patch:
+    """Now and then gives one degree of freedom a speed that physics cannot take."""
+    which, what, when = jax.random.split(s.key, 3)
+    speed = jax.random.choice(what, jnp.array([jnp.nan, jnp.inf, 1e9]))
+    qvel = s.qvel.at[jax.random.randint(which, (), 0, len(s.qvel))].set(speed)
+    return mr.Patch(qvel=qvel).where(jax.random.bernoulli(when, chance))
+
+
+def all_finite(tree: Any) -> jax.Array:
+    return jnp.stack([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(tree)]).all()
+
+
+def peak_megabytes() -> float:
+    unit = 1 if sys.platform == "darwin" else 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e6
+
+
+class Soak:
+    def __init__(self, backend: str, num_envs: int, chance: float) -> None:
+        events = {"events.spoil": T.every_step(spoil(chance))}
+        self.env, self.num_envs = mr.make("quadruped", backend, overrides=events), num_envs
+        self._random, self._chance = mr.random_policy(self.env), chance
+        self._round = jax.jit(self._one_round, donate_argnums=1)
+
+    def _policy(self, obs: Any, key: jax.Array) -> tuple[jax.Array, dict[str, jax.Array]]:
+        key, when = jax.random.split(key)
+        spoilt = jax.random.bernoulli(when, self._chance, (self.num_envs,))
+        return jnp.where(spoilt[:, None], jnp.nan, self._random(obs, key)), {"spoilt": spoilt}
+
+    def _rollout(self, state: mr.State, key: jax.Array) -> tuple[mr.State, mr.Trajectory]:
+        return mr.rollout(self.env, state, self._policy, key, STEPS_A_ROUND)
+
+    def _one_round(self, state: mr.State, buffer: mr.Buffer, key: jax.Array) -> tuple[Any, ...]:
+        key, draw = jax.random.split(key)
+        state, traj = self._rollout(state, key)
+        buffer = buffer.add(traj)
+        sample = buffer.sample(draw, 256, length=4)
+        spoilt = traj.extras["spoilt"]
+        facts = {
+            "rounds_with_nans": ~all_finite((traj, sample, state.obs)),
+            "spoilt_actions_kept": (spoilt & traj.valid).sum() + sample.extras["spoilt"].sum(),
+            "valid_steps": traj.valid.sum(),
+            "episodes": traj.done.sum(),
+        }
+        return state, buffer, facts
+
+    def run(self, seed: int, rounds: int) -> dict[str, Any]:
+        key = jax.random.key(seed)
+        state = self.env.reset(key, self.num_envs, stagger=True)
+        buffer = mr.Buffer.like(jax.eval_shape(self._rollout, state, key)[1], 4 * STEPS_A_ROUND)
+        counts: dict[str, int] = {}
+        poses, peaks = [], []
+        for index in range(rounds):
+            state, buffer, facts = self._round(state, buffer, jax.random.fold_in(key, index))
+            counts = {name: counts.get(name, 0) + int(fact) for name, fact in facts.items()}
+            peaks.append(peak_megabytes())
+            if index < ROUNDS_COMPARED:
+                poses.append(np.array(state.qpos))
+        counts |= {f"diverged_by_{name}": int(x.sum()) for name, x in state.divergences.items()}
+        counts["kept_by_buffer"] = buffer.total_added()
+        return {"counts": counts, "poses": poses, "peaks": peaks}
+
+
+def soak(backend: str, steps: float, num_envs: int, chance: float) -> dict[str, Any]:
+    work = Soak(backend, num_envs, chance)
+    rounds = max(int(np.ceil(steps / (THREADS * num_envs * STEPS_A_ROUND))), ROUNDS_COMPARED)
+    alone = [work.run(seed, ROUNDS_COMPARED) for seed in range(THREADS)]
+    began = time.perf_counter()
+    with ThreadPoolExecutor(THREADS) as pool:
+        runs = list(pool.map(lambda seed: work.run(seed, rounds), range(THREADS)))
+    peaks = runs[0]["peaks"]
+    return {
+        "backend": work.env.backend,
+        "steps": rounds * THREADS * num_envs * STEPS_A_ROUND,
+        "seconds": round(time.perf_counter() - began),
+        **{name: sum(run["counts"][name] for run in runs) for name in runs[0]["counts"]},
+        "threads_agree_with_runs_alone": all(
+            np.array_equal(run["poses"], one["poses"], equal_nan=True)
+            for run, one in zip(runs, alone, strict=True)
+        ),
+        "peak_megabytes_by_fifth": [round(peaks[(len(peaks) - 1) * i // 5]) for i in range(1, 6)],
+    }
+
+
+def faults(result: dict[str, Any]) -> list[str]:
+    peaks = result["peak_megabytes_by_fifth"]
+    checks = {
+        "Nothing was injected": result["diverged_by_state"] and result["diverged_by_action"],
+        "A NaN got out": not result["rounds_with_nans"],
+        "A spoilt step counted as experience": not result["spoilt_actions_kept"],
+        "The buffer's count is off": result["kept_by_buffer"] == result["valid_steps"],
+        "The threads disturbed each other": result["threads_agree_with_runs_alone"],
+        "Memory grew": peaks[-1] <= peaks[0] * (1 + MOST_GROWTH),
+    }
+    return [fault for fault, is_well in checks.items() if not is_well]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("--backend", default="auto")
+    parser.add_argument("--steps", type=float, default=20e6)
+    parser.add_argument("--num-envs", type=int, default=256, help="in each thread")
+    parser.add_argument(
+        "--chance", type=float, default=1e-4, help="of a bad state, and of a bad action"
+    )
+    options = parser.parse_args()
+    result = soak(options.backend, options.steps, options.num_envs, options.chance)
+    print(json.dumps(result))
+    sys.exit("; ".join(faults(result)) or 0)
+
+
+if __name__ == "__main__":
+    main()
