@@ -130,6 +130,7 @@ def test_the_metadata_goes_beside_a_video(tmp_path):
     save_video(tmp_path / "x.mp4", table_recording(), "top", **SMALL)
     facts = json.loads((tmp_path / "x.mp4.json").read_text())
     assert (facts["task"], facts["seed"], facts["backend"]) == ("table", 0, "native")
+    assert (facts["kind"], facts["version"]) == ("mjxroll video", 1)
     assert facts["episodes"] == [table_recording().best().describe()]
     assert (facts["video"]["cameras"], facts["video"]["renderer"]) == (["top"], "rays")
 

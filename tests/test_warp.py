@@ -17,7 +17,7 @@ from mjxroll.cli.tasks import check
 from mjxroll.env.describe import backend_problems
 from mjxroll.physics import warp_limits
 
-needs_warp = pytest.mark.skipif(not physics.is_installed("warp"), reason="needs mjxroll[warp]")
+needs_warp = pytest.mark.skipif(not physics.is_installed("warp"), reason="needs mujoco-mjx[warp]")
 
 SEEN = {
     "force": T.contact_force_world(geoms="box"),
@@ -189,9 +189,9 @@ def test_without_the_extra_env_and_check_say_how_to_get_it(monkeypatch, capsys):
         "find_spec",
         lambda name, *rest: None if name == "warp" else real(name, *rest),
     )
-    with pytest.raises(mr.InputError, match=r"pip install 'mjxroll\[warp\]'"):
+    with pytest.raises(mr.InputError, match=r"pip install 'mujoco-mjx\[warp\]'"):
         mr.Env(mr.Task(SLIDER), "warp")
     check("cartpole")
-    assert "warp: not installed; pip install 'mjxroll[warp]'" in capsys.readouterr().out
+    assert "warp: not installed; pip install 'mujoco-mjx[warp]'" in capsys.readouterr().out
     check("cartpole", as_json=True)
     assert json.loads(capsys.readouterr().out)["backends"]["warp"]["installed"] is False

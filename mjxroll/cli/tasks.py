@@ -98,7 +98,7 @@ def _fix(verdicts: dict[str, Any]) -> str:
 
 def _in_words(name: str, verdict: dict[str, Any]) -> str:
     if not verdict["installed"]:
-        return f"  {name}: not installed; pip install 'mjxroll[{name}]' adds it"
+        return f"  {name}: not installed; pip install 'mujoco-mjx[{name}]' adds it"
     options = ", ".join(f"{key} = {value}" for key, value in verdict["options"].items())
     head = f"  {name}: {'runs' if verdict['runs'] else 'cannot run'}"
     head += f", with {options} in place of the model's own" if options else ""

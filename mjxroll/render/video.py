@@ -21,7 +21,7 @@ from mjxroll.render.renderer import Mode, choose
 
 SUFFIXES = (".mp4", ".gif", ".png", ".npz", ".jsonl")
 
-_SIDECAR = "mjxroll video"
+_SIDECAR, _SIDECAR_VERSION = "mjxroll video", 1
 _GIF_FPS = 25
 
 
@@ -174,6 +174,7 @@ def _facts(episodes: list[Episode], film: Film | None) -> dict[str, Any]:
         "versions": versions(),
         **episodes[0].metadata,
         "kind": _SIDECAR,
+        "version": _SIDECAR_VERSION,
         "dt": episodes[0].dt,
         "episodes": [episode.describe() for episode in episodes],
         "video": film and film.describe(),
