@@ -55,7 +55,7 @@ def return_in_gymnasium(run: Path, episodes: int = 30) -> Figures:
 
     saved = mr.Run(run)
     policy, act = saved.policy(), jax.jit(mr.Policy.__call__)
-    envs = gymnasium.make_vec(saved.record["name"].removeprefix("gym/"), episodes, "sync")
+    envs = gymnasium.make_vec(saved.result["task"].removeprefix("gym/"), episodes, "sync")
     obs, _ = envs.reset(seed=EVALUATION_SEED)
     returns, running = np.zeros(episodes), np.ones(episodes, bool)
     while running.any():  # each env's first episode, so that short ones count no more than once

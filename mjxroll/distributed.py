@@ -12,14 +12,14 @@ import jax
 import numpy as np
 from jax.experimental import multihost_utils
 
-from mjxroll.errors import InputError
+from mjxroll.errors import InputError, check_count
 
 _PROCESS_COUNTS = ("SLURM_STEP_NUM_TASKS", "OMPI_COMM_WORLD_SIZE")
 _SIGNS_OF_LOSS = re.compile(r"gloo|nccl|heartbeat|coordination|barrier|socket closed", re.I)
 
 
 class LostProcess(ConnectionError):
-    """Another process of the job has gone."""
+    """Another process of the job has gone. Callers are told only of a `ConnectionError`."""
 
 
 def connect(
@@ -45,6 +45,9 @@ def connect(
         host, _, port = coordinator.rpartition(":")
         if not (host and port.isdecimal() and 0 < int(port) < 2**16):
             raise InputError(f"The coordinator is {coordinator!r}. Give process 0's host:port.")
+        count = check_count("num_processes", num_processes)
+        if check_count("process_id", process_id, least=0) >= count:
+            raise InputError(f"The process id is {process_id}. Give one from 0 to {count - 1}.")
         options["cluster_detection_method"] = "deactivate"
         # JAX would listen on every interface, even for a job that is on one machine.
         options["coordinator_bind_address"] = coordinator if _is_loopback(host) else None

@@ -20,7 +20,7 @@ from mjxroll.errors import InputError
 PathLike = str | os.PathLike[str]
 
 _HEADER = "header.json"
-_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, None)  # None: a short write, from NumPy
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, None)  # None: a short write, from NumPy
 _LOCK = ".in-use"
 
 
@@ -39,7 +39,7 @@ def writing(path: PathLike) -> Iterator[None]:
     except (BrokenPipeError, TimeoutError):
         raise  # not about a file
     except OSError as error:
-        fix = "Free some space, or choose" if error.errno in _NO_ROOM else "Choose"
+        fix = "Free some space, or choose" if error.errno in NO_ROOM else "Choose"
         raise InputError(
             f"Cannot write {path}: {error.strerror or error}. {fix} another path."
         ) from error

@@ -76,7 +76,7 @@ def test_evaluation_splits_the_starts_and_runs_each_once():
     assert list(found.lengths) == [3] * 7
 
 
-@pytest.mark.parametrize("learner", LEARNERS, ids=lambda learner: learner.name)
+@pytest.mark.parametrize("learner", LEARNERS, ids=lambda learner: type(learner).__name__)
 def test_a_split_update_equals_the_whole_one_and_sends_no_experience_in_bulk(puck, learner):
     found = []
     for env in puck:

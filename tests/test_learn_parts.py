@@ -147,3 +147,13 @@ def test_given_settings_go_over_the_tasks():
 def test_a_bad_setting_is_named(train, message):
     with pytest.raises(mr.InputError, match=message):
         resolve(task(train=train), None, {})
+
+
+def test_sizes_that_cannot_fit_are_refused_before_a_folder_is_made(tmp_path):
+    env, sizes = mr.Env(task()), {"ppo": ("num_envs", "rollout_steps", "epochs")}
+    sizes["sac"] = "buffer_size", "batch_size", "rounds"
+    for learner, names in sizes.items():
+        for name, value in {**dict.fromkeys(names, 10**13), "hidden": [10**7] * 2}.items():
+            with pytest.raises(mr.InputError, match=rf"free\. Lower train\.{learner}\..*{name}"):
+                mr.train(env, tmp_path / "run", learner=learner, progress=False, **{name: value})
+    assert not (tmp_path / "run").exists()

@@ -19,7 +19,7 @@ from mjxroll.learn.policy import Architecture
 
 onnxruntime = pytest.importorskip("onnxruntime")
 
-RUN = Path(__file__).parent / "data" / "run_format_1"
+RUN = Path(__file__).parent / "data" / "run_format_1" / "ppo"
 PLAIN = Architecture(
     Group("policy", ((4,),)), (8, 8), "tanh", False, True, (-1, 0, -3), (1, 4, 5), (0, 0, 0)
 )
@@ -54,8 +54,8 @@ def test_the_command_writes_one_file_with_its_metadata(tmp_path, monkeypatch, ca
             cli.main(["export", str(RUN), "--format", "onnx"])
         assert stop.value.code == code
     assert "already exists" in capsys.readouterr().err
-    session = onnxruntime.InferenceSession("run_format_1.onnx")
-    expected = json.loads((RUN / "expected.json").read_text())
+    session = onnxruntime.InferenceSession("ppo.onnx")
+    expected = json.loads((RUN.parent / "expected.json").read_text())["ppo"]["values"]
     (action,) = session.run(None, {"obs": np.float32(expected["obs"])})
     np.testing.assert_allclose(action, expected["action"], atol=1e-5)
     metadata = json.loads(session.get_modelmeta().custom_metadata_map["mjxroll"])
@@ -82,11 +82,12 @@ def test_the_metadata_turns_actions_into_the_controls_that_the_env_applies():
         target = part["offset"] + part["scale"] * action[part["start"] : part["stop"]]
         np.testing.assert_allclose(target, applied, atol=1e-6)
     assert [part["target"] for part in facts["actions"]] == ["ctrl", "position"]
+    assert facts["observations"][0]["term"] == {"term": "joint_vel", "joints": "y"}
 
 
 def test_a_missing_extra_or_a_wrong_suffix_is_explained(tmp_path, monkeypatch):
     with pytest.raises(mr.InputError, match=r"exported as \.onnx"):
         mr.export_onnx(RUN, tmp_path / "policy.pt")
     monkeypatch.setitem(sys.modules, "onnx", None)
-    with pytest.raises(mr.InputError, match=r"mjxroll\[onnx\]"):
+    with pytest.raises(mr.InputError, match="pip install onnx"):
         mr.export_onnx(RUN, tmp_path / "policy.onnx")

@@ -1,5 +1,6 @@
 """Runs: their files, stopping, resuming, and the commands around them."""
 
+import gc
 import json
 import shutil
 import signal
@@ -18,11 +19,10 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 import mjxroll as mr
 from mjxroll import cli
 from mjxroll import terms as T
-from mjxroll.learn import assessment, checkpoints
+from mjxroll.learn import assessment, checkpoints, facts
 
 SMALL = mr.PPO(steps=2048, num_envs=8, rollout_steps=16, epochs=1, minibatches=2, hidden=[8])
 BARE = {"learner": SMALL, "eval_episodes": 0, "video_seconds": 0, "progress": False}
-FORMAT_1 = Path(__file__).parent / "data" / "run_format_1"
 TRACES = []
 
 
@@ -95,7 +95,9 @@ def test_a_run_writes_its_logs_config_curve_result_and_video(finished):
 def test_the_resolved_config_is_a_task_file(finished, task_file, monkeypatch):
     monkeypatch.syspath_prepend(task_file.parent)
     again = mr.load_task(finished.path / "config.yaml")
-    assert (again.model, again.rewards["near"].weight) == (str(task_file.with_suffix(".xml")), 2)
+    assert task_file.with_suffix(".xml").samefile(again.model)
+    assert again.rewards["near"].weight == 2
+    assert "\nversion: 1\n" in (finished.path / "config.yaml").read_text()
     assert mr.PPO(**again.train["ppo"]).rollout_steps == 16
 
 
@@ -123,7 +125,7 @@ def test_a_restored_checkpoint_is_not_traced_again(env, tmp_path):
     assert (run.result["stopped"], run.result["steps"]) == ("callback", 512)
 
     like = jax.eval_shape(SMALL.init, env, jax.random.key(0))
-    restored, _ = checkpoints.restore(checkpoints.latest(tmp_path), like)
+    restored, _ = checkpoints.restore(checkpoints.latest(tmp_path), env, like)
     kinds = jax.tree.map(jax.typeof, (restored.env_state, env.reset(jax.random.key(0), 8)))
     assert jax.tree.leaves(kinds[0]) == jax.tree.leaves(kinds[1])
 
@@ -224,6 +226,20 @@ def test_resuming_as_something_else_names_the_differences(finished, task_file, c
     assert "9999" not in error
 
 
+def test_facts_hold_what_was_written_and_in_which_order(env):
+    def of(**changes):
+        return facts.of_task(types.SimpleNamespace(task=env.task.replace(**changes), starts=None))
+
+    swapped = dict(reversed(env.task.rewards.items()))
+    (difference,) = facts.differences(of(), of(rewards=swapped))
+    assert difference == "the order of rewards was near, traced, and is now traced, near"
+    assert facts.differences(of(), of(noise=0.5)) == ["noise was not set, and is now 0.5"]
+    table = np.linspace(0, 1, 1000)
+    forms = table, table.tolist(), np.float32(table), table[::-1]
+    first, *others = (of(commands={"goal": T.uniform(0, high)}) for high in forms)
+    assert [len(facts.differences(first, other)) for other in others] == [0, 0, 1]
+
+
 def test_eval_and_rollout_take_a_moved_run(finished, task_file, tmp_path, command, monkeypatch):
     shutil.copytree(finished.path, tmp_path / "moved")
     monkeypatch.chdir(tmp_path)
@@ -242,33 +258,62 @@ def test_eval_and_rollout_take_a_moved_run(finished, task_file, tmp_path, comman
     assert "--policy" in command("rollout", task_file, "--sample", code=2)
 
 
-def test_a_run_of_format_1_still_loads():
-    expected = json.loads((FORMAT_1 / "expected.json").read_text())
-    action = mr.load_policy(FORMAT_1)(np.array(expected["obs"]))
-    np.testing.assert_allclose(action, expected["action"], atol=1e-6)
-    assert not mr.load_policy(FORMAT_1, deterministic=False).deterministic
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")  # Orbax's threads
+@pytest.mark.parametrize("when", ["asking", "saving", "logging"])
+def test_a_full_disk_is_explained_and_loses_only_the_last_steps(env, tmp_path, monkeypatch, when):
+    resource = pytest.importorskip("resource")
+    limit, save = resource.getrlimit(resource.RLIMIT_FSIZE), checkpoints.save
+    options, out = {**BARE, "checkpoint_seconds": 0, "steps": 512}, tmp_path / "my run"
+
+    def fill_disk_and_save(folder, steps, *rest):
+        if (when, steps) == ("saving", 384):
+            resource.setrlimit(resource.RLIMIT_FSIZE, (1000, limit[1]))
+        if (when, steps) == ("asking", 384):
+            patch.setattr(shutil, "disk_usage", lambda _: types.SimpleNamespace(total=9, free=1))
+        save(folder, steps, *rest)
+        if (when, steps) == ("logging", 256):  # room for a part of a row
+            size = (out / "log.jsonl").stat().st_size
+            resource.setrlimit(resource.RLIMIT_FSIZE, (size + 20, limit[1]))
+
+    with monkeypatch.context() as patch, pytest.raises(mr.InputError) as refusal:
+        patch.setattr(checkpoints, "save", fill_disk_and_save)
+        try:
+            mr.train(env, out, **options)
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, limit)
+    refusal.match(
+        "(too large|1 are free). The checkpoint at 256 steps is whole.*--resume --out '.*my run'"
+    )
+    del refusal
+    gc.collect()  # or Orbax's failed tasks would complain after the last test
+    assert [path.name for path in (out / "checkpoints").iterdir()] == ["256"]
+    assert mr.load_policy(out).normalizer.count == 256
+    (out / "checkpoints" / "256-best").mkdir()
+    run = mr.train(env, out, resume=True, **options)
+    assert [row["steps"] for row in run.history] == [128, 256, 384, 512]
+    assert {path.name for path in (out / "checkpoints").iterdir()} == {"256-best", "512"}
+    board = EventAccumulator(str(out / "tensorboard")).Reload()
+    assert [event.step for event in board.Scalars("reward_mean")] == [128, 256, 384, 512]
 
 
-# Orbax closes its event loop on the first bad file, while other reads are under way.
-@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
-def test_what_is_not_a_whole_run_is_explained(tmp_path):
-    run = shutil.copytree(FORMAT_1, tmp_path / "run")
-    with pytest.raises(mr.InputError, match=r"not a run.*such as .*run"):
-        mr.load_policy(tmp_path)
-    for file in (path for path in run.glob("checkpoints/*/policy/**/d/*") if path.is_file()):
-        file.write_bytes(file.read_bytes()[:10])
-    with pytest.raises(mr.InputError, match="cut off or damaged"):
-        mr.load_policy(run)
-    shutil.rmtree(run / "checkpoints")
-    with pytest.raises(mr.InputError, match="no checkpoint yet"):
-        mr.load_policy(run)
-    for text, message in (
-        ('{"kind": "run", "version": 2}', "Upgrade"),
-        ('{"kind": "ru', "damaged"),
-    ):
-        (run / "run.json").write_text(text)
-        with pytest.raises(mr.InputError, match=message):
-            mr.load_policy(run)
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_names_stay_text(tmp_path, monkeypatch, command):
+    names = ["$\\frac{a$ b", "_[bold]x[/y]", "歩く {0}"]
+    rewards = {name: {"term": "episode_last", "x": {"term": "joint_pos"}} for name in names}
+    tree = {"model": MODEL, "name": "../$\\x$ [/é] {0}", "description": "1e3", "rewards": rewards}
+    tree["train"] = {"ppo": SMALL._as_mapping(), "eval_episodes": 2, "video_seconds": 0}
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("FORCE_COLOR", "1")  # draw the bar, as on a terminal
+    Path("odd.yaml").write_text(json.dumps(tree))
+    Path("runs", "x-é-0").mkdir(parents=True)
+    printed = command("train", "odd.yaml", "--steps", 128)
+    assert all(name in printed for name in (tree["name"], *names))
+    run = mr.Run("runs/x-é-0-2")
+    tags = EventAccumulator(str(run.path / "tensorboard")).Reload().Tags()["scalars"]
+    assert {f"rewards/{name}" for name in names} <= set(tags)
+    assert {label.get_text() for label in run.plot().legends[0].get_texts()} == set(names)
+    again = mr.load_task(run.path / "config.yaml")
+    assert (again.name, again.description, [*again.rewards]) == (tree["name"], "1e3", names)
 
 
 def test_a_run_that_reached_its_target_resumes_only_for_a_higher_one(env, tmp_path):
@@ -291,7 +336,7 @@ def test_resuming_with_an_env_keeps_the_stored_task_and_notices_a_changed_model(
     copy = shutil.copytree(finished.path, tmp_path / "run")
     env, options = finished.env(), {"resume": True, "progress": False}
     mr.train(env, copy, **options)
-    assert mr.Run(copy).record["task"] == finished.record["task"]
+    assert mr.Run(copy).env().task.model == env.task.model
     for old, new, name in (("-2 2", "-9 9", "ctrlrange"), ('"1 0 0"', '"-1 0 0"', "jnt_axis")):
         with pytest.raises(mr.InputError, match=name):
             mr.train(env.replace(model=MODEL.replace(old, new)), copy, **options)

@@ -1,14 +1,13 @@
 """A trained policy as one ONNX file, with its normaliser and what deployment needs."""
 
 import json
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from mjxroll.data.recording import versions
 from mjxroll.errors import InputError
-from mjxroll.files import PathLike, atomic_file, check_writable
+from mjxroll.files import PathLike, as_path, atomic_file, check_writable
 
 if TYPE_CHECKING:
     from mjxroll.learn.policy import Policy
@@ -31,18 +30,18 @@ def export_onnx(run: PathLike, out: PathLike, *, overwrite: bool = False) -> dic
     try:
         import onnx
     except ImportError:
-        raise InputError("Exporting needs ONNX. Run: pip install 'mjxroll[onnx]'.") from None
-    if Path(out).suffix.lower() != ".onnx":
+        raise InputError("Exporting needs ONNX. Run: pip install onnx") from None
+    if as_path(out).suffix.lower() != ".onnx":
         raise InputError(f"{out}: a policy is exported as .onnx. Use that suffix.")
     check_writable(out, overwrite)
     saved = Run(run)
     policy = saved.policy()
-    metadata = {"kind": "policy", "version": FORMAT, **saved.record["deployment"]}
+    metadata = {"kind": "policy", "version": FORMAT, **saved._record["deployment"]}
 
     def port(name: str, size: int) -> Any:
         return onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, ["batch", size])
 
-    graph, own = _Graph(onnx), policy.architecture
+    graph, own = _Graph(onnx), policy._architecture
     graph.nodes.append(onnx.helper.make_node("Identity", [_action(graph, policy)], ["action"]))
     ports = [port("obs", own.group.size)], [port("action", len(own.bins))]
     model = onnx.helper.make_model(
@@ -76,10 +75,8 @@ class _Graph:
         return self("Cast", name, to=self._onnx.TensorProto.FLOAT)
 
     def _constant(self, array: np.ndarray) -> str:
-        name, kind = (
-            f"constant_{len(self.constants)}",
-            np.int64 if array.dtype.kind == "i" else np.float32,
-        )
+        name = f"constant_{len(self.constants)}"
+        kind = np.int64 if array.dtype.kind == "i" else np.float32
         self.constants.append(self._onnx.numpy_helper.from_array(array.astype(kind), name))
         return name
 
@@ -87,7 +84,7 @@ class _Graph:
 def _action(graph: _Graph, policy: "Policy") -> str:
     from mjxroll.learn import distributions, normalizers
 
-    own, normalizer = policy.architecture, policy.normalizer
+    own, normalizer = policy._architecture, policy.normalizer
     spread = np.sqrt(np.asarray(normalizer.variance) + normalizers.EPSILON)
     x = graph("Div", graph("Sub", "obs", normalizer.mean), spread)
     x = graph("Clip", x, -normalizers.CLIP, normalizers.CLIP)

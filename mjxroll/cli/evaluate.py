@@ -1,5 +1,6 @@
 """`mjxroll eval`."""
 
+import functools
 import json
 from pathlib import Path
 from typing import Annotated, Any
@@ -40,10 +41,10 @@ def evaluate(
     from mjxroll.learn.assessment import score
     from mjxroll.learn.run import Run
 
-    saved, changes = Run(run), overrides or ()
+    saved = Run(run)
     policy = saved.policy(deterministic=not sample)
-    env = saved.env(backend, changes) if task is None else make(task, backend, overrides=changes)
-    env = env.replace(devices=every_device())
+    build = saved.env if task is None else functools.partial(make, task)
+    env = build(backend, overrides=overrides or ()).replace(devices=every_device())
     policy.check(env)
     with working(f"Compiling and evaluating on {env.backend}...", 1):
         options = {"num_envs": num_envs, "noise": noise, "total_steps": saved.total_steps}

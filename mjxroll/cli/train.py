@@ -105,7 +105,7 @@ def train(
     if as_json:
         print(json.dumps(result))
         return
-    target, note = run.record["train"]["stop_at"], ""
+    target, note = run._record["train"]["stop_at"], ""
     if target is not None:
         note = "; reached" if result["stopped"] == "stop_at" else "; the budget ended before"
         note += f" a return of {target:g}"

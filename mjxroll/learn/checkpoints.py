@@ -5,9 +5,14 @@ writes to a scratch name and renames it, so a folder whose name is a number is w
 """
 
 import contextlib
-import json
+import errno
+import logging
+import math
+import os
+import re
 import shutil
-from collections.abc import Iterator, Mapping
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,93 +21,76 @@ import jax.numpy as jnp
 import numpy as np
 import orbax.checkpoint as ocp
 
-from mjxroll import distributed
+from mjxroll import distributed, files, memory
+from mjxroll.env.env import Env
+from mjxroll.env.state import CAUSES
 from mjxroll.errors import InputError
+from mjxroll.learn import stored
 from mjxroll.trajectory import PyTree
 
-FOLDER = "checkpoints"
+_WHOLE, _SCRATCH = re.compile(r"[0-9]+"), re.compile(r"[0-9]+\.orbax-checkpoint-tmp.*")
+_ODD_LETTERS = re.compile(r"[*?[\\\udc80-\udcff]")  # the last are bytes that are not UTF-8
+_OVERHEAD = 2**18
+"""More bytes than Orbax's own files take."""
 
 
 def latest(run: Path) -> Path | None:
     """The run's newest whole checkpoint."""
-    whole = [path for path in (run / FOLDER).glob("*") if path.name.isdecimal()]
-    return max(whole, key=lambda path: int(path.name), default=None)
+    return max(_matching(run, _WHOLE), key=lambda path: int(path.name), default=None)
 
 
-def save(run: Path, steps: int, state: Any, progress: dict[str, Any]) -> None:
-    """Writes a learner's state, and only then removes all older checkpoints.
+def tidy(run: Path) -> None:
+    """Removes the older checkpoints, and what a killed or failed save left."""
+    for path in {*_matching(run, _WHOLE), *_matching(run, _SCRATCH)} - {latest(run)}:
+        shutil.rmtree(path, ignore_errors=True)
+
+
+def save(run: Path, steps: int, env: Env, state: Any, progress: Mapping[str, Any]) -> None:
+    """Writes a learner's state, and only then removes the older checkpoint.
 
     Every process of a job calls it, and writes the parts that it holds.
     """
-    path = (run / FOLDER / str(steps)).absolute()
-    if path.exists():
-        return
-    path.parent.mkdir(exist_ok=True)
+    path = run / stored.CHECKPOINTS / str(steps)
+    columns = {field: list(names) for field, names in _columns(env).items()}
     items = ocp.args.Composite(
         policy=ocp.args.PyTreeSave(_arrays(state.policy)),
         state=ocp.args.PyTreeSave(_arrays(state._replace(policy=None))),
-        progress=ocp.args.JsonSave(progress),
+        progress=ocp.args.JsonSave(stored.versioned({**progress, "columns": columns})),
     )
-    with ocp.Checkpointer(ocp.CompositeCheckpointHandler()) as checkpointer:
-        checkpointer.save(path, items)
-    for other in path.parent.iterdir():
-        if distributed.is_leader() and other != path and other.name[0].isdecimal():
-            shutil.rmtree(other, ignore_errors=True)
+    distributed.by_leader(lambda: _check_room(path, memory.nbytes(state)))
+    with files.writing(path), _quiet():
+        try:
+            path.parent.mkdir(exist_ok=True)
+            handler = ocp.CompositeCheckpointHandler()
+            with _plainly_named(path.parent) as folder, ocp.Checkpointer(handler) as checkpointer:
+                checkpointer.save(folder / path.name, items)
+        except Exception as error:  # TensorStore gives the system's error only as text
+            for code in filter(None, files.NO_ROOM):
+                if os.strerror(code) in str(error):
+                    raise OSError(code, os.strerror(code)) from error
+            raise
+        finally:
+            if distributed.is_leader():
+                tidy(run)
 
 
 def restore_policy(path: Path, like: PyTree) -> Any:
     """Only the policy; `like` gives its structure and shapes."""
-    return _filled(path, "policy", like, None)
+    _progress(path)
+    return _filled(path, read(path, "policy"), like, {})
 
 
-def restore(path: Path, like: Any, shardings: Any = None) -> tuple[Any, dict[str, Any]]:
+def restore(path: Path, env: Env, like: Any, shardings: Any = None) -> tuple[Any, dict[str, Any]]:
     """What `save` took: the state and the progress. It may have had other `shardings`."""
-    places = shardings or like._make([None] * len(like))
-    policy = _filled(path, "policy", like.policy, places.policy)
-    state = _filled(path, "state", like._replace(policy=None), places._replace(policy=None))
-    with _blaming(path):
-        progress = json.loads((path / "progress" / "metadata").read_text("utf-8"))
+    progress, places = _progress(path), shardings or like._make([None] * len(like))
+    policy = _filled(path, read(path, "policy"), like.policy, _by_name(places.policy))
+    places = _by_name(places._replace(policy=None))
+    arrays = read(path, "state", places)
+    with stored.reading(path):
+        for name, columns in _columns(env).items():
+            arrays[name] = _rearranged(arrays[name], progress["columns"][name], columns)
+    state = _filled(path, arrays, like._replace(policy=None), places)
     return state._replace(policy=policy), progress
-
-
-def _name(path: Any) -> str:
-    return jax.tree_util.keystr(path, simple=True, separator=":").replace("/", "|")
-
-
-def _is_key(leaf: Any) -> bool:
-    return jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)
-
-
-def _arrays(tree: PyTree) -> dict[str, Any]:
-    def stored(leaf: jax.Array) -> Any:
-        leaf = jax.random.key_data(leaf) if _is_key(leaf) else leaf
-        return np.asarray(leaf) if leaf.is_fully_replicated else leaf
-
-    return {
-        _name(path): stored(leaf)
-        for path, leaf in jax.tree.leaves_with_path(tree)
-        if leaf.size  # Orbax refuses an empty array
-    }
-
-
-def _filled(checkpoint: Path, item: str, like: PyTree, shardings: PyTree) -> Any:
-    places = {_name(path): place for path, place in jax.tree.leaves_with_path(shardings)}
-    arrays = read(checkpoint, item, places)
-
-    def leaf(path: Any, spec: Any) -> jax.Array:
-        name = _name(path)
-        stored = jax.eval_shape(jax.random.key_data, spec) if _is_key(spec) else spec
-        array = arrays.get(name) if spec.size else np.zeros(stored.shape, stored.dtype)
-        if array is None or np.shape(array) != stored.shape:
-            has = "lacks it" if array is None else f"has shape {np.shape(array)}"
-            raise InputError(
-                f"{checkpoint} does not fit: {name} needs shape {stored.shape}, and the checkpoint "
-                f"{has}. Use the terms and the version of mjxroll that wrote it."
-            )
-        array = jax.device_put(array.astype(stored.dtype), places.get(name))
-        return jax.random.wrap_key_data(array) if _is_key(spec) else array
-
-    return jax.tree.map_with_path(leaf, like)
 
 
 def read(checkpoint: Path, item: str, places: Mapping[str, Any] | None = None) -> dict[str, Any]:
@@ -115,16 +103,123 @@ def read(checkpoint: Path, item: str, places: Mapping[str, Any] | None = None) -
         return ocp.ArrayRestoreArgs(sharding=place)
 
     # The handler alone, since a `Checkpointer` would wait for the job's other processes.
-    path = (checkpoint / item).absolute()
-    with _blaming(checkpoint), contextlib.closing(ocp.PyTreeCheckpointHandler()) as handler:
-        ways = {name: how(name) for name in handler.metadata(path).tree}
-        return handler.restore(path, args=ocp.args.PyTreeRestore(restore_args=ways))
+    with (
+        stored.reading(checkpoint),
+        _plainly_named(checkpoint) as folder,
+        contextlib.closing(ocp.PyTreeCheckpointHandler()) as handler,
+    ):
+        ways = {name: how(name) for name in handler.metadata(folder / item).tree}
+        return handler.restore(folder / item, args=ocp.args.PyTreeRestore(restore_args=ways))
 
 
 @contextlib.contextmanager
-def _blaming(path: Path) -> Iterator[None]:
+def _plainly_named(folder: Path) -> Iterator[Path]:
+    """An absolute path to `folder` that Orbax can take: a link, if its own name will not do.
+
+    Orbax reads the path as a glob pattern, and under `run[1]` saves what cannot be read back.
+    """
+    folder = folder.resolve()
+    if not _ODD_LETTERS.search(folder.as_posix()):
+        yield folder
+        return
+    with tempfile.TemporaryDirectory() as scratch:
+        (link := Path(scratch, "link")).symlink_to(folder, target_is_directory=True)
+        yield link
+
+
+def _check_room(path: Path, size: int) -> None:
+    """Asks first, since Orbax's threads print tracebacks when they run out of room."""
+    with files.writing(path):
+        disk = shutil.disk_usage(path.parents[1])
+        if disk.total and disk.free < size + _OVERHEAD:  # some network drives report nothing
+            needs = f"a checkpoint needs {size + _OVERHEAD:,} bytes, and {disk.free:,} are free"
+            raise OSError(errno.ENOSPC, needs)
+
+
+@contextlib.contextmanager
+def _quiet() -> Iterator[None]:
+    """Orbax logs a failure, with a traceback for each of its threads, and then raises it too."""
+
+    def is_shown(record: logging.LogRecord) -> bool:
+        return not (record.exc_info and "orbax" in record.pathname)
+
+    logging.getLogger("absl").addFilter(is_shown)
     try:
         yield
-    except Exception as error:  # Orbax and TensorStore raise many kinds, plain Exception included
-        what = str(error).split("\n")[0][:200]
-        raise InputError(f"{path} is cut off or damaged ({what}). Copy the run again.") from error
+    finally:
+        logging.getLogger("absl").removeFilter(is_shown)
+
+
+def _matching(run: Path, pattern: re.Pattern[str]) -> list[Path]:
+    return [path for path in (run / stored.CHECKPOINTS).glob("*") if pattern.fullmatch(path.name)]
+
+
+def _progress(checkpoint: Path) -> dict[str, Any]:
+    return stored.read_json(checkpoint / "progress" / "metadata")
+
+
+def _columns(env: Env) -> dict[str, dict[str, float]]:
+    """A packed array of the `State` -> the name of each column -> its value in a new env.
+
+    A later version's terms may have more numbers, and its envs more causes of divergence.
+    """
+    program = env._setup.program
+    numbers = {
+        f"{number.path}[{index}]": program.values[number.offset + index]
+        for number in program.layout.numbers
+        for index in range(math.prod(number.shape))
+    }
+    counts = [f"divergences.{name}" for name in CAUSES]
+    counts += [f"endings.{name}" for name in program.layout.terminations]
+    return {"env_state:numbers": numbers, "env_state:counts": dict.fromkeys(counts, 0)}
+
+
+def _rearranged(array: Any, saved: Sequence[str], columns: Mapping[str, float]) -> Any:
+    if list(saved) == list(columns):
+        return array
+    index = {name: column for column, name in enumerate(saved)}
+    source = np.array([index.get(name, -1) for name in columns])
+    return jnp.where(source >= 0, array[..., source], np.array([*columns.values()], array.dtype))
+
+
+def _name(path: Any) -> str:
+    """A field keeps its name whether it is public or private."""
+    is_field = jax.tree_util.GetAttrKey
+    keys = (key.name.lstrip("_") if isinstance(key, is_field) else key for key in path)
+    return jax.tree_util.keystr(tuple(keys), simple=True, separator=":").replace("/", "|")
+
+
+def _by_name(tree: PyTree) -> dict[str, Any]:
+    return {_name(path): leaf for path, leaf in jax.tree.leaves_with_path(tree)}
+
+
+def _is_key(leaf: Any) -> bool:
+    return jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+
+
+def _arrays(tree: PyTree) -> dict[str, Any]:
+    def plain(leaf: jax.Array) -> Any:
+        leaf = jax.random.key_data(leaf) if _is_key(leaf) else leaf
+        return np.asarray(leaf) if leaf.is_fully_replicated else leaf
+
+    # Orbax refuses an empty array.
+    return {name: plain(leaf) for name, leaf in _by_name(tree).items() if leaf.size}
+
+
+def _filled(
+    checkpoint: Path, arrays: Mapping[str, Any], like: PyTree, places: Mapping[str, Any]
+) -> Any:
+    def leaf(path: Any, spec: Any) -> jax.Array:
+        name = _name(path)
+        plain = jax.eval_shape(jax.random.key_data, spec) if _is_key(spec) else spec
+        array = arrays.get(name) if spec.size else np.zeros(plain.shape, plain.dtype)
+        if array is None or np.shape(array) != plain.shape:
+            has = "lacks it" if array is None else f"has shape {np.shape(array)}"
+            raise InputError(
+                f"{checkpoint} does not fit: {name} needs shape {plain.shape}, and the checkpoint "
+                f"{has}. If the code of a term has changed, undo that, or train in a new folder."
+            )
+        array = jax.device_put(array.astype(plain.dtype), places.get(name))
+        return jax.random.wrap_key_data(array) if _is_key(spec) else array
+
+    return jax.tree.map_with_path(leaf, like)

@@ -9,6 +9,7 @@ import numpy as np
 
 from mjxroll.env.describe import observation_layout
 from mjxroll.env.env import Env
+from mjxroll.learn.facts import written
 from mjxroll.task.names import names_of
 from mjxroll.task.program import raw_ctrl
 from mjxroll.task.term import Term
@@ -21,33 +22,33 @@ _TARGETS = {
     actions.joint_effort: "effort",
     actions.ctrl: "ctrl",
 }
+_NOT_AFFINE = dict.fromkeys(("target", "scale", "offset", "clip_action", "clip"))
 
 
 def deployment(env: Env, group: str) -> dict[str, Any]:
     """Plain values for JSON, about a policy that sees `group`."""
     setup, model = env._setup, env.model
     shapes, terms = observation_layout(setup)[group], setup.program.observations[group]
-    observations, start = [], 0
+    observations, start, is_written = [], 0, bool(env.task.observations)
     for name in sorted(shapes) if group in env.task.keep_as_dict else shapes:
-        stop, text = start + math.prod(shapes[name]), repr(terms[name].term)
-        observations.append(
-            {"name": name, "start": start, "stop": stop, "shape": list(shapes[name]), "term": text}
-        )
+        stop = start + math.prod(shapes[name])
+        part = {"name": name, "start": start, "stop": stop, "shape": list(shapes[name])}
+        observations.append({**part, "term": written(terms[name].term) if is_written else None})
         start = stop
 
     joints, qpos = names_of(model, "joint"), setup.compiled.start["qpos"][0]
     bounds = [*model.jnt_qposadr, model.nq]
     default = [qpos[bounds[i] : bounds[i + 1]].tolist() for i in range(model.njnt)]
+    by_joint = dict(zip(joints, default, strict=True))
     nodes, parts = {node.path: node for node in setup.program.walk()}, []
     for (path, _), claim in setup.claims.items():
         # Where no term claims a share, the one action term takes the whole vector.
         node = nodes.get(path) or next(iter(setup.program.actions.values()))
         names, term = list(claim.names), node.term
         part = {"name": node.path, "start": claim.offset, "stop": claim.offset + len(names)}
-        part |= {"names": names, "bins": claim.bins.tolist(), "term": repr(term)}
-        parts.append(
-            part | _affine(env, term, names, claim.bins, dict(zip(joints, default, strict=True)))
-        )
+        part |= {"names": names, "bins": claim.bins.tolist()}
+        part["term"] = written(term) if env.task.actions else None
+        parts.append(part | _affine(env, term, names, claim.bins, by_joint))
     return {
         "task": env.task.name,
         "dt": env.dt,
@@ -67,7 +68,7 @@ def _affine(
         term = actions.ctrl()
     given, target = term.arguments, _TARGETS.get(term.factory)
     if target is None or any(isinstance(x, Term) for x in jax.tree.leaves(dict(given))):
-        return dict.fromkeys(("target", "scale", "offset", "clip_action", "clip"))
+        return _NOT_AFFINE
     scale = _each(given["scale"], names, 1.0)
     offset = _each(given["offset"], names, 0.0)
     if given.get("about") == "default":
@@ -77,7 +78,7 @@ def _affine(
     if given.get("normalized"):
         spans = {env.model.actuator(i).name: x for i, x in enumerate(env.model.actuator_ctrlrange)}
         if len(spans) != env.model.nu or not set(names) <= spans.keys():
-            return dict.fromkeys(("target", "scale", "offset", "clip_action", "clip"))
+            return _NOT_AFFINE
         low, high = np.array([spans[name] for name in names]).T
         scale, offset = scale * (high - low) / 2, low + (offset + 1) * (high - low) / 2
     if bins.any():

@@ -2,12 +2,14 @@
 
 import abc
 import dataclasses
+import itertools
 from typing import Any, ClassVar, Literal
 
 import jax
 import jax.numpy as jnp
 import optax
 
+from mjxroll import memory
 from mjxroll.env.env import Env
 from mjxroll.env.state import State
 from mjxroll.errors import InputError
@@ -24,22 +26,29 @@ _PER_ENV = (".env_state", ".buffer", ".return_normalizer.running")
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Adam:
-    """The moments of one network's gradients, as one vector each: few leaves make few kernels."""
+    """The moments of one network's gradients, as one vector each: few leaves make few kernels.
 
-    state: PyTree
+    The fields are our own, so that a checkpoint does not rest on how optax nests its state.
+    """
+
+    count: jax.Array
+    mu: jax.Array
+    nu: jax.Array
     max_norm: float = dataclasses.field(metadata={"static": True})
 
     @classmethod
     def create(cls, params: PyTree, max_norm: float) -> "Adam":
-        return cls(_adam(max_norm).init(params), max_norm)
+        _, new = _adam(max_norm).init(params)
+        return cls(new.count, new.mu, new.nu, max_norm)
 
     def step(self, params: PyTree, grads: PyTree, rate: Any) -> tuple[PyTree, "Adam"]:
         """The next parameters and moments; the same ones if a gradient is not finite."""
-        direction, state = _adam(self.max_norm).update(grads, self.state)
-        moved = jax.tree.map(lambda old, change: old - rate * change, params, direction)
+        old = optax.ScaleByAdamState(count=self.count, mu=self.mu, nu=self.nu)
+        direction, (_, new) = _adam(self.max_norm).update(grads, (optax.EmptyState(), old))
+        moved = jax.tree.map(lambda value, change: value - rate * change, params, direction)
         finite = jnp.isfinite(optax.tree.norm(grads))
-        params, state = optax.tree.where(finite, (moved, state), (params, self.state))
-        return params, Adam(state, self.max_norm)
+        params, new = optax.tree.where(finite, (moved, new), (params, old))
+        return params, Adam(new.count, new.mu, new.nu, self.max_norm)
 
 
 def _adam(max_norm: float) -> optax.GradientTransformation:
@@ -50,18 +59,27 @@ def _adam(max_norm: float) -> optax.GradientTransformation:
 class Learner(Settings, abc.ABC):
     """A learner is its settings, with two pure functions of a state that holds all the rest.
 
-    That state is a pytree with at least `policy`, `env_state` and `updates`.
+    That state is a pytree. Its `policy` (a `Policy`), `env_state` (a `State` of `num_envs`) and
+    `updates` (how many have run) are there to read; its other fields are the learner's own.
 
     Attributes:
         steps: The budget, in control steps summed over the envs.
+        num_envs: How many run at once, over all devices.
+        discount: For each control step.
+        learning_rate: Adam's.
         schedule: "linear" takes the learning rate to 0 over the budget.
-        critic_hidden: Default: as `hidden`.
+        max_grad_norm: Each network's gradient is scaled down to this length.
+        hidden, critic_hidden: The widths of the layers. The critic's default to the actor's.
+        activation: "tanh", "relu", "elu" or "silu".
+        policy_group: The group of observations that the policy sees.
         critic_group: What the critic sees. Default: the group "critic" if the task has one, else
             what the policy sees.
+        normalize_observations: By their running mean and variance, which the policy keeps.
+        normalize_returns: Scale rewards for learning, as `ReturnNormalizer` does. Logs stay raw.
         stagger: Cut each env's first episode at random, so that a batch has all phases of one.
     """
 
-    name: ClassVar[str]
+    _name: ClassVar[str]
 
     steps: int = number(1_000_000, 1)
     num_envs: int = number(256, 1)
@@ -91,24 +109,43 @@ class Learner(Settings, abc.ABC):
     def update(self, env: Env, state: Any) -> tuple[Any, Metrics]:
         """Collects and learns once. Returns the next state, and scalars to log."""
 
+    @abc.abstractmethod
+    def _floats_in_use(self, seen: int, action: int) -> dict[str, int]:
+        """The settings that size an update's large arrays -> the fewest floats that those hold.
+
+        `seen` and `action` are the lengths of the networks' observations and of the action.
+        """
+
     @property
     def total_updates(self) -> int:
         """How many updates use up the budget."""
         return -(-self.steps // self.steps_per_update)
 
     @property
-    def critic_widths(self) -> tuple[int, ...]:
+    def _critic_widths(self) -> tuple[int, ...]:
         return self.hidden if self.critic_hidden is None else self.critic_hidden
 
-    def groups(self, env: Env) -> tuple[Group, Group]:
+    def _groups(self, env: Env) -> tuple[Group, Group]:
         """What the policy sees, and what the critic sees."""
         default = "critic" if "critic" in env.observation_spec else self.policy_group
         return (
-            Group.of(env, self.policy_group, f"{self.path}.policy_group"),
-            Group.of(env, self.critic_group or default, f"{self.path}.critic_group"),
+            Group.of(env, self.policy_group, f"{self._path}.policy_group"),
+            Group.of(env, self.critic_group or default, f"{self._path}.critic_group"),
         )
 
-    def reset(self, env: Env, key: jax.Array) -> State:
+    def _check_fits(self, env: Env) -> None:
+        """Refuses sizes that cannot fit, before anything is allocated or compiled."""
+        groups = self._groups(env)
+        floats = self._floats_in_use(sum(group.size for group in set(groups)), env.action_size)
+        layers = (groups[0].size, *self.hidden), (groups[1].size, *self._critic_widths)
+        weights = sum(a * b for widths in layers for a, b in itertools.pairwise(widths))
+        floats["hidden"] = 4 * weights  # with their gradients, and two moments of those
+        devices = len(env.devices or [None])
+        arrays = jax.ShapeDtypeStruct((devices, sum(floats.values()) // devices), jnp.float32)
+        fix = f"Lower {self._path}.{max(floats, key=floats.__getitem__)}."
+        memory.check_fits(f"An update of {self._name.upper()}", arrays, env.sharding, fix)
+
+    def _reset(self, env: Env, key: jax.Array) -> State:
         if not env.auto_reset:
             raise InputError("A learner needs envs that restart. Use env.replace(auto_reset=True).")
         if env.task.start_order == "once":
@@ -116,9 +153,9 @@ class Learner(Settings, abc.ABC):
                 "With start_order 'once', envs stop when the starts run out, and a learner would "
                 "go on with nothing. Use 'shuffle'."
             )
-        return env.reset(key, self.num_envs, stagger=self.staggers(env))
+        return env.reset(key, self.num_envs, stagger=self._staggers(env))
 
-    def shardings(self, env: Env, state: Any) -> Any:
+    def _shardings(self, env: Env, state: Any) -> Any:
         """Where each leaf of a state belongs: split like the envs, or whole on every device."""
         if env.sharding is None:
             return None
@@ -131,16 +168,16 @@ class Learner(Settings, abc.ABC):
 
         return jax.tree.map_with_path(of, state)
 
-    def placed(self, env: Env, state: Any) -> Any:
+    def _placed(self, env: Env, state: Any) -> Any:
         """`state` where it belongs, so that each update takes the last one's result as it is."""
-        shardings = self.shardings(env, state)
+        shardings = self._shardings(env, state)
         return state if shardings is None else jax.lax.with_sharding_constraint(state, shardings)
 
-    def staggers(self, env: Env) -> bool:
+    def _staggers(self, env: Env) -> bool:
         # With a finite horizon, a cut would be a termination that the task does not have.
         return self.stagger and env.max_steps is not None and not env.task.finite_horizon
 
-    def rate_share(self, updates: jax.Array) -> jax.Array:
+    def _rate_share(self, updates: jax.Array) -> jax.Array:
         """What the schedule leaves of the learning rate."""
         left = jnp.maximum(1 - updates / float(self.total_updates), 0)
         return left if self.schedule == "linear" else jnp.ones(())

@@ -3,16 +3,18 @@
 import contextlib
 import json
 import math
+import struct
+import time
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from mjxroll.files import atomic_file
+from mjxroll import files
+from mjxroll.learn import stored
 from mjxroll.learn.episode_stats import PER_EPISODE
 
-LOG, TENSORBOARD = "log.jsonl", "tensorboard"
-
 Row = dict[str, Any]
+Append = Callable[[Row], None]
 
 
 def as_row(metrics: Mapping[str, Any]) -> Row:
@@ -28,33 +30,68 @@ def as_row(metrics: Mapping[str, Any]) -> Row:
 
 def read(folder: Path, until: float = math.inf) -> list[Row]:
     """The whole rows, up to `until` steps: a killed run may have left half of one."""
-    rows = []
-    if (folder / LOG).is_file():
-        for line in (folder / LOG).read_text("utf-8", errors="replace").splitlines():
+    path, rows = folder / stored.LOG, []
+    with stored.reading(path):
+        for line in path.read_bytes().splitlines() if path.is_file() else ():
             with contextlib.suppress(ValueError):
                 rows.append(json.loads(line))
-    return [row for row in rows if row["steps"] <= until]
+        rows = [stored.unversioned(path, row) for row in rows]
+        return [row for row in rows if row["steps"] <= until]
 
 
 @contextlib.contextmanager
-def writing(folder: Path, steps: int, tensorboard: bool) -> Iterator[Callable[[Row], None]]:
+def writing(folder: Path, steps: int, tensorboard: bool) -> Iterator[Append]:
     """Yields what appends a row. Old rows past `steps` are dropped, as they will be run again."""
-    with atomic_file(folder / LOG, overwrite=True) as scratch:
-        kept = (json.dumps(row) + "\n" for row in read(folder, steps))
-        scratch.write_text("".join(kept), "utf-8")
+    stored.write_text(folder / stored.LOG, "".join(map(_line, read(folder, steps))))
     with contextlib.ExitStack() as stack:
-        lines, board = stack.enter_context((folder / LOG).open("a", encoding="utf-8")), None
+        write_line = stack.enter_context(_appending(folder / stored.LOG))
         if tensorboard:
-            from tensorboardX import SummaryWriter
-
-            # An absolute path, since one that begins with s3: or gs: would be taken for a bucket.
-            where, purge = str((folder / TENSORBOARD).absolute()), steps + 1
-            board = stack.enter_context(SummaryWriter(where, purge_step=purge, flush_secs=5))
+            events = folder / stored.TENSORBOARD / f"events.out.tfevents.{time.time():.6f}"
+            write_event = stack.enter_context(_appending(events))
+            write_event(_event(file_version="brain.Event:2"))
+            # This tells TensorBoard to forget an earlier file's later steps.
+            write_event(_event(step=steps + 1, session_log={"status": "START"}))
 
         def append(row: Row) -> None:
-            print(json.dumps(row), file=lines, flush=True)
-            for name, value in row.items():
-                if board is not None and value is not None and name not in ("steps", "update"):
-                    board.add_scalar(name, value, row["steps"])
+            write_line(_line(row).encode())
+            if tensorboard:
+                shown = (x for x in row if row[x] is not None and x not in ("steps", "update"))
+                values = [{"tag": name, "simple_value": row[name]} for name in shown]
+                write_event(_event(step=row["steps"], summary={"value": values}))
 
         yield append
+
+
+def _line(row: Row) -> str:
+    return json.dumps(stored.versioned(row)) + "\n"
+
+
+def _event(**fields: Any) -> bytes:
+    """One record of an event file.
+
+    A `SummaryWriter` would rewrite tags, and write in a thread, whose last rows a kill loses.
+    """
+    from tensorboardX.proto import event_pb2
+    from tensorboardX.record_writer import masked_crc32c
+
+    event = event_pb2.Event(wall_time=time.time(), **fields).SerializeToString()
+    parts = struct.pack("<Q", len(event)), event
+    return b"".join(part + struct.pack("<I", masked_crc32c(part)) for part in parts)
+
+
+@contextlib.contextmanager
+def _appending(path: Path) -> Iterator[Callable[[bytes], None]]:
+    with files.writing(path):
+        path.parent.mkdir(exist_ok=True)
+        file = path.open("ab")
+
+    def write(content: bytes) -> None:
+        with files.writing(path):
+            file.write(content)
+            file.flush()
+
+    try:
+        yield write
+    finally:
+        with contextlib.suppress(OSError):  # only after a write that failed, and has said so
+            file.close()

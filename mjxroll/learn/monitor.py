@@ -41,7 +41,9 @@ class Monitor(contextlib.ExitStack):
                 progress.TextColumn("{task.description}", markup=False),
             )
             self._bar = self.enter_context(
-                progress.Progress(*columns, console=terminal, transient=True)
+                progress.Progress(
+                    *columns, console=terminal, transient=True, redirect_stdout=sys.stdout.isatty()
+                )
             )
             self._task = self._bar.add_task("", total=None)
         return self
@@ -70,9 +72,7 @@ def _line(rows: Sequence[Row]) -> str:
         if episodes >= _EPISODES_SHOWN:
             break
         if row["return_mean"] is not None:
-            total, episodes = (
-                total + row["return_mean"] * row["episodes"],
-                episodes + row["episodes"],
-            )
+            total += row["return_mean"] * row["episodes"]
+            episodes += row["episodes"]
     shown = f"{total / episodes:.4g}" if episodes else "-"
     return "{steps:,} steps, {steps_per_second:,.0f} steps/s, return ".format(**rows[-1]) + shown

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from mjxroll.errors import InputError
+from mjxroll.errors import InputError, check_count
 from mjxroll.trajectory import Trajectory, masked
 
 EPSILON = 1e-4
@@ -26,7 +26,12 @@ def masked_mean(values: jax.Array, valid: jax.Array) -> jax.Array:
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Normalizer:
-    """The mean and variance of all the valid samples so far. Call it to normalise."""
+    """The mean and variance of all the valid samples so far. Make one with `create`.
+
+    Attributes:
+        count: How many samples it has taken in, as a float.
+        mean, variance: Each with the shape of one sample.
+    """
 
     count: jax.Array
     mean: jax.Array
@@ -61,6 +66,7 @@ class Normalizer:
         )
 
     def __call__(self, values: ArrayLike) -> jax.Array:
+        """`[..., *shape]` values in standard deviations from the mean, clipped to 10 of them."""
         return jnp.clip((values - self.mean) * jax.lax.rsqrt(self.variance + EPSILON), -CLIP, CLIP)
 
 
@@ -81,7 +87,8 @@ class ReturnNormalizer:
 
     @classmethod
     def create(cls, num_envs: int) -> "ReturnNormalizer":
-        return cls(jnp.zeros(num_envs), Normalizer.create())
+        """For trajectories of `num_envs` envs; it scales by 1 until the first arrives."""
+        return cls(jnp.zeros(check_count("num_envs", num_envs)), Normalizer.create())
 
     def update(self, traj: Trajectory, discount: ArrayLike) -> "ReturnNormalizer":
         """Takes in the valid steps of the envs' next `[env, time]` trajectory."""
@@ -101,6 +108,7 @@ class ReturnNormalizer:
         return ReturnNormalizer(running, self.spread.update(returns, traj.valid.T))
 
     def __call__(self, reward: ArrayLike) -> jax.Array:
+        """Rewards of any shape, over the returns' standard deviation, clipped from -10 to 10."""
         # The floor is relative too: returns that hardly vary must not scale rewards without bound.
         variance = self.spread.variance + EPSILON * self.spread.mean**2 + 1e-8
         return jnp.clip(reward * jax.lax.rsqrt(variance), -CLIP, CLIP)

@@ -3,6 +3,7 @@
 import io
 import math
 import time
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,6 +15,8 @@ from mjxroll.errors import InputError
 from mjxroll.learn.logs import Row
 
 _SMOOTHED_SHARE = 0.03
+_ROWS, _MOST_LABELS, _LONGEST_LABEL = 20, 40, 32
+_AS_TEXT: dict[str, Any] = {"parse_math": False, "usetex": False}
 
 
 def learning_curve(rows: Sequence[Row], title: str = "") -> Figure:
@@ -24,17 +27,21 @@ def learning_curve(rows: Sequence[Row], title: str = "") -> Figure:
     returns.plot(*_series(rows, "return_mean", smooth=True), color="C0", label="training")
     if len((checks := _series(rows, "eval/return_mean"))[0]):
         returns.plot(*checks, "o", color="C1", label="evaluation")
-    returns.set(title=title, ylabel="return")
+    returns.set_ylabel("return")
+    returns.set_title(_short(title), **_AS_TEXT)
     returns.legend(frameon=False)
     names = [name for name in (rows[0] if rows else ()) if name.startswith("rewards/")]
     for index, name in enumerate(names):
         colour = colormaps["tab20"]((2 * index + index // 10) % 20)
-        terms.plot(*_series(rows, name, smooth=True), color=colour, label=name.partition("/")[2])
+        terms.plot(*_series(rows, name, smooth=True), color=colour)
     terms.set(ylabel="reward per step")
     if names:
-        figure.legend(
-            *terms.get_legend_handles_labels(), loc="outside right upper", fontsize=8, frameon=False
-        )
+        lines = terms.get_lines()[:_MOST_LABELS]
+        options: dict[str, Any] = {"fontsize": 8, "frameon": False, "loc": "outside right upper"}
+        legend = figure.legend(lines, ["-"] * len(lines), ncols=-(-len(lines) // _ROWS), **options)
+        # Set afterwards, since a legend drops a label that begins with an underscore.
+        for label, name in zip(legend.get_texts(), names, strict=False):
+            label.set(text=_short(name.partition("/")[2]), **_AS_TEXT)
     for axes in (returns, terms):
         axes.set(xlabel="steps")
         axes.xaxis.set_major_formatter(ticker.EngFormatter(sep=""))
@@ -44,7 +51,10 @@ def learning_curve(rows: Sequence[Row], title: str = "") -> Figure:
 
 def as_png(figure: Figure) -> bytes:
     picture = io.BytesIO()
-    figure.savefig(picture, format="png", dpi=100)
+    with warnings.catch_warnings():
+        # A letter that the font lacks is drawn as a box.
+        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
+        figure.savefig(picture, format="png", dpi=100)
     return picture.getvalue()
 
 
@@ -55,7 +65,9 @@ class LivePlot:
         try:
             from IPython import display
         except ImportError:
-            raise InputError("A live plot needs IPython. Install it, or pass plot=False.") from None
+            raise InputError(
+                "A live plot needs IPython. Run `pip install ipython`, or pass plot=False."
+            ) from None
         self._display: Any = display
         self._title, self._seconds, self._drawn = title, seconds, -math.inf
         self._handle: Any = None
@@ -70,12 +82,16 @@ class LivePlot:
             self._drawn = time.monotonic()
 
 
+def _short(name: str) -> str:
+    name = "".join(letter if letter.isprintable() else " " for letter in name)
+    return name if len(name) <= _LONGEST_LABEL else f"{name[: _LONGEST_LABEL - 3]}..."
+
+
 def _series(rows: Sequence[Row], name: str, smooth: bool = False) -> tuple[np.ndarray, np.ndarray]:
     points = [(row["steps"], row[name]) for row in rows if row.get(name) is not None]
     steps, values = np.array(points, float).reshape(-1, 2).T
     if smooth and (width := int(_SMOOTHED_SHARE * len(values))) > 1:
         window = np.ones(width)
-        values = np.convolve(values, window, "same") / np.convolve(
-            np.ones_like(values), window, "same"
-        )
+        counts = np.convolve(np.ones_like(values), window, "same")
+        values = np.convolve(values, window, "same") / counts
     return steps, values

@@ -1,14 +1,14 @@
 """`Policy`: an actor with its normaliser, ready for `rollout` and `evaluate`."""
 
 import dataclasses
-from typing import Any
+from typing import Any, get_args
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from mjxroll.env.env import Env
-from mjxroll.errors import InputError
+from mjxroll.errors import InputError, suggest
 from mjxroll.learn.inputs import Group
 from mjxroll.learn.networks import Activation, Actor, SquashedActor
 from mjxroll.learn.normalizers import Normalizer
@@ -50,6 +50,8 @@ class Architecture:
         """The inverse of `dataclasses.asdict`."""
         group = Group(saved["group"]["name"], tuple(map(tuple, saved["group"]["shapes"])))
         rest: dict[str, Any] = {k: tuple(v) if isinstance(v, list) else v for k, v in saved.items()}
+        if saved["activation"] not in get_args(Activation):
+            raise ValueError(f"there is no activation {saved['activation']!r}")
         return cls(**{**rest, "group": group})
 
     def actor(self, initial_std: float = 1.0) -> Actor | SquashedActor:
@@ -80,46 +82,52 @@ class Architecture:
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, repr=False, eq=False)
 class Policy:
-    """`policy(obs, key)` gives the action, for one env or any batch. Its normaliser is frozen.
+    """A trained policy, as `rollout` and `evaluate` take it. Get one from `load_policy`.
 
-    It is a pytree, so new weights compile nothing. `obs` is a state's, or the policy's own group.
+    It is a pytree, so new weights compile nothing.
 
     Attributes:
+        params: The actor's weights, as nested dicts of arrays.
+        normalizer: Of the flat `[observation]` input. Acting never moves it.
         deterministic: Take the likeliest action, which needs no key, rather than draw one.
     """
 
     params: PyTree
     normalizer: Normalizer
-    architecture: Architecture = dataclasses.field(metadata={"static": True})
+    _architecture: Architecture = dataclasses.field(metadata={"static": True})
     deterministic: bool = dataclasses.field(default=True, metadata={"static": True})
 
     def __call__(self, obs: PyTree, key: jax.Array | None = None) -> jax.Array:
+        """`[..., action_size]`, as `env.step` takes it, for one env or any batch.
+
+        `obs` is a state's raw `obs`, or only the group that the policy sees.
+        """
         # A GPU or TPU would round the products, and act otherwise than a CPU or the ONNX model.
         # The learners keep the default both to collect and to learn, so their ratios agree.
         with jax.default_matmul_precision("highest"):
-            distribution = self.distribution(self.inputs(obs))
+            distribution = self._distribution(self._inputs(obs))
         if self.deterministic:
-            return self.architecture.to_action(distribution.mode())
+            return self._architecture.to_action(distribution.mode())
         if key is None:
             raise InputError("A policy that samples needs a key. Call policy(obs, key).")
-        return self.architecture.to_action(distribution.sample(key))
+        return self._architecture.to_action(distribution.sample(key))
 
-    def inputs(self, obs: PyTree) -> jax.Array:
+    def _inputs(self, obs: PyTree) -> jax.Array:
         """What the actor sees: the policy's group, flat and normalised."""
-        return self.normalizer(self.architecture.group.flat(obs))
+        return self.normalizer(self._architecture.group.flat(obs))
 
-    def distribution(self, inputs: jax.Array) -> Any:
-        """Over samples, which `architecture.to_action` turns into actions."""
-        return self.architecture.actor().apply(self.params, inputs)
+    def _distribution(self, inputs: jax.Array) -> Any:
+        """Over samples, which `Architecture.to_action` turns into actions."""
+        return self._architecture.actor().apply(self.params, inputs)
 
-    def observe(self, obs: PyTree, valid: jax.Array) -> "Policy":
+    def _observe(self, obs: PyTree, valid: jax.Array) -> "Policy":
         """A copy whose normaliser has taken in the valid observations."""
-        flat = self.architecture.group.flat(obs)
+        flat = self._architecture.group.flat(obs)
         return self.replace(normalizer=self.normalizer.update(flat, valid))
 
     def check(self, env: Env) -> None:
         """Refuses an env whose observations or actions have other shapes."""
-        own = self.architecture
+        own = self._architecture
         group, bins = Group.of(env, own.group.name, "The policy"), tuple(map(int, env.action_bins))
         if (group, bins) != (own.group, own.bins):
             raise InputError(
@@ -130,10 +138,13 @@ class Policy:
 
     def replace(self, **changes: Any) -> "Policy":
         """A copy with some fields changed, such as `deterministic=False`."""
+        known = ("params", "normalizer", "deterministic")
+        for name in changes.keys() - set(known):
+            raise InputError(f"A Policy has no {name!r}. {suggest(name, known)}")
         return dataclasses.replace(self, **changes)
 
     def __repr__(self) -> str:
-        own = self.architecture
+        own = self._architecture
         return (
             f"Policy({_in_words(own.group, own.bins)}, hidden={own.hidden}, "
             f"deterministic={self.deterministic})"

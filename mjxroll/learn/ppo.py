@@ -57,7 +57,9 @@ class _Batch(NamedTuple):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class PPO(Learner):
-    """PPO, for continuous actions, binned ones or a mix. `Learner` has more settings.
+    """PPO, for continuous actions, binned ones or a mix. It is its settings, and never changes.
+
+    The settings that it shares with `SAC` are described in its base class.
 
     Attributes:
         rollout_steps: For each env, in one update.
@@ -68,8 +70,8 @@ class PPO(Learner):
         clip_actions: Clip actions to their bounds. PPO learns from the unclipped sample.
     """
 
-    name = "ppo"
-    path = "train.ppo"
+    _name = "ppo"
+    _path = "train.ppo"
 
     rollout_steps: int = number(32, 1)
     epochs: int = number(4, 1)
@@ -87,17 +89,20 @@ class PPO(Learner):
                 count for count in range(1, min(size, self.minibatches) + 1) if not size % count
             )
             raise InputError(
-                f"{self.path}.minibatches is {self.minibatches}, which does not divide num_envs x "
+                f"{self._path}.minibatches is {self.minibatches}, which does not divide num_envs x "
                 f"rollout_steps = {size}. Use one that does, such as {fits}."
             )
 
     @property
     def steps_per_update(self) -> int:
+        """`num_envs * rollout_steps` control steps."""
         return self.num_envs * self.rollout_steps
 
     def init(self, env: Env, key: jax.Array) -> PPOState:
+        """The state before any learning: new networks, and `num_envs` new envs."""
+        self._check_fits(env)
         key, env_key, actor_key, critic_key = jax.random.split(check_key("PPO.init", key), 4)
-        group, critic_group = self.groups(env)
+        group, critic_group = self._groups(env)
         policy = Architecture.of(
             env,
             group=group,
@@ -114,36 +119,35 @@ class PPO(Learner):
             critic_adam=Adam.create(critic, self.max_grad_norm),
             critic_normalizer=Normalizer.create(critic_group.size),
             return_normalizer=ReturnNormalizer.create(self.num_envs),
-            env_state=self.reset(env, env_key),
+            env_state=self._reset(env, env_key),
             key=key,
             updates=jnp.zeros((), jnp.int32),
         )
-        return self.placed(env, state)
+        return self._placed(env, state)
 
     def update(self, env: Env, state: PPOState) -> tuple[PPOState, Metrics]:
+        """`collect` and then `learn`. Returns the next state, and scalars to log, by name."""
         before = state.env_state
         state, traj = self.collect(env, state)
         state, metrics = self.learn(env, state, traj)
-        stats = episode_stats(before, state.env_state, traj, self.staggers(env))
-        return self.placed(env, state), stats | metrics
+        stats = episode_stats(before, state.env_state, traj, self._staggers(env))
+        return self._placed(env, state), stats | metrics
 
     def collect(self, env: Env, state: PPOState) -> tuple[PPOState, Trajectory]:
-        """The first half of `update`."""
+        """The first half of `update`: `[num_envs, rollout_steps]` steps with sampled actions."""
         key, part = jax.random.split(state.key)
         act = jax.tree_util.Partial(_act, state.policy)
         env_state, traj = rollout(env, state.env_state, act, part, self.rollout_steps)
         return state._replace(env_state=env_state, key=key), traj
 
     def learn(self, env: Env, state: PPOState, traj: Trajectory) -> tuple[PPOState, Metrics]:
-        """The second half, on what `collect` gave."""
+        """The second half, on what `collect` gave. Its scalars are those under `learner/`."""
         if self.normalize_returns:
             scale = state.return_normalizer.update(traj, self.discount)
-            state, traj = (
-                state._replace(return_normalizer=scale),
-                traj.replace(reward=scale(traj.reward)),
-            )
+            state = state._replace(return_normalizer=scale)
+            traj = traj.replace(reward=scale(traj.reward))
         batch = self._batch(env, state, traj)
-        rate = self.learning_rate * self.rate_share(state.updates)
+        rate = self.learning_rate * self._rate_share(state.updates)
 
         def descend(now: Any, rows: jax.Array) -> tuple[Any, Metrics]:
             actor, actor_adam, critic, critic_adam = now
@@ -166,8 +170,8 @@ class PPO(Learner):
         policy, critic_normalizer = state.policy.replace(params=actor), state.critic_normalizer
         # Last, so that the ratios above compare two policies on the same inputs.
         if self.normalize_observations:
-            policy = policy.observe(traj.obs, traj.valid)
-            seen = self.groups(env)[1].flat(traj.obs)
+            policy = policy._observe(traj.obs, traj.valid)
+            seen = self._groups(env)[1].flat(traj.obs)
             critic_normalizer = critic_normalizer.update(seen, traj.valid)
         state = state._replace(
             policy=policy,
@@ -178,14 +182,20 @@ class PPO(Learner):
             key=key,
             updates=state.updates + 1,
         )
-        metrics = {name: values.mean() for name, values in metrics.items()} | {
-            "learning_rate": rate
-        }
+        metrics = {name: values.mean() for name, values in metrics.items()}
+        metrics["learning_rate"] = rate
         return state, {f"learner/{name}": value for name, value in metrics.items()}
 
     @property
     def _critic(self) -> Any:
-        return Critic(self.critic_widths, self.activation)
+        return Critic(self._critic_widths, self.activation)
+
+    def _floats_in_use(self, seen: int, action: int) -> dict[str, int]:
+        each_step = 2 * seen + action + max(self._critic_widths, default=1) + 5
+        return {
+            "num_envs or rollout_steps": self.steps_per_update * each_step,
+            "epochs": self.steps_per_update * self.epochs,
+        }
 
     def _batch(self, env: Env, state: PPOState, traj: Trajectory) -> _Batch:
         """`[block, step, ...]`, and zero where not valid.
@@ -193,7 +203,7 @@ class PPO(Learner):
         A block is the fewest envs whose steps the minibatches can share equally: usually one.
         Shuffling within blocks keeps every step on its env's device.
         """
-        group = self.groups(env)[1]
+        group = self._groups(env)[1]
         seen, seen_next = (
             state.critic_normalizer(group.flat(x)) for x in (traj.obs, traj.next_obs)
         )
@@ -202,7 +212,7 @@ class PPO(Learner):
             traj, value, next_value, discount=self.discount, gae_lambda=self.gae_lambda
         )
         batch = _Batch(
-            inputs=state.policy.inputs(traj.obs),
+            inputs=state.policy._inputs(traj.obs),
             critic_inputs=seen,
             advantage=losses.standardized(advantage, traj.valid),
             target=target,
@@ -225,7 +235,7 @@ class PPO(Learner):
         return orders.swapaxes(0, 1)
 
     def _loss(self, params: PyTree, policy: Policy, batch: _Batch) -> tuple[jax.Array, Metrics]:
-        distribution = policy.replace(params=params[0]).distribution(batch.inputs)
+        distribution = policy.replace(params=params[0])._distribution(batch.inputs)
         log_ratio = distribution.log_prob(batch.sample) - batch.log_prob
         surrogate, moved = losses.clipped_surrogate(
             log_ratio, batch.advantage, batch.valid, self.clip
@@ -238,7 +248,7 @@ class PPO(Learner):
 
 
 def _act(policy: Policy, obs: PyTree, key: jax.Array) -> tuple[jax.Array, PyTree]:
-    distribution = policy.distribution(policy.inputs(obs))
+    distribution = policy._distribution(policy._inputs(obs))
     sample = distribution.sample(key)
     extras = {"sample": sample, "log_prob": distribution.log_prob(sample)}
-    return policy.architecture.to_action(sample), {_EXTRAS: extras}
+    return policy._architecture.to_action(sample), {_EXTRAS: extras}

@@ -1,7 +1,5 @@
 """`Run`: the folder that training writes, and all that can be read back from it."""
 
-import dataclasses
-import json
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -9,8 +7,8 @@ import jax
 
 from mjxroll.env.env import Env
 from mjxroll.errors import InputError
-from mjxroll.files import PathLike
-from mjxroll.learn import checkpoints, logs, task_record
+from mjxroll.files import PathLike, as_path
+from mjxroll.learn import checkpoints, logs, stored, task_record
 from mjxroll.learn.policy import Architecture, Policy
 from mjxroll.task.config import Overrides, apply_overrides
 from mjxroll.task.task_file import build_task
@@ -19,109 +17,116 @@ from mjxroll.task.yaml_tree import Table
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-KIND, FORMAT = "run", 1
-RECORD, CONFIG, RESULT, CURVE, VIDEO = (
-    "run.json",
-    "config.yaml",
-    "result.json",
-    "curve.png",
-    "video.mp4",
-)
+KIND = "run"
 
-_PARTS = ("name", "task", "facts", "train", "policy", "deployment")
+_PARTS = {
+    "versions": dict,
+    "name": str,
+    "backend": str,
+    "task": dict | None,
+    "train": dict,
+    "policy": dict,
+    "deployment": dict,
+    "task_facts": dict,
+    "model_facts": dict,
+}
 
 
 class Run:
-    """A run's folder, finished or not. It may be moved or copied.
+    """The folder that `train` wrote, finished or not. It may be moved or copied.
 
     Attributes:
         path: The folder.
-        record: Its `run.json`: the task, the settings, the policy's shape and `deployment`.
     """
 
     def __init__(self, path: PathLike) -> None:
-        self.path = Path(path).expanduser()
-        file = self.path / RECORD
+        self.path: Path = as_path(path)
+        self._file = file = self.path / stored.RECORD
         if not file.is_file():
-            inside = sorted(str(found.parent) for found in self.path.glob(f"*/{RECORD}"))
-            fix = (
-                f"Give one in it, such as {inside[0]}."
-                if inside
-                else "Give the folder that training wrote."
-            )
-            raise InputError(f"{self.path} is not a run: there is no {file}. {fix}")
-        try:
-            self.record: dict[str, Any] = json.loads(file.read_text("utf-8"))
-            if self.record["kind"] != KIND:
-                raise ValueError(f"it holds a {self.record['kind']}")
-            is_newer = self.record["version"] > FORMAT
-            if not is_newer and (missing := [x for x in _PARTS if x not in self.record]):
-                raise ValueError(f"it lacks {missing[0]}")
-        except (OSError, LookupError, TypeError, ValueError) as error:
-            raise InputError(
-                f"{file} is damaged or not mjxroll's ({error}). Copy the run again."
-            ) from None
-        if is_newer:
-            raise InputError(
-                f"{self.path} is a run of format {self.record['version']}, and this mjxroll reads "
-                f"up to format {FORMAT}. Upgrade mjxroll."
-            )
+            inside = sorted(str(found.parent) for found in self.path.glob(f"*/{stored.RECORD}"))
+            fix = f"one in it, such as {inside[0]}" if inside else "the folder that training wrote"
+            raise InputError(f"{self.path} is not a run: there is no {file}. Give {fix}.")
+        self._record = record = stored.read_json(file)
+        with stored.reading(file):
+            if record["kind"] != KIND:
+                raise ValueError(f"it holds a {record['kind']}")
+            for name, kind in _PARTS.items():
+                if not isinstance(record[name], kind):  # type: ignore[arg-type]
+                    raise ValueError(f"its {name} is {record[name]!r}")
+            self._num_envs = max(record["train"][record["train"]["learner"]]["num_envs"], 1)
 
     @property
-    def history(self) -> list[logs.Row]:
-        """The log: one dict for each update."""
+    def history(self) -> list[dict[str, Any]]:
+        """The log: for each update, a dict of numbers such as `steps` and `return_mean`."""
         return logs.read(self.path)
 
     @property
     def result(self) -> dict[str, Any] | None:
-        """Why and when it ended, and its last `evaluation`; None unless it finished."""
-        file = self.path / RESULT
-        return json.loads(file.read_text("utf-8")) if file.is_file() else None
+        """Why it `stopped`, its `steps` and `seconds`, and its `evaluation`; None until it ends."""
+        file = self.path / stored.RESULT
+        return stored.read_json(file) if file.is_file() else None
 
     @property
     def total_steps(self) -> int:
-        """Each env's control steps at the newest checkpoint, which is where schedules stand."""
-        train, path = self.record["train"], checkpoints.latest(self.path)
-        return 0 if path is None else int(path.name) // train[train["learner"]]["num_envs"]
+        """One env's control steps at the newest checkpoint, as in `state.total_steps`.
 
-    def policy(self, deterministic: bool = True) -> Policy:
-        """That of the newest checkpoint."""
-        architecture = Architecture.from_json(self.record["policy"])
-        like = jax.eval_shape(architecture.init, jax.random.key(0))
-        while (path := checkpoints.latest(self.path)) is not None:
+        Give it to `evaluate` or `env.reset`, for schedules to stand where training left them.
+        """
+        path = checkpoints.latest(self.path)
+        return 0 if path is None else int(path.name) // self._num_envs
+
+    def policy(self, *, deterministic: bool = True) -> Policy:
+        """That of the newest checkpoint, as from `load_policy`."""
+        with stored.reading(self._file):
+            architecture = Architecture.from_json(self._record["policy"])
+            like = jax.eval_shape(architecture.init, jax.random.key(0))
+        while (path := self._checkpoint()) is not None:
             try:
                 policy = checkpoints.restore_policy(path, like)
-                return dataclasses.replace(policy, deterministic=bool(deterministic))
+                return policy.replace(deterministic=bool(deterministic))
             except InputError:
                 if checkpoints.latest(self.path) == path:  # else training has just replaced it
                     raise
         raise InputError(f"{self.path} has no checkpoint yet. Wait for one, or resume the run.")
 
-    def tree(self, overrides: Overrides = ()) -> Table:
+    def env(self, backend: str = "auto", *, overrides: Overrides = ()) -> Env:
+        """The task as it was trained on, even if its task file has changed since.
+
+        The arguments are as for `make`. It reads the model's files, and like a task file it imports
+        the modules of the task's own terms.
+        """
+        return Env(build_task(self._tree(overrides)), backend)
+
+    def plot(self) -> "Figure":
+        """A Matplotlib figure of the learning curve, and of each reward term's."""
+        from mjxroll.learn.plots import learning_curve
+
+        return learning_curve(self.history, self._record["name"])
+
+    def __repr__(self) -> str:
+        return f"Run({str(self.path)!r})"
+
+    def _checkpoint(self) -> Path | None:
+        """The newest; None if the run has not yet got that far."""
+        has_ended, path = (self.path / stored.RESULT).exists(), checkpoints.latest(self.path)
+        if has_ended and path is None:
+            raise InputError(
+                f"{self.path} has ended, but {self.path / stored.CHECKPOINTS} holds no checkpoint. "
+                "Copy the whole run again."
+            )
+        return path
+
+    def _tree(self, overrides: Overrides = ()) -> Table:
         """The task's tree, with the run's settings as its `train`."""
-        if (packed := self.record["task"]) is None:
+        if (packed := self._record["task"]) is None:
             raise InputError(
                 f"The task of {self.path} was built in Python, so the run cannot rebuild it. Give "
                 "the task too: a file on the command line, or your Env in Python."
             )
-        whole = {**packed, "tree": {**packed["tree"], "train": self.record["train"]}}
-        return apply_overrides(task_record.unpack(whole, self.path / RECORD), overrides)
-
-    def env(self, backend: str = "auto", overrides: Overrides = ()) -> Env:
-        """The task as it was trained on, even if its file has changed since.
-
-        Like a task file, this imports the modules of the task's own terms.
-        """
-        return Env(build_task(self.tree(overrides)), backend)
-
-    def plot(self) -> "Figure":
-        """The learning curve, and each reward term's."""
-        from mjxroll.learn.plots import learning_curve
-
-        return learning_curve(self.history, self.record["name"])
-
-    def __repr__(self) -> str:
-        return f"Run({str(self.path)!r})"
+        with stored.reading(self._file):
+            whole = {**packed, "tree": {**packed["tree"], "train": self._record["train"]}}
+            tree = task_record.unpack(whole, self._file)
+        return apply_overrides(tree, overrides)
 
 
 def load_policy(path: PathLike, *, deterministic: bool = True) -> Policy:
@@ -130,4 +135,4 @@ def load_policy(path: PathLike, *, deterministic: bool = True) -> Policy:
     Args:
         deterministic: Take the likeliest action, rather than draw one.
     """
-    return Run(path).policy(deterministic)
+    return Run(path).policy(deterministic=deterministic)

@@ -3,8 +3,9 @@
 import contextlib
 import dataclasses
 import itertools
-import json
 import re
+import unicodedata
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -12,83 +13,100 @@ from typing import Any
 import filelock
 import yaml
 
-from mjxroll import distributed
+from mjxroll import distributed, files
 from mjxroll.data.recording import versions
 from mjxroll.env.env import Env
 from mjxroll.errors import InputError
-from mjxroll.files import atomic_file, check_writable
-from mjxroll.learn import run, task_record
+from mjxroll.learn import checkpoints, facts, run, stored, task_record
 from mjxroll.learn.deployment import deployment
 from mjxroll.learn.learner import Learner
 from mjxroll.learn.policy import Architecture
 from mjxroll.learn.run_settings import RunSettings
+from mjxroll.task.config import FORMAT_VERSION
 from mjxroll.task.yaml_tree import Table
 
-_LOCK, _SCRATCH, _MOST_DIFFERENCES = ".lock", ".partial-", 8
+Record = dict[str, Any]
+"""The content of `run.json`."""
+
+_LOCK, _SCRATCH = ".lock", ".partial-"
+_MOST_DIFFERENCES, _LONGEST_NAME = 8, 60
 
 
-def free_name(task: str) -> Path:
-    """`runs/<task>`, numbered if that is taken."""
-    name = re.sub(r"[^\w-]+", "-", task).strip("-") or "task"
-    names = (Path("runs", name + f"-{n}" * (n > 1)) for n in itertools.count(1))
-    return next(path for path in names if not path.exists())
+def new_folder(task: str) -> Path:
+    """Makes `runs/<task>`, numbered if that is taken, so that runs begun at once get one each."""
+    name = re.sub(r"[^\w-]+", "-", unicodedata.normalize("NFC", task))[:_LONGEST_NAME]
+    name = name.strip("-") or "task"
+    for number in itertools.count(1):
+        path = Path("runs", name if number == 1 else f"{name}-{number}")
+        files.check_writable(path, overwrite=True)
+        with files.writing(path):
+            path.parent.mkdir(exist_ok=True)
+            with contextlib.suppress(FileExistsError):
+                path.mkdir()
+                break
+    return path
 
 
 def check(folder: Path, resume: bool) -> None:
     """Refuses a folder that holds anything, but for a run to resume."""
-    check_writable(folder / run.RECORD, overwrite=True)
-    if (folder / run.RECORD).exists():
+    files.check_writable(folder / stored.RECORD, overwrite=True)
+    if (folder / stored.RECORD).exists():
         if not resume:
             raise InputError(
                 f"{folder} already holds a run. Choose another folder, or continue it with "
                 "--resume (resume=True)."
             )
+        run.Run(folder)._checkpoint()  # or a finished run that has lost it would begin again
     elif any(not path.name.startswith((_LOCK, _SCRATCH)) for path in folder.glob("*")):
         raise InputError(
-            f"{folder} holds files that are not a run's. Choose a new or empty folder."
+            f"{folder} holds files that are not a run's, or its {stored.RECORD} is missing. "
+            "Choose a new or empty folder."
         )
 
 
 def describe(
-    env: Env, tree: Table | None, settings: RunSettings, learner: Learner, policy: Architecture
-) -> dict[str, Any]:
-    """The content of `run.json`."""
+    folder: Path,
+    env: Env,
+    tree: Table | None,
+    settings: RunSettings,
+    learner: Learner,
+    policy: Architecture,
+) -> Record:
     return {
         "kind": run.KIND,
-        "version": run.FORMAT,
         "versions": versions(),
         "name": env.task.name,
-        "task": None if tree is None else task_record.pack(tree),
-        "train": {**settings.as_mapping(), learner.name: learner.as_mapping()},
+        "backend": env.backend,
+        "task": None if tree is None else task_record.pack(tree, folder),
+        "train": {**settings._as_mapping(), learner._name: learner._as_mapping()},
         "policy": dataclasses.asdict(policy),
         "deployment": deployment(env, policy.group.name),
-        "facts": task_record.facts(env),
+        "task_facts": facts.of_task(env),
+        "model_facts": facts.of_model(env),
     }
 
 
 @contextlib.contextmanager
-def claimed(folder: Path, record: dict[str, Any], resume: bool) -> Iterator[None]:
-    """Holds the folder against other processes, once it is seen to be new or the same run."""
-    folder.mkdir(parents=True, exist_ok=True)
-    try:
-        lock = filelock.FileLock(folder / _LOCK).acquire(blocking=False)
-    except filelock.Timeout:
-        raise InputError(
-            f"Another process is training in {folder}. Stop it, or choose another folder."
-        ) from None
-    with lock:
+def claimed(folder: Path, record: Record, learner: Learner, resume: bool) -> Iterator[None]:
+    """Holds the folder for all the processes of this job, once it is new or the same run."""
+
+    def claim() -> Record:
+        with files.writing(folder):
+            folder.mkdir(parents=True, exist_ok=True)
+            try:
+                stack.enter_context(filelock.FileLock(folder / _LOCK, timeout=0))
+            except filelock.Timeout:
+                raise InputError(
+                    f"Another process is training in {folder}. Stop it, or choose another folder."
+                ) from None
         check(folder, resume)
-        if (folder / run.RECORD).exists():
-            _check_same(folder, run.Run(folder).record, record)
-        yield
+        if (folder / stored.RECORD).exists():
+            _check_same(folder, run.Run(folder)._record, record, learner)
+        return record
 
-
-@contextlib.contextmanager
-def claimed_by_job(folder: Path, record: dict[str, Any], resume: bool) -> Iterator[None]:
-    """`claimed` by process 0, for all the processes of a job, which must share the folder."""
     with contextlib.ExitStack() as stack:
-        distributed.by_leader(lambda: stack.enter_context(claimed(folder, record, resume)))
-        is_other = distributed.by_leader(lambda: _fixed(record)) != _fixed(record)
+        leaders = distributed.by_leader(claim)
+        is_other = any(_differences(leaders, record, learner))
         is_apart, is_other = distributed.anywhere(not (folder / _LOCK).exists(), is_other)
         if is_apart:
             raise InputError(
@@ -99,20 +117,19 @@ def claimed_by_job(folder: Path, record: dict[str, Any], resume: bool) -> Iterat
         yield
 
 
-def write_record(folder: Path, record: dict[str, Any]) -> None:
-    """Writes `run.json`, and the same task and settings as a task file."""
-    if record["task"] is None and (folder / run.RECORD).exists():  # resumed with an `Env`
-        record = {**record, "task": run.Run(folder).record["task"]}
-    write_text(folder / run.RECORD, json.dumps(record, indent=1))
-    config = {**(record["task"] or {}).get("tree", {}), "train": record["train"]}
+def begin(folder: Path, record: Record) -> None:
+    """Clears what a killed run left, and writes `run.json` and `config.yaml`."""
+    checkpoints.tidy(folder)
+    earlier = run.Run(folder) if (folder / stored.RECORD).exists() else None
+    if record["task"] is None and earlier and earlier._record["task"]:  # resumed with an `Env`
+        record = {**record, "task": task_record.pack(earlier._tree(), folder)}
+    stored.write_json(folder / stored.RECORD, record)
+    tree = record["task"]["tree"] if record["task"] else {"version": FORMAT_VERSION}
+    config = {**tree, "train": record["train"]}
     note = "" if record["task"] else " The task was built in Python."
-    text = yaml.dump(config, Dumper=_Dumper, sort_keys=False, default_flow_style=None, width=100)
-    write_text(folder / run.CONFIG, f"# As resolved for this run.{note}\n{text.rstrip()}")
-
-
-def write_text(path: Path, text: str) -> None:
-    with atomic_file(path, overwrite=True) as scratch:
-        scratch.write_text(text + "\n", "utf-8")
+    options: dict[str, Any] = {"sort_keys": False, "default_flow_style": None, "width": 100}
+    text = yaml.dump(config, Dumper=_Dumper, allow_unicode=True, **options)
+    stored.write_text(folder / stored.CONFIG, f"# As resolved for this run.{note}\n{text}")
 
 
 class _Dumper(yaml.SafeDumper):
@@ -120,26 +137,50 @@ class _Dumper(yaml.SafeDumper):
 
 
 _Dumper.add_implicit_resolver(
-    "tag:yaml.org,2002:float", re.compile(r"[-+]?[\d_.]+([eE][-+]?\d+)?$"), list("-+.0123456789")
+    "tag:yaml.org,2002:float",
+    re.compile(r"[-+]?([\d_.]+(e[-+]?\d+)?|\.inf|true|false|null)$", re.IGNORECASE),
+    None,
 )
 
 
-def _check_same(folder: Path, saved: dict[str, Any], given: dict[str, Any]) -> None:
-    old, new = _fixed(saved), _fixed(given)
-    paths = [path for path in {**old, **new} if old.get(path) != new.get(path)]
-    paths = ["train.learner"] if "train.learner" in paths else paths
-    lines = [f"{x} was {old.get(x, 'not set')}, and is now {new.get(x, 'not set')}" for x in paths]
-    if len(lines) > _MOST_DIFFERENCES:
-        lines[_MOST_DIFFERENCES:] = [f"and {len(lines) - _MOST_DIFFERENCES} more"]
-    if lines:
+def _check_same(folder: Path, saved: Record, given: Record, learner: Learner) -> None:
+    with stored.reading(folder / stored.RECORD):
+        asked, compiled = _differences(saved, given, learner)
+    is_upgraded = any(saved["versions"].get(x) != versions()[x] for x in ("mjxroll", "mujoco"))
+    if asked or (compiled and not is_upgraded):
         raise InputError(
-            f"Cannot resume {folder}: {'; '.join(lines)}. Leave the task out to resume with the "
-            "run's own settings, or train in a new folder."
+            f"Cannot resume {folder}: {_some(asked + compiled)}. Leave the task out to resume with "
+            "the run's own settings, or train in a new folder."
+        )
+    if compiled:  # it cannot be told from an edit, and an upgrade must not strand a run
+        warnings.warn(
+            f"{folder} was trained with another version of mjxroll or MuJoCo, and its model now "
+            f"differs: {_some(compiled)}.",
+            stacklevel=2,
         )
 
 
-def _fixed(record: dict[str, Any]) -> dict[str, str]:
-    """All that a resumed run must share. The budget and the run's own settings may change."""
-    train, name = record["train"], record["train"]["learner"]
-    learner = {f"train.{name}.{k}": str(v) for k, v in train[name].items() if k != "steps"}
-    return {"train.learner": name, "train.seed": str(train["seed"]), **learner, **record["facts"]}
+def _differences(old: Record, new: Record, learner: Learner) -> tuple[list[str], list[str]]:
+    """Those in what was asked for, and those in the compiled model.
+
+    The budget and the run's own settings may change. A learner's setting that one record lacks is
+    at its default, and a fact about the model that one lacks is not known.
+    """
+    defaults = {field.name: field.default for field in dataclasses.fields(learner)}
+    is_same_learner = old["train"]["learner"] == new["train"]["learner"]
+
+    def asked(record: Record) -> facts.Facts:
+        train, name = record["train"], record["train"]["learner"]
+        own = {**defaults, **train[name], "steps": None} if is_same_learner else {}
+        fixed = {"learner": name, "seed": train["seed"]} | ({name: own} if own else {})
+        found = dict(facts.flat("train", facts.written(fixed)))
+        return {**found, "the back end": record["backend"], **record["task_facts"]}
+
+    shared = [name for name in new["model_facts"] if name in old["model_facts"]]
+    models = ({name: record["model_facts"][name] for name in shared} for record in (old, new))
+    return facts.differences(asked(old), asked(new)), facts.differences(*models)
+
+
+def _some(clauses: list[str]) -> str:
+    hidden = len(clauses) - _MOST_DIFFERENCES
+    return "; ".join(clauses[:_MOST_DIFFERENCES]) + (f"; and {hidden} more" if hidden > 0 else "")

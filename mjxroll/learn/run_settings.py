@@ -26,7 +26,7 @@ class RunSettings(Settings):
         video_seconds: The most simulated time that the video shows; 0 for no video.
     """
 
-    path = "train"
+    _path = "train"
 
     learner: Literal["ppo", "sac"] = "ppo"
     seed: int = number(0, 0, 2**31 - 1)
@@ -51,24 +51,24 @@ def resolve(
     """The task's settings under `given` ones, which may be the run's or the learner's."""
     given = {name: value for name, value in given.items() if value is not None}
     if learner is not None:
-        given["learner"] = learner.name if isinstance(learner, Learner) else learner
+        given["learner"] = learner._name if isinstance(learner, Learner) else learner
     try:
         _refuse_misplaced(task.train)
-        settings = RunSettings.from_mapping(task.train, also=tuple(LEARNERS))
-        learners = {k: kind.from_mapping(task.train.get(k, {})) for k, kind in LEARNERS.items()}
+        settings = RunSettings._from_mapping(task.train, also=tuple(LEARNERS))
+        learners = {k: kind._from_mapping(task.train.get(k, {})) for k, kind in LEARNERS.items()}
     except InputError as error:
         origin = task._origins.get("train")
         raise InputError(f"{origin}: {error}" if origin else str(error)) from None
-    own = settings.as_mapping()
+    own = settings._as_mapping()
     settings = settings.replace(**{name: given[name] for name in given if name in own})
     chosen = learner if isinstance(learner, Learner) else learners[settings.learner]
     changes = {name: given[name] for name in given if name not in own}
-    return settings, chosen.from_mapping({**chosen.as_mapping(), **changes}, also=tuple(own))
+    return settings, chosen._from_mapping({**chosen._as_mapping(), **changes}, also=tuple(own))
 
 
 def _refuse_misplaced(train: Mapping[str, Any]) -> None:
     for name in train:
-        homes = [kind.path for kind in LEARNERS.values() if name in kind.__dataclass_fields__]
+        homes = [kind._path for kind in LEARNERS.values() if name in kind.__dataclass_fields__]
         if homes:
             fix = " or ".join(f"{home}.{name}" for home in homes)
             raise InputError(f"train.{name} is a learner's own setting. Write {fix}.")

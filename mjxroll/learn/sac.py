@@ -54,22 +54,26 @@ class SACState(NamedTuple):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class SAC(Learner):
-    """SAC with twin critics and a learned temperature. `Learner` has more settings.
+    """SAC with twin critics and a learned temperature. It is its settings, and never changes.
+
+    The settings that it shares with `PPO` are described in its base class.
 
     Attributes:
         rounds: In one update. In a round each env takes a step, and then the networks learn.
         gradient_steps: In each round.
+        batch_size: The windows that one gradient step draws.
         buffer_size: Slots over all envs.
         warmup_steps: Uniform actions and no learning for this long, rounded up to whole updates.
         n_step: The rewards that a target sums before it bootstraps.
         priority_alpha: Replay by priority to this power; None for uniform replay.
         priority_beta: The power of the importance weights; it rises to 1 over the budget.
         target_rate: How far the target critics move toward the critics in each gradient step.
-        target_entropy: For each entry of the action.
+        initial_temperature: The entropy bonus's first weight.
+        target_entropy: In nats, for each entry of the action.
     """
 
-    name = "sac"
-    path = "train.sac"
+    _name = "sac"
+    _path = "train.sac"
 
     steps: int = number(200_000, 1)
     num_envs: int = number(32, 1)
@@ -95,22 +99,25 @@ class SAC(Learner):
         super().__post_init__()
         if self.buffer_size < (least := self.num_envs * (self.n_step + 1)):
             raise InputError(
-                f"{self.path}.buffer_size is {self.buffer_size}, too small for a window of n_step "
+                f"{self._path}.buffer_size is {self.buffer_size}, too small for a window of n_step "
                 f"for each of {self.num_envs} envs. Give {least} or more."
             )
 
     @property
     def steps_per_update(self) -> int:
+        """`num_envs * rounds` control steps."""
         return self.num_envs * self.rounds
 
     def init(self, env: Env, key: jax.Array) -> SACState:
+        """The state before any learning: new networks, `num_envs` new envs, an empty buffer."""
+        self._check_fits(env)
         if env.action_bins.any():
             raise InputError(
                 "SAC takes continuous actions, and this task has binned ones. Use PPO, or remove "
                 "`bins` from its actions."
             )
         key, env_key, actor_key, critic_key = jax.random.split(check_key("SAC.init", key), 4)
-        group, critic_group = self.groups(env)
+        group, critic_group = self._groups(env)
         policy = Architecture.of(
             env,
             group=group,
@@ -125,7 +132,7 @@ class SAC(Learner):
         critic = self._critic.init(critic_key, obs[critic_group.name], action)
         log_temperature = jnp.log(jnp.array(self.initial_temperature, float))
         like = Trajectory.from_arrays(obs, action, blank, obs)
-        env_state, capacity = self.reset(env, env_key), self.buffer_size // self.num_envs
+        env_state, capacity = self._reset(env, env_key), self.buffer_size // self.num_envs
         state = SACState(
             policy=policy,
             critic=critic,
@@ -141,9 +148,10 @@ class SAC(Learner):
             key=key,
             updates=jnp.zeros((), jnp.int32),
         )
-        return self.placed(env, state)
+        return self._placed(env, state)
 
     def update(self, env: Env, state: SACState) -> tuple[SACState, Metrics]:
+        """Runs `rounds` rounds. Returns the next state, and scalars to log, by name."""
         warm = state.updates >= -(-self.warmup_steps // self.steps_per_update)
 
         def one_round(state: SACState, _: None) -> tuple[SACState, tuple[Trajectory, Metrics]]:
@@ -163,31 +171,39 @@ class SAC(Learner):
         traj = jax.tree.map(lambda leaf: jnp.swapaxes(leaf[:, :, 0], 0, 1), steps)
         metrics = {name: values.mean() for name, values in metrics.items()}
         metrics |= {"temperature": jnp.exp(state.log_temperature), "stored": state.buffer.size}
-        stats = episode_stats(before, state.env_state, traj, self.staggers(env))
+        stats = episode_stats(before, state.env_state, traj, self._staggers(env))
         stats |= {f"learner/{name}": value for name, value in metrics.items()}
-        return self.placed(env, state._replace(updates=state.updates + 1)), stats
+        return self._placed(env, state._replace(updates=state.updates + 1)), stats
 
     @property
     def _critic(self) -> Any:
-        return TwinCritic(self.critic_widths, self.activation)
+        return TwinCritic(self._critic_widths, self.activation)
+
+    def _floats_in_use(self, seen: int, action: int) -> dict[str, int]:
+        each_step, layers = seen + action + 3, sum(self.hidden) + 2 * sum(self._critic_widths)
+        return {
+            "buffer_size": self.buffer_size * each_step,
+            "batch_size": self.batch_size * (self.n_step * each_step + layers),
+            "num_envs or rounds": self.steps_per_update * 4,
+        }
 
     def _collect(self, env: Env, state: SACState, warm: jax.Array) -> tuple[SACState, Trajectory]:
         """One step of each env. The buffer takes the flat, raw observations and the samples."""
         key, part = jax.random.split(state.key)
         act = jax.tree_util.Partial(_act, state.policy, warm)
         env_state, traj = rollout(env, state.env_state, act, part, 1)
-        groups = self.groups(env)
+        groups = self._groups(env)
         kept = traj.replace(
             obs={group.name: group.flat(traj.obs) for group in groups},
             next_obs={group.name: group.flat(traj.next_obs) for group in groups},
-            action=state.policy.architecture.to_sample(traj.action),
+            action=state.policy._architecture.to_sample(traj.action),
             extras={},
         )
         state = state._replace(env_state=env_state, key=key, buffer=state.buffer.add(kept))
         if self.normalize_observations:
             seen = kept.obs[groups[1].name]
             state = state._replace(
-                policy=state.policy.observe(traj.obs, traj.valid),
+                policy=state.policy._observe(traj.obs, traj.valid),
                 critic_normalizer=state.critic_normalizer.update(seen, traj.valid),
             )
         if self.normalize_returns:
@@ -220,12 +236,12 @@ class SAC(Learner):
     ) -> tuple[SACState, jax.Array, Metrics]:
         """Moves the critics, the actor and the temperature. Also returns each TD error."""
         policy, valid, temperature = state.policy, batch.valid, jnp.exp(state.log_temperature)
-        group, critic_group = (each.name for each in self.groups(env))
-        rate = self.learning_rate * self.rate_share(state.updates)
+        group, critic_group = (each.name for each in self._groups(env))
+        rate = self.learning_rate * self._rate_share(state.updates)
         now_key, next_key = jax.random.split(key)
 
         def soft_value(actor: PyTree, critic: PyTree, obs: PyTree, key: jax.Array) -> Any:
-            distribution = policy.replace(params=actor).distribution(policy.normalizer(obs[group]))
+            distribution = policy.replace(params=actor)._distribution(policy.normalizer(obs[group]))
             action, log_prob = distribution.sample_and_log_prob(key)
             twins = self._critic.apply(critic, state.critic_normalizer(obs[critic_group]), action)
             return losses.soft_value(twins, log_prob, temperature), log_prob
@@ -268,6 +284,6 @@ class SAC(Learner):
 
 
 def _act(policy: Policy, warm: jax.Array, obs: PyTree, key: jax.Array) -> jax.Array:
-    sample = policy.distribution(policy.inputs(obs)).sample(key)
+    sample = policy._distribution(policy._inputs(obs)).sample(key)
     uniform = jax.random.uniform(key, sample.shape, minval=-1, maxval=1)
-    return policy.architecture.to_action(jnp.where(warm, sample, uniform))
+    return policy._architecture.to_action(jnp.where(warm, sample, uniform))

@@ -18,7 +18,7 @@ def number(default: Any, least: float = 0, most: float = math.inf, strict: bool 
 class Settings:
     """A frozen dataclass whose values are made to fit their annotations and ranges."""
 
-    path: ClassVar[str]
+    _path: ClassVar[str]
     """Where a task file has them."""
 
     def __post_init__(self) -> None:
@@ -26,29 +26,29 @@ class Settings:
             try:
                 value = convert(field.type, getattr(self, field.name))
             except InputError as error:
-                raise InputError(f"{self.path}.{field.name}: {error}") from None
+                raise InputError(f"{self._path}.{field.name}: {error}") from None
             object.__setattr__(self, field.name, value)
             if "range" in field.metadata and value is not None:
-                _check_range(f"{self.path}.{field.name}", value, *field.metadata["range"])
+                _check_range(f"{self._path}.{field.name}", value, *field.metadata["range"])
 
     @classmethod
-    def from_mapping(cls, values: Any, also: tuple[str, ...] = ()) -> Self:
+    def _from_mapping(cls, values: Any, also: tuple[str, ...] = ()) -> Self:
         """From a task file's mapping, in which the keys `also` are another reader's."""
         if not isinstance(values, Mapping):
-            raise InputError(f"{cls.path} is {values!r}. Give a mapping of names to values.")
+            raise InputError(f"{cls._path} is {values!r}. Give a mapping of names to values.")
         known = [field.name for field in dataclasses.fields(cls)]
         for name in values:
             if name not in (*known, *also):
                 raise InputError(
-                    f"There is no setting {cls.path}.{name}. {suggest(name, [*known, *also])}"
+                    f"There is no setting {cls._path}.{name}. {suggest(name, [*known, *also])}"
                 )
         return cls(**{name: value for name, value in values.items() if name in known})
 
     def replace(self, **changes: Any) -> Self:
         """A copy with some settings changed."""
-        return self.from_mapping({**self.as_mapping(), **changes})
+        return self._from_mapping({**self._as_mapping(), **changes})
 
-    def as_mapping(self) -> dict[str, Any]:
+    def _as_mapping(self) -> dict[str, Any]:
         """Plain values, as a task file would have them."""
         values = dataclasses.asdict(self)
         return {k: list(v) if isinstance(v, tuple) else v for k, v in values.items()}

@@ -1,135 +1,102 @@
-"""How a run remembers its task: a tree to build it again, and facts to tell whether it changed."""
+"""How a run keeps its task's tree, so that it can build the task again.
 
-import dataclasses
-import hashlib
+Files are named from the run's folder, so a project can move with its runs. For a run that has moved
+alone, `written_in` is where that folder was.
+"""
+
 import json
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import jax
-import numpy as np
-
-from mjxroll.env.env import Env
+from mjxroll.task.config import FORMAT_VERSION
 from mjxroll.task.model_source import is_path
-from mjxroll.task.start_bank import StartBank
-from mjxroll.task.term import Term
 from mjxroll.task.yaml_tree import Place, Table
 
 _FILES = ("model", "variants", "starts")
-_NOT_DYNAMICS = ("model", "starts", "train", "_origins", "name", "description", "overlays")
-_MODEL_SIZES = ("nq", "nv", "nu", "nbody", "ngeom")
-_MODEL_ARRAYS = (
-    "body_mass", "body_inertia", "body_pos", "body_quat", "body_ipos", "body_gravcomp", "geom_type",
-    "geom_size", "geom_pos", "geom_quat", "geom_friction", "geom_solref", "geom_solimp",
-    "geom_margin", "geom_condim", "geom_contype", "geom_conaffinity", "site_pos", "jnt_type",
-    "jnt_pos", "jnt_axis", "jnt_range", "jnt_stiffness", "dof_damping", "dof_armature",
-    "dof_frictionloss", "actuator_trnid", "actuator_gainprm", "actuator_biasprm", "actuator_dynprm",
-    "actuator_gear", "actuator_ctrlrange", "actuator_forcerange", "eq_data", "qpos0", "key_qpos",
-)  # fmt: skip
-_OPTIONS = (
-    "timestep", "integrator", "cone", "solver", "iterations", "ls_iterations", "gravity", "wind",
-    "impratio", "density", "viscosity", "disableflags",
-)  # fmt: skip
-_LONGEST_LIST = 64
+
+_Keys = tuple[str, ...]
 
 
-def pack(tree: Table) -> dict[str, Any] | None:
-    """The tree as JSON, whose files are found from anywhere; None if it holds Python objects."""
-    folders: dict[str, str] = {}
+def pack(tree: Table, run: Path) -> dict[str, Any] | None:
+    """The tree as JSON, for the run in the folder `run`; None if it holds Python objects."""
+    run, modules = run.resolve(), {}
 
-    def plain(value: Any, path: tuple[str, ...], folder: Path, is_file: bool) -> Any:
+    def relative(path: Path) -> str:
+        try:
+            return Path(os.path.relpath(path, run)).as_posix()
+        except ValueError:  # on another of Windows' drives
+            return path.as_posix()
+
+    def plain(value: Any, keys: _Keys, folder: Path, is_file: bool) -> Any:
         if isinstance(value, Table):
-            if ":" in str(value.get("term", "")):
-                folders[".".join(path)] = str(value.places["term"].folder)
+            if module := _module(value):
+                beside = value.places["term"].folder.resolve()
+                if _holds(beside, module):  # else it is installed
+                    modules[".".join(keys)] = relative(beside)
             return {
-                key: plain(item, (*path, key), value.places[key].folder, _is_file(path, key))
+                key: plain(item, (*keys, key), value.places[key].folder, _is_file(keys, key))
                 for key, item in value.items()
             }
         if isinstance(value, list):
-            return [plain(x, (*path, str(i)), folder, is_file) for i, x in enumerate(value)]
-        if is_file and isinstance(value, str | os.PathLike) and is_path(os.fspath(value)):
-            return os.path.abspath(folder / os.path.expanduser(value))
+            return [plain(x, (*keys, str(i)), folder, is_file) for i, x in enumerate(value)]
+        if is_file and _names_a_file(value):
+            path = folder / os.path.expanduser(value)
+            path = path if os.path.exists(path) else folder / os.fspath(value).replace("\\", "/")
+            return relative(path.parent.resolve() / path.name)
         return value
 
-    packed = {"tree": plain(tree, (), Path.cwd(), False), "module_folders": folders}
-    packed["tree"].pop("train", None)
+    packed = plain(tree, (), Path.cwd(), False)
+    packed.pop("train", None)
     try:
-        return json.loads(json.dumps(packed))
+        whole = {
+            "tree": {"version": FORMAT_VERSION, **packed},
+            "module_folders": modules,
+            "written_in": str(run),
+        }
+        return json.loads(json.dumps(whole))
     except TypeError:
         return None
 
 
 def unpack(packed: Mapping[str, Any], file: Path) -> Table:
-    """The tree that `pack` took; errors in it will name `file`."""
+    """The tree that `pack` took. `file` is in the run's folder, and errors will name it."""
+    here = file.parent.resolve()
 
-    def placed(value: Any, path: tuple[str, ...]) -> Any:
+    def places(name: str) -> list[Path]:
+        return [Path(os.path.normpath(run / name)) for run in (here, Path(packed["written_in"]))]
+
+    def placed(value: Any, keys: _Keys, is_file: bool) -> Any:
         if isinstance(value, list):
-            return [placed(item, (*path, str(i))) for i, item in enumerate(value)]
+            return [placed(item, (*keys, str(i)), is_file) for i, item in enumerate(value)]
+        if is_file and _names_a_file(value):
+            return str(next(filter(os.path.exists, places(value)), places(value)[-1]))
         if not isinstance(value, dict):
             return value
-        table, folder = Table(), packed["module_folders"].get(".".join(path), file.parent)
+        table, folder = Table(), here
+        if (name := packed["module_folders"].get(".".join(keys))) is not None:
+            folder = next((x for x in places(name) if _holds(x, _module(value))), here)
         for key, item in value.items():
-            table.put(key, placed(item, (*path, key)), Place(str(file), Path(folder)))
+            item = placed(item, (*keys, key), _is_file(keys, key))
+            table.put(key, item, Place(str(file), folder))
         return table
 
-    return placed(packed["tree"], ())
+    return placed(packed["tree"], (), False)
 
 
-def facts(env: Env) -> dict[str, str]:
-    """Path -> value as text, for all that decides what the env does, however it was built.
-
-    An argument at its default is left out, so that a term may gain one.
-    """
-    found, model = {"backend": env.backend}, env.model
-    for field in dataclasses.fields(env.task):
-        if field.name not in _NOT_DYNAMICS:
-            found.update(_flat(field.name, getattr(env.task, field.name)))
-    for path, terms in (("actions", env.task.actions), *env.task.observations.items()):
-        found[f"the order of {path}"] = ", ".join(terms)
-    found |= {f"the model's {name}": str(getattr(model, name)) for name in _MODEL_SIZES}
-    found |= {f"the model's {name}": str(getattr(model.opt, name)) for name in _OPTIONS}
-    for name in _MODEL_ARRAYS:
-        found[f"the checksum of the model's {name}"] = _checksum(getattr(model, name))
-    if isinstance(env.starts, StartBank):
-        found["the number of starts"] = str(len(env.starts))
-        for name, table in env.starts.fields.items():
-            found[f"the checksum of the starts' {name}"] = _checksum(table)
-    return found
+def _is_file(parents: _Keys, key: str) -> bool:
+    return key in _FILES and parents[:1] in ((), ("model",))
 
 
-def _checksum(array: Any) -> str:
-    """A weighted sum, so that signs and order count; rounded, so that another machine agrees."""
-    values = np.ravel(array).astype(float)
-    return f"{round(float(values @ np.linspace(1, 2, values.size)), 6) + 0.0:.6g}"
+def _names_a_file(value: Any) -> bool:
+    return isinstance(value, str | os.PathLike) and is_path(os.fspath(value))
 
 
-def _is_file(path: tuple[str, ...], key: str) -> bool:
-    return key in _FILES and path[:1] in ((), ("model",))
+def _module(table: Mapping[str, Any]) -> str:
+    """The top module of a user's own term; empty for anything else."""
+    return str(table.get("term", "")).rpartition(":")[0].partition(".")[0]
 
 
-def _flat(path: str, value: Any) -> Iterator[tuple[str, str]]:
-    if isinstance(value, Term):
-        yield f"{path}.term", value.factory.__name__
-        parameters = value.factory.__signature__.parameters
-        for name, given in value.arguments.items():
-            texts = list(_flat(f"{path}.{name}", given))
-            if texts != list(_flat(f"{path}.{name}", parameters[name].default)):
-                yield from texts
-        yield from _flat(f"{path}.weight", value.weight)
-    elif isinstance(value, Mapping):
-        for key, item in value.items():
-            yield from _flat(f"{path}.{key}", item)
-    elif isinstance(value, np.ndarray | np.generic | jax.Array):
-        if value.size <= _LONGEST_LIST:
-            yield from _flat(path, value.tolist())
-        else:
-            yield path, f"an array with hash {hashlib.sha256(value.tobytes()).hexdigest()[:8]}"
-    elif isinstance(value, list | tuple):
-        for index, item in enumerate(value):
-            yield from _flat(f"{path}.{index}", item)
-    elif isinstance(value, int | float) and not isinstance(value, bool):
-        yield path, f"{value:.12g}"
-    elif value is not None:
-        yield path, str(value) if isinstance(value, str | bool) else f"a {type(value).__name__}"
+def _holds(folder: Path, module: str) -> bool:
+    return any(os.path.exists(folder / name) for name in (module, f"{module}.py"))

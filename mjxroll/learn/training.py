@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 import functools
-import json
+import shlex
 import time
 import warnings
 from collections.abc import Callable, Iterator
@@ -18,13 +18,14 @@ from mjxroll.distributed import by_leader
 from mjxroll.env.devices import every_device
 from mjxroll.env.env import Env
 from mjxroll.errors import InputError
-from mjxroll.files import PathLike, atomic_file
+from mjxroll.files import NO_ROOM, PathLike, as_path, atomic_file
 from mjxroll.learn import assessment, checkpoints, interrupts, logs, run_folder
 from mjxroll.learn.learner import Learner
 from mjxroll.learn.monitor import Monitor, in_notebook
 from mjxroll.learn.policy import Policy
-from mjxroll.learn.run import CURVE, RESULT, VIDEO, Run
+from mjxroll.learn.run import Run
 from mjxroll.learn.run_settings import RunSettings, resolve
+from mjxroll.learn.stored import CURVE, RESULT, VIDEO, write_json
 from mjxroll.task.config import Overrides, load_tree
 from mjxroll.task.task import Task
 from mjxroll.task.task_file import build_task
@@ -55,7 +56,8 @@ def train(
     Ctrl-C or SIGTERM saves a checkpoint, and then raises `KeyboardInterrupt`. The envs are split
     over all devices, unless `task` is an `Env`, which keeps its own. After `connect`, every process
     calls this alike, and only process 0 logs, calls `callback` and draws; so a callback that
-    steps an env needs one of its own, `env.replace(devices=None)`.
+    steps an env needs one of its own, `env.replace(devices=None)`. If a process is lost, the others
+    raise `ConnectionError`.
 
     Args:
         task: What `make` takes, a `Task` or an `Env`. With `resume`, None for the run's own.
@@ -67,38 +69,45 @@ def train(
             returns True, the run ends.
         progress: Show a bar, or in a log a line now and then.
         plot: Show a live learning curve. Default: in a notebook, unless `progress` is off.
-        settings: Those of `RunSettings` (`seed`, `stop_at`, ...) and of the learner (`steps`,
-            `num_envs`, ...), over the task's.
+        settings: Over the task's: `seed`, `stop_at` (a return), `checkpoint_seconds`,
+            `eval_episodes`, `video_seconds`, `tensorboard`, and any of the learner's, such as
+            `steps` and `num_envs`.
     """
     if out is None and (resume or task is None):
         raise InputError("To resume, give the run's folder: --out DIR (out=).")
     if callback is not None and not callable(callback):
         raise InputError(f"callback is {callback!r}. Give a function: callback(row, policy).")
-    folder = None if out is None else Path(out).expanduser()
+    folder = None if out is None else as_path(out)
     if folder is not None:
         by_leader(functools.partial(run_folder.check, folder, resume))
     env, tree = _build(task, folder if resume else None, backend, overrides)
     run_settings, chosen = resolve(env.task, learner, settings)
-    folder = folder or Path(by_leader(lambda: str(run_folder.free_name(env.task.name))))
     if not distributed.is_leader():
         callback, progress, plot = None, False, False
     plot = progress and in_notebook() if plot is None else plot
-    monitor = Monitor(env.task.name, chosen.total_updates * chosen.steps_per_update, progress, plot)
-    job = _Job(env, chosen, run_settings, folder, monitor)
+    budget = chosen.total_updates * chosen.steps_per_update
 
-    with monitor:
-        monitor.say(f"Compiling {chosen.name.upper()} for {env.backend}...")
-        init = _init.trace(chosen, env, job.key(_LEARNING))
-        like = init.out_info
-        record = run_folder.describe(env, tree, run_settings, chosen, like.policy.architecture)
-        with run_folder.claimed_by_job(folder, record, resume):
+    with Monitor(env.task.name, budget, progress, plot) as monitor:
+        monitor.say(f"Compiling {chosen._name.upper()} for {env.backend}...")
+        key = _key(run_settings, _LEARNING)
+        init = _init.trace(chosen, env, key)  # what is wrong with the settings shows here
+        like, policy = init.out_info, init.out_info.policy._architecture
+        folder = folder or Path(by_leader(lambda: str(run_folder.new_folder(env.task.name))))
+        record = run_folder.describe(folder, env, tree, run_settings, chosen, policy)
+        with run_folder.claimed(folder, record, chosen, resume):
             if (checkpoint := checkpoints.latest(folder)) is None:
-                state, done = init.lower().compile()(env, job.key(_LEARNING)), {"seconds": 0.0}
+                state, done = init.lower().compile()(env, key), {"seconds": 0.0}
             else:
-                state, done = checkpoints.restore(checkpoint, like, chosen.shardings(env, like))
-            by_leader(lambda: run_folder.write_record(folder, record))
-            state, result = job.learn(state, done, callback)
-            job.finish(state.policy, result, progress)
+                places = chosen._shardings(env, like)
+                state, done = checkpoints.restore(checkpoint, env, like, places)
+            job = _Job(env, chosen, run_settings, folder, monitor)
+            with _offering_to_resume(folder):
+                by_leader(lambda: run_folder.begin(folder, record))
+                state, result, failure = job.learn(state, done, callback)
+                if failure is None:
+                    job.finish(state.policy, result, progress)
+    if failure is not None:
+        raise failure
     return Run(folder)
 
 
@@ -130,8 +139,33 @@ def _build(
         raise InputError("Give a task to train on, or --resume (resume=True) to continue a run.")
     else:
         run = Run(resumed)
-        tree, backend = run.tree(overrides), backend or run.record["facts"]["backend"]
+        tree, backend = run._tree(overrides), backend or run._record["backend"]
     return Env(build_task(tree), backend or "auto", devices=every_device()), tree
+
+
+def _key(settings: RunSettings, stream: int) -> jax.Array:
+    return jax.random.fold_in(jax.random.key(settings.seed), stream)
+
+
+def _how_to_resume(folder: Path) -> str:
+    return f"--resume --out {shlex.quote(str(folder))}"
+
+
+@contextlib.contextmanager
+def _offering_to_resume(folder: Path) -> Iterator[None]:
+    """Says what is left of the run when one of its files cannot be written."""
+    try:
+        yield
+    except InputError as error:
+        cause = error.__cause__
+        if not isinstance(cause, OSError) or cause.errno not in NO_ROOM:
+            raise
+        saved = checkpoints.latest(folder)
+        left = f"The checkpoint at {int(saved.name):,} steps is whole. " if saved else ""
+        raise InputError(
+            f"Cannot write to {folder}: {cause.strerror}. {left}Free some space, and continue "
+            f"with {_how_to_resume(folder)}."
+        ) from cause
 
 
 @dataclasses.dataclass(frozen=True)
@@ -142,23 +176,20 @@ class _Job:
     folder: Path
     monitor: Monitor
 
-    def key(self, stream: int) -> jax.Array:
-        return jax.random.fold_in(jax.random.key(self.settings.seed), stream)
-
     def learn(
         self, state: Any, done: dict[str, Any], callback: Callback | None
-    ) -> tuple[Any, dict[str, Any]]:
-        """Updates until something stops the run. Returns the last state, which is saved."""
-        learner, count, stopped = self.learner, int(state.updates), None
-        steps, seconds, target = (
-            count * learner.steps_per_update,
-            done["seconds"],
-            self.settings.stop_at,
-        )
+    ) -> tuple[Any, dict[str, Any], BaseException | None]:
+        """Updates until something stops the run.
+
+        Returns the last state, which is saved; the result; and what the caller must raise, if any.
+        """
+        learner, target, size = self.learner, self.settings.stop_at, self.learner.steps_per_update
+        count, stopped = int(state.updates), None
+        steps, seconds = count * size, done["seconds"]
         was_reached = target is not None and target <= done.get("reached", -np.inf)
         if was_reached or count >= learner.total_updates:
             stopped = "stop_at" if was_reached else "steps"
-            return state, {"stopped": stopped, "steps": steps, "seconds": seconds}
+            return state, {"stopped": stopped, "steps": steps, "seconds": seconds}, None
         update = _update.lower(learner, self.env, state).compile()
         with self._log(steps) as log, interrupts.deferred() as interrupt:
             rows, saved = logs.read(self.folder, until=steps), time.monotonic()
@@ -167,12 +198,9 @@ class _Job:
                 started, count = time.monotonic(), count + 1
                 state, metrics = update(self.env, state)
                 measured, now = logs.as_row(jax.device_get(metrics)), time.monotonic()
-                steps, speed = (
-                    count * learner.steps_per_update,
-                    learner.steps_per_update / (now - started),
-                )
-                row = {"update": count, "steps": steps, "seconds": now - began}
-                rows.append(row := {**row, "steps_per_second": speed, **measured})
+                steps, seconds = count * size, now - began
+                row = {"update": count, "steps": steps, "seconds": seconds}
+                rows.append(row := {**row, "steps_per_second": size / (now - started), **measured})
                 if self._has_reached_target(state.policy, rows):
                     stopped = "stop_at"
                 elif count >= learner.total_updates:
@@ -183,21 +211,21 @@ class _Job:
                 is_enough, is_due, interrupted = distributed.anywhere(
                     is_enough, is_due, interrupt.is_set() or failure is not None
                 )
-                if interrupted or (is_enough and stopped is None):
-                    stopped = "interrupt" if interrupted else "callback"
+                stopped = stopped or ("callback" if is_enough or interrupted else None)
                 self.monitor.show(rows, last=stopped is not None)
                 if stopped or is_due:
-                    reached = {"reached": target} if stopped == "stop_at" else {}
-                    checkpoints.save(self.folder, steps, state, {"seconds": now - began, **reached})
+                    done = {"seconds": seconds} | (
+                        {"reached": target} if stopped == "stop_at" else {}
+                    )
+                    checkpoints.save(self.folder, steps, self.env, state, done)
                     saved = time.monotonic()
-        if distributed.anywhere(interrupted or interrupt.is_set())[0]:
-            raise failure or KeyboardInterrupt(
-                f"Saved at {steps:,} steps. Continue with --resume --out {self.folder}."
-            )
-        return state, {"stopped": stopped, "steps": steps, "seconds": now - began}
+        if distributed.anywhere(interrupted or interrupt.is_set())[0] and failure is None:
+            how = _how_to_resume(self.folder)
+            failure = KeyboardInterrupt(f"Saved at {steps:,} steps. Continue with {how}.")
+        return state, {"stopped": stopped, "steps": steps, "seconds": seconds}, failure
 
     @contextlib.contextmanager
-    def _log(self, steps: int) -> Iterator[Callable[[logs.Row], None]]:
+    def _log(self, steps: int) -> Iterator[logs.Append]:
         if not distributed.is_leader():
             yield lambda row: None
             return
@@ -211,7 +239,7 @@ class _Job:
         evaluation = None
         if self.settings.eval_episodes:
             self.monitor.say("Evaluating...")
-            evaluation = self._score(policy, self.key(_EVALUATION), result["steps"])
+            evaluation = self._score(policy, _key(self.settings, _EVALUATION), result["steps"])
         by_leader(lambda: self._write(jax.device_get(policy), result, evaluation, progress))
 
     def _write(
@@ -222,15 +250,13 @@ class _Job:
         settings = self.settings
         with atomic_file(self.folder / CURVE, overwrite=True) as scratch:
             scratch.write_bytes(as_png(Run(self.folder).plot()))
-        whole = {"task": self.env.task.name, "learner": self.learner.name, **result}
-        run_folder.write_text(
-            self.folder / RESULT, json.dumps({**whole, "evaluation": evaluation}, indent=1)
-        )
+        whole = {"task": self.env.task.name, "learner": self.learner._name, **result}
+        write_json(self.folder / RESULT, {**whole, "evaluation": evaluation})
         if settings.video_seconds:
             self.monitor.say(f"Drawing {VIDEO}...")
             self.monitor.close()  # the renderer has a bar of its own
             try:
-                path, key = self.folder / VIDEO, self.key(_VIDEO)
+                path, key = self.folder / VIDEO, _key(settings, _VIDEO)
                 age = result["steps"] // self.learner.num_envs
                 assessment.film(path, self.env, policy, key, settings.video_seconds, age, progress)
             except Exception as error:  # a trained policy must not look lost for want of a picture
@@ -248,12 +274,10 @@ class _Job:
         is_due = assessment.check_is_due(self.env, rows, target, self.learner.total_updates)
         if not by_leader(lambda: is_due):
             return False
-        key = jax.random.fold_in(self.key(_CHECKS), row["update"])
+        key = jax.random.fold_in(_key(self.settings, _CHECKS), row["update"])
         summary = self._score(policy, key, row["steps"])
-        row["eval/return_mean"], row["eval/return_low"] = (
-            summary["return_mean"],
-            summary["return_ci"][0],
-        )
+        row["eval/return_mean"] = summary["return_mean"]
+        row["eval/return_low"] = summary["return_ci"][0]
         return row["eval/return_low"] >= target
 
 

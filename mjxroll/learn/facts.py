@@ -1,0 +1,134 @@
+"""What decides an env's behaviour, as plain values, to tell whether a resumed task has changed.
+
+Later versions must find the same facts in the same task. So a setting or an argument at its default
+is left out, which lets them add one; and nothing here is a repr or a hash.
+"""
+
+import dataclasses
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import jax
+import numpy as np
+
+from mjxroll.env.env import Env
+from mjxroll.task.task import SECTIONS
+from mjxroll.task.term import Term
+
+Facts = dict[str, Any]
+"""A name, as an error shows it -> a number, a text, a bool or None."""
+
+_NOT_BEHAVIOUR = ("model", "starts", "train", "name", "description")
+_MODEL_SIZES = ("nq", "nv", "nu", "nbody", "ngeom")
+_MODEL_ARRAYS = (
+    "body_mass", "body_inertia", "body_pos", "body_quat", "body_ipos", "body_gravcomp", "geom_type",
+    "geom_size", "geom_pos", "geom_quat", "geom_friction", "geom_solref", "geom_solimp",
+    "geom_margin", "geom_condim", "geom_contype", "geom_conaffinity", "site_pos", "jnt_type",
+    "jnt_pos", "jnt_axis", "jnt_range", "jnt_stiffness", "dof_damping", "dof_armature",
+    "dof_frictionloss", "actuator_trnid", "actuator_gainprm", "actuator_biasprm", "actuator_dynprm",
+    "actuator_gear", "actuator_ctrlrange", "actuator_forcerange", "eq_data", "qpos0", "key_qpos",
+)  # fmt: skip
+_OPTIONS = (
+    "timestep", "integrator", "cone", "solver", "iterations", "ls_iterations", "gravity", "wind",
+    "impratio", "density", "viscosity", "disableflags",
+)  # fmt: skip
+_LONGEST_LIST = 256
+_TOLERANCE = {"rel_tol": 1e-6, "abs_tol": 1e-9}
+"""Enough for another machine's rounding, and for a float32 in place of a float64."""
+
+
+def of_task(env: Env) -> Facts:
+    """The terms, their order, the settings and the stored starts, however the task was built."""
+    task, found = env.task, {}
+    for field in dataclasses.fields(task):
+        if field.name not in _NOT_BEHAVIOUR and not field.name.startswith("_"):
+            default = {} if field.default is dataclasses.MISSING else field.default
+            if (value := written(getattr(task, field.name))) != written(default):
+                found.update(flat(field.name, value))
+    groups = {f"observations.{name}": terms for name, terms in task.observations.items()}
+    for path, terms in ({name: getattr(task, name) for name in SECTIONS} | groups).items():
+        if len(terms) > 1:
+            found[f"the order of {path}"] = ", ".join(terms)
+    if env.starts is not None:
+        found["the number of starts"] = len(env.starts)
+        for name, table in env.starts.fields.items():
+            found[f"the checksum of the starts' {name}"] = _checksum(table)
+    return found
+
+
+def of_model(env: Env) -> Facts:
+    """Of the compiled model, which another version of MuJoCo may compile a little otherwise."""
+    model = env.model
+    found = {f"the model's {name}": int(getattr(model, name)) for name in _MODEL_SIZES}
+    for name in _OPTIONS:
+        found.update(flat(f"the model's {name}", written(np.asarray(getattr(model.opt, name)))))
+    checksums = {name: _checksum(getattr(model, name)) for name in _MODEL_ARRAYS}
+    return found | {f"the checksum of the model's {k}": v for k, v in checksums.items()}
+
+
+def differences(old: Facts, new: Facts) -> list[str]:
+    """A clause for each fact that is not the same in both."""
+
+    def shown(facts: Facts, name: str) -> str:
+        value = facts.get(name, "not set")
+        return f"{value:.8g}" if isinstance(value, float) else str(value)
+
+    def is_same(one: Any, other: Any) -> bool:
+        if float in (type(one), type(other)) and {type(one), type(other)} <= {int, float}:
+            return math.isclose(one, other, **_TOLERANCE)
+        return one == other
+
+    return [
+        f"{name} was {shown(old, name)}, and is now {shown(new, name)}"
+        for name in old | new
+        if not (name in old and name in new and is_same(old[name], new[name]))
+    ]
+
+
+def written(value: Any) -> Any:
+    """`value` for JSON. A term is as a task file has it, without the arguments at their default."""
+    if isinstance(value, Term):
+        parameters, table = value.factory.__signature__.parameters, {}
+        for name, given in value.arguments.items():
+            default = parameters[name].default
+            if default is parameters[name].empty or written(given) != written(default):
+                table[name] = written(given)
+        weight = {} if value.weight is None else {"weight": written(value.weight)}
+        return {"term": value.factory.__name__, **table, **weight}
+    if isinstance(value, Mapping):
+        return {str(key): written(item) for key, item in value.items()}
+    if isinstance(value, np.ndarray | np.generic | jax.Array | list | tuple):
+        return _written_sequence(value)
+    if isinstance(value, float) and not math.isfinite(value):
+        return str(value)
+    return value if isinstance(value, int | float | str | None) else "a Python object"
+
+
+def flat(path: str, value: Any) -> Iterator[tuple[str, Any]]:
+    """The facts in what `written` gave."""
+    if isinstance(value, dict | list) and value:
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from flat(f"{path}.{key}", item)
+    else:
+        yield path, "empty" if isinstance(value, dict | list) else value
+
+
+def _written_sequence(value: Any) -> Any:
+    try:
+        array = np.asarray(value)
+    except (TypeError, ValueError):  # ragged
+        array = np.array(None)
+    if array.size > _LONGEST_LIST and array.dtype.kind in "biuf":
+        return {"shape": list(array.shape), "checksum": _checksum(array)}
+    return list(map(written, value)) if isinstance(value, list | tuple) else written(array.tolist())
+
+
+def _checksum(array: Any) -> float:
+    """A sum in which signs and places count, and columns of zeros that MuJoCo may add do not."""
+    if not np.size(array):
+        return 0.0
+    table = np.reshape(array, (len(array), -1)).astype(float)
+    row, column = np.indices(table.shape, sparse=True)
+    weights = 1 + (row * math.sqrt(2) + column * math.sqrt(3)) % 1
+    return float(np.sum(weights * np.nan_to_num(table, posinf=1, neginf=-1)))

@@ -1,0 +1,60 @@
+"""The names of the files in a run's folder, and their format's version."""
+
+import contextlib
+import json
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from mjxroll.errors import InputError
+from mjxroll.files import atomic_file
+
+FORMAT = 1
+"""Each file says its own, since a run that is resumed by a later version holds both for a while."""
+
+RECORD, CONFIG, RESULT, LOG = "run.json", "config.yaml", "result.json", "log.jsonl"
+CURVE, VIDEO, CHECKPOINTS, TENSORBOARD = "curve.png", "video.mp4", "checkpoints", "tensorboard"
+
+
+def versioned(content: Mapping[str, Any]) -> dict[str, Any]:
+    return {"version": FORMAT, **content}
+
+
+def unversioned(path: Path, content: dict[str, Any]) -> dict[str, Any]:
+    """What `versioned` took. This is the place to bring an older format up to date."""
+    if content["version"] > FORMAT:
+        raise InputError(
+            f"{path} is of format {content['version']}, and this mjxroll reads up to format "
+            f"{FORMAT}. Upgrade mjxroll."
+        )
+    return {name: value for name, value in content.items() if name != "version"}
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    with reading(path):
+        return unversioned(path, json.loads(path.read_bytes()))
+
+
+def write_json(path: Path, content: Mapping[str, Any]) -> None:
+    write_text(path, json.dumps(versioned(content), indent=1) + "\n")
+
+
+def write_text(path: Path, text: str) -> None:
+    with atomic_file(path, overwrite=True) as scratch:
+        scratch.write_text(text, "utf-8")
+
+
+@contextlib.contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Blames `path` for whatever goes wrong while it is taken apart."""
+    try:
+        yield
+    except (InputError, MemoryError):
+        raise
+    except PermissionError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}. Check its owner.") from None
+    except Exception as error:  # Orbax and TensorStore raise many kinds, plain Exception included
+        what = f"it lacks {error}" if isinstance(error, KeyError) else str(error).split("\n")[0]
+        raise InputError(
+            f"{path} is cut off or damaged ({what[:200]}). Copy the whole run again."
+        ) from error
