@@ -1,0 +1,142 @@
+"""Kills `mjxroll train` ten times, resumes it each time, and compares with an unbroken run.
+
+    python benchmarks/soak_kills.py [--learner ppo|sac] [--seed N]
+
+Each `kill -9` waits for a sign in the run's folder, and then a random time. What it really hit is
+read from what it left. The script fails unless every array of the last checkpoint, the log, the
+TensorBoard events and the evaluation are those of the unbroken run, and nothing else is left over.
+"""
+
+import argparse
+import json
+import os
+import random
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+import mjxroll as mr
+from mjxroll.learn import checkpoints, logs
+
+SETTINGS = {
+    "ppo": "{steps: 1_024_000, num_envs: 32, rollout_steps: 32, hidden: [32]}",
+    "sac": "{steps: 204_800, num_envs: 16, rounds: 16, gradient_steps: 1, batch_size: 64, "
+    "buffer_size: 50_000, hidden: [32], priority_alpha: 0.6}",
+}
+MIDDLE = ["training"] * 2 + ["saving"] * 4
+
+
+def start(learner: str, out: Path) -> subprocess.Popen[str]:
+    changes = f"train.{learner}={SETTINGS[learner]}", "train.checkpoint_seconds=0.3"
+    changes += ("train.video_seconds=2",)
+    command = [sys.executable, "-m", "mjxroll", "train", "cartpole", "--learner", learner]
+    command += ["--backend", "native", "--resume", "--out", str(out)]
+    command += [word for change in changes for word in ("--set", change)]
+    own_cache = os.environ | {"XDG_CACHE_HOME": str(out.parent), "JAX_PLATFORMS": "cpu"}
+    return subprocess.Popen(
+        command, env=own_cache, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True
+    )
+
+
+def finish(process: subprocess.Popen[str]) -> None:
+    errors = process.communicate()[1]
+    if process.returncode or "Warning" in errors:
+        sys.exit(f"Training ended with {process.returncode}:\n{errors}")
+
+
+def saved_steps(out: Path) -> int:
+    return int(path.name) if (path := checkpoints.latest(out)) else 0
+
+
+def is_saving(out: Path) -> bool:
+    return any(out.glob("checkpoints/*-tmp*"))
+
+
+def moments(out: Path, budget: int) -> dict[str, tuple[Callable[[], bool], float]]:
+    """Name -> its sign, and the most seconds to wait after that."""
+    before = saved_steps(out)
+    return {
+        "importing": (lambda: True, 3.0),
+        "compiling": ((out / ".lock").exists, 2.0),
+        "training": (lambda: saved_steps(out) > before, 0.3),
+        "saving": (lambda: saved_steps(out) > before and is_saving(out), 0.1),
+        "evaluating": (lambda: saved_steps(out) == budget, 0.5),
+        "drawing": (lambda: any(out.glob(".partial-*.mp4")), 0.02),
+    }
+
+
+def what_was_hit(out: Path, budget: int) -> str:
+    if is_saving(out) or len(list(out.glob("checkpoints/*"))) > 1:
+        return "a checkpoint's write"
+    if not logs.read(out):
+        return "the first start-up"
+    if saved_steps(out) < budget:
+        return "training"
+    return "the video" if (out / "result.json").exists() else "the last evaluation"
+
+
+def kill_once(learner: str, out: Path, budget: int, moment: str, rng: random.Random) -> None:
+    (has_come, spread), process = moments(out, budget)[moment], start(learner, out)
+    try:
+        while not has_come() and process.poll() is None:
+            time.sleep(0.002)
+        time.sleep(rng.uniform(0, spread))
+        if process.poll() is not None:
+            finish(process)
+            sys.exit(f"The run ended before it could be killed while {moment}. Raise its steps.")
+    finally:
+        process.kill()
+        process.communicate()
+    if saved_steps(out):
+        arrays(out)  # it must be whole
+    print(f"Killed in {what_was_hit(out, budget)}, with {saved_steps(out):,} steps saved.")
+
+
+def arrays(out: Path) -> dict[str, bytes]:
+    items = {item: checkpoints.read(checkpoints.latest(out), item) for item in ("policy", "state")}
+    return {f"{k}/{name}": np.asarray(x).tobytes() for k in items for name, x in items[k].items()}
+
+
+def outcome(out: Path) -> dict[str, Any]:
+    rows = map(json.loads, (out / "log.jsonl").read_text().splitlines())  # a torn line raises
+    board = EventAccumulator(str(out / "tensorboard"), {"scalars": 0}).Reload()
+    return {
+        "arrays": arrays(out),
+        "log rows": [{k: v for k, v in row.items() if "second" not in k} for row in rows],
+        "TensorBoard points": [(x.step, x.value) for x in board.Scalars("reward_mean")],
+        "evaluation figures": mr.Run(out).result["evaluation"],
+        "video bytes": (out / "video.mp4").read_bytes(),
+        "files": sorted(path.name for path in (*out.glob("*"), *out.glob("checkpoints/*"))),
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("--learner", choices=SETTINGS, default="ppo")
+    parser.add_argument("--seed", type=int, default=0, help="of the moments")
+    options = parser.parse_args()
+    learner, rng = options.learner, random.Random(options.seed)
+    with tempfile.TemporaryDirectory() as scratch:
+        whole, killed = Path(scratch, "whole"), Path(scratch, "killed [10] é")
+        finish(start(learner, whole))
+        middle = rng.sample(MIDDLE, len(MIDDLE))
+        for moment in ("importing", "compiling", *middle, "evaluating", "drawing"):
+            kill_once(learner, killed, saved_steps(whole), moment, rng)
+        finish(start(learner, killed))
+        wanted, found = outcome(whole), outcome(killed)
+    for name in wanted:
+        print(f"{len(found[name]):,} {name}: {'same' if found[name] == wanted[name] else 'DIFFER'}")
+    sys.exit(found != wanted)
+
+
+if __name__ == "__main__":
+    main()
