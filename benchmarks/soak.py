@@ -1,6 +1,6 @@
-"""Steps `quadruped` for a long time with NaNs injected, from two threads that share one `Env`.
+"""Steps a task for a long time with NaNs injected, from two threads that share one `Env`.
 
-    python benchmarks/soak.py --steps 20e6
+    python benchmarks/soak.py quadruped --steps 20e6
 
 Each thread rolls out its own batch, adds to its own buffer and samples from it. The run fails if a
 NaN reaches a trajectory or a sample, if a spoilt step counts as experience, if a thread's first
@@ -48,9 +48,9 @@ def peak_megabytes() -> float:
 
 
 class Soak:
-    def __init__(self, backend: str, num_envs: int, chance: float) -> None:
+    def __init__(self, task: str, backend: str, num_envs: int, chance: float) -> None:
         events = {"events.spoil": T.every_step(spoil(chance))}
-        self.env, self.num_envs = mr.make("quadruped", backend, overrides=events), num_envs
+        self.env, self.num_envs = mr.make(task, backend, overrides=events), num_envs
         self._random, self._chance = mr.random_policy(self.env), chance
         self._round = jax.jit(self._one_round, donate_argnums=1)
 
@@ -93,8 +93,8 @@ class Soak:
         return {"counts": counts, "poses": poses, "peaks": peaks}
 
 
-def soak(backend: str, steps: float, num_envs: int, chance: float) -> dict[str, Any]:
-    work = Soak(backend, num_envs, chance)
+def soak(task: str, backend: str, steps: float, num_envs: int, chance: float) -> dict[str, Any]:
+    work = Soak(task, backend, num_envs, chance)
     rounds = max(int(np.ceil(steps / (THREADS * num_envs * STEPS_A_ROUND))), ROUNDS_COMPARED)
     alone = [work.run(seed, ROUNDS_COMPARED) for seed in range(THREADS)]
     began = time.perf_counter()
@@ -102,6 +102,7 @@ def soak(backend: str, steps: float, num_envs: int, chance: float) -> dict[str, 
         runs = list(pool.map(lambda seed: work.run(seed, rounds), range(THREADS)))
     peaks = runs[0]["peaks"]
     return {
+        "task": task,
         "backend": work.env.backend,
         "steps": rounds * THREADS * num_envs * STEPS_A_ROUND,
         "seconds": round(time.perf_counter() - began),
@@ -129,6 +130,7 @@ def faults(result: dict[str, Any]) -> list[str]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("task", nargs="?", default="quadruped")
     parser.add_argument("--backend", default="auto")
     parser.add_argument("--steps", type=float, default=20e6)
     parser.add_argument("--num-envs", type=int, default=256, help="in each thread")
@@ -136,7 +138,7 @@ def main() -> None:
         "--chance", type=float, default=1e-4, help="of a bad state, and of a bad action"
     )
     options = parser.parse_args()
-    result = soak(options.backend, options.steps, options.num_envs, options.chance)
+    result = soak(**vars(options))
     print(json.dumps(result))
     sys.exit("; ".join(faults(result)) or 0)
 
