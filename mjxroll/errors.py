@@ -2,6 +2,7 @@
 
 import difflib
 import numbers
+import unicodedata
 from collections.abc import Iterable
 from typing import Any
 
@@ -25,7 +26,9 @@ def listing(names: Iterable[str]) -> str:
 def suggest(name: object, known: Iterable[str]) -> str:
     """A sentence that offers the nearest of `known`, or all of them when none is near."""
     known = [candidate for candidate in known if candidate]
-    if nearest := difflib.get_close_matches(str(name), known, n=3, cutoff=0.5):
+    plain = unicodedata.normalize("NFKC", str(name)).casefold()
+    same = [candidate for candidate in known if candidate.casefold() == plain and candidate != name]
+    if nearest := same or difflib.get_close_matches(str(name), known, n=3, cutoff=0.5):
         return f"Did you mean {' or '.join(map(repr, nearest))}?"
     return f"Choose from {listing(known)}." if known else "There are none to choose from."
 

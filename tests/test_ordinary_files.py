@@ -72,7 +72,8 @@ SAVED = {
     "bom": TASK.encode("utf-8-sig"),
     "utf-16": TASK.encode("utf-16"),
     "utf-16 big-endian": ("\ufeff" + TASK).encode("utf-16-be"),
-    "cp1252": ("# café\n" + TASK).encode("cp1252"),
+    "utf-16, no mark": TASK.encode("utf-16-le"),
+    "cp1252 comment": ("# café\n" + TASK).encode("cp1252"),
     "crlf": TASK.replace("\n", "\r\n"),
     "cr": TASK.replace("\n", "\r"),
     "markers": "---\n" + TASK.replace("\n", " \t\n\t\n") + "...",
@@ -104,10 +105,13 @@ def test_a_task_file_reads_like_a_clean_one(write, how):
         (TASK.replace("1000", "1,000"), ":14: .*'1,000' does not fit"),
         (TASK.replace("0.8, 1.2", "0,8, 1,2"), ":18: 0,8 may be one number or two"),
         (TASK.replace("20", "2.5e0"), ":7: .*whole number"),
+        (f"```yaml\n{TASK}```", ":1: backticks"),
+        (TASK.replace("product", "PRODUCT"), ":11: .*Did you mean 'product'"),
         (tabbed(TASK, 4), ":6: .*how wide a tab is"),
         ("model: a.xml\ntrain:\n\t- a:\n\t\tb: 1", ":3: .*how wide a tab is"),
         (tabbed(TASK, 2).replace("0.5}", "0.5"), r":1\d: this is not valid YAML"),
-        (TASK.encode("utf-16-le"), "Save it as UTF-8"),
+        (TASK.replace("both", "côté").encode("cp1252"), ":10: .*Save the file as UTF-8"),
+        (b"\x89PNG\r\n\x1a\n\0\0", "Save it as UTF-8"),
     ],
     ids=lambda value: "" if len(value) > 60 else None,
 )
@@ -180,6 +184,7 @@ MODELS = {
         "où/B.XML": MJCF.format("n.stl").encode("utf-8-sig"),
         "où/n.stl": STL,
     },
+    "legacy comment": {"a.xml": b"<!-- \xa9 -->" + PLAIN.encode()},
     "include of one stem": {"a.mjcf": including("a.xml"), "a.xml": PLAIN},
     "include with a legacy comment": {
         "a.xml": including("b.xml"),
@@ -237,6 +242,8 @@ WRONG_MODELS = {
     "xacro template": {"a.urdf.xacro": URDF},
     r"b\.xml .*not UTF-8": {"a.xml": including("b.xml"), "b.xml": PLAIN.encode("utf-16")},
     r"c\.xml .*not UTF-8": {"a.xml": including("c.xml"), "c.xml": PLAIN.encode("cp1252")},
+    r"a\.xml is not UTF-8": {"a.xml": PLAIN.encode("cp1252")},
+    "unknown encoding": {"a.xml": '<?xml version="1.0" encoding="ANSI"?>' + PLAIN},
     "not a zip archive": {"a.MJZ": PLAIN},
 }
 

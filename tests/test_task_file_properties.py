@@ -35,7 +35,7 @@ def trees(leaves, keys):
     )
 
 
-TEXT = st.text(st.characters(exclude_categories=["Cs"], exclude_characters="\0"))
+TEXT = st.text(st.characters(exclude_categories=["Cs"], exclude_characters="\0\ufffd"))
 NUMBERS = st.integers(-(10**30), 10**30) | st.floats(allow_nan=False)
 SCALARS = st.none() | st.booleans() | NUMBERS | TEXT.filter(is_a_word)
 

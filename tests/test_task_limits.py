@@ -20,7 +20,7 @@ def doubling(first, template, levels=40):
 TEXTS = {
     "self": ("&a [*a]", "alias that contains itself"),
     "self, merged": ("&a {<<: *a}", "alias that contains itself"),
-    "aliases": (doubling("[x]", "[@, @]"), "200,000 values"),
+    "aliases": (doubling("[x]", "[@, @]"), "50,000 values"),
     "long text": (doubling("x" * 100_000, "[@, @]", 9), "10,000,000 characters"),
     "deep": ("[" * 51 + "]" * 51, "50 levels"),
     "deeper than the stack": ("[" * 5000 + "]" * 5000, "50 levels"),

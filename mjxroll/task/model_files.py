@@ -12,7 +12,7 @@ from pathlib import Path
 import mujoco
 
 from mjxroll.errors import InputError
-from mjxroll.task.text import decode, written_path
+from mjxroll.task.text import UNDECODED, decode, written_path
 
 MAX_FILES = 1_000
 """The XML files that one model may read, counting each use."""
@@ -29,13 +29,14 @@ _XACRO = re.compile(r"<xacro:\w+")
 _ASSET_URL = re.compile(r"(package|file):/+(.*)")
 
 
-def xml_text(content: bytes) -> str:
+def xml_text(content: bytes, where: str) -> str:
     """MuJoCo reads UTF-8 only, whatever a file declares."""
     declared = _DECLARED.match(content)
     try:
-        return decode(content, declared[1].decode()) if declared else decode(content)
+        text = decode(content, declared[1].decode() if declared else None)
     except (LookupError, UnicodeError):
-        return decode(content)
+        raise InputError(f"{where} declares an unknown encoding. Save it as UTF-8.") from None
+    return _legible(text, where)
 
 
 def check_xml(text: str, where: str, folder: Path) -> None:
@@ -119,7 +120,10 @@ def _included_text(file: Path) -> str:
         content = file.read_bytes()
     except OSError as error:
         raise InputError(f"Cannot read {file}: {error.strerror}. Check the path.") from None
-    text = _COMMENT.sub("", content.decode(errors="replace"))
-    if "\N{REPLACEMENT CHARACTER}" in text:
-        raise InputError(f"{file} is included by a model, and is not UTF-8. Save it as UTF-8.")
+    return _legible(content.decode(errors="replace"), f"{file} is included by a model, and")
+
+
+def _legible(text: str, where: str) -> str:
+    if UNDECODED in _COMMENT.sub("", text):
+        raise InputError(f"{where} is not UTF-8. Save it as UTF-8.")
     return text

@@ -94,7 +94,7 @@ def _load_file(path: Path) -> mujoco.MjSpec | mujoco.MjModel:
         with reporting(where):
             name = str(path.with_suffix(suffix))
             return _checked(mujoco.MjSpec.from_file(name, assets={name: content}), path.parent)
-    text = model_files.xml_text(content)
+    text = model_files.xml_text(content, where)
     model_files.check_xml(text, where, path.parent)
     # MuJoCo picks its reader by a lower-case suffix, so the text gets a name that has one, in the
     # same folder, where includes and meshes are looked for.

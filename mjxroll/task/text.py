@@ -1,20 +1,17 @@
 """Text and paths as editors save them, for task files and models alike."""
 
-import codecs
+import json
 import os
 from pathlib import Path
 
 from mjxroll.errors import suggest
 
+UNDECODED = "\N{REPLACEMENT CHARACTER}"
 
-def decode(content: bytes, legacy: str = "cp1252") -> str:
-    """UTF-16 by its byte-order mark, else UTF-8, else the `legacy` encoding."""
-    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return content.decode("utf-16", errors="replace")
-    try:
-        return content.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        return content.decode(legacy, errors="replace")
+
+def decode(content: bytes, encoding: str | None = None) -> str:
+    """Any form of Unicode, by default. Other bytes become `UNDECODED`, which a comment may hold."""
+    return content.decode(encoding or json.detect_encoding(content), errors="replace")
 
 
 def written_path(folder: Path, text: str) -> Path:

@@ -1,6 +1,5 @@
 """Reads YAML into plain values that remember their file and line. No tag ever runs code."""
 
-import contextlib
 import copy
 import dataclasses
 import itertools
@@ -12,11 +11,11 @@ import yaml
 
 from mjxroll.errors import InputError
 from mjxroll.task import yaml_syntax
-from mjxroll.task.text import decode
+from mjxroll.task.text import UNDECODED, decode
 
 MAX_BYTES = 1_000_000
 """Of one file, or one override."""
-MAX_DEPTH, MAX_VALUES, MAX_CHARACTERS = 50, 200_000, 10_000_000
+MAX_DEPTH, MAX_VALUES, MAX_CHARACTERS = 50, 50_000, 10_000_000
 """Of a task with its bases and overrides, once every alias is written out."""
 
 _WORDS = {"": None, "~": None, "null": None, "true": True, "false": False}
@@ -52,6 +51,10 @@ class Table(dict[str, Any]):
         self[key], self.places[key] = value, place
 
 
+class _PastLimitError(InputError):
+    """No other reading of the same text would do better."""
+
+
 class Budget:
     """Counts what has been read for one task, and refuses it as soon as it is past a limit."""
 
@@ -67,7 +70,7 @@ class Budget:
                 "alias that contains itself."
             )
         if self._values > MAX_VALUES or self._characters > MAX_CHARACTERS:
-            raise InputError(
+            raise _PastLimitError(
                 f"{place}: with its aliases written out, the task has over {MAX_VALUES:,} values "
                 f"or {MAX_CHARACTERS:,} characters. Use fewer aliases, and keep data in files."
             )
@@ -103,12 +106,19 @@ class _Reader:
 
     def read(self, text: str, depth: int) -> Any:
         text = re.sub(r"\r\n?", "\n", text)
+        early = copy.copy(self.budget)  # parsing is the slow part, so it stops at a limit too
         try:
-            node = yaml_syntax.compose(text)
+            node = yaml_syntax.compose(
+                text, lambda level, mark: early.spend(None, depth + level, self._place(mark))
+            )
+        except InputError:
+            raise
         except yaml.MarkedYAMLError as error:
             place = self._place(error.problem_mark or error.context_mark)
             if yaml_syntax.is_about_a_tab(error):
                 return self._read_with_tabs(text, depth, place)
+            if "'`'" in (error.problem or ""):
+                raise InputError(f"{place}: backticks are Markdown's. Remove them.") from None
             what = "; ".join(filter(None, (error.context, error.problem)))
             raise InputError(
                 f"{place}: this is not valid YAML ({what}). Check its indentation, put a space "
@@ -119,10 +129,6 @@ class _Reader:
             raise InputError(
                 f"{self.source} is not YAML text ({what}). Save it as UTF-8."
             ) from None
-        except RecursionError:
-            raise InputError(
-                f"{self.source} nests over {MAX_DEPTH} levels deep. Flatten it."
-            ) from None
         return None if node is None else self._value(node, depth)
 
     def _read_with_tabs(self, text: str, depth: int, place: Place) -> Any:
@@ -130,9 +136,13 @@ class _Reader:
         texts = [yaml_syntax.without_tabs(text, width) for width in yaml_syntax.TAB_WIDTHS]
         meanings = {}
         for spaced in (one for one in texts if one != text):
-            with contextlib.suppress(InputError):
+            try:
                 value = dataclasses.replace(self, budget=copy.copy(self.budget)).read(spaced, depth)
-                meanings[spaced] = "".join(repr(value).split())  # inline XML may be indented too
+            except _PastLimitError:
+                raise
+            except InputError:
+                continue
+            meanings[spaced] = "".join(repr(value).split())  # inline XML may be indented too
         is_mixed = yaml_syntax.indents_with_spaces(text)
         is_clear = len(set(meanings.values())) <= 1 and (
             meanings.keys() == set(texts) or not is_mixed
@@ -170,6 +180,8 @@ class _Reader:
                 f"{place}: the tag {node.tag!r} is not supported. Remove it; a term of your own "
                 "is written `term: module:function`."
             )
+        if isinstance(node.value, str) and UNDECODED in node.value:
+            raise InputError(f"{place}: {node.value!r:.200} is not UTF-8. Save the file as UTF-8.")
         if isinstance(node.value, str) and (found := _NOT_TEXT.search(node.value)):
             raise InputError(
                 f"{place}: {found[0]!r} is no character of a name. Within double quotes a "
