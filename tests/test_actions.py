@@ -86,7 +86,7 @@ def test_a_smoothed_action_moves_a_share_of_the_way_each_step():
 @pytest.mark.parametrize("backend", BACKENDS)
 def test_pd_and_a_dc_motor_run_on_every_substep_with_a_target_delayed_by_whole_steps(backend):
     target = T.delay(T.joint_position(), 1)
-    motor = T.dc_motor(T.pd(target, kp=30.0, kd={".*": 0.5, "c": 0.1}), 8.0, 4.0, effort_limit=6.0)
+    motor = T.dc_motor(T.pd(target, kp=30.0, kv={".*": 0.5, "c": 0.1}), 8.0, 4.0, effort_limit=6.0)
     env = mr.Env(mr.Task(ARM, dt=0.02, actions={"arm": motor}), backend)
     action = np.array([1.0, 0.4, -1.0])
     state, _ = run(env, env.reset(KEY), 10, action)

@@ -80,6 +80,12 @@ def seeing(term):
         ({"events": {"e": does(lambda s: mr.Patch(xpos=0))}}, "MuJoCo derives"),
         ({"events": {"e": T.reset_root("hand")}}, "'hand' has no free joint"),
         ({"events": {"e": T.push("hand", (0, 1))}}, "'hand' has no free joint"),
+        ({"events": {"e": T.push("a", (0, 1), angvel=(0, 1))}}, "angvel is for a free body"),
+        (seeing(T.model_field("opts.body_mass")), "no field 'opts.body_mass'"),
+        (
+            {"events": {"e": T.randomize_gains(kp=(0, 2), distribution="log_uniform")}},
+            "kp is .*bounds above 0",
+        ),
         ({"actions": {"a": T.joint_position()}}, r"has a motor.*pd\(\.\.\.\)"),
         ({"model": SERVO_ARM, "actions": {"a": T.joint_effort()}}, "has a position servo"),
         ({"actions": {"a": T.joint_effort(scale=[1, 2])}}, r"2 values for 3 joints \(a, b, c\)"),

@@ -186,6 +186,7 @@ def test_a_resized_geom_rests_where_a_recompiled_one_does(backend):
         (T.randomize("body_mass"), "exactly one of set, scale and add"),
         (T.randomize("body_mass", scale=(2, 1)), "low bound first"),
         (T.randomize("body_mass", scale=(0, 1), distribution="log_uniform"), "above 0"),
+        (T.randomize_color(".*", rgb=(1, 0)), "low bound first"),
     ],
 )
 def test_what_cannot_be_randomised_is_refused_by_name(event, message):

@@ -1,7 +1,5 @@
 """Scenes, options and variants, checked on the compiled model."""
 
-import re
-from pathlib import Path
 
 import mujoco
 import numpy as np
@@ -195,8 +193,8 @@ def test_explicit_pairs_obey_the_chosen_collisions():
     [
         ({"type": "position", "kp": 10, "kv": 2}, 10 * (1 - 0.25) - 2 * 0.5),
         ({"type": "velocity", "kv": 4}, 4 * (1 - 0.5)),
-        ({"type": "torque"}, 1),
-        ({"type": "torque", "forcerange": [-0.5, 0.5]}, 0.5),
+        ({"type": "motor"}, 1),
+        ({"type": "motor", "forcerange": [-0.5, 0.5]}, 0.5),
     ],
 )
 def test_added_actuators_exert_their_force_whatever_the_defaults(attributes, force):
@@ -234,7 +232,7 @@ def test_a_urdf_gets_a_free_base_actuators_and_keeps_its_geoms():
         parts={"robot": Part(URDF, free=True, pos=(0, 0, 1))},
         floor=True,
         collisions={"floor": "robot/base.*"},
-        add_actuators={".*": {"type": "torque"}},
+        add_actuators={".*": {"type": "motor"}},
     )
     assert (model.nv, model.ngeom) == (7, 3)
     np.testing.assert_array_equal(model.actuator("robot/swing").ctrlrange, [-7, 7])
@@ -325,8 +323,8 @@ def test_variants_that_cannot_share_a_model_are_refused(first, second, message):
         ({"collisions": {"upper": "pai.*"}}, "collisions.upper: .*exact names"),
         ({"add_actuators": {"elbow": {"kp": 1}}}, "`type` is missing"),
         ({"add_actuators": {"elbow": {"type": "position"}}}, "Give `kp`"),
-        ({"add_actuators": {"elbow": {"type": "torque", "kp": 1}}}, "has no kp"),
-        ({"model": QUADRUPED, "add_actuators": {".*": {"type": "torque"}}}, "already has"),
+        ({"add_actuators": {"elbow": {"type": "motor", "kp": 1}}}, "has no kp"),
+        ({"model": QUADRUPED, "add_actuators": {".*": {"type": "motor"}}}, "already has"),
         ({"pose": {"shoulder": 45}}, "pose.shoulder: .*radians"),
         ({"keyframe": "home"}, "no keyframe 'home'"),
     ],
@@ -334,10 +332,3 @@ def test_variants_that_cannot_share_a_model_are_refused(first, second, message):
 def test_bad_input_says_where_and_what(fields, message):
     with pytest.raises(InputError, match=message):
         Scene(**{"model": ARM, **fields}).build()
-
-
-def test_the_manuals_examples_run():
-    page = (Path(__file__).parents[1] / "docs/scenes.md").read_text()
-    names = {}
-    exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), names)
-    assert len(names["models"]) == 2

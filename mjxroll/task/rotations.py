@@ -17,6 +17,11 @@ def normalize(quat: jax.Array) -> jax.Array:
     return quat / jnp.maximum(norm(quat), 1e-15)[..., None]
 
 
+def positive(quat: jax.Array) -> jax.Array:
+    """The same rotation, with a scalar part that is not negative."""
+    return jnp.where(quat[..., :1] < 0, -quat, quat)
+
+
 def inverse(quat: jax.Array) -> jax.Array:
     return quat * np.array([1, -1, -1, -1], quat.dtype)
 
@@ -39,7 +44,7 @@ def to_local(quat: jax.Array, vector: jax.Array) -> jax.Array:
 
 def to_rotation_vector(quat: jax.Array) -> jax.Array:
     """The axis times the angle, the short way round."""
-    quat = jnp.where(quat[..., :1] < 0, -quat, quat)
+    quat = positive(quat)
     angle = 2 * jnp.arctan2(norm(quat[..., 1:]), quat[..., 0])
     return 2 * quat[..., 1:] / jnp.sinc(angle / (2 * np.pi))[..., None]
 

@@ -1,4 +1,4 @@
-"""Adds position, velocity and torque actuators to a spec, and changes those that it has."""
+"""Adds position servos, velocity servos and motors to a spec, and changes those that it has."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -11,7 +11,7 @@ from mjxroll.task.scene_edits import entries, select, set_attribute
 from mjxroll.task.settings import located, scalar, word
 from mjxroll.task.transmissions import ON_A_JOINT
 
-_GAINS = {"position": ("kp", "kv"), "velocity": ("kv",), "torque": ()}
+_GAINS = {"position": ("kp", "kv"), "velocity": ("kv",), "motor": ()}
 _AUTO = mujoco.mjtLimited.mjLIMITED_AUTO
 
 
@@ -31,7 +31,7 @@ def add_actuators(spec: mujoco.MjSpec, table: Mapping[str, Any]) -> set[str]:
             if int(joint.type) < int(mujoco.mjtJoint.mjJNT_SLIDE):
                 raise InputError("It is a free or ball joint. Select hinges and slides.")
             if "type" not in wanted[joint.name]:
-                raise InputError("`type` is missing. Give position, velocity or torque.")
+                raise InputError("`type` is missing. Give position, velocity or motor.")
             actuator = spec.add_actuator(
                 name=joint.name, target=joint.name, trntype=mujoco.mjtTrn.mjTRN_JOINT
             )
@@ -68,7 +68,7 @@ def _type_of(actuator: mujoco.MjsActuator) -> str:
     if actuator.gaintype != mujoco.mjtGain.mjGAIN_FIXED:
         return "general"
     if actuator.biastype == mujoco.mjtBias.mjBIAS_NONE:
-        return "torque"
+        return "motor"
     if actuator.biastype == mujoco.mjtBias.mjBIAS_AFFINE:
         return "position" if actuator.biasprm[1] else "velocity"
     return "general"
@@ -91,7 +91,7 @@ def _configure(
                 _set_gain(actuator, kind, name, scalar(float, value))
             elif name != "type":
                 set_attribute(actuator, name, value)
-    if is_converted and kind == "torque" and "ctrlrange" not in attributes:
+    if is_converted and kind == "motor" and "ctrlrange" not in attributes:
         actuator.ctrlrange, actuator.ctrllimited = actuator.forcerange, actuator.forcelimited
 
 
@@ -106,7 +106,7 @@ def _convert(spec: mujoco.MjSpec, actuator: mujoco.MjsActuator, kind: str) -> No
     limits = [joint.actfrcrange] if _holds(joint.actfrclimited, joint.actfrcrange) else []
     if _holds(actuator.forcelimited, actuator.forcerange):
         limits.append(np.sort(actuator.forcerange * actuator.gear[0]))
-    if _type_of(actuator) == "torque" and _holds(actuator.ctrllimited, actuator.ctrlrange):
+    if _type_of(actuator) == "motor" and _holds(actuator.ctrllimited, actuator.ctrlrange):
         limits.append(np.sort(actuator.ctrlrange * actuator.gainprm[0] * actuator.gear[0]))
     bounds = np.array(limits or [[0.0, 0.0]])
     actuator.forcerange = [bounds[:, 0].max(), bounds[:, 1].min()]
@@ -115,7 +115,7 @@ def _convert(spec: mujoco.MjSpec, actuator: mujoco.MjsActuator, kind: str) -> No
     actuator.set_to_motor()
     actuator.gear[0], actuator.biasprm[:], actuator.actdim = 1, 0, -1
     actuator.actrange, actuator.actlimited, actuator.inheritrange = [0, 0], _AUTO, 0
-    if kind != "torque":
+    if kind != "motor":
         actuator.biastype = mujoco.mjtBias.mjBIAS_AFFINE
     is_bounded = kind == "position" and _holds(joint.limited, joint.range)
     in_degrees = joint.type == mujoco.mjtJoint.mjJNT_HINGE and joint.compiler.degree

@@ -62,7 +62,7 @@ def joint_position(
     clip_action: bool = False,
     bins: Bins = None,
 ) -> JointTarget:
-    """Position targets, `about` the "default" pose, "zero" (absolute) or the "current" pose."""
+    """Position targets in rad or m, `about` the "default" pose, "zero" or the "current" pose."""
     chosen = driven(s, joints)
     value = _affine(_share(s, chosen.names, clip_action, bins), chosen.names, scale, offset)
     if about == "default":

@@ -61,7 +61,7 @@ def distance(s: View, a: jax.Array, b: jax.Array = 0.0) -> jax.Array:  # type: i
 
 @term
 def angle_between(s: View, a: jax.Array, b: jax.Array) -> jax.Array:
-    """The angle between two orientations, each a quaternion or a pose that ends in one."""
+    """The angle in radians between two quaternions, or two poses that end in them."""
     turn = rotations.multiply(jnp.ravel(a)[-4:], rotations.inverse(jnp.ravel(b)[-4:]))
     return rotations.norm(rotations.to_rotation_vector(rotations.normalize(turn)))
 

@@ -30,7 +30,7 @@ def gaussian(s: View, mean: Floats, std: Floats) -> jax.Array:
 
 @term
 def uniform_pose(s: View, pos: Bounds, euler: Bounds = (0.0, 0.0)) -> jax.Array:
-    """`[7]`: a position, then a quaternion from roll, pitch and yaw; each is `[low, high]`."""
+    """`[7]`: a position (m), then a quaternion from roll, pitch and yaw (rad), within bounds."""
     keys = draws.split(s.key)
     return jnp.concatenate(
         [draw(keys[0], pos, (3,)), rotations.from_euler(draw(keys[1], euler, (3,)))]
@@ -62,10 +62,10 @@ def velocity(
     heading: Range = (-np.pi, np.pi),
     heading_gain: float = 0.5,
 ) -> tuple[jax.Array, Any]:
-    """`[forward, left, yaw rate]`, drawn every `seconds`; zero for a `standing_share` of draws.
+    """`[forward, left, yaw rate]` in m/s and rad/s, drawn every `seconds`.
 
-    Given a `body`, a `heading_share` of draws steer it toward a world `heading` instead: the yaw
-    rate is `heading_gain` times the error, within `yaw_rate`.
+    It is zero for a `standing_share` of draws. Given a `body`, a `heading_share` of draws steer it
+    toward a world `heading` (rad): the yaw rate is `heading_gain` times the error, in `yaw_rate`.
     """
     keys = draws.split(s.key)
     bounds = jnp.array([forward, left, yaw_rate, heading, (0, 1), (0, 1)]).T

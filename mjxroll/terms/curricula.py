@@ -20,10 +20,8 @@ from mjxroll.terms.kinds import Floats
 @term
 def ramp(s: View, start: Floats, end: Floats, steps: int, *, after: int = 0) -> jax.Array:
     """Goes in a line from `start` to `end` over `steps`, beginning `after` that many."""
-    share = (s.total_steps.astype(float) - float(count("after", after, 0))) / float(
-        count("steps", steps, 1)
-    )
-    return start + jnp.clip(share, 0, 1) * (end - start)
+    passed = s.total_steps.astype(float) - count("after", after, 0)
+    return start + jnp.clip(passed / count("steps", steps), 0, 1) * (end - start)
 
 
 @term

@@ -88,7 +88,7 @@ def reset_root(
     linvel: Bounds = _NONE,
     angvel: Bounds = _NONE,
 ) -> Patch:
-    """Moves free bodies from their start: a shift, roll, pitch and yaw, and world velocities."""
+    """Adds to free bodies' start: metres, roll, pitch and yaw (rad), and world m/s and rad/s."""
     root = s.bodies(body)
     shares = draws.uniform(s.key, (4, len(root), 3))
     shift, angles, linear, angular = map(between, (pos, euler, linvel, angvel), shares)
@@ -109,7 +109,10 @@ def reset_joints(
     vel: Bounds = _NONE,
     scale: Bounds = (1.0, 1.0),
 ) -> Patch:
-    """Multiplies the start positions by `scale`, and adds `pos` (within the ranges) and `vel`."""
+    """Multiplies the start positions by `scale`, and adds `pos` (within the ranges) and `vel`.
+
+    They are in rad and rad/s for a hinge, and in m and m/s for a slide.
+    """
     chosen = s.joints(joints).scalar()
     shift, speed, factor = map(between, (pos, vel, scale), draws.uniform(s.key, (3, len(chosen))))
     qpos = jnp.clip(chosen.qpos * factor + shift, *chosen.limits)
@@ -131,7 +134,7 @@ def perturb(
 
 @term
 def push(s: View, name: str, velocity: Bounds, *, angvel: Bounds | None = None) -> Patch:
-    """Adds to the world velocity of the free body `name`, or to the velocity of such joints."""
+    """Adds to the world velocity of the free body `name`, or of such joints, in m/s or rad/s."""
     model = s.mj_model
     free = np.flatnonzero(model.jnt_type == int(mujoco.mjtJoint.mjJNT_FREE))
     owners = {model.body(body).name: body for body in model.jnt_bodyid[free]}
@@ -142,6 +145,8 @@ def push(s: View, name: str, velocity: Bounds, *, angvel: Bounds | None = None) 
                 f"The body {name!r} has no free joint. Name a joint or a free body. "
                 + suggest(name, [*owners, *names_of(model, "joint")])
             )
+        if angvel is not None:
+            raise InputError(f"angvel is for a free body, and {name!r} is none. Leave it out.")
         joints = s.joints(name)
         return joints.set(qvel=joints.qvel + draw(s.key, velocity, joints.qvel.shape))
     root, shares = s.select("body", np.array([owners[name]])), draws.uniform(s.key, (2, 3))
@@ -155,7 +160,7 @@ def push(s: View, name: str, velocity: Bounds, *, angvel: Bounds | None = None) 
 def apply_wrench(
     s: View, bodies: Pattern, *, force: Bounds = _NONE, torque: Bounds = _NONE
 ) -> Patch:
-    """Puts a world force and torque on the bodies' centres of mass, until changed or reset."""
+    """A world force (N) and torque (N m) at each centre of mass, until changed or reset."""
     chosen = s.bodies(bodies)
     return chosen.set(xfrc_applied=_wrench(s.key, len(chosen), force, torque))
 
@@ -171,7 +176,7 @@ def impulse(
     force: Bounds = _NONE,
     torque: Bounds = _NONE,
 ) -> tuple[Patch, Any]:
-    """Waits for `seconds`, applies a wrench for `duration`, and so on; each may be a range."""
+    """Waits for `seconds`, applies a wrench (N, N m) for `duration`, and so on; ranges fit too."""
     chosen, keys = s.bodies(bodies), draws.split(s.key, 3)
     pause, burst = draw_steps(s, keys[0], seconds), draw_steps(s, keys[1], duration)
     left, pushing = (pause + 1, jnp.array(False)) if carry is None else carry
@@ -184,7 +189,7 @@ def impulse(
 
 @term
 def move_mocap(s: View, body: str, pos: jax.Array, quat: jax.Array | None = None) -> Patch:
-    """Puts a mocap body at `pos`, a position or a 7-number pose.
+    """Puts a mocap body at `pos`, a position in metres or a 7-number pose.
 
     Events run before commands, so it follows one a step late; `start_at` places it at the start.
     """

@@ -32,25 +32,25 @@ def yaw_rate_error(s: View, body: str, command: str) -> jax.Array:
 
 @term
 def track_linvel(s: View, body: str, command: str, std: float = 0.5) -> jax.Array:
-    """`exp(-(linvel_error / std)^2)`."""
+    """`exp(-(linvel_error / std)^2)`, with `std` in m/s."""
     return jnp.exp(-((linvel_error.function(s, body, command) / std) ** 2))
 
 
 @term
 def track_yaw_rate(s: View, body: str, command: str, std: float = 0.5) -> jax.Array:
-    """`exp(-(yaw_rate_error / std)^2)`."""
+    """`exp(-(yaw_rate_error / std)^2)`, with `std` in rad/s."""
     return jnp.exp(-((yaw_rate_error.function(s, body, command) / std) ** 2))
 
 
 @term
 def bounce_cost(s: View, body: str) -> jax.Array:
-    """The squared velocity along the body's own z axis."""
+    """The squared velocity along the body's own z axis, in (m/s)²."""
     return s.bodies(body).one().linvel_local[0, 2] ** 2
 
 
 @term
 def wobble_cost(s: View, body: str) -> jax.Array:
-    """The squared roll and pitch rates."""
+    """The squared roll and pitch rates, in (rad/s)²."""
     return jnp.sum(s.bodies(body).one().angvel_local[0, :2] ** 2)
 
 
@@ -70,9 +70,9 @@ def feet_air_time(
     most: float = 0.5,
     command: str | None = None,
 ) -> tuple[jax.Array, jax.Array]:
-    """Each foot's air time (up to `most`) less `least`, paid as it lands; not scaled by `dt`.
+    """Each foot's seconds in the air (up to `most`) less `least`, paid as it lands.
 
-    Nothing is paid while the `command` is to stand.
+    It is not scaled by `dt`. Nothing is paid while the `command` is to stand.
     """
     down = contacts(s, geoms, None, None).peak > _TOUCH_NEWTONS
     steps = steps_since(carry, down)
@@ -95,7 +95,7 @@ def feet_alternate(
 
 @term
 def feet_clearance_cost(s: View, sites: Pattern, target: float = 0.1) -> jax.Array:
-    """Each foot's distance from the height `target`, times its planar speed, summed."""
+    """Each foot's distance from the height `target` (m), times its planar speed, summed."""
     feet = s.sites(sites)
     return jnp.sum(jnp.abs(feet.xpos[:, 2] - target) * rotations.norm(feet.linvel_world[:, :2]))
 

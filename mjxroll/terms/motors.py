@@ -14,11 +14,14 @@ from mjxroll.terms.kinds import PerName, per_name
 
 @term(per_substep=True)
 def pd(
-    s: View, target: JointTarget, kp: PerName, kd: PerName, *, effort_limit: PerName = np.inf
+    s: View, target: JointTarget, kp: PerName, kv: PerName, *, effort_limit: PerName = np.inf
 ) -> JointTarget:
-    """`kp (target - position) - kd velocity` for positions; else `kd (target - velocity)`."""
+    """`kp (target - position) - kv velocity` for positions; else `kv (target - velocity)`.
+
+    For a hinge, `kp` is in N m/rad, `kv` in N m s/rad and `effort_limit` in N m.
+    """
     joints = _checked(target, "position", "velocity").joints(s)
-    stiffness, damping = per_name(kp, joints.names, 0.0), per_name(kd, joints.names, 0.0)
+    stiffness, damping = per_name(kp, joints.names, 0.0), per_name(kv, joints.names, 0.0)
     if target.quantity == "position":
         error = target.value - (joints.qpos + joints.encoder_bias)
         effort = stiffness * error - damping * joints.qvel
@@ -37,7 +40,7 @@ def dc_motor(
     *,
     effort_limit: PerName = np.inf,
 ) -> JointTarget:
-    """Limits `effort` by a line from `stall_effort` at rest to none at `no_load_speed`."""
+    """Limits `effort`: `stall_effort` (N m) at rest, falling to 0 at `no_load_speed` (rad/s)."""
     joints = _checked(effort, "effort").joints(s)
     stall, top_speed, limit = (
         per_name(value, joints.names, np.inf)

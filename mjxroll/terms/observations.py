@@ -21,7 +21,7 @@ Vectors = Static[Sequence[float] | Sequence[Sequence[float]]]
 def joint_pos(
     s: View, joints: Pattern = ".*", *, relative: bool = False, encoder: bool = True
 ) -> jax.Array:
-    """Joint positions; `relative` to the default pose, and with the `encoder`'s bias."""
+    """`[joint]`, in rad or m; `relative` to the default pose; with the `encoder`'s bias."""
     chosen = s.joints(joints)
     value = chosen.qpos - chosen.default_qpos if relative else chosen.qpos
     return value + chosen.encoder_bias if encoder and value.size == len(chosen) else value
@@ -29,19 +29,19 @@ def joint_pos(
 
 @term
 def joint_vel(s: View, joints: Pattern = ".*") -> jax.Array:
-    """Joint velocities."""
+    """`[joint]` velocities, in rad/s or m/s."""
     return s.joints(joints).qvel
 
 
 @term
 def joint_torque(s: View, joints: Pattern | None = None) -> jax.Array:
-    """What the actuators applied to each joint in the last substep."""
+    """`[joint]`: what the actuators applied in the last substep, in N m or N."""
     return driven(s, joints).qfrc_actuator
 
 
 @term
 def pos_world(s: View, bodies: Pattern | None = None, *, sites: Pattern | None = None) -> jax.Array:
-    """`[element, 3]` positions."""
+    """`[element, 3]` positions, in metres."""
     return _of(s, bodies, sites).xpos
 
 
@@ -50,14 +50,14 @@ def quat_world(
     s: View, bodies: Pattern | None = None, *, sites: Pattern | None = None
 ) -> jax.Array:
     """`[element, 4]` orientations, scalar first and not negative."""
-    return _positive(_of(s, bodies, sites).xquat)
+    return rotations.positive(_of(s, bodies, sites).xquat)
 
 
 @term
 def linvel_world(
     s: View, bodies: Pattern | None = None, *, sites: Pattern | None = None
 ) -> jax.Array:
-    """`[element, 3]` velocities of the frames' origins."""
+    """`[element, 3]` velocities of the frames' origins, in m/s."""
     return _of(s, bodies, sites).linvel_world
 
 
@@ -65,7 +65,7 @@ def linvel_world(
 def linvel_local(
     s: View, bodies: Pattern | None = None, *, sites: Pattern | None = None
 ) -> jax.Array:
-    """The same, along each element's own axes; on the trunk, the base's linear velocity."""
+    """`[element, 3]` velocities along each element's own axes, in m/s."""
     return _of(s, bodies, sites).linvel_local
 
 
@@ -73,7 +73,7 @@ def linvel_local(
 def angvel_world(
     s: View, bodies: Pattern | None = None, *, sites: Pattern | None = None
 ) -> jax.Array:
-    """`[element, 3]` angular velocities."""
+    """`[element, 3]` angular velocities, in rad/s."""
     return _of(s, bodies, sites).angvel_world
 
 
@@ -81,7 +81,7 @@ def angvel_world(
 def angvel_local(
     s: View, bodies: Pattern | None = None, *, sites: Pattern | None = None
 ) -> jax.Array:
-    """The same, about each element's own axes: what a gyroscope reads."""
+    """`[element, 3]` in rad/s about each element's own axes: what a gyroscope reads."""
     return _of(s, bodies, sites).angvel_local
 
 
@@ -96,13 +96,13 @@ def projected_gravity(
 
 @term
 def height(s: View, bodies: Pattern | None = None, *, sites: Pattern | None = None) -> jax.Array:
-    """`[element]`: the world's z."""
+    """`[element]`: the world's z, in metres."""
     return _of(s, bodies, sites).xpos[:, 2]
 
 
 @term
 def com_world(s: View, body: str) -> jax.Array:
-    """`[3]`: the centre of mass of a body and all below it."""
+    """`[3]`: the centre of mass of a body and all below it, in metres."""
     return s.bodies(body).one().subtree_com[0]
 
 
@@ -110,7 +110,7 @@ def com_world(s: View, body: str) -> jax.Array:
 def pos_in_frame(
     s: View, x: jax.Array, body: str | None = None, *, site: str | None = None
 ) -> jax.Array:
-    """World positions `x`, as seen from a body's or a site's frame."""
+    """World positions `x`, `[..., 3]` in metres, as seen from a body's or a site's frame."""
     frame = _one(s, body, site)
     return rotations.to_local(frame.xquat[0], x - frame.xpos[0])
 
@@ -119,13 +119,14 @@ def pos_in_frame(
 def quat_in_frame(
     s: View, x: jax.Array, body: str | None = None, *, site: str | None = None
 ) -> jax.Array:
-    """World orientations `x`, as seen from a body's or a site's frame."""
-    return _positive(rotations.multiply(rotations.inverse(_one(s, body, site).xquat[0]), x))
+    """World orientations `x`, `[..., 4]`, as seen from a body's or a site's frame."""
+    frame = _one(s, body, site)
+    return rotations.positive(rotations.multiply(rotations.inverse(frame.xquat[0]), x))
 
 
 @term
 def last_action(s: View) -> jax.Array:
-    """The latest raw action; zero at an episode's start."""
+    """`[action_size]`: the latest raw action; zero at an episode's start."""
     return s.action
 
 
@@ -145,7 +146,7 @@ def episode_progress(s: View) -> jax.Array:
 
 @term
 def sensor(s: View, sensors: Pattern) -> jax.Array:
-    """The readings of the model's own sensors, joined."""
+    """`[size]`: the readings of the model's own sensors, joined, in MuJoCo's units."""
     return s.sensor(sensors)
 
 
@@ -183,9 +184,9 @@ def data_field(s: View, field: str, start: int = 0, stop: int | None = None) -> 
 
 @term
 def model_field(s: View, field: str, start: int = 0, stop: int | None = None) -> jax.Array:
-    """The same of this env's `MjModel` field; a critic can see what was randomised."""
-    holder, _, name = field.rpartition(".")
-    return _rows(getattr(s.model.opt if holder == "opt" else s.model, name), field, start, stop)
+    """Rows `start` to `stop` of this env's `MjModel` field: a critic can see what was drawn."""
+    holder = s.model.opt if field.startswith("opt.") else s.model
+    return _rows(getattr(holder, field.removeprefix("opt.")), field, start, stop)
 
 
 def _rows(value: Any, field: str, start: int, stop: int | None) -> jax.Array:
@@ -203,7 +204,3 @@ def _one(s: View, body: str | None, site: str | None) -> Frames:
     if (body is None) == (site is None):
         raise InputError("Give exactly one of body, site.")
     return _of(s, body, site).one()
-
-
-def _positive(quat: jax.Array) -> jax.Array:
-    return jnp.where(quat[..., :1] < 0, -quat, quat)

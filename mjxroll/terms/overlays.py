@@ -21,7 +21,7 @@ _ARROW_RADIUS = 0.012
 def draw_point(
     s: View, x: jax.Array, *, radius: Static[float] = 0.03, rgba: Color = _GREEN
 ) -> jax.Array:
-    """A sphere at the world position that `x` begins with, such as a goal."""
+    """A sphere of `radius` metres at the world position that `x` begins with, such as a goal."""
     return overlay.sphere(jnp.ravel(x)[:3], radius, jnp.array(rgba))
 
 
@@ -29,7 +29,10 @@ def draw_point(
 def draw_velocity(
     s: View, body: str, command: str, *, height: Static[float] = 0.2, scale: Static[float] = 0.5
 ) -> jax.Array:
-    """Arrows above the body: the commanded planar velocity in green, and the real one in blue."""
+    """Arrows for the commanded planar velocity, in green, and the real one, in blue.
+
+    They are `height` metres above the body, and `scale` metres long for each m/s.
+    """
     base, flat = s.bodies(body).one(), jnp.array([1.0, 1.0, 0.0])
     wanted = rotations.to_world(base.xquat[0], commanded(s, command, "a velocity") * flat)
     origin = base.xpos[0] + jnp.array([0.0, 0.0, height])

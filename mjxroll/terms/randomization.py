@@ -27,7 +27,7 @@ _LEAST_MASS_SHARE = 1e-3
 
 
 def _check_bounds(s: View, distribution: str = "uniform", **arguments: Any) -> None:
-    for name in ("set", "scale", "add"):
+    for name in ("set", "scale", "add", "kp", "kv", "rgb"):
         bounds = arguments.get(name)
         if bounds is None or distribution == "gaussian" or not _is_written_out(bounds):
             continue
@@ -124,7 +124,7 @@ def randomize_friction(
     distribution: Distribution = "uniform",
     shared: bool = False,
 ) -> Patch:
-    """Sliding friction. It warns if another geom's would hide it."""
+    """The coefficient of sliding friction. It warns if another geom's would hide it."""
     return _Draw(s.key, set, scale, add, distribution, shared).of(s.geoms(geoms), "friction", [0])
 
 
@@ -139,7 +139,7 @@ def randomize_mass(
     distribution: Distribution = "uniform",
     shared: bool = False,
 ) -> Patch:
-    """Mass, which stays above zero, with inertia in proportion."""
+    """Mass, in kg, which stays above zero, with inertia in proportion."""
     chosen = s.bodies(bodies)
     nominal = chosen.nominal("mass")
     mass = _Draw(s.key, set, scale, add, distribution, shared).values(nominal, nominal, None)
@@ -165,7 +165,7 @@ def randomize_armature(
     distribution: Distribution = "uniform",
     shared: bool = False,
 ) -> Patch:
-    """The joints' rotor inertia."""
+    """The joints' rotor inertia, in kg m², or kg for a slide."""
     return _Draw(s.key, set, scale, add, distribution, shared).of(s.joints(joints), "armature")
 
 
@@ -180,11 +180,11 @@ def randomize_damping(
     distribution: Distribution = "uniform",
     shared: bool = False,
 ) -> Patch:
-    """The joints' damping."""
+    """The joints' damping, in N m s/rad, or N s/m for a slide."""
     return _Draw(s.key, set, scale, add, distribution, shared).of(s.joints(joints), "damping")
 
 
-@term(when="reset")
+@term(when="reset", check=_check_bounds)
 def randomize_gains(
     s: View,
     actuators: Pattern = ".*",
@@ -214,7 +214,7 @@ def randomize_size(s: View, geoms: Pattern, scale: Bounds, *, shared: bool = Fal
     return chosen.set(size=chosen.nominal("size") * factor)
 
 
-@term(when="reset")
+@term(when="reset", check=_check_bounds)
 def randomize_color(
     s: View, geoms: Pattern, *, rgb: Bounds = (0.0, 1.0), shared: bool = False
 ) -> Patch:
@@ -230,7 +230,7 @@ def randomize_gravity(s: View, add: Bounds, *, distribution: Distribution = "uni
 
 @term(when="reset", check=_check_bounds)
 def randomize_encoder_bias(s: View, joints: Pattern, add: Bounds, *, shared: bool = False) -> Patch:
-    """An offset in what `joint_pos` reads, and so in where position targets lead."""
+    """An offset, in rad or m, in what `joint_pos` reads, and so in where position targets lead."""
     return _Draw(s.key, add=add, shared=shared).of(s.joints(joints).scalar(), "encoder_bias")
 
 

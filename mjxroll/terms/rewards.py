@@ -1,4 +1,4 @@
-"""Rewards. Those named `_cost` are 0 or more, so they take a negative weight."""
+"""Rewards, each a scalar. Those named `_cost` are 0 or more, so they take a negative weight."""
 
 from typing import Any
 
@@ -40,7 +40,7 @@ def upright(s: View, body: str) -> jax.Array:
 
 @term
 def hinge_near(s: View, joints: Pattern, angle: float = 0.0) -> jax.Array:
-    """1 with the hinges at `angle`, and 0 half a turn away, however many turns they have made."""
+    """1 with the hinges at `angle` radians, and 0 half a turn away, after any number of turns."""
     return jnp.mean(1 + jnp.cos(s.joints(joints).scalar().qpos - angle)) / 2
 
 
@@ -52,13 +52,13 @@ def tilt_cost(s: View, body: str) -> jax.Array:
 
 @term
 def height_cost(s: View, body: str, target: float) -> jax.Array:
-    """The squared distance of the body's height from `target`."""
+    """The squared distance of the body's height from `target` metres."""
     return (s.bodies(body).one().xpos[0, 2] - target) ** 2
 
 
 @term
 def posture(s: View, joints: Pattern | None = None, std: PerName = 0.5) -> jax.Array:
-    """1 in the default pose: `exp(-mean((deviation / std)^2))`."""
+    """1 in the default pose: `exp(-mean((deviation / std)^2))`, with `std` in rad or m."""
     chosen = driven(s, joints)
     deviation = (chosen.qpos - chosen.default_qpos) / per_name(std, chosen.names, 0.5)
     return jnp.exp(-jnp.mean(deviation**2))
@@ -66,7 +66,7 @@ def posture(s: View, joints: Pattern | None = None, std: PerName = 0.5) -> jax.A
 
 @term
 def joint_deviation_cost(s: View, joints: Pattern | None = None) -> jax.Array:
-    """The joints' summed distance from the default pose."""
+    """The joints' summed distance from the default pose, in rad or m."""
     chosen = driven(s, joints)
     return jnp.sum(jnp.abs(chosen.qpos - chosen.default_qpos))
 
@@ -82,7 +82,7 @@ def joint_limit_cost(s: View, joints: Pattern = ".*", soft: float = 0.9) -> jax.
 
 @term
 def torque_cost(s: View, joints: Pattern | None = None) -> jax.Array:
-    """The sum of the squared actuator torques."""
+    """The sum of the squared actuator torques, in (N m)²."""
     return jnp.sum(driven(s, joints).qfrc_actuator ** 2)
 
 
@@ -95,13 +95,13 @@ def power_cost(s: View, joints: Pattern | None = None) -> jax.Array:
 
 @term
 def joint_vel_cost(s: View, joints: Pattern = ".*") -> jax.Array:
-    """The sum of the squared joint velocities."""
+    """The sum of the squared joint velocities, in (rad/s)²."""
     return jnp.sum(s.joints(joints).qvel ** 2)
 
 
 @term
 def joint_acc_cost(s: View, carry: Any, joints: Pattern = ".*") -> tuple[jax.Array, jax.Array]:
-    """The sum of the squared joint accelerations, over the control step."""
+    """The sum of the squared joint accelerations over the control step, in (rad/s²)²."""
     now = s.joints(joints).qvel
     return jnp.sum(((now - (now if carry is None else carry)) / s.interval) ** 2), now
 
@@ -140,13 +140,13 @@ def contact_cost(
 
 @term
 def reach(s: View, site: str, body: str, std: float = 0.1) -> jax.Array:
-    """1 with the site at the body: `1 - tanh(distance / std)`."""
+    """1 with the site at the body: `1 - tanh(distance / std)`, with `std` in metres."""
     return _nearness(s.sites(site).one().xpos[0] - s.bodies(body).one().xpos[0], std)
 
 
 @term
 def bring(s: View, body: str, command: str, std: float = 0.1) -> jax.Array:
-    """1 with the body at the position that a command begins with: `1 - tanh(distance / std)`."""
+    """As `reach`, from the body to the position that a command begins with; `std` in metres."""
     return _nearness(s.bodies(body).one().xpos[0] - commanded(s, command, "a position"), std)
 
 

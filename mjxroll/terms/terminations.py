@@ -1,4 +1,4 @@
-"""Reasons for an episode to end, or for settling to."""
+"""Reasons for an episode to end, or for settling to. Each gives one flag."""
 
 from typing import Any
 
@@ -36,14 +36,14 @@ def tilted(s: View, body: str, angle: float = 1.0) -> jax.Array:
 
 @term
 def height_outside(s: View, body: str, low: float = -np.inf, high: float = np.inf) -> jax.Array:
-    """The body is below `low` or above `high`."""
+    """The body is below `low` or above `high`, in metres."""
     height = s.bodies(body).one().xpos[0, 2]
     return (height < low) | (height > high)
 
 
 @term
 def joint_outside(s: View, joints: Pattern = ".*", limit: PerName | None = None) -> jax.Array:
-    """A joint is beyond ±`limit`; with no `limit`, beyond its range in the model."""
+    """A joint is beyond ±`limit`, in rad or m; with no `limit`, beyond its range in the model."""
     chosen = s.joints(joints).scalar()
     if limit is not None:
         return jnp.any(jnp.abs(chosen.qpos) > per_name(limit, chosen.names, np.inf))
@@ -66,7 +66,7 @@ def illegal_contact(
 
 @term
 def at_goal(s: View, body: str, command: str, distance: float = 0.05) -> jax.Array:
-    """The body is within `distance` of the position that a command begins with."""
+    """The body is within `distance` metres of the position that a command begins with."""
     offset = s.bodies(body).one().xpos[0] - commanded(s, command, "a position")
     return rotations.norm(offset) < distance
 
@@ -80,5 +80,5 @@ def held(s: View, carry: Any, x: jax.Array, steps: int) -> tuple[jax.Array, jax.
 
 @term
 def at_rest(s: View, joints: Pattern | None = None, speed: float = 0.01) -> jax.Array:
-    """No joint (of `joints`, if given) is faster than `speed`; for `settle_until`."""
+    """No joint (of `joints`, if given) is faster than `speed` rad/s or m/s; for settling."""
     return jnp.all(jnp.abs(s.qvel if joints is None else s.joints(joints).qvel) < speed)
