@@ -1,6 +1,5 @@
 """Scenes, options and variants, checked on the compiled model."""
 
-
 import mujoco
 import numpy as np
 import pytest
