@@ -2,24 +2,19 @@
 
 import contextlib
 import errno
-import json
 import os
 import secrets
 import shutil
-import zipfile
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import filelock
-import numpy as np
 
 from mjxroll.errors import InputError
 
 PathLike = str | os.PathLike[str]
 
-_HEADER = "header.json"
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, None)  # None: a short write, from NumPy
 _LOCK = ".in-use"
 
@@ -112,59 +107,3 @@ def _remove(folder: Path, stem: str, suffix: str) -> None:
     for name in (stem + suffix, stem + _LOCK):
         with contextlib.suppress(OSError):
             (folder / name).unlink()
-
-
-def save_archive(
-    path: PathLike,
-    kind: str,
-    version: int,
-    header: Mapping[str, Any],
-    arrays: Mapping[str, Any],
-    *,
-    overwrite: bool = False,
-    compress: bool = False,
-) -> None:
-    """Writes an `.npz` of `arrays`, with a JSON header that names its kind and format version."""
-    compression = zipfile.ZIP_DEFLATED if compress else zipfile.ZIP_STORED
-    with atomic_file(path, overwrite) as scratch, zipfile.ZipFile(scratch, "w", compression) as out:
-        out.writestr(_HEADER, json.dumps({**header, "kind": kind, "version": version}))
-        for name, array in arrays.items():
-            with out.open(f"{name}.npy", "w", force_zip64=True) as member:
-                np.lib.format.write_array(member, np.asarray(array), allow_pickle=False)
-
-
-def load_archive(
-    path: PathLike, kind: str, version: int
-) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-    """Reads the header and arrays of a `kind` of archive, of format `version` or older."""
-    path = Path(path).expanduser()
-    if not path.is_file():
-        raise InputError(f"There is no file {path}. Give the path of a saved {kind}.")
-    try:
-        with zipfile.ZipFile(path) as archive:
-            header = json.loads(archive.read(_HEADER)) if _HEADER in archive.namelist() else {}
-            _check_header(path, header, kind, version)
-            arrays = {}
-            for name in archive.namelist():
-                if name.endswith(".npy"):
-                    with archive.open(name) as member:
-                        arrays[name[:-4]] = np.lib.format.read_array(member, allow_pickle=False)
-    except InputError:
-        raise
-    except (zipfile.BadZipFile, zlib.error, EOFError, ValueError, OSError) as error:
-        raise InputError(
-            f"{path} is cut off, damaged or not a {kind} ({error}). Copy or save it again."
-        ) from error
-    return header, arrays
-
-
-def _check_header(path: Path, header: Any, kind: str, version: int) -> None:
-    found = header.get("kind") if isinstance(header, dict) else None
-    if found != kind or not isinstance(header.get("version"), int):
-        holds = f"a {found}" if found else "something that mjxroll did not save"
-        raise InputError(f"{path} holds {holds}, not a {kind}. Give the path of a saved {kind}.")
-    if header["version"] > version:
-        raise InputError(
-            f"{path} is a {kind} of format {header['version']}, and this mjxroll reads up to "
-            f"format {version}. Upgrade mjxroll."
-        )

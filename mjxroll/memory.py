@@ -55,6 +55,19 @@ def check_fits(what: str, tree: Any, sharding: jax.sharding.Sharding | None, fix
             )
 
 
+def check_host(what: str, needed: int, fix: str) -> None:
+    """As `check_fits`, for `needed` bytes of the host's memory."""
+    if (free := _free_on_host()) is not None and needed > free:
+        raise InputError(
+            f"{what} needs {_size(needed)}, but this machine has {_size(free)} free. {fix}"
+        )
+
+
+def largest(tree: Any) -> Any:
+    """The leaf of most bytes: work that goes leaf by leaf holds a copy of it."""
+    return max(jax.tree.leaves(tree), key=nbytes)
+
+
 def _size(count: int) -> str:
     power = min(max(count.bit_length() - 1, 10) // 10, 5)
     return f"{count:,} bytes ({count / 1024**power:.1f} {'KMGTP'[power - 1]}iB)"

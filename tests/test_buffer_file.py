@@ -1,23 +1,22 @@
 """Saving and loading buffers."""
 
 import dataclasses
-from pathlib import Path
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from buffer_model import Model, assert_same, drawn
+from buffer_model import Model, assert_same
+from keep_files import KEPT
 
-from mjxroll import files, memory
+from mjxroll import archive, memory
 from mjxroll.data.buffer import Buffer
 from mjxroll.errors import InputError
 
 KEY = jax.random.key(0)
 
-# Written once, in format 1, from `filled()`. It stands for users' files: never write it again.
-FORMAT_1 = Path(__file__).parent / "data" / "buffer_format_1.npz"
+FORMAT_1 = KEPT["buffer"]
 
 
 class Reading(NamedTuple):
@@ -48,16 +47,6 @@ def test_a_loaded_buffer_samples_and_grows_as_the_original(tmp_path, compress):
     assert_same(loaded, buffer)
     traj = model.play("......", "......")
     assert_same(*(each.add(traj).sample(KEY, 4096, 3) for each in (loaded, buffer)))
-
-
-def test_a_file_of_format_1_still_loads_and_goes_on():
-    model, _ = filled()
-    buffer = Buffer.load(FORMAT_1)
-    assert (buffer.num_envs, buffer.capacity, buffer.alpha) == (2, 37, 0.5)
-    assert buffer.total_added() == 88
-    buffer = buffer.add(model.play("......", "......"))
-    assert drawn(buffer.sample(KEY, 4096, 3)) == model.windows(3)
-    assert drawn(buffer.sample_prioritized(KEY, 4096, 3)[0]) == model.windows(3)
 
 
 def test_containers_and_unusual_dtypes_come_back_from_the_path_alone(tmp_path):
@@ -127,15 +116,19 @@ def test_a_missing_or_cut_off_file_is_refused(tmp_path):
         ("buffer", 2, {}, {}, "format 2.*Upgrade mjxroll"),
         ("buffer", 1, {"leaves": {}}, {}, "damaged .its header"),
         ("buffer", 1, {"num_envs": "two"}, {}, "damaged .its header"),
-        ("buffer", 1, {}, {"marks.0": np.zeros(3)}, r"damaged .marks\.0"),
+        ("buffer", 1, {}, {"marks.0": np.zeros(3)}, "damaged .its header"),
+        ("buffer", 1, {}, {"slots.0": np.zeros(3)}, r"damaged .'slots\.0'"),
+        ("buffer", 1, {}, {"obs.1": np.zeros(3)}, r"damaged .'obs\.1'"),
+        ("buffer", 1, {"alpha": None}, {}, r"damaged .'highest\.0'"),
+        ("buffer", 1, {}, {"cursor.0": np.int32([0, 37])}, "cursor.0 holds numbers that no"),
     ],
 )
 def test_a_foreign_newer_or_damaged_file_is_refused(
     tmp_path, kind, version, header_changes, array_changes, words
 ):
-    header, arrays = files.load_archive(FORMAT_1, "buffer", 1)
+    header, arrays = archive.load_archive(FORMAT_1, "buffer", 1)
     path = tmp_path / "replay.npz"
-    files.save_archive(path, kind, version, header | header_changes, arrays | array_changes)
+    archive.save_archive(path, kind, version, header | header_changes, arrays | array_changes)
     with pytest.raises(InputError, match=words):
         Buffer.load(path)
 

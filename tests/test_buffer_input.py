@@ -82,6 +82,7 @@ def test_a_capacity_beyond_the_bookkeeping_is_refused_even_if_it_fits(monkeypatc
         ({"key": jax.random.split(KEY)}, "takes one random key, not key<fry>[2]"),
         ({"key": np.zeros((3, 2), np.uint32)}, "takes one random key, not uint32[3, 2]"),
         ({"batch_size": 0}, "batch_size is 0"),
+        ({"batch_size": 10**30}, "is over the limit of 2,147,483,647 steps"),
         ({"length": 2.0}, "length is 2.0"),
         ({"length": 17, "full_windows": True}, "takes 18 slots, but the capacity is 17"),
     ],
@@ -91,6 +92,13 @@ def test_a_bad_draw_is_refused(arguments, words):
     for sample in (buffer.sample, buffer.sample_prioritized):
         with refused(words):
             sample(**{"key": KEY, "batch_size": 4} | arguments)
+
+
+def test_a_sample_that_cannot_fit_is_refused(monkeypatch):
+    buffer = Buffer.like(trajectory(), 17)
+    monkeypatch.setattr(memory, "_free_on_host", lambda: 10**6)
+    with refused("A sample of 1,000 windows of length 500 needs"):
+        buffer.sample(KEY, 1000, 500)
 
 
 def test_a_traced_batch_size_is_refused():
@@ -109,6 +117,6 @@ def test_bad_priority_arguments_are_refused():
     with refused("beta is 2"):
         buffer.sample_prioritized(KEY, 4, beta=2)
     with refused("index is ndarray"):
-        buffer.update_priorities(index.env, np.ones(4))
+        buffer.update_priorities(index._env, np.ones(4))
     with refused("priority has shape (4, 1), but the index has (4,)"):
         buffer.update_priorities(index, np.ones((4, 1)))

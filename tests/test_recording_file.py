@@ -2,18 +2,15 @@
 
 import shutil
 import zipfile
-from pathlib import Path
-from types import SimpleNamespace
 
 import jax
 import jax.numpy as jnp
 import mujoco
 import numpy as np
 import pytest
-from PIL import Image
+from keep_files import model_with_assets, still
 from render_helpers import (
     SMALL,
-    coloured,
     names_in,
     renderer_fixture,  # noqa: F401
     table_env,
@@ -21,42 +18,11 @@ from render_helpers import (
     table_run,
 )
 
+from mjxroll.archive import load_archive, save_archive
 from mjxroll.data.recording import Recording
 from mjxroll.errors import InputError
-from mjxroll.files import load_archive, save_archive
 from mjxroll.render import Renderer
-from mjxroll.trajectory import Trajectory
 
-ASSETS = """
-<mujoco>
-  <compiler passthrough="textures"/>
-  <visual><global fovy="30"/><headlight ambient=".3 .2 .1"/></visual>
-  <asset>
-    <texture type="skybox" builtin="gradient" rgb1="0 0 1" rgb2="1 1 1" width="16"/>
-    <texture name="picture" type="2d" file="picture.png"/>
-    <material name="picture" texture="picture" texrepeat="3 3"/>
-    <mesh name="wedge" file="wedge.obj"/>
-    <hfield name="hill" nrow="2" ncol="3" size=".5 .5 .4 .1" elevation="0 1 0 1 .3 0"/>
-  </asset>
-  <worldbody>
-    <light pos="0 -2 3" dir="0 1 -1" diffuse="1 .7 .7"/>
-    <camera name="follow" mode="targetbody" target="arm" pos="1 -3 2" fovy="40"/>
-    <geom type="plane" size="2 2 .1" material="picture"/>
-    <geom type="hfield" hfield="hill" pos="-1 0 0"/>
-    <site name="anchor" pos="1 0 1.2" size=".08" rgba="1 1 0 1"/>
-    <body name="arm" pos="0 0 .8" euler="10 20 30">
-      <joint ref="25" pos=".1 0 0" axis="0 1 0"/>
-      <geom name="wedge" type="mesh" mesh="wedge" material="picture" pos=".1 .2 0"/>
-      <site name="hook" type="box" size=".05 .1 .05" pos="0 0 .3"/>
-    </body>
-  </worldbody>
-  <tendon>
-    <spatial width=".03" rgba="0 1 1 1"><site site="anchor"/><site site="hook"/></spatial>
-  </tendon>
-</mujoco>
-"""
-WEDGE = """v 0 0 0\nv .9 0 0\nv 0 .4 0\nv .1 .1 .6\nvt 0 0\nvt 1 0\nvt 0 1\nvt 1 1
-f 1/1 3/3 2/2\nf 1/1 2/2 4/4\nf 1/1 4/4 3/3\nf 2/2 3/3 4/4\n"""
 CLOTH = """
 <mujoco><worldbody>
   <flexcomp name="cloth" type="grid" count="3 3 1" spacing=".1 .1 .1" dim="2">
@@ -64,17 +30,6 @@ CLOTH = """
   </flexcomp>
 </worldbody></mujoco>
 """
-
-
-def still(model, scene=None):
-    """A recording of one step, of a model that no env runs."""
-    qpos, yes = (model.qpos0 + 0.2)[None, None], np.ones((1, 1), bool)
-    scene = {name: value[None, None] for name, value in (scene or {}).items()}
-    poses = {"qpos": qpos, "next_qpos": qpos, "scene": scene, "next_scene": scene}
-    traj = Trajectory(qpos, qpos, yes * 1.0, qpos, ~yes, ~yes, yes, yes, **poses)
-    task = SimpleNamespace(name="")
-    env = SimpleNamespace(model=model, dt=0.1, backend="", task=task, instruction=lambda _: "")
-    return Recording(env, traj)
 
 
 @pytest.fixture
@@ -110,11 +65,7 @@ def test_a_recording_looks_the_same_with_no_asset_files_and_under_another_mujoco
 ):
     source = tmp_path / "source"
     source.mkdir()
-    (source / "model.xml").write_text(ASSETS)
-    (source / "wedge.obj").write_text(WEDGE)
-    pixels = np.random.default_rng(0).integers(256, size=(4, 4, 3), dtype=np.uint8)
-    Image.fromarray(pixels).save(source / "picture.png")
-    model = mujoco.MjModel.from_xml_path(str(source / "model.xml"))
+    model = model_with_assets(source)
     turned = np.tile([0.8, 0.0, 0.0, 0.6], (model.ngeom, 1))
     recording = still(model, {"geom_quat": turned} if moved else {})
     options = {"width": 160, "height": 120, "renderer": renderer}
@@ -141,15 +92,6 @@ def test_flexes_are_kept_and_their_loss_under_another_mujoco_is_announced(tmp_pa
         assert Recording.load(tmp_path / "cloth.npz").model.nq == 27
 
 
-def test_a_recording_of_format_1_still_plays():
-    recording = Recording.load(Path(__file__).parent / "data" / "recording_format_1.npz")
-    best = recording.best()
-    assert (len(recording), best.env, best.length, best.success) == (9, 1, 4, True)
-    assert best.instruction == "Roll the ball to the right."
-    frames = Renderer(recording, overlays=True, **SMALL).render(best, "front")
-    assert all(coloured(frame, channel).any() for frame in frames for channel in range(3))
-
-
 def test_any_names_and_dtypes_of_extras_survive(tmp_path):
     traj = table_run()[1]
     keys = jax.random.split(jax.random.key(0), traj.reward.shape)
@@ -160,6 +102,12 @@ def test_any_names_and_dtypes_of_extras_survive(tmp_path):
     assert episode.extras["key"].shape == (4, 2)
     with zipfile.ZipFile(tmp_path / "x.npz") as archive:
         assert not any(".." in name for name in archive.namelist())
+
+
+def test_what_could_not_be_loaded_again_is_not_recorded():
+    traj = table_run()[1]
+    with pytest.raises(InputError, match="'steps/extras/note': no recording has such an array"):
+        Recording(table_env(), traj.replace(extras={"note": np.full(traj.reward.shape, "text")}))
 
 
 def test_a_cut_off_file_says_so(saved):
@@ -181,6 +129,10 @@ def test_a_newer_format_says_so(saved):
         lambda header, arrays: arrays.pop("model/geom_size"),
         lambda header, arrays: header.pop("dt"),
         lambda header, arrays: arrays.update({"steps/action": arrays["steps/action"][1:]}),
+        lambda header, arrays: arrays.pop("model/geom_rgba"),
+        lambda header, arrays: arrays["model/geom_matid"].fill(7),
+        lambda header, arrays: arrays["episodes/env"].fill(3),
+        lambda header, arrays: header.update(dt=0),
     ],
 )
 def test_a_file_with_parts_missing_says_that_it_is_damaged(saved, change):

@@ -7,6 +7,7 @@ import pytest
 from toys import KEY, SLIDER, assert_same, at_step, counter_task, run, step_number, watching
 
 import mjxroll as mr
+from mjxroll import memory
 from mjxroll import terms as T
 
 
@@ -137,3 +138,19 @@ def test_what_cannot_be_tuned_says_why(tunable, path, value, message):
 
 def test_an_initial_carry_alone_is_one_envs_whatever_its_size(env, start):
     assert mr.rollout(env, start, counting, KEY, 1, initial_carry=jnp.zeros(2))[2].shape == (2, 2)
+
+
+def test_a_rollout_or_evaluation_that_cannot_fit_is_refused_before_it_runs(monkeypatch):
+    env = mr.Env(counter_task(3))
+    state, policy = env.reset(KEY, 64), mr.random_policy(env)
+    with pytest.raises(mr.InputError, match=r"64 envs for 2,000,000,000 steps needs .*TiB"):
+        mr.rollout(env, state, policy, KEY, 2 * 10**9)
+    with pytest.raises(mr.InputError, match="The limit is 2,147,483,647"):
+        mr.rollout(env, state, policy, KEY, 10**30)
+    with pytest.raises(mr.InputError, match="1,000,000,000,000,000 episodes needs"):
+        mr.evaluate(env, policy, KEY, 10**15)
+
+    mr.rollout(env, state, policy, KEY, 2)
+    monkeypatch.setattr(memory, "_free_on_host", lambda: 1)
+    mr.rollout(env, state, policy, KEY, 2)  # compiled, so it is not asked again
+    jax.jit(lambda s: mr.rollout(env, s, policy, KEY, 3)[0]).trace(state)  # stores no trajectory

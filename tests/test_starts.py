@@ -1,7 +1,5 @@
 """Stored starts, groups and orders."""
 
-from pathlib import Path
-
 import jax
 import numpy as np
 import pytest
@@ -35,12 +33,6 @@ def test_a_bank_saved_from_states_opens_whole_and_gives_those_states_back(tmp_pa
     assert env.instruction(9) == "é <b>" and env.starts.task_ids.tolist() == [1, 1, 0]
     with pytest.raises(mr.InputError, match="already exists"):
         env.starts.save(tmp_path / "starts.npz")
-
-
-def test_a_bank_of_format_1_opens():
-    bank = mr.StartBank.load(Path(__file__).parent / "data" / "starts_format_1.npz")
-    assert (bank.ids.tolist(), bank.task_ids.tolist()) == ([7, 3], [0, 1])
-    assert bank.fields["qvel"].tolist() == [[1], [2]] and bank.instructions == ("left", "right")
 
 
 def test_envs_can_be_reset_by_id_also_under_jit_and_random_order_uses_all():

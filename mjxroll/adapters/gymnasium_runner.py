@@ -142,10 +142,11 @@ def _without_auto_reset(
     if overrides:
         raise InputError("overrides apply to a task's name or file. Here, use task.replace.")
     if isinstance(task, Task):
-        return Env(task, backend or "auto", False, threads)
+        return Env(task, backend or "auto", auto_reset=False, threads=threads)
     if not task.auto_reset and backend is None and threads is None:
         return task  # so adapters that are given one env share its compiled programs
-    return Env(task.task, backend or task.backend, False, threads or task.threads)
+    threads = threads or task.threads
+    return Env(task.task, backend or task.backend, auto_reset=False, threads=threads)
 
 
 @functools.partial(jax.jit, static_argnums=1)

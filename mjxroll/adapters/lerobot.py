@@ -22,6 +22,7 @@ from mjxroll.render.progress import counting
 from mjxroll.render.renderer import Renderer, check_options, pose
 from mjxroll.render.writers import as_json
 
+_KIND, _VERSION = "mjxroll dataset", 1  # of meta/mjxroll.json; the rest is LeRobot's format
 _KEYFRAMES = 2  # as LeRobot's own videos have it, since training reads frames at random
 
 Rows = dict[str, np.ndarray]
@@ -103,7 +104,8 @@ def export_lerobot(
         "features": {key: _feature(key, rows) for key, rows in tables[0].items()}
         | {key: _video_feature(width, height, fps) for key in views},
     }
-    origin = {**chosen[0].metadata, "episodes": [episode.describe() for episode in chosen]}
+    origin = {**chosen[0].metadata, "kind": _KIND, "version": _VERSION, "video": None}
+    origin["episodes"] = [episode.describe() for episode in chosen]
 
     with contextlib.ExitStack() as stack:
         root = stack.enter_context(atomic_folder(path, overwrite, files.is_export))

@@ -29,6 +29,10 @@ class LightZeroEnv:
     An observation is a dict of `observation`, `action_mask`, `to_play` and `timestep`. A binned
     action is one number for the whole combination of bins, as in `SearchModel`. A continuous one
     is a vector, and has no mask. The arguments are those of `GymEnv`.
+
+    Attributes:
+        sim: The mjxroll `Env` inside, which has `auto_reset=False`.
+        observation_space, action_space, reward_space: Gymnasium's; the first is of `observation`.
     """
 
     def __init__(self, task: Source, **options: Any) -> None:

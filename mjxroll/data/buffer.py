@@ -16,6 +16,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from mjxroll import memory
+from mjxroll.archive import damaged
 from mjxroll.data import buffer_file, priorities, ring, sampling
 from mjxroll.data.priorities import Priorities, SampleIndex
 from mjxroll.data.returns import check_fraction
@@ -65,11 +66,6 @@ class Buffer:
         where = "Buffer.like"
         plan = cls._plan(where, traj, capacity, alpha)
         plan._check_fits(where, sharding, "Lower capacity, or store fewer or smaller leaves.")
-        if plan.capacity > ring.MAX_CAPACITY or plan.num_envs * plan.capacity > _MAX_SLOTS:
-            raise InputError(
-                f"{where}: {plan.num_envs} envs of {capacity:,} slots is over the limit of "
-                f"{ring.MAX_CAPACITY:,} an env and {_MAX_SLOTS:,} in all. Lower capacity."
-            )
         return jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, leaf.dtype, device=sharding), plan)
 
     @classmethod
@@ -180,10 +176,10 @@ class Buffer:
                 "sample_prioritized returned."
             )
         priority = jnp.asarray(priority)
-        if priority.shape != index.env.shape:
+        if priority.shape != index._env.shape:
             raise InputError(
                 f"{where}: priority has shape {priority.shape}, but the index has "
-                f"{index.env.shape}. Give one number a window, such as its largest error."
+                f"{index._env.shape}. Give one number a window, such as its largest error."
             )
         return dataclasses.replace(
             self, _priorities=_update(held, self._ring, index, priority, self.alpha)
@@ -212,10 +208,13 @@ class Buffer:
         where = f"Buffer.load({str(path)!r})"
         if like is not None:
             like = check_experience(where, like)
-        saved = buffer_file.Saved(path, like)
-        plan = cls._plan(where, saved.example, saved.capacity, saved.alpha)
-        plan._check_fits(where, sharding, "Free some memory, or split it with sharding=.")
-        return cls(*saved.restore(plan._ring, plan._priorities, sharding), plan.alpha)
+        with buffer_file.opened(path, like) as saved:
+            try:
+                plan = cls._plan("its header", saved.example, saved.capacity, saved.alpha)
+            except InputError as error:
+                raise damaged(path, error) from None
+            plan._check_fits(where, sharding, "Free some memory, or split it with sharding=.")
+            return cls(*saved.restore(plan._ring, plan._priorities, sharding), plan.alpha)
 
     def __repr__(self) -> str:
         if not hasattr(getattr(self._ring, "marks", None), "shape"):  # a tree of specs or axes
@@ -251,6 +250,11 @@ class Buffer:
                     "axis only, over a number of devices that divides the envs."
                 ) from error
         memory.check_fits(f"{where}: the buffer", self, sharding, fix)
+        if self.capacity > ring.MAX_CAPACITY or self.num_envs * self.capacity > _MAX_SLOTS:
+            raise InputError(
+                f"{where}: {self.num_envs} envs of {self.capacity:,} slots is over the limit of "
+                f"{ring.MAX_CAPACITY:,} an env and {_MAX_SLOTS:,} in all. Lower capacity."
+            )
 
     def _check_draw(
         self, where: str, key: jax.Array, batch_size: int, length: int, full_windows: bool
@@ -258,6 +262,11 @@ class Buffer:
         check_key(where, key)
         batch_size = check_count(f"{where}: batch_size", batch_size)
         length = check_count(f"{where}: length", length)
+        if batch_size * length > _MAX_SLOTS:
+            raise InputError(
+                f"{where}: {batch_size:,} windows of length {length:,} is over the limit of "
+                f"{_MAX_SLOTS:,} steps. Lower batch_size or length."
+            )
         if full_windows and length >= self.capacity:
             raise InputError(
                 f"{where}: a full window of {length} takes {length + 1} slots, but the capacity is "
@@ -285,7 +294,7 @@ def _add(buffer: Buffer, traj: Trajectory) -> Buffer:
 @functools.partial(jax.jit, static_argnames=("size", "length", "full"))
 def _sample(slots: Ring, key: jax.Array, size: int, length: int, full: bool) -> Trajectory:
     starts = sampling.draw_windows(slots, None, key, size, length if full else 1)
-    return ring.read(slots, *starts, length)
+    return _read(slots, starts, length)
 
 
 @functools.partial(jax.jit, static_argnames=("size", "length", "full"))
@@ -294,7 +303,15 @@ def _sample_prioritized(
 ) -> tuple[Trajectory, jax.Array, SampleIndex]:
     starts = sampling.draw_windows(slots, held.tree, key, size, length if full else 1)
     weight = priorities.importance(held, starts, beta)
-    return ring.read(slots, *starts, length), weight, priorities.index_of(slots, starts)
+    return _read(slots, starts, length), weight, priorities.index_of(slots, starts)
+
+
+def _read(slots: Ring, starts: sampling.Starts, length: int) -> Trajectory:
+    """Only ever traced, so a compiled draw pays nothing for the check."""
+    batch = ring.read(slots, *starts, length)
+    what = f"A sample of {len(starts.env):,} windows of length {length:,}"
+    memory.check_fits(what, batch, None, "Lower batch_size or length.")
+    return batch
 
 
 _update = jax.jit(priorities.update, static_argnames="alpha")

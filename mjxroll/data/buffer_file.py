@@ -1,16 +1,18 @@
 """A buffer on disk: its arrays, and enough about its pytrees to rebuild them without pickle."""
 
-import operator
+import contextlib
+from collections.abc import Iterator
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from mjxroll import files
+from mjxroll import files, memory
+from mjxroll.archive import Archive, damaged, open_archive, save_archive
 from mjxroll.data.priorities import Priorities
 from mjxroll.data.ring import Ring
-from mjxroll.errors import InputError
+from mjxroll.errors import InputError, listing
 from mjxroll.trajectory import PyTree, Trajectory, leaf_specs
 
 _KIND = "buffer"
@@ -48,31 +50,37 @@ def save(
         "leaves": {name: _catalogue(name, tree) for name, tree in trees.items()},
     }
     stored = {name: _Storable(array) for name, array in arrays.items()}
-    files.save_archive(
-        path, _KIND, _VERSION, header, stored, overwrite=overwrite, compress=compress
-    )
+    save_archive(path, _KIND, _VERSION, header, stored, overwrite=overwrite, compress=compress)
+
+
+@contextlib.contextmanager
+def opened(path: files.PathLike, like: Trajectory | None) -> Iterator["Saved"]:
+    """A buffer's file, with only its header read."""
+    with open_archive(path, _KIND, _VERSION) as archive:
+        yield Saved(archive, like)
 
 
 class Saved:
-    """A buffer's file, read into host memory.
+    """A buffer's open file.
 
     Attributes:
         example: A trajectory of `ShapeDtypeStruct`s that the buffer would take.
         capacity, alpha: As given to `Buffer.like`.
     """
 
-    def __init__(self, path: files.PathLike, like: Trajectory | None) -> None:
-        self._path = path
-        header, self._arrays = files.load_archive(path, _KIND, _VERSION)
+    def __init__(self, archive: Archive, like: Trajectory | None) -> None:
+        self._archive, self._path, header = archive, archive.path, archive.header
         try:
             self.capacity: int = header["capacity"]
             self.alpha: float | None = header["alpha"]
+            if archive.specs["marks.0"].shape != (header["num_envs"], self.capacity):
+                raise ValueError("its num_envs and capacity are not those of its arrays")
             trees = {name: self._tree(name, header, like) for name in _TREES}
             flag: Any = _spec(header["num_envs"], [], bool)
         except InputError:
             raise
-        except (KeyError, TypeError, ValueError, StopIteration) as error:
-            raise self._damaged(f"its header cannot be read: {error!r}") from error
+        except (AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
+            raise damaged(self._path, f"its header cannot be read: {error!r}") from error
         self.example = Trajectory(
             **trees, next_obs=trees["obs"], terminated=flag, truncated=flag, valid=flag, first=flag
         )
@@ -80,18 +88,30 @@ class Saved:
     def restore(
         self, ring: Ring, priorities: Priorities | None, sharding: jax.sharding.Sharding | None
     ) -> tuple[Ring, Priorities | None]:
-        """Fills a blueprint with the file's arrays, on the device."""
-        leaves = []
-        for name, spec in _members(ring, priorities).items():
-            raw = jax.eval_shape(jax.random.key_data, spec) if _is_key(spec) else spec
-            array = self._arrays.pop(name, None)
-            if array is None or array.shape != raw.shape or array.dtype != _plain(raw.dtype):
-                raise self._damaged(f"{name} is missing or is not {raw.dtype}{list(raw.shape)}")
-            leaf = jax.device_put(array.view(raw.dtype), sharding, may_alias=False)
-            if _is_key(spec):
-                leaf = jax.random.wrap_key_data(leaf, impl=_dtype_entry(spec)["key"])
-            leaves.append(leaf)
-        return jax.tree.unflatten(jax.tree.structure((ring, priorities)), leaves)
+        """Fills a blueprint with the file's arrays, which pass through the host one at a time."""
+        members, stored = _members(ring, priorities), self._archive.specs
+        raw = {name: _without_keys(spec) for name, spec in members.items()}
+        wanted = {name: (spec.shape, _plain(spec.dtype)) for name, spec in raw.items()}
+        found = {name: (spec.shape, spec.dtype) for name, spec in stored.items()}
+        if odd := sorted({name for name, _ in wanted.items() ^ found.items()}):
+            raise damaged(self._path, f"{listing(odd)}: missing, extra, or of the wrong shape")
+        # On a CPU, the buffer itself is in the host's memory too.
+        devices = jax.local_devices() if sharding is None else sharding.device_set
+        resident = raw if all(device.platform == "cpu" for device in devices) else None
+        needed = memory.nbytes((resident, memory.largest(raw)))
+        memory.check_host(f"Unpacking {self._path}", needed, "Free some memory.")
+
+        def leaf(name: str) -> jax.Array:
+            array = self._archive.read(name)
+            if not _in_range(name.partition(".")[0], array, self.capacity):
+                raise damaged(self._path, f"{name} holds numbers that no buffer has")
+            placed = jax.device_put(array.view(raw[name].dtype), sharding, may_alias=False)
+            placed.block_until_ready()  # or the host would hold this array and the next
+            if _is_key(members[name]):
+                return jax.random.wrap_key_data(placed, impl=_dtype_entry(members[name])["key"])
+            return placed
+
+        return jax.tree.unflatten(jax.tree.structure((ring, priorities)), map(leaf, members))
 
     def _tree(self, name: str, header: dict[str, Any], like: Trajectory | None) -> PyTree:
         entries = header["leaves"][name]
@@ -135,9 +155,6 @@ class Saved:
         children = [self._skeleton(name, child) for child in content]
         return {"list": list, "tuple": tuple}[kind](children)
 
-    def _damaged(self, fault: str) -> InputError:
-        return InputError(f"{self._path} is damaged ({fault}). Copy or save it again.")
-
 
 class _Storable:
     """Fetches an array as its turn to be written comes, in a dtype that `.npy` can name."""
@@ -163,8 +180,21 @@ def _members(ring: Ring, priorities: Priorities | None) -> dict[str, Any]:
 
 
 def _spec(num_envs: int, shape: list[int], dtype: Any) -> jax.ShapeDtypeStruct:
-    """One step of a leaf. Raises `TypeError` unless the header's sizes are integers."""
-    return jax.ShapeDtypeStruct(tuple(map(operator.index, (num_envs, 1, *shape))), dtype)
+    """One step of a leaf."""
+    if any(type(size) is not int or not 0 <= size < 2**63 for size in (num_envs, *shape)):
+        raise ValueError(f"{[num_envs, *shape]} is no shape")
+    return jax.ShapeDtypeStruct((num_envs, 1, *shape), dtype)
+
+
+def _in_range(field: str, array: np.ndarray, capacity: int) -> bool:
+    """Sampling indexes by these with no check of its own."""
+    if field in ("slots", "cursor", "oldest", "count"):
+        return bool(array.min() >= 0 and array.max() < capacity)
+    return field not in ("tree", "highest") or bool(array.min() >= 0 and array.max() < np.inf)
+
+
+def _without_keys(spec: jax.ShapeDtypeStruct) -> jax.ShapeDtypeStruct:
+    return jax.eval_shape(jax.random.key_data, spec) if _is_key(spec) else spec
 
 
 def _outline(tree: PyTree) -> Any:

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from mjxroll import distributed
+from mjxroll import distributed, memory
 from mjxroll.data import rollout
 from mjxroll.data.foreign import Foreign, Simulator
 from mjxroll.data.scores import Evaluation
@@ -19,6 +19,7 @@ from mjxroll.trajectory import PyTree, Trajectory, succeeded
 
 _DEFAULT_EPISODES, _DEFAULT_ENVS, _STEPS_A_CALL = 100, 256, 100
 _MOST_FOREIGN_STEPS = 100_000
+_LEAST_EPISODE_BYTES = 32  # its number, return and length, held twice while they are sorted
 
 
 def evaluate(
@@ -71,6 +72,8 @@ def evaluate(
             f"evaluate: envs {first_index} to {first_index + count - 1} are not among total_envs="
             f"{total_envs}. Give the number of envs over all processes."
         )
+    needed = episodes * count // total * _LEAST_EPISODE_BYTES
+    memory.check_host(f"An evaluation of {episodes:,} episodes", needed, "Ask for fewer.")
     reset_key, key = jax.random.split(check_key("evaluate", key))
     if isinstance(steppable, Foreign):
         options = not noise, ignore_terminations, episode_seconds, tune, total_steps, total_envs

@@ -1,5 +1,6 @@
 """Prioritised replay (Schaul et al., 2016): a priority for each stored transition."""
 
+import dataclasses
 from typing import NamedTuple
 
 import jax
@@ -20,11 +21,13 @@ class Priorities(NamedTuple):
     highest: jax.Array  # [env]: the highest that an update has set, or zero before any
 
 
-class SampleIndex(NamedTuple):
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class SampleIndex:
     """Names `[batch]` drawn transitions, and goes stale when they are overwritten."""
 
-    env: jax.Array
-    serial: jax.Array  # how many the env had added before this one, modulo 2**32
+    _env: jax.Array
+    _serial: jax.Array  # how many the env had added before this one, modulo 2**32
 
 
 def blueprint(num_envs: int, capacity: int) -> Priorities:
@@ -65,13 +68,13 @@ def update(
     priorities: Priorities, ring: Ring, index: SampleIndex, priority: jax.Array, alpha: float
 ) -> Priorities:
     """Sets the priorities of those in `index` that are still stored, where they are finite."""
-    rank = index.serial - _oldest_serial(ring)[index.env]  # unsigned, so an older one is huge
-    keep = (rank < ring.count[index.env].astype(jnp.uint32)) & jnp.isfinite(priority)
-    slot = slot_of(ring, index.env, jnp.where(keep, rank, 0).astype(jnp.int32))
+    rank = index._serial - _oldest_serial(ring)[index._env]  # unsigned, so an older one is huge
+    keep = (rank < ring.count[index._env].astype(jnp.uint32)) & jnp.isfinite(priority)
+    slot = slot_of(ring, index._env, jnp.where(keep, rank, 0).astype(jnp.int32))
     weight = jnp.clip(jnp.abs(priority.astype(jnp.float32)), _LEAST, _MOST) ** alpha
     return Priorities(
-        tree=sum_tree.update(priorities.tree, index.env, slot, weight, keep),
-        highest=priorities.highest.at[index.env].max(jnp.where(keep, weight, 0)),
+        tree=sum_tree.update(priorities.tree, index._env, slot, weight, keep),
+        highest=priorities.highest.at[index._env].max(jnp.where(keep, weight, 0)),
     )
 
 

@@ -11,15 +11,15 @@ import jax
 import mujoco
 import numpy as np
 
+from mjxroll.archive import damaged, load_archive, save_archive
 from mjxroll.data import recording_model, recording_tables
-from mjxroll.data.episode import Episode, as_qpos
+from mjxroll.data.episode import Episode, as_qpos, positive
 from mjxroll.data.recording_tables import Tables, nest
 from mjxroll.errors import InputError, check_count
-from mjxroll.files import PathLike, check_writable, load_archive, save_archive
+from mjxroll.files import PathLike, check_writable
 from mjxroll.trajectory import Trajectory
 
-FORMAT = 1
-_KIND = "recording"
+_KIND, _VERSION = "recording", 1
 _MODEL = "model/"
 _SCENE = "poses/scene/"
 
@@ -56,12 +56,16 @@ class Recording:
         ids = np.unique(tables["episodes/start_id"]) if "episodes/start_id" in tables else [None]
         starts = [None if start is None else int(start) for start in ids]
         known = {"task": env.task.name, "backend": env.backend, "versions": versions()}
-        header = {
+        header: dict[str, Any] = {
             "dt": float(env.dt),
             "num_envs": int(np.prod(np.shape(traj.reward)[:-1])),
             "instructions": {str(start): env.instruction(start) or "" for start in starts},
             "metadata": _as_json(known, metadata or {}),
         }
+        try:
+            recording_tables.check(tables, header["num_envs"])  # or its file would not load
+        except ValueError as error:
+            raise InputError(f"Recording: {error}. Give a trajectory from rollout.") from None
         self._fill(env.model, header, tables)
 
     def _fill(self, model: mujoco.MjModel, header: dict[str, Any], tables: Tables) -> None:
@@ -151,23 +155,25 @@ class Recording:
             "model": model_header,
         }
         arrays = self._tables | {_MODEL + name: array for name, array in model_arrays.items()}
-        save_archive(path, _KIND, FORMAT, header, arrays, overwrite=overwrite, compress=True)
+        save_archive(path, _KIND, _VERSION, header, arrays, overwrite=overwrite, compress=True)
 
     @classmethod
     def load(cls, path: PathLike) -> "Recording":
         """Reads what `save` wrote, on any machine and under a later MuJoCo. Runs no pickle."""
-        header, arrays = load_archive(path, _KIND, FORMAT)
+        header, arrays = load_archive(path, _KIND, _VERSION)
         tables = {key: array for key, array in arrays.items() if not key.startswith(_MODEL)}
         recording = cls.__new__(cls)
         try:
-            if not recording_tables.is_whole(tables):
-                raise ValueError("its tables disagree")
+            _check_header(header)
+            recording_tables.check(tables, header["num_envs"])
             scene = _under(_SCENE, tables)
             model = recording_model.unpack(header["model"], _under(_MODEL, arrays), scene)
             as_qpos("its poses", model, tables["poses/qpos"])
             recording._fill(model, header, tables | {_SCENE + k: v for k, v in scene.items()})
-        except (AttributeError, LookupError, TypeError, ValueError) as error:
-            raise InputError(f"{path} is damaged ({error}). Copy or save it again.") from error
+        except KeyError as error:
+            raise damaged(path, f"it lacks {error}") from error
+        except (AttributeError, LookupError, OverflowError, TypeError, ValueError) as error:
+            raise damaged(path, error) from error
         return recording
 
     def __len__(self) -> int:
@@ -237,6 +243,14 @@ def versions() -> dict[str, str]:
     """The versions that decide what a simulation does."""
     own = importlib.metadata.version("mjxroll")
     return {"mjxroll": own, "mujoco": mujoco.__version__, "jax": jax.__version__}
+
+
+def _check_header(header: dict[str, Any]) -> None:
+    positive("its header", "dt", header["dt"])
+    check_count("num_envs", header["num_envs"])
+    texts = header["instructions"].values()
+    if not isinstance(header["metadata"], dict) or not all(isinstance(x, str) for x in texts):
+        raise TypeError("its metadata is no table, or its instructions are not texts")
 
 
 def _listed(env: Any) -> list:

@@ -32,6 +32,13 @@ _VALUES = """
     site_rgba hfield_data tex_colorspace tendon_group tendon_matid tendon_rgba tendon_width
     stat.center stat.extent stat.meansize opt.timestep
 """.split()  # noqa: SIM905
+# Of those, the ids, which MuJoCo follows with no check: the least of each, and what it is below.
+_IDS = {
+    **dict.fromkeys(("geom_matid", "site_matid", "tendon_matid"), (-1, "nmat")),
+    **dict.fromkeys(("mat_texid", "light_texid"), (-1, "ntex")),
+    **dict.fromkeys(("cam_targetbodyid", "light_targetbodyid"), (-1, "nbody")),
+    **dict.fromkeys(("cam_bodyid", "light_bodyid"), (0, "nbody")),
+}
 _NAMED = ("body", "joint", "geom", "site", "camera", "light", "material", "tendon")
 _COUNTS = ("nbody", "njnt", "ngeom", "nsite", "ncam", "nlight", "nmat", "ntendon")
 _MESHES = (int(mujoco.mjtGeom.mjGEOM_MESH), int(mujoco.mjtGeom.mjGEOM_SDF))
@@ -69,8 +76,9 @@ def unpack(
     header: dict[str, Any], arrays: dict[str, np.ndarray], scene: dict[str, np.ndarray]
 ) -> mujoco.MjModel:
     """The model. Per-env poses in `scene` are moved, in place, to its meshes' frames."""
+    same_mujoco = header["mujoco"] == mujoco.__version__
     if "mjb" in arrays:
-        if header["mujoco"] == mujoco.__version__:
+        if same_mujoco:
             with quiet:
                 return mujoco.MjModel.from_binary_path("m.mjb", {"m.mjb": arrays["mjb"].tobytes()})
         warnings.warn(
@@ -92,11 +100,17 @@ def unpack(
         target = operator.attrgetter(owner)(model) if owner else model
         current = getattr(target, field)
         if name not in arrays or np.shape(current) != arrays[name].shape:
+            if same_mujoco:
+                raise ValueError(f"model/{name} is missing or of the wrong shape")
             continue  # another release's field: its default serves
         if np.ndim(current):
             current[...] = arrays[name]
         else:
             setattr(target, field, arrays[name].item())
+    for name, (least, count) in _IDS.items():
+        ids = getattr(model, name)
+        if ((ids < least) | (ids >= getattr(model, count))).any():
+            raise ValueError(f"model/{name} points at what is not there")
     for flags in (model.body_sameframe, model.geom_sameframe, model.site_sameframe):
         flags[:] = 0  # they were compiled for placeholder frames
     _follow_meshes(model, m, scene)

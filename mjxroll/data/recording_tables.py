@@ -13,16 +13,30 @@ from urllib.parse import quote, unquote
 import jax
 import numpy as np
 
-from mjxroll.errors import InputError
+from mjxroll.errors import InputError, listing
 from mjxroll.trajectory import Trajectory, succeeded
 
 Tables = dict[str, np.ndarray]
 
-COLUMNS = (
-    "env", "index", "length", "settle_steps", "return", "complete", "terminated", "truncated",
-    "diverged",
-)  # fmt: skip
-"""The columns that every recording has. `success` and `start_id` depend on the task."""
+# Each column's NumPy kind. All but the last two, which depend on the task, are always there.
+_COLUMNS = {
+    **dict.fromkeys(("env", "index", "length", "settle_steps"), "i"),
+    **dict.fromkeys(("complete", "terminated", "truncated", "diverged"), "b"),
+    "return": "f",
+    "success": "b",
+    "start_id": "i",
+}
+# What else the tables hold, by the axes that an array has after its rows; None for any.
+_ALWAYS = {"poses/qpos": 1, "steps/reward": 0}
+_BY_NAME = {
+    "poses/scene": None,
+    "steps/reward_terms": 0,
+    "steps/metrics": None,
+    "steps/ended_by": 0,
+}
+_TREES = ("poses/obs", "steps/action", "steps/extras")
+
+_ANY_TEXT = "surrogatepass"  # a name that came from a file's name may not be UTF-8
 
 
 def split(traj: Trajectory) -> Tables:
@@ -54,60 +68,77 @@ def split(traj: Trajectory) -> Tables:
     if (success := succeeded(traj.ended_by, traj.metrics)) is not None:
         columns["success"] = success[env, end] & ~crashed
     if traj.start_id is not None:
-        columns["start_id"] = traj.start_id[env, start]
+        columns["start_id"] = traj.start_id[env, start].astype(int)
 
     counts = end - lead + 1
-    rows = np.repeat(env, counts), ranges(lead, counts)
+    rows = np.repeat(env, counts), _ranges(lead, counts)
     per_step = ("action", "reward", "reward_terms", "metrics", "ended_by", "extras")
-    steps = flatten("steps", {name: getattr(traj, name) for name in per_step})
+    steps = _flatten("steps", {name: getattr(traj, name) for name in per_step})
     tables = {key: leaf[rows] for key, leaf in steps.items()}
     owner = np.repeat(np.arange(len(env)), counts)
     terms = [leaf for key, leaf in tables.items() if key.startswith("steps/reward_terms/")]
     raw = np.sum(terms or [tables["steps/reward"]], axis=0)
-    columns["return"] = np.bincount(owner, np.where(valid[rows], raw, 0), len(env))
+    columns["return"] = np.bincount(owner, np.where(valid[rows], raw, 0), len(env)).astype(float)
 
-    before = flatten("poses", {"qpos": traj.qpos, "scene": traj.scene, "obs": traj.obs})
-    after = flatten(
+    before = _flatten("poses", {"qpos": traj.qpos, "scene": traj.scene, "obs": traj.obs})
+    after = _flatten(
         "poses", {"qpos": traj.next_qpos, "scene": traj.next_scene, "obs": traj.next_obs}
     )
     last = np.cumsum(counts + 1) - 1
-    rows = np.repeat(env, counts + 1), np.minimum(ranges(lead, counts + 1), valid.shape[1] - 1)
+    rows = np.repeat(env, counts + 1), np.minimum(_ranges(lead, counts + 1), valid.shape[1] - 1)
     for key, leaf in before.items():
         tables[key] = leaf[rows]
         tables[key][last] = after.get(key, leaf)[env, end]
     return tables | {f"episodes/{name}": np.asarray(column) for name, column in columns.items()}
 
 
-def is_whole(tables: Tables) -> bool:
-    """Whether every table that is needed is there, with the rows that the episodes claim."""
-    needed = [*(f"episodes/{name}" for name in COLUMNS), "poses/qpos", "steps/reward"]
-    if any(key not in tables or not tables[key].ndim for key in needed):
+def check(tables: Tables, num_envs: int) -> None:
+    """Raises `KeyError` or `ValueError` unless `split` could have made `tables`."""
+    if odd := [key for key, leaf in tables.items() if not _is_known(key, leaf, tables)]:
+        raise ValueError(f"{listing(odd)}: no recording has such an array")
+    columns = {name: tables[f"episodes/{name}"] for name in list(_COLUMNS)[:-2]}
+    env, length, settle_steps = (columns[name] for name in ("env", "length", "settle_steps"))
+    steps = sum(length.tolist()) + sum(settle_steps.tolist())
+    rows = {"episodes": len(env), "steps": steps, "poses": steps + len(env)}
+    if odd := [key for key in (*_ALWAYS, *tables) if len(tables[key]) != rows[key.split("/")[0]]]:
+        raise ValueError(f"{listing(dict.fromkeys(odd))}: not the rows that its episodes take")
+    in_order = (np.diff(env, prepend=0) >= 0).all() and (env < num_envs).all()
+    if not in_order or (length < 1).any() or (settle_steps < 0).any():
+        raise ValueError("its episodes' envs or lengths are impossible")
+
+
+def _is_known(key: str, leaf: np.ndarray, tables: Tables) -> bool:
+    table, *path = key.split("/")
+    if not path or not leaf.ndim or leaf.dtype.kind not in "biufc":
         return False
-    count = len(tables["episodes/env"])
-    steps = int(tables["episodes/length"].sum() + tables["episodes/settle_steps"].sum())
-    rows = {"episodes": count, "steps": steps, "poses": steps + count}
-    return all(leaf.shape[:1] == (rows.get(key.split("/")[0]),) for key, leaf in tables.items())
+    if table == "episodes":
+        return leaf.ndim == 1 and leaf.dtype.kind == _COLUMNS.get("/".join(path))
+    if (field := f"{table}/{path[0]}") in _TREES:
+        return not any("/".join([table, *path[:end]]) in tables for end in range(1, len(path)))
+    axes = _ALWAYS.get(key, -1) if len(path) == 1 else _BY_NAME.get(field, -1)
+    return len(path) <= 2 and leaf.dtype.kind != "c" and axes in (None, leaf.ndim - 1)
 
 
-def ranges(starts: np.ndarray, counts: np.ndarray) -> np.ndarray:
+def _ranges(starts: np.ndarray, counts: np.ndarray) -> np.ndarray:
     """`arange(start, start + count)` for each pair, joined."""
     return np.arange(counts.sum()) + np.repeat(starts - (np.cumsum(counts) - counts), counts)
 
 
-def flatten(prefix: str, tree: Any) -> Tables:
+def _flatten(prefix: str, tree: Any) -> Tables:
     """Each leaf under `prefix/its/path`, with names escaped so that any text is one safe part."""
     flat = {}
     for path, leaf in jax.tree.leaves_with_path(tree):
-        names = (quote(jax.tree_util.keystr((key,), simple=True), safe="") for key in path)
-        flat["/".join([prefix, *names]).replace(".", "%2E")] = leaf
+        names = (jax.tree_util.keystr((key,), simple=True) for key in path)
+        parts = (quote(name, safe="", errors=_ANY_TEXT).replace(".", "%2E") for name in names)
+        flat["/".join([prefix, *parts])] = leaf
     return flat
 
 
 def nest(prefix: str, tables: Tables, rows: slice) -> dict[str, Any]:
-    """The inverse of `flatten`, as nested dicts of `rows` of each leaf."""
+    """The inverse of `_flatten`, as nested dicts of `rows` of each leaf."""
     tree: dict[str, Any] = {}
     for key, leaf in tables.items():
-        table, *path = map(unquote, key.split("/"))
+        table, *path = (unquote(part, errors=_ANY_TEXT) for part in key.split("/"))
         if table == prefix:
             node = tree
             for name in path[:-1]:
@@ -152,4 +183,4 @@ def _numpy(leaf: Any) -> np.ndarray:
         leaf = jax.random.key_data(leaf)
     array = np.asarray(leaf)
     # bfloat16 and its kin would be saved as raw bytes.
-    return array if array.dtype.isbuiltin == 1 else array.astype(np.float32)
+    return array if array.dtype.type.__module__ == "numpy" else array.astype(np.float32)

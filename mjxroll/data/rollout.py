@@ -19,6 +19,8 @@ from mjxroll.trajectory import PyTree, Trajectory, chosen, masked
 
 Policy = Callable[..., Any]
 
+_MOST_STEPS = 2**31 - 1
+
 
 def rollout(
     env: Env | Simulator,
@@ -52,7 +54,9 @@ def rollout(
     """
     # Under an outer jit, what is not used of the trajectory is never stored.
     stored = not any(isinstance(x, jax.core.Tracer) for x in jax.tree.leaves((state, key, policy)))
-    plan = Plan(steppable(env), check_count("steps", steps), remat=remat, must_fit=stored)
+    if (steps := check_count("steps", steps)) > _MOST_STEPS:
+        raise InputError(f"rollout: steps is {steps:,}. The limit is {_MOST_STEPS:,} at a time.")
+    plan = Plan(steppable(env), steps, remat=remat, must_fit=stored)
     state, traj, new_carry = run(plan, state, policy, key, carry, initial_carry)
     return (state, traj) if carry is None and initial_carry is None else (state, traj, new_carry)
 
@@ -85,7 +89,7 @@ class Plan:
     remat: bool = False
     round_up: bool = False
     """Finish the last chunk, rather than refuse steps that cut it."""
-    must_fit: bool = False
+    must_fit: bool = True
     """Refuse a trajectory that is larger than the free memory."""
     keep: Callable[[Trajectory], PyTree] | None = None
     """Picks the part of the trajectory that is wanted, so that the rest is never stored."""
@@ -167,9 +171,10 @@ def _run(
     keys = jax.random.split(key, -(-plan.steps // (chunk or 1)))
     body = jax.checkpoint(one) if plan.remat else one
     (state, carry), traj = jax.lax.scan(body, (state, carry), keys)
-    if plan.must_fit:
-        fix = "Take fewer steps at a time, or fewer envs."
-        memory.check_fits(f"rollout: a trajectory of {plan.steps:,} steps", traj, None, fix)
+    if plan.must_fit:  # while tracing, so a compiled call pays nothing
+        what = f"A rollout of {state.reward.size:,} envs for {plan.steps:,} steps"
+        fix = "Use fewer envs, or fewer steps at a time."
+        memory.check_fits(what, (traj, memory.largest(traj)), None, fix)
     return state, jax.tree.map(env_major, traj), carry
 
 

@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from mjxroll.archive import damaged, load_archive, save_archive
 from mjxroll.errors import InputError, listing, suggest
-from mjxroll.files import PathLike, load_archive, save_archive
+from mjxroll.files import PathLike
 
 FIELDS = ("qpos", "qvel", "act", "ctrl", "mocap_pos", "mocap_quat")
 """What a start may hold. The rest comes from the model's own start."""
@@ -102,9 +103,16 @@ class StartBank:
         """Reads what `save` wrote."""
         header, arrays = load_archive(path, _KIND, _VERSION)
         try:
-            return cls(instructions=header.get("instructions"), **arrays)
+            ids, task_ids, texts = arrays.pop("ids"), arrays.pop("task_ids"), header["instructions"]
+            if texts is not None and texts != list(map(str, texts)):
+                raise TypeError("its instructions are not a list of texts")
+            if any(field.dtype.kind != "f" for field in arrays.values()):
+                raise TypeError("its fields are not all floats")
+            return cls(**arrays, ids=ids, task_ids=task_ids, instructions=texts)
+        except KeyError as error:
+            raise damaged(path, f"it lacks {error}") from None
         except (InputError, TypeError) as error:
-            raise InputError(f"{path} is damaged ({error}). Copy or save it again.") from None
+            raise damaged(path, error) from None
 
     def rows(self, ids: Any) -> np.ndarray:
         """Where each of `ids` is along the `[start]` axis, in the shape of `ids`."""
