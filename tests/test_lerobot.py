@@ -135,6 +135,17 @@ def test_a_camera_s_name_stays_inside_the_dataset(tmp_path):
     assert names_in(tmp_path / "a" / "videos") == ["observation.images.x"]
 
 
+def test_any_group_name_and_instruction_stay_text_and_the_export_has_a_version(tmp_path):
+    best, name = table_recording().best(), "../é {x}/%2F"
+    odd = dataclasses.replace(best, obs={name: best.qpos, "other": best.obs["policy"]})
+    export_lerobot(tmp_path, odd, videos=False, state=name, instruction="<b>é\n\udcff")
+    rows = table(tmp_path, "data")
+    np.testing.assert_array_equal(column(rows, "observation.state"), best.qpos[:-1, 0])
+    assert table(tmp_path, "meta/tasks.parquet")[0]["task"] == "<b>é\n?"
+    origin = json.loads((tmp_path / "meta" / "mjxroll.json").read_text())
+    assert (origin["kind"], origin["version"], origin["seed"]) == ("mjxroll dataset", 1, 0)
+
+
 def test_a_failed_export_leaves_the_old_one(tmp_path):
     export_lerobot(tmp_path / "a", table_recording(), videos=False)
     best = table_recording().best()
@@ -147,6 +158,7 @@ def test_a_failed_export_leaves_the_old_one(tmp_path):
 @pytest.mark.parametrize(
     ("episodes", "options", "message"),
     [
+        (lambda r: [r[0], dataclasses.replace(r[1], success=None)], {}, "differ in their state"),
         (lambda r: r, {"state": "critic"}, "Choose from 'qpos', 'policy'"),
         (lambda r: r, {"camera": "side"}, "'front', 'top'"),
         (lambda r: r, {"width": 33}, "even sizes"),

@@ -8,6 +8,7 @@ from buffer_model import LETTERS, Model
 
 from mjxroll.data import returns
 from mjxroll.data.buffer import Buffer
+from mjxroll.data.chunks import fold_chunks
 from mjxroll.errors import InputError
 
 n_step, advantages = jax.jit(returns.n_step), jax.jit(returns.advantages)
@@ -80,6 +81,12 @@ def test_nan_in_an_invalid_step_reaches_no_gradient():
     gradient = jax.jit(jax.grad(lambda v: jnp.sum(advantages(traj, v, v)[0] ** 2)))(value)
     assert np.isfinite(gradient).all()
     assert gradient[0, 1] == 0
+
+
+def test_a_chunk_that_lost_its_last_steps_is_not_continued_by_the_next():
+    folded = fold_chunks(play(".r...."), 2)
+    assert folded.first.tolist() == [[True, True, False]]
+    assert folded.continues.tolist() == [[False, True, False]]
 
 
 def test_bad_arguments_are_refused():
