@@ -15,7 +15,13 @@ _NO_OPPONENT = -1
 
 
 class Timestep(NamedTuple):
-    """The fields of DI-engine's `BaseEnvTimestep`."""
+    """One step, with the fields of DI-engine's `BaseEnvTimestep`.
+
+    Attributes:
+        obs: As `reset` gives it.
+        reward, info: As for `GymEnv.step`.
+        done: The episode terminated or was truncated.
+    """
 
     obs: dict[str, Any]
     reward: float
