@@ -23,7 +23,10 @@ class LostProcess(ConnectionError):
 
 
 def connect(
-    coordinator: str | None = None, num_processes: int | None = None, process_id: int | None = None
+    coordinator: str | None = None,
+    *,
+    num_processes: int | None = None,
+    process_id: int | None = None,
 ) -> None:
     """Joins the processes of a job, so that `jax.devices()` lists the devices of all.
 

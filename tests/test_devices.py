@@ -122,9 +122,13 @@ def test_a_signal_to_one_process_saves_sacs_split_buffer_and_the_job_then_finish
 
 
 @pytest.mark.parametrize(
-    ("arguments", "message"),
-    [(("127.0.0.1:9000", 2), "Give all of"), (("127.0.0.1", 2, 0), "host:port")],
+    ("coordinator", "process_id", "message"),
+    [
+        ("127.0.0.1:9000", None, "Give all of"),
+        ("127.0.0.1", 0, "host:port"),
+        ("127.0.0.1:9000", 2, "from 0 to 1"),
+    ],
 )
-def test_a_half_given_job_is_refused_before_connecting(arguments, message):
+def test_a_half_given_job_is_refused_before_connecting(coordinator, process_id, message):
     with pytest.raises(mr.InputError, match=message):
-        distributed.connect(*arguments)
+        distributed.connect(coordinator, num_processes=2, process_id=process_id)

@@ -1,41 +1,38 @@
 """`mjxroll eval`."""
 
 import functools
-import json
 from pathlib import Path
 from typing import Annotated, Any
 
 import jax
 import typer
 
-from mjxroll.cli.flags import AsJson, Backend, Overrides, Seed
+from mjxroll.cli import flags
+from mjxroll.cli.flags import option
+from mjxroll.cli.output import counted, say, say_json
 from mjxroll.cli.progress import working
 from mjxroll.env.devices import every_device
 from mjxroll.env.make import make
-
-Sample = Annotated[
-    bool,
-    typer.Option("--sample", help="Draw the policy's actions, rather than take the likeliest."),
-]
 
 
 def evaluate(
     run: Annotated[Path, typer.Argument(metavar="RUN", help="The folder that train wrote.")],
     task: Annotated[
-        str | None, typer.Option(help="Another task to try it on.", show_default="the run's own")
+        str | None,
+        option("TASK", "Another task to try it on.", "--task", show_default="the run's own"),
     ] = None,
     episodes: Annotated[
-        int | None, typer.Option(min=1, help="How many.", show_default="100, or each stored start")
+        int | None, option("N", "How many.", min=1, show_default="100, or each stored start")
     ] = None,
     num_envs: Annotated[
-        int | None, typer.Option(min=1, help="How many run at once.", show_default="up to 256")
+        int | None, option("N", "How many envs run at once.", min=1, show_default="up to 256")
     ] = None,
-    sample: Sample = False,
-    noise: Annotated[bool, typer.Option(help="Keep the task's observation noise.")] = True,
-    seed: Seed = 0,
-    backend: Backend = "auto",
-    overrides: Overrides = None,
-    as_json: AsJson = False,
+    sample: flags.Sample = False,
+    noise: Annotated[bool, option(None, "Keep the task's observation noise.")] = True,
+    seed: flags.Seed = 0,
+    backend: flags.Backend = "auto",
+    overrides: flags.Overrides = None,
+    as_json: flags.AsJson = False,
 ) -> None:
     """Evaluate a run's policy on new episodes: return, metrics and endings, with intervals."""
     from mjxroll.learn.assessment import score
@@ -50,19 +47,25 @@ def evaluate(
         options = {"num_envs": num_envs, "noise": noise, "total_steps": saved.total_steps}
         summary = score(env, policy, jax.random.key(seed), episodes, **options)
     facts = {"run": str(run), "task": env.task.name, "backend": env.backend, "sample": sample}
-    print(json.dumps({**facts, **summary}) if as_json else in_words(summary))
+    if as_json:
+        say_json({**facts, **summary})
+    else:
+        say(in_words(summary))
 
 
 def in_words(summary: dict[str, Any]) -> str:
     """An evaluation's summary, in a few lines."""
 
-    def mean(name: str, interval: str, form: str) -> str:
-        ends = summary[interval]
-        within = f" (95% interval {ends[0]:{form}} to {ends[1]:{form}})" if ends else ""
-        return f"{summary[name]:{form}}{within}"
+    def shown(value: float | None, form: str) -> str:
+        return "not finite" if value is None else f"{value:{form}}"
 
+    def mean(name: str, interval: str, form: str) -> str:
+        ends = " to ".join(shown(end, form) for end in summary[interval] or ())
+        return shown(summary[name], form) + (f" (95% interval {ends})" if ends else "")
+
+    episodes = counted(summary["episodes"], "episode")
     lines = [
-        f"Return over {summary['episodes']} episodes: {mean('return_mean', 'return_ci', '.5g')}",
+        f"Return over {episodes}: {mean('return_mean', 'return_ci', '.5g')}",
         f"Mean length: {summary['length_mean']:.5g} steps",
     ]
     for name, label in (("success_once", "at some step"), ("success_at_end", "at the end")):
@@ -75,5 +78,6 @@ def in_words(summary: dict[str, Any]) -> str:
         ("Ended by", {name: count for name, count in endings.items() if count}),
     ):
         if values:
-            lines.append(f"{label}: " + ", ".join(f"{k} {v:.4g}" for k, v in values.items()))
+            each = (f"{name} {shown(value, '.5g')}" for name, value in values.items())
+            lines.append(f"{label}: {', '.join(each)}")
     return "\n".join(lines)

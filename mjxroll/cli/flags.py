@@ -28,6 +28,9 @@ Overrides = Annotated[
     option("PATH=VALUE", "Change a value of the task. Repeat for several.", "--set"),
 ]
 Seed = Annotated[int, option("N", "Decides every random draw.", min=0, max=2**31 - 1)]
+Sample = Annotated[
+    bool, option(None, "Draw the policy's actions, rather than take the likeliest.", "--sample")
+]
 Overwrite = Annotated[bool, option(None, "Replace what is at --out.", "--overwrite")]
 AsJson = Annotated[bool, option(None, "Print the result as JSON.", "--json")]
 

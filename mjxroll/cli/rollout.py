@@ -8,7 +8,6 @@ import jax
 import numpy as np
 
 from mjxroll.cli import flags
-from mjxroll.cli.evaluate import Sample
 from mjxroll.cli.flags import option, refuse_unused
 from mjxroll.cli.output import counted, say, say_json
 from mjxroll.cli.progress import working
@@ -36,7 +35,7 @@ def rollout(
         Path | None,
         option("RUN", "The folder that train wrote.", "--policy", show_default="random actions"),
     ] = None,
-    sample: Sample = False,
+    sample: flags.Sample = False,
     num_envs: Annotated[int, option("N", "How many envs run at once.", min=1)] = 64,
     steps: Annotated[
         int | None,

@@ -1,7 +1,6 @@
 """`mjxroll train`."""
 
 import contextlib
-import json
 import os
 import sys
 import traceback
@@ -12,11 +11,17 @@ from typing import Annotated
 import typer
 
 from mjxroll import distributed
+from mjxroll.cli import flags
 from mjxroll.cli.evaluate import in_words
-from mjxroll.cli.flags import AsJson, Overrides
+from mjxroll.cli.flags import option
+from mjxroll.cli.output import note, say, say_json
 from mjxroll.errors import InputError
 
-_STATUSES = {KeyboardInterrupt: 130, distributed.LostProcess: 3, InputError: 2}
+_STATUSES = (
+    (KeyboardInterrupt, 130),
+    (distributed.LostProcess, 3),
+    (InputError | OSError | MemoryError, 2),
+)
 _HOSTS = "Several hosts"
 _FROM_TASK = "the task's"
 
@@ -30,55 +35,54 @@ def train(
         ),
     ] = None,
     out: Annotated[
-        Path | None, typer.Option(help="A new or empty folder.", show_default="runs/TASK")
+        Path | None, option("PATH", "A new or empty folder.", show_default="runs/TASK")
     ] = None,
-    learner: Annotated[
-        str | None, typer.Option(help="ppo or sac.", show_default=_FROM_TASK)
-    ] = None,
+    learner: Annotated[str | None, option("NAME", "ppo or sac.", show_default=_FROM_TASK)] = None,
     steps: Annotated[
-        int | None, typer.Option(min=1, help="The budget, over all envs.", show_default=_FROM_TASK)
+        int | None, option("N", "The budget, over all envs.", min=1, show_default=_FROM_TASK)
     ] = None,
     num_envs: Annotated[
-        int | None, typer.Option(min=1, help="How many run at once.", show_default=_FROM_TASK)
+        int | None, option("N", "How many envs run at once.", min=1, show_default=_FROM_TASK)
     ] = None,
     stop_at: Annotated[
-        float | None, typer.Option(metavar="RETURN", help="End once an evaluation reaches this.")
+        float | None, option("RETURN", "End once an evaluation reaches this.")
     ] = None,
     resume: Annotated[
-        bool, typer.Option("--resume", help="Go on from the last checkpoint in --out, if any.")
+        bool, option(None, "Go on from the last checkpoint in --out, if any.", "--resume")
     ] = False,
-    video: Annotated[bool, typer.Option(help="End with video.mp4.")] = True,
+    no_video: Annotated[bool, option(None, "Do not end with video.mp4.", "--no-video")] = False,
     seed: Annotated[
-        int | None, typer.Option(help="Decides every random draw.", show_default="0")
+        int | None, option("N", "Decides every random draw.", show_default=_FROM_TASK)
     ] = None,
     backend: Annotated[
-        str | None, typer.Option(help="native, mjx, warp, or auto.", show_default="auto")
-    ] = None,
-    overrides: Overrides = None,
-    coordinator: Annotated[
         str | None,
-        typer.Option(metavar="HOST:PORT", help="Process 0's address.", rich_help_panel=_HOSTS),
+        option("NAME", "native, mjx, warp or auto.", show_default="auto, or the resumed run's"),
+    ] = None,
+    overrides: flags.Overrides = None,
+    coordinator: Annotated[
+        str | None, option("HOST:PORT", "Process 0's address.", section=_HOSTS)
     ] = None,
     num_processes: Annotated[
-        int | None, typer.Option(min=1, help="How many there are.", rich_help_panel=_HOSTS)
+        int | None, option("N", "How many there are.", min=1, section=_HOSTS)
     ] = None,
     process_id: Annotated[
-        int | None, typer.Option(min=0, help="This one's number.", rich_help_panel=_HOSTS)
+        int | None, option("N", "This one's number.", min=0, section=_HOSTS)
     ] = None,
     in_cluster: Annotated[
         bool,
-        typer.Option(
+        option(
+            None,
+            "Ask a TPU pod or Kubernetes for these three. Not needed under srun or mpirun.",
             "--distributed",
-            help="Ask a TPU pod or Kubernetes for these three. Not needed under srun or mpirun.",
-            rich_help_panel=_HOSTS,
+            section=_HOSTS,
         ),
     ] = False,
-    as_json: AsJson = False,
+    as_json: flags.AsJson = False,
 ) -> None:
     """Train a policy; write logs, checkpoints, an evaluation and a video. Ctrl-C saves."""
     job = coordinator, num_processes, process_id
     if is_shared := in_cluster or job != (None, None, None) or distributed.was_launched():
-        distributed.connect(*job)
+        distributed.connect(coordinator, num_processes=num_processes, process_id=process_id)
         _keep_stdout_for_python()
     from mjxroll.learn import training
 
@@ -95,7 +99,7 @@ def train(
                 num_envs=num_envs,
                 stop_at=stop_at,
                 seed=seed,
-                video_seconds=None if video else 0,
+                video_seconds=0 if no_video else None,
             )
     except KeyboardInterrupt as interrupt:
         raise typer.Exit(_report(interrupt)) from None
@@ -103,17 +107,17 @@ def train(
         return
     result = {"out": str(run.path), **(run.result or {})}
     if as_json:
-        print(json.dumps(result))
+        say_json(result)
         return
-    target, note = run._record["train"]["stop_at"], ""
+    target, outcome = run._record["train"]["stop_at"], ""
     if target is not None:
-        note = "; reached" if result["stopped"] == "stop_at" else "; the budget ended before"
-        note += f" a return of {target:g}"
-    print("Trained {task} for {steps:,} steps in {seconds:.0f} s".format(**result) + f"{note}.")
+        outcome = "; reached" if result["stopped"] == "stop_at" else "; the budget ended before"
+        outcome += f" a return of {target:g}"
+    say("Trained {task} for {steps:,} steps in {seconds:.0f} s".format(**result) + f"{outcome}.")
     if result["evaluation"]:
-        print(in_words(result["evaluation"]))
+        say(in_words(result["evaluation"]))
     files = sorted(path.name for path in run.path.iterdir() if not path.name.startswith("."))
-    print(f"Wrote {run.path}: {', '.join(files)}.")
+    say(f"Wrote {run.path}: {', '.join(files)}.")
 
 
 def _keep_stdout_for_python() -> None:
@@ -125,13 +129,12 @@ def _keep_stdout_for_python() -> None:
 
 def _report(error: BaseException) -> int:
     """Prints what ended the run, and returns the exit status."""
-    status = next((code for kind, code in _STATUSES.items() if isinstance(error, kind)), 1)
+    status = next((code for kind, code in _STATUSES if isinstance(error, kind)), 1)
     if status == 1:
-        traceback.print_exception(error)
+        note("".join(traceback.format_exception(error)))
     else:
         label = "Interrupted." if isinstance(error, KeyboardInterrupt) else "Error:"
-        print(f"{label} {error}".strip(), file=sys.stderr)
-    sys.stderr.flush()
+        note(f"{label} {error}".strip())
     return status
 
 

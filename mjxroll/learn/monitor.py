@@ -9,6 +9,7 @@ from typing import Any, Self
 from rich import console, progress
 
 from mjxroll.learn.logs import Row
+from mjxroll.render.progress import note
 
 _SECONDS_A_LINE, _EPISODES_SHOWN = 10.0, 30
 
@@ -53,7 +54,7 @@ class Monitor(contextlib.ExitStack):
         if self._bar is not None:
             self._bar.update(self._task, description=text)
         elif self._shown:
-            print(text, file=sys.stderr, flush=True)
+            note(text)
 
     def show(self, rows: Sequence[Row], last: bool = False) -> None:
         if self._plot is not None:
