@@ -110,13 +110,18 @@ def values(state):
     return {name: np.asarray(value).tolist() for name, value in found.items()}
 
 
+def mean_return(run):
+    options = {"total_steps": run.total_steps}
+    return mr.evaluate(run.env("native"), run.policy(), jax.random.key(0), 3, **options).return_mean
+
+
 def keep(folder, learner):
     """Half a run, and what it must give: its values now, and the rows of its other half."""
     options = {"backend": "native", "progress": False}
     halfway = {"learner": learner, "callback": lambda row, _: row["update"] == 2}
     run = mr.train(folder / "puck.yaml", folder / learner, **halfway, **options)
     env, state, progress = restored(run)
-    state = state._replace(env_state=state.env_state.tune(TUNED))
+    state = state.replace(env_state=state.env_state.tune(TUNED))
     for field in dataclasses.fields(mr.State):
         leaves = jax.tree.leaves(getattr(state.env_state, field.name))
         assert any(leaf.size for leaf in leaves), f"Give the task a term that fills {field.name}."
@@ -134,7 +139,7 @@ def keep(folder, learner):
     for note in run.path.glob("**/commit_success.txt"):  # Orbax notes the path, and never reads it
         note.write_text("")
     untimed = [{k: v for k, v in row.items() if "second" not in k} for row in rows]
-    return {"values": values(state), "rows": untimed}
+    return {"values": values(state), "rows": untimed, "return_mean": mean_return(run)}
 
 
 def main():

@@ -62,9 +62,9 @@ def test_it_learns_and_reports_raw_returns(each):
 def test_settling_steps_reach_no_normalizer(each):
     state, metrics = each.run(each.start, 1)
     assert metrics["valid_steps"] < each.learner.steps_per_update
-    counted = state.policy.normalizer, state.critic_normalizer, state.return_normalizer.spread
+    counted = state.policy.normalizer, state._critic_normalizer, state._return_normalizer.spread
     assert [int(normalizer.count) for normalizer in counted] == [metrics["valid_steps"]] * 3
-    assert (state.policy.normalizer.mean.shape, state.critic_normalizer.mean.shape) == ((2,), (4,))
+    assert (state.policy.normalizer.mean.shape, state._critic_normalizer.mean.shape) == ((2,), (4,))
 
 
 @pytest.mark.parametrize("chance", [0.05, 1.0])
@@ -73,10 +73,10 @@ def test_it_stays_finite_when_envs_diverge(each, chance):
     paths = "rewards.near.chance", "observations.policy.pos.chance"
     envs = state.env_state.tune(dict.fromkeys(paths, chance))
     envs = envs.replace(qvel=envs.qvel.at[:2].set(jnp.nan))
-    state, metrics = each.run(state._replace(env_state=envs), 3)
+    state, metrics = each.run(state.replace(env_state=envs), 3)
     assert metrics["divergences/observation"] > 0
     assert state.env_state.divergences["state"].sum() == 2
-    learned = arrays((state._replace(env_state=None), metrics))
+    learned = arrays((state.replace(env_state=None), metrics))
     assert [name for name, array in learned.items() if not np.isfinite(array).all()] == []
 
 
@@ -97,12 +97,12 @@ def test_ppo_ignores_invalid_steps_and_bootstraps_only_at_a_time_out(ppo):
     fell = traj.replace(terminated=traj.truncated)
     assert_same(learn(filled(traj.done, 5.0, fell, "next_obs")), learn(fell))
     with pytest.raises(AssertionError):
-        assert_same(learn(filled(traj.done, 5.0, traj, "next_obs")).critic, learn(traj).critic)
+        assert_same(learn(filled(traj.done, 5.0, traj, "next_obs"))._critic, learn(traj)._critic)
 
 
 def test_sac_stores_only_valid_steps_and_waits_for_its_warm_up(sac):
     state, metrics = sac.run(sac.start, 1)
-    assert state.buffer.size == metrics["valid_steps"]
+    assert state._buffer.size == metrics["valid_steps"]
     assert_same(state.policy.params, sac.start.policy.params)
     assert sac.run(state, 1)[1]["learner/critic_loss"] > 0
 

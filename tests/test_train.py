@@ -2,6 +2,7 @@
 
 import gc
 import json
+import os
 import shutil
 import signal
 import subprocess
@@ -153,7 +154,7 @@ import os, signal, mjxroll as mr, orbax.checkpoint as ocp
 def arm(row, policy):
     if row["update"] == 3:
         die = lambda *_, **__: os.kill(os.getpid(), signal.SIGKILL)
-        ocp.CompositeCheckpointHandler.finalize = die
+        ocp.PyTreeCheckpointHandler.finalize = die
 mr.train({str(task_file)!r}, {str(tmp_path)!r}, checkpoint_seconds=0, callback=arm)
 """
     assert subprocess.run([sys.executable, "-c", code]).returncode == -signal.SIGKILL
@@ -298,7 +299,7 @@ def test_a_full_disk_is_explained_and_loses_only_the_last_steps(env, tmp_path, m
 
 @pytest.mark.filterwarnings("error::UserWarning")
 def test_names_stay_text(tmp_path, monkeypatch, command):
-    names = ["$\\frac{a$ b", "_[bold]x[/y]", "歩く {0}"]
+    names = ["$\\frac{a$ b", "_[bold]x[/y]", "歩く {0}", "\x1b[2J", "1E3", "\N{MINUS SIGN}1"]
     rewards = {name: {"term": "episode_last", "x": {"term": "joint_pos"}} for name in names}
     tree = {"model": MODEL, "name": "../$\\x$ [/é] {0}", "description": "1e3", "rewards": rewards}
     tree["train"] = {"ppo": SMALL._as_mapping(), "eval_episodes": 2, "video_seconds": 0}
@@ -307,13 +308,26 @@ def test_names_stay_text(tmp_path, monkeypatch, command):
     Path("odd.yaml").write_text(json.dumps(tree))
     Path("runs", "x-é-0").mkdir(parents=True)
     printed = command("train", "odd.yaml", "--steps", 128)
-    assert all(name in printed for name in (tree["name"], *names))
+    assert all(name.replace("\x1b", "\\x1b") in printed for name in (tree["name"], *names))
     run = mr.Run("runs/x-é-0-2")
     tags = EventAccumulator(str(run.path / "tensorboard")).Reload().Tags()["scalars"]
     assert {f"rewards/{name}" for name in names} <= set(tags)
-    assert {label.get_text() for label in run.plot().legends[0].get_texts()} == set(names)
+    labels = {label.get_text() for label in run.plot().legends[0].get_texts()}
+    assert labels == {name.replace("\x1b", " ") for name in names}
     again = mr.load_task(run.path / "config.yaml")
     assert (again.name, again.description, [*again.rewards]) == (tree["name"], "1e3", names)
+    onnx = pytest.importorskip("onnx")
+    mr.export_onnx(run, "odd.onnx")
+    assert json.loads(onnx.load("odd.onnx").metadata_props[0].value)["task"] == tree["name"]
+
+
+def test_progress_that_cannot_be_printed_does_not_end_a_run(env, tmp_path, monkeypatch):
+    reader, writer = os.pipe()
+    os.close(reader)
+    with open(writer, "w") as closed, monkeypatch.context() as patch:
+        patch.setattr(sys, "stderr", closed)
+        run = mr.train(env, tmp_path, callback=after(1), **{**BARE, "progress": True})
+    assert run.result["steps"] == 128
 
 
 def test_a_run_that_reached_its_target_resumes_only_for_a_higher_one(env, tmp_path):

@@ -1,7 +1,7 @@
-"""Checkpoints, in Orbax's format: `checkpoints/<steps>/{policy,state,progress}`.
+"""Checkpoints: `checkpoints/<steps>/` holds Orbax's `policy` and `state`, and `progress.json`.
 
-Arrays are stored flat, under their paths in the pytree, so a checkpoint names no class. Orbax
-writes to a scratch name and renames it, so a folder whose name is a number is whole.
+Arrays are stored flat, under their paths in the pytree, so a checkpoint names no class. It is
+written under a scratch name and then renamed, so a folder whose name is a number is whole.
 """
 
 import contextlib
@@ -12,6 +12,7 @@ import os
 import re
 import shutil
 import tempfile
+import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -28,7 +29,11 @@ from mjxroll.errors import InputError
 from mjxroll.learn import stored
 from mjxroll.trajectory import PyTree
 
-_WHOLE, _SCRATCH = re.compile(r"[0-9]+"), re.compile(r"[0-9]+\.orbax-checkpoint-tmp.*")
+_WHOLE, _SCRATCH = re.compile(r"[0-9]+"), re.compile(r"[0-9]+\.partial")
+_ITEMS, _PROGRESS = ("policy", "state"), "progress.json"
+_NEVER_READ = "commit_success.txt"  # Orbax's note of where it wrote
+_CHECKED_BYTES = 2**24
+"""Of each file. One process checks them all, and must not read a whole pod's buffer."""
 _ODD_LETTERS = re.compile(r"[*?[\\\udc80-\udcff]")  # the last are bytes that are not UTF-8
 _OVERHEAD = 2**18
 """More bytes than Orbax's own files take."""
@@ -51,46 +56,50 @@ def save(run: Path, steps: int, env: Env, state: Any, progress: Mapping[str, Any
     Every process of a job calls it, and writes the parts that it holds.
     """
     path = run / stored.CHECKPOINTS / str(steps)
+    scratch = path.with_suffix(".partial")
     columns = {field: list(names) for field, names in _columns(env).items()}
-    items = ocp.args.Composite(
-        policy=ocp.args.PyTreeSave(_arrays(state.policy)),
-        state=ocp.args.PyTreeSave(_arrays(state._replace(policy=None))),
-        progress=ocp.args.JsonSave(stored.versioned({**progress, "columns": columns})),
-    )
-    distributed.by_leader(lambda: _check_room(path, memory.nbytes(state)))
-    with files.writing(path), _quiet():
-        try:
-            path.parent.mkdir(exist_ok=True)
-            handler = ocp.CompositeCheckpointHandler()
-            with _plainly_named(path.parent) as folder, ocp.Checkpointer(handler) as checkpointer:
-                checkpointer.save(folder / path.name, items)
-        except Exception as error:  # TensorStore gives the system's error only as text
-            for code in filter(None, files.NO_ROOM):
-                if os.strerror(code) in str(error):
-                    raise OSError(code, os.strerror(code)) from error
-            raise
-        finally:
-            if distributed.is_leader():
-                tidy(run)
+
+    def begin() -> None:
+        with files.writing(path):
+            _check_room(run, memory.nbytes(state))
+            scratch.mkdir(parents=True)
+
+    def commit() -> None:
+        with files.writing(path):
+            found = {item: _checksums(scratch, item) for item in _ITEMS}
+            stored.write_json(scratch / _PROGRESS, {**progress, "columns": columns, "files": found})
+            scratch.rename(path)
+
+    try:
+        distributed.by_leader(begin)
+        with files.writing(path):
+            _write(scratch, "policy", state.policy)
+            _write(scratch, "state", state.replace(policy=None))
+        distributed.by_leader(commit)
+    finally:
+        if distributed.is_leader():
+            tidy(run)
 
 
 def restore_policy(path: Path, like: PyTree) -> Any:
     """Only the policy; `like` gives its structure and shapes."""
-    _progress(path)
+    _verify(path, "policy")
     return _filled(path, read(path, "policy"), like, {})
 
 
 def restore(path: Path, env: Env, like: Any, shardings: Any = None) -> tuple[Any, dict[str, Any]]:
     """What `save` took: the state and the progress. It may have had other `shardings`."""
-    progress, places = _progress(path), shardings or like._make([None] * len(like))
-    policy = _filled(path, read(path, "policy"), like.policy, _by_name(places.policy))
-    places = _by_name(places._replace(policy=None))
+    distributed.by_leader(lambda: _verify(path, *_ITEMS))
+    progress = stored.read_json(path / _PROGRESS)
+    places = _by_name(shardings and shardings.policy)
+    policy = _filled(path, read(path, "policy"), like.policy, places)
+    places = _by_name(shardings)
     arrays = read(path, "state", places)
-    with stored.reading(path):
-        for name, columns in _columns(env).items():
+    for name, columns in _columns(env).items():
+        if name in arrays:  # else it was empty
             arrays[name] = _rearranged(arrays[name], progress["columns"][name], columns)
-    state = _filled(path, arrays, like._replace(policy=None), places)
-    return state._replace(policy=policy), progress
+    state = _filled(path, arrays, like.replace(policy=None), places)
+    return state.replace(policy=policy), progress
 
 
 def read(checkpoint: Path, item: str, places: Mapping[str, Any] | None = None) -> dict[str, Any]:
@@ -112,6 +121,41 @@ def read(checkpoint: Path, item: str, places: Mapping[str, Any] | None = None) -
         return handler.restore(folder / item, args=ocp.args.PyTreeRestore(restore_args=ways))
 
 
+def _write(checkpoint: Path, item: str, tree: PyTree) -> None:
+    """One item at a time: if one of several failed, the others would go on writing after `tidy`."""
+    saver = ocp.Checkpointer(ocp.PyTreeCheckpointHandler())
+    try:
+        with _quiet(), _plainly_named(checkpoint) as folder, saver:
+            saver.save(folder / item, ocp.args.PyTreeSave(_arrays(tree)))
+    except Exception as error:  # TensorStore gives the system's error only as text
+        for code in filter(None, files.NO_ROOM):
+            if os.strerror(code) in str(error):
+                raise OSError(code, os.strerror(code)) from error
+        raise
+
+
+def _checksums(checkpoint: Path, item: str) -> dict[str, list[int]]:
+    """The name of each of an item's files -> its size, and the CRC-32 of its beginning."""
+    found = {}
+    for path in sorted((checkpoint / item).rglob("*")):
+        if path.is_file() and path.name != _NEVER_READ:
+            with path.open("rb") as file:
+                crc = zlib.crc32(file.read(_CHECKED_BYTES))
+            found[path.relative_to(checkpoint).as_posix()] = [path.stat().st_size, crc]
+    return found
+
+
+def _verify(checkpoint: Path, *items: str) -> None:
+    """Orbax would take a changed byte for a weight, and print tracebacks about a missing file."""
+    wanted = stored.read_json(checkpoint / _PROGRESS)["files"]
+    with stored.reading(checkpoint):
+        for item in items:
+            found = _checksums(checkpoint, item)
+            for name, checksum in wanted[item].items():
+                if found.get(name) != checksum:
+                    raise ValueError(f"{name} {'has changed' if name in found else 'is missing'}")
+
+
 @contextlib.contextmanager
 def _plainly_named(folder: Path) -> Iterator[Path]:
     """An absolute path to `folder` that Orbax can take: a link, if its own name will not do.
@@ -127,13 +171,12 @@ def _plainly_named(folder: Path) -> Iterator[Path]:
         yield link
 
 
-def _check_room(path: Path, size: int) -> None:
+def _check_room(run: Path, size: int) -> None:
     """Asks first, since Orbax's threads print tracebacks when they run out of room."""
-    with files.writing(path):
-        disk = shutil.disk_usage(path.parents[1])
-        if disk.total and disk.free < size + _OVERHEAD:  # some network drives report nothing
-            needs = f"a checkpoint needs {size + _OVERHEAD:,} bytes, and {disk.free:,} are free"
-            raise OSError(errno.ENOSPC, needs)
+    disk = shutil.disk_usage(run)
+    if disk.total and disk.free < size + _OVERHEAD:  # some network drives report nothing
+        needs = f"a checkpoint needs {size + _OVERHEAD:,} bytes, and {disk.free:,} are free"
+        raise OSError(errno.ENOSPC, needs)
 
 
 @contextlib.contextmanager
@@ -152,10 +195,6 @@ def _quiet() -> Iterator[None]:
 
 def _matching(run: Path, pattern: re.Pattern[str]) -> list[Path]:
     return [path for path in (run / stored.CHECKPOINTS).glob("*") if pattern.fullmatch(path.name)]
-
-
-def _progress(checkpoint: Path) -> dict[str, Any]:
-    return stored.read_json(checkpoint / "progress" / "metadata")
 
 
 def _columns(env: Env) -> dict[str, dict[str, float]]:

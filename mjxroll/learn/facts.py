@@ -40,7 +40,8 @@ _TOLERANCE = {"rel_tol": 1e-6, "abs_tol": 1e-9}
 
 def of_task(env: Env) -> Facts:
     """The terms, their order, the settings and the stored starts, however the task was built."""
-    task, found = env.task, {}
+    task = env.task
+    found: Facts = {}
     for field in dataclasses.fields(task):
         if field.name not in _NOT_BEHAVIOUR and not field.name.startswith("_"):
             default = {} if field.default is dataclasses.MISSING else field.default
@@ -129,6 +130,6 @@ def _checksum(array: Any) -> float:
     if not np.size(array):
         return 0.0
     table = np.reshape(array, (len(array), -1)).astype(float)
-    row, column = np.indices(table.shape, sparse=True)
+    row, column = np.arange(table.shape[0])[:, None], np.arange(table.shape[1])
     weights = 1 + (row * math.sqrt(2) + column * math.sqrt(3)) % 1
     return float(np.sum(weights * np.nan_to_num(table, posinf=1, neginf=-1)))

@@ -3,7 +3,7 @@
 import abc
 import dataclasses
 import itertools
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, Self
 
 import jax
 import jax.numpy as jnp
@@ -12,15 +12,17 @@ import optax
 from mjxroll import memory
 from mjxroll.env.env import Env
 from mjxroll.env.state import State
-from mjxroll.errors import InputError
+from mjxroll.errors import InputError, suggest
 from mjxroll.learn.inputs import Group
 from mjxroll.learn.networks import Activation
+from mjxroll.learn.normalizers import Normalizer, ReturnNormalizer
+from mjxroll.learn.policy import Policy
 from mjxroll.learn.settings import Settings, number
 from mjxroll.trajectory import PyTree
 
 Metrics = dict[str, jax.Array]
 
-_PER_ENV = (".env_state", ".buffer", ".return_normalizer.running")
+_PER_ENV = (".env_state", "._buffer", "._return_normalizer.running")
 
 
 @jax.tree_util.register_dataclass
@@ -55,12 +57,37 @@ def _adam(max_norm: float) -> optax.GradientTransformation:
     return optax.flatten(optax.chain(optax.clip_by_global_norm(max_norm), optax.scale_by_adam()))
 
 
+@dataclasses.dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class LearnerState:
+    """All that a learner carries from one update to the next. It is a pytree.
+
+    Attributes:
+        policy: As learned so far.
+        env_state: Of `num_envs` envs.
+        updates: An int32 scalar: how many have run.
+    """
+
+    policy: Policy
+    env_state: State
+    updates: jax.Array
+    _critic: PyTree
+    _actor_adam: Adam
+    _critic_adam: Adam
+    _critic_normalizer: Normalizer
+    _return_normalizer: ReturnNormalizer
+    _key: jax.Array
+
+    def replace(self, **changes: Any) -> Self:
+        """A copy with some fields changed, such as a tuned `env_state` or an earlier `policy`."""
+        for name in changes.keys() - self.__dataclass_fields__.keys():
+            known = ("policy", "env_state", "updates")
+            raise InputError(f"A learner's state has no {name!r}. {suggest(name, known)}")
+        return dataclasses.replace(self, **changes)
+
+
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Learner(Settings, abc.ABC):
-    """A learner is its settings, with two pure functions of a state that holds all the rest.
-
-    That state is a pytree. Its `policy` (a `Policy`), `env_state` (a `State` of `num_envs`) and
-    `updates` (how many have run) are there to read; its other fields are the learner's own.
+    """A learner is its settings, with two pure functions of a `LearnerState`.
 
     Attributes:
         steps: The budget, in control steps summed over the envs.

@@ -16,6 +16,8 @@ from mjxroll.learn.episode_stats import PER_EPISODE
 Row = dict[str, Any]
 Append = Callable[[Row], None]
 
+_COUNTS, _MEANS = ("update", "steps", "episodes", "valid_steps"), ("return_mean", "reward_mean")
+
 
 def as_row(metrics: Mapping[str, Any]) -> Row:
     """Plain numbers. None stands for a mean over no episodes, and for what is not finite."""
@@ -29,14 +31,25 @@ def as_row(metrics: Mapping[str, Any]) -> Row:
 
 
 def read(folder: Path, until: float = math.inf) -> list[Row]:
-    """The whole rows, up to `until` steps: a killed run may have left half of one."""
+    """The whole rows, up to `until` steps. A torn or damaged one must not strand the run."""
     path, rows = folder / stored.LOG, []
     with stored.reading(path):
         for line in path.read_bytes().splitlines() if path.is_file() else ():
-            with contextlib.suppress(ValueError):
-                rows.append(json.loads(line))
-        rows = [stored.unversioned(path, row) for row in rows]
-        return [row for row in rows if row["steps"] <= until]
+            try:
+                row = json.loads(line)
+            except (ValueError, RecursionError):
+                continue
+            if isinstance(row, dict) and isinstance(row.get("version"), int):
+                rows.append(stored.unversioned(path, row))
+    return [row for row in rows if _is_whole(row) and row["steps"] <= until]
+
+
+def _is_whole(row: Row) -> bool:
+    return (
+        all(isinstance(row.get(name), int) for name in _COUNTS)
+        and all(name in row for name in _MEANS)
+        and all(isinstance(value, int | float | None) for value in row.values())
+    )
 
 
 @contextlib.contextmanager

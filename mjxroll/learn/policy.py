@@ -1,7 +1,7 @@
 """`Policy`: an actor with its normaliser, ready for `rollout` and `evaluate`."""
 
 import dataclasses
-from typing import Any, get_args
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -50,8 +50,6 @@ class Architecture:
         """The inverse of `dataclasses.asdict`."""
         group = Group(saved["group"]["name"], tuple(map(tuple, saved["group"]["shapes"])))
         rest: dict[str, Any] = {k: tuple(v) if isinstance(v, list) else v for k, v in saved.items()}
-        if saved["activation"] not in get_args(Activation):
-            raise ValueError(f"there is no activation {saved['activation']!r}")
         return cls(**{**rest, "group": group})
 
     def actor(self, initial_std: float = 1.0) -> Actor | SquashedActor:

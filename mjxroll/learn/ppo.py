@@ -17,11 +17,10 @@ import jax.numpy as jnp
 from mjxroll.data.returns import advantages
 from mjxroll.data.rollout import rollout
 from mjxroll.env.env import Env
-from mjxroll.env.state import State
 from mjxroll.errors import InputError, check_key
 from mjxroll.learn import losses
 from mjxroll.learn.episode_stats import episode_stats
-from mjxroll.learn.learner import Adam, Learner, Metrics
+from mjxroll.learn.learner import Adam, Learner, LearnerState, Metrics
 from mjxroll.learn.networks import Critic
 from mjxroll.learn.normalizers import Normalizer, ReturnNormalizer, masked_mean
 from mjxroll.learn.policy import Architecture, Policy
@@ -31,18 +30,10 @@ from mjxroll.trajectory import PyTree, Trajectory, masked
 _EXTRAS = "mjxroll_ppo"
 
 
-class PPOState(NamedTuple):
-    """Only `env_state` and `return_normalizer.running` have an env axis."""
-
-    policy: Policy
-    critic: PyTree
-    actor_adam: Adam
-    critic_adam: Adam
-    critic_normalizer: Normalizer
-    return_normalizer: ReturnNormalizer
-    env_state: State
-    key: jax.Array
-    updates: jax.Array
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class PPOState(LearnerState):
+    """What `PPO.init` and `PPO.update` give."""
 
 
 class _Batch(NamedTuple):
@@ -114,13 +105,13 @@ class PPO(Learner):
         critic = self._critic.init(critic_key, jnp.zeros(critic_group.size))
         state = PPOState(
             policy=policy,
-            critic=critic,
-            actor_adam=Adam.create(policy.params, self.max_grad_norm),
-            critic_adam=Adam.create(critic, self.max_grad_norm),
-            critic_normalizer=Normalizer.create(critic_group.size),
-            return_normalizer=ReturnNormalizer.create(self.num_envs),
+            _critic=critic,
+            _actor_adam=Adam.create(policy.params, self.max_grad_norm),
+            _critic_adam=Adam.create(critic, self.max_grad_norm),
+            _critic_normalizer=Normalizer.create(critic_group.size),
+            _return_normalizer=ReturnNormalizer.create(self.num_envs),
             env_state=self._reset(env, env_key),
-            key=key,
+            _key=key,
             updates=jnp.zeros((), jnp.int32),
         )
         return self._placed(env, state)
@@ -135,16 +126,16 @@ class PPO(Learner):
 
     def collect(self, env: Env, state: PPOState) -> tuple[PPOState, Trajectory]:
         """The first half of `update`: `[num_envs, rollout_steps]` steps with sampled actions."""
-        key, part = jax.random.split(state.key)
+        key, part = jax.random.split(state._key)
         act = jax.tree_util.Partial(_act, state.policy)
         env_state, traj = rollout(env, state.env_state, act, part, self.rollout_steps)
-        return state._replace(env_state=env_state, key=key), traj
+        return state.replace(env_state=env_state, _key=key), traj
 
     def learn(self, env: Env, state: PPOState, traj: Trajectory) -> tuple[PPOState, Metrics]:
         """The second half, on what `collect` gave. Its scalars are those under `learner/`."""
         if self.normalize_returns:
-            scale = state.return_normalizer.update(traj, self.discount)
-            state = state._replace(return_normalizer=scale)
+            scale = state._return_normalizer.update(traj, self.discount)
+            state = state.replace(_return_normalizer=scale)
             traj = traj.replace(reward=scale(traj.reward))
         batch = self._batch(env, state, traj)
         rate = self.learning_rate * self._rate_share(state.updates)
@@ -162,24 +153,24 @@ class PPO(Learner):
             critic, critic_adam = critic_adam.step(critic, grads[1], rate)
             return (actor, actor_adam, critic, critic_adam), metrics
 
-        key, part = jax.random.split(state.key)
-        start = state.policy.params, state.actor_adam, state.critic, state.critic_adam
+        key, part = jax.random.split(state._key)
+        start = state.policy.params, state._actor_adam, state._critic, state._critic_adam
         (actor, actor_adam, critic, critic_adam), metrics = jax.lax.scan(
             descend, start, self._orders(env, part, *batch.valid.shape)
         )
-        policy, critic_normalizer = state.policy.replace(params=actor), state.critic_normalizer
+        policy, critic_normalizer = state.policy.replace(params=actor), state._critic_normalizer
         # Last, so that the ratios above compare two policies on the same inputs.
         if self.normalize_observations:
             policy = policy._observe(traj.obs, traj.valid)
             seen = self._groups(env)[1].flat(traj.obs)
             critic_normalizer = critic_normalizer.update(seen, traj.valid)
-        state = state._replace(
+        state = state.replace(
             policy=policy,
-            critic=critic,
-            actor_adam=actor_adam,
-            critic_adam=critic_adam,
-            critic_normalizer=critic_normalizer,
-            key=key,
+            _critic=critic,
+            _actor_adam=actor_adam,
+            _critic_adam=critic_adam,
+            _critic_normalizer=critic_normalizer,
+            _key=key,
             updates=state.updates + 1,
         )
         metrics = {name: values.mean() for name, values in metrics.items()}
@@ -205,9 +196,9 @@ class PPO(Learner):
         """
         group = self._groups(env)[1]
         seen, seen_next = (
-            state.critic_normalizer(group.flat(x)) for x in (traj.obs, traj.next_obs)
+            state._critic_normalizer(group.flat(x)) for x in (traj.obs, traj.next_obs)
         )
-        value, next_value = (self._critic.apply(state.critic, x) for x in (seen, seen_next))
+        value, next_value = (self._critic.apply(state._critic, x) for x in (seen, seen_next))
         advantage, target = advantages(
             traj, value, next_value, discount=self.discount, gae_lambda=self.gae_lambda
         )

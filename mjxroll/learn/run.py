@@ -17,23 +17,11 @@ from mjxroll.task.yaml_tree import Table
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-KIND = "run"
-
-_PARTS = {
-    "versions": dict,
-    "name": str,
-    "backend": str,
-    "task": dict | None,
-    "train": dict,
-    "policy": dict,
-    "deployment": dict,
-    "task_facts": dict,
-    "model_facts": dict,
-}
-
 
 class Run:
     """The folder that `train` wrote, finished or not. It may be moved or copied.
+
+    It is path-like, so `load_policy`, `export_onnx` and `train(out=...)` take it.
 
     Attributes:
         path: The folder.
@@ -46,14 +34,7 @@ class Run:
             inside = sorted(str(found.parent) for found in self.path.glob(f"*/{stored.RECORD}"))
             fix = f"one in it, such as {inside[0]}" if inside else "the folder that training wrote"
             raise InputError(f"{self.path} is not a run: there is no {file}. Give {fix}.")
-        self._record = record = stored.read_json(file)
-        with stored.reading(file):
-            if record["kind"] != KIND:
-                raise ValueError(f"it holds a {record['kind']}")
-            for name, kind in _PARTS.items():
-                if not isinstance(record[name], kind):  # type: ignore[arg-type]
-                    raise ValueError(f"its {name} is {record[name]!r}")
-            self._num_envs = max(record["train"][record["train"]["learner"]]["num_envs"], 1)
+        self._record = stored.read_json(file)
 
     @property
     def history(self) -> list[dict[str, Any]]:
@@ -72,14 +53,13 @@ class Run:
 
         Give it to `evaluate` or `env.reset`, for schedules to stand where training left them.
         """
-        path = checkpoints.latest(self.path)
-        return 0 if path is None else int(path.name) // self._num_envs
+        path, train = checkpoints.latest(self.path), self._record["train"]
+        return 0 if path is None else int(path.name) // train[train["learner"]]["num_envs"]
 
     def policy(self, *, deterministic: bool = True) -> Policy:
         """That of the newest checkpoint, as from `load_policy`."""
-        with stored.reading(self._file):
-            architecture = Architecture.from_json(self._record["policy"])
-            like = jax.eval_shape(architecture.init, jax.random.key(0))
+        architecture = Architecture.from_json(self._record["policy"])
+        like = jax.eval_shape(architecture.init, jax.random.key(0))
         while (path := self._checkpoint()) is not None:
             try:
                 policy = checkpoints.restore_policy(path, like)
@@ -103,6 +83,9 @@ class Run:
 
         return learning_curve(self.history, self._record["name"])
 
+    def __fspath__(self) -> str:
+        return str(self.path)
+
     def __repr__(self) -> str:
         return f"Run({str(self.path)!r})"
 
@@ -123,10 +106,8 @@ class Run:
                 f"The task of {self.path} was built in Python, so the run cannot rebuild it. Give "
                 "the task too: a file on the command line, or your Env in Python."
             )
-        with stored.reading(self._file):
-            whole = {**packed, "tree": {**packed["tree"], "train": self._record["train"]}}
-            tree = task_record.unpack(whole, self._file)
-        return apply_overrides(tree, overrides)
+        whole = {**packed, "tree": {**packed["tree"], "train": self._record["train"]}}
+        return apply_overrides(task_record.unpack(whole, self._file), overrides)
 
 
 def load_policy(path: PathLike, *, deterministic: bool = True) -> Policy:

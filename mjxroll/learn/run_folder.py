@@ -23,7 +23,7 @@ from mjxroll.learn.learner import Learner
 from mjxroll.learn.policy import Architecture
 from mjxroll.learn.run_settings import RunSettings
 from mjxroll.task.config import FORMAT_VERSION
-from mjxroll.task.yaml_tree import Table
+from mjxroll.task.yaml_tree import Table, unquoted
 
 Record = dict[str, Any]
 """The content of `run.json`."""
@@ -73,7 +73,7 @@ def describe(
     policy: Architecture,
 ) -> Record:
     return {
-        "kind": run.KIND,
+        "kind": "run",
         "versions": versions(),
         "name": env.task.name,
         "backend": env.backend,
@@ -135,17 +135,14 @@ def begin(folder: Path, record: Record) -> None:
 class _Dumper(yaml.SafeDumper):
     """Also quotes text such as 1e3, which YAML 1.1 takes for text and a task file for a number."""
 
-
-_Dumper.add_implicit_resolver(
-    "tag:yaml.org,2002:float",
-    re.compile(r"[-+]?([\d_.]+(e[-+]?\d+)?|\.inf|true|false|null)$", re.IGNORECASE),
-    None,
-)
+    def resolve(self, kind: Any, value: Any, implicit: Any) -> Any:
+        tag = super().resolve(kind, value, implicit)
+        is_bare = kind is yaml.ScalarNode and implicit[0] and tag == self.DEFAULT_SCALAR_TAG
+        return None if is_bare and unquoted(value) != value else tag
 
 
 def _check_same(folder: Path, saved: Record, given: Record, learner: Learner) -> None:
-    with stored.reading(folder / stored.RECORD):
-        asked, compiled = _differences(saved, given, learner)
+    asked, compiled = _differences(saved, given, learner)
     is_upgraded = any(saved["versions"].get(x) != versions()[x] for x in ("mjxroll", "mujoco"))
     if asked or (compiled and not is_upgraded):
         raise InputError(

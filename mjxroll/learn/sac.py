@@ -10,7 +10,7 @@ policy = state.policy
 
 import dataclasses
 import math
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
@@ -20,11 +20,10 @@ from mjxroll.data.buffer import Buffer
 from mjxroll.data.returns import NStep, n_step
 from mjxroll.data.rollout import rollout
 from mjxroll.env.env import Env
-from mjxroll.env.state import State
 from mjxroll.errors import InputError, check_key
 from mjxroll.learn import losses
 from mjxroll.learn.episode_stats import episode_stats
-from mjxroll.learn.learner import Adam, Learner, Metrics
+from mjxroll.learn.learner import Adam, Learner, LearnerState, Metrics
 from mjxroll.learn.networks import Activation, TwinCritic
 from mjxroll.learn.normalizers import Normalizer, ReturnNormalizer, masked_mean
 from mjxroll.learn.policy import Architecture, Policy
@@ -34,22 +33,15 @@ from mjxroll.trajectory import PyTree, Trajectory
 _LOGGED = ("actor_loss", "critic_loss", "entropy", "value")
 
 
-class SACState(NamedTuple):
-    """Only `env_state`, `buffer` and `return_normalizer.running` have an env axis."""
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class SACState(LearnerState):
+    """What `SAC.init` and `SAC.update` give."""
 
-    policy: Policy
-    critic: PyTree
-    target_critic: PyTree
-    log_temperature: jax.Array
-    actor_adam: Adam
-    critic_adam: Adam
-    temperature_adam: Adam
-    critic_normalizer: Normalizer
-    return_normalizer: ReturnNormalizer
-    buffer: Buffer
-    env_state: State
-    key: jax.Array
-    updates: jax.Array
+    _target_critic: PyTree
+    _log_temperature: jax.Array
+    _temperature_adam: Adam
+    _buffer: Buffer
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -135,17 +127,17 @@ class SAC(Learner):
         env_state, capacity = self._reset(env, env_key), self.buffer_size // self.num_envs
         state = SACState(
             policy=policy,
-            critic=critic,
-            target_critic=jax.tree.map(jnp.copy, critic),
-            log_temperature=log_temperature,
-            actor_adam=Adam.create(policy.params, self.max_grad_norm),
-            critic_adam=Adam.create(critic, self.max_grad_norm),
-            temperature_adam=Adam.create(log_temperature, self.max_grad_norm),
-            critic_normalizer=Normalizer.create(critic_group.size),
-            return_normalizer=ReturnNormalizer.create(self.num_envs),
-            buffer=Buffer.like(like, capacity, alpha=self.priority_alpha, sharding=env.sharding),
+            _critic=critic,
+            _target_critic=jax.tree.map(jnp.copy, critic),
+            _log_temperature=log_temperature,
+            _actor_adam=Adam.create(policy.params, self.max_grad_norm),
+            _critic_adam=Adam.create(critic, self.max_grad_norm),
+            _temperature_adam=Adam.create(log_temperature, self.max_grad_norm),
+            _critic_normalizer=Normalizer.create(critic_group.size),
+            _return_normalizer=ReturnNormalizer.create(self.num_envs),
+            _buffer=Buffer.like(like, capacity, alpha=self.priority_alpha, sharding=env.sharding),
             env_state=env_state,
-            key=key,
+            _key=key,
             updates=jnp.zeros((), jnp.int32),
         )
         return self._placed(env, state)
@@ -170,10 +162,10 @@ class SAC(Learner):
         state, (steps, metrics) = jax.lax.scan(one_round, state, length=self.rounds)
         traj = jax.tree.map(lambda leaf: jnp.swapaxes(leaf[:, :, 0], 0, 1), steps)
         metrics = {name: values.mean() for name, values in metrics.items()}
-        metrics |= {"temperature": jnp.exp(state.log_temperature), "stored": state.buffer.size}
+        metrics |= {"temperature": jnp.exp(state._log_temperature), "stored": state._buffer.size}
         stats = episode_stats(before, state.env_state, traj, self._staggers(env))
         stats |= {f"learner/{name}": value for name, value in metrics.items()}
-        return self._placed(env, state._replace(updates=state.updates + 1)), stats
+        return self._placed(env, state.replace(updates=state.updates + 1)), stats
 
     @property
     def _critic(self) -> Any:
@@ -189,7 +181,7 @@ class SAC(Learner):
 
     def _collect(self, env: Env, state: SACState, warm: jax.Array) -> tuple[SACState, Trajectory]:
         """One step of each env. The buffer takes the flat, raw observations and the samples."""
-        key, part = jax.random.split(state.key)
+        key, part = jax.random.split(state._key)
         act = jax.tree_util.Partial(_act, state.policy, warm)
         env_state, traj = rollout(env, state.env_state, act, part, 1)
         groups = self._groups(env)
@@ -199,22 +191,23 @@ class SAC(Learner):
             action=state.policy._architecture.to_sample(traj.action),
             extras={},
         )
-        state = state._replace(env_state=env_state, key=key, buffer=state.buffer.add(kept))
+        state = state.replace(env_state=env_state, _key=key, _buffer=state._buffer.add(kept))
         if self.normalize_observations:
             seen = kept.obs[groups[1].name]
-            state = state._replace(
+            state = state.replace(
                 policy=state.policy._observe(traj.obs, traj.valid),
-                critic_normalizer=state.critic_normalizer.update(seen, traj.valid),
+                _critic_normalizer=state._critic_normalizer.update(seen, traj.valid),
             )
         if self.normalize_returns:
-            scale = state.return_normalizer.update(traj, self.discount)
-            state = state._replace(return_normalizer=scale)
+            scale = state._return_normalizer.update(traj, self.discount)
+            state = state.replace(_return_normalizer=scale)
         return state, traj
 
     def _learn(self, env: Env, state: SACState) -> tuple[SACState, Metrics]:
         """One gradient step, on one draw from the buffer."""
-        key, draw_key, learn_key = jax.random.split(state.key, 3)
-        state, buffer, sizes = state._replace(key=key), state.buffer, (self.batch_size, self.n_step)
+        key, draw_key, learn_key = jax.random.split(state._key, 3)
+        state, buffer = state.replace(_key=key), state._buffer
+        sizes = self.batch_size, self.n_step
         if self.priority_alpha is None:
             windows, weight, index = buffer.sample(draw_key, *sizes), jnp.ones(()), None
         else:
@@ -222,20 +215,20 @@ class SAC(Learner):
             beta = self.priority_beta + (1 - self.priority_beta) * done
             windows, weight, index = buffer.sample_prioritized(draw_key, *sizes, beta=beta)
         if self.normalize_returns:
-            windows = windows.replace(reward=state.return_normalizer(windows.reward))
+            windows = windows.replace(reward=state._return_normalizer(windows.reward))
         batch = n_step(windows, self.discount)
         if env.sharding is not None and not self.batch_size % env.sharding.num_devices:
             batch = jax.lax.with_sharding_constraint(batch, env.sharding)
         state, error, metrics = self._descend(env, state, batch, weight, learn_key)
         if index is not None:
-            state = state._replace(buffer=buffer.update_priorities(index, error))
+            state = state.replace(_buffer=buffer.update_priorities(index, error))
         return state, metrics
 
     def _descend(
         self, env: Env, state: SACState, batch: NStep, weight: jax.Array, key: jax.Array
     ) -> tuple[SACState, jax.Array, Metrics]:
         """Moves the critics, the actor and the temperature. Also returns each TD error."""
-        policy, valid, temperature = state.policy, batch.valid, jnp.exp(state.log_temperature)
+        policy, valid, temperature = state.policy, batch.valid, jnp.exp(state._log_temperature)
         group, critic_group = (each.name for each in self._groups(env))
         rate = self.learning_rate * self._rate_share(state.updates)
         now_key, next_key = jax.random.split(key)
@@ -243,41 +236,41 @@ class SAC(Learner):
         def soft_value(actor: PyTree, critic: PyTree, obs: PyTree, key: jax.Array) -> Any:
             distribution = policy.replace(params=actor)._distribution(policy.normalizer(obs[group]))
             action, log_prob = distribution.sample_and_log_prob(key)
-            twins = self._critic.apply(critic, state.critic_normalizer(obs[critic_group]), action)
+            twins = self._critic.apply(critic, state._critic_normalizer(obs[critic_group]), action)
             return losses.soft_value(twins, log_prob, temperature), log_prob
 
-        future, _ = soft_value(policy.params, state.target_critic, batch.next_obs, next_key)
+        future, _ = soft_value(policy.params, state._target_critic, batch.next_obs, next_key)
         target = batch.reward + batch.discount * future
 
         def critic_loss(params: PyTree) -> tuple[jax.Array, jax.Array]:
-            seen = state.critic_normalizer(batch.obs[critic_group])
+            seen = state._critic_normalizer(batch.obs[critic_group])
             twins = self._critic.apply(params, seen, batch.action)
             each = losses.squared_error(twins, target[:, None], valid, weight[..., None])
             return each.sum(), jnp.abs(twins - target[:, None]).mean(-1)
 
-        (critic_cost, error), grads = jax.value_and_grad(critic_loss, has_aux=True)(state.critic)
-        critic, critic_adam = state.critic_adam.step(state.critic, grads, rate)
+        (critic_cost, error), grads = jax.value_and_grad(critic_loss, has_aux=True)(state._critic)
+        critic, critic_adam = state._critic_adam.step(state._critic, grads, rate)
 
         def actor_loss(params: PyTree) -> tuple[jax.Array, jax.Array]:
             value, log_prob = soft_value(params, critic, batch.obs, now_key)
             return -masked_mean(value, valid), -masked_mean(log_prob, valid)
 
         (actor_cost, entropy), grads = jax.value_and_grad(actor_loss, has_aux=True)(policy.params)
-        actor, actor_adam = state.actor_adam.step(policy.params, grads, rate)
+        actor, actor_adam = state._actor_adam.step(policy.params, grads, rate)
 
         wanted = self.target_entropy * env.action_size
-        slope = jax.grad(losses.temperature_loss)(state.log_temperature, entropy, wanted)
-        log_temperature, temperature_adam = state.temperature_adam.step(
-            state.log_temperature, jnp.where(valid.any(), slope, 0), rate
+        slope = jax.grad(losses.temperature_loss)(state._log_temperature, entropy, wanted)
+        log_temperature, temperature_adam = state._temperature_adam.step(
+            state._log_temperature, jnp.where(valid.any(), slope, 0), rate
         )
-        state = state._replace(
+        state = state.replace(
             policy=policy.replace(params=actor),
-            critic=critic,
-            target_critic=optax.incremental_update(critic, state.target_critic, self.target_rate),
-            log_temperature=log_temperature,
-            actor_adam=actor_adam,
-            critic_adam=critic_adam,
-            temperature_adam=temperature_adam,
+            _critic=critic,
+            _target_critic=optax.incremental_update(critic, state._target_critic, self.target_rate),
+            _log_temperature=log_temperature,
+            _actor_adam=actor_adam,
+            _critic_adam=critic_adam,
+            _temperature_adam=temperature_adam,
         )
         values = actor_cost, critic_cost, entropy, masked_mean(target, valid)
         return state, error, dict(zip(_LOGGED, values, strict=True))

@@ -1,7 +1,8 @@
-"""The names of the files in a run's folder, and their format's version."""
+"""The names of the files in a run's folder, and their format's version and checksum."""
 
 import contextlib
 import json
+import zlib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -32,11 +33,21 @@ def unversioned(path: Path, content: dict[str, Any]) -> dict[str, Any]:
 
 def read_json(path: Path) -> dict[str, Any]:
     with reading(path):
-        return unversioned(path, json.loads(path.read_bytes()))
+        content = unversioned(path, json.loads(path.read_bytes()))
+        if content.pop("checksum") != _checksum(content):
+            raise ValueError("it has changed since it was written")
+        return content
 
 
 def write_json(path: Path, content: Mapping[str, Any]) -> None:
-    write_text(path, json.dumps(versioned(content), indent=1) + "\n")
+    """With a checksum, since a changed digit could otherwise end up driving a robot."""
+    whole = versioned({**content, "checksum": _checksum(json.loads(json.dumps(content)))})
+    write_text(path, json.dumps(whole, indent=1) + "\n")
+
+
+def _checksum(content: Mapping[str, Any]) -> int:
+    """Of the values, so that an editor's or Git's line ends do not count."""
+    return zlib.crc32(json.dumps(content).encode())
 
 
 def write_text(path: Path, text: str) -> None:
@@ -53,6 +64,8 @@ def reading(path: Path) -> Iterator[None]:
         raise
     except PermissionError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check its owner.") from None
+    except FileNotFoundError:
+        raise InputError(f"{path} is missing. Copy the whole run again.") from None
     except Exception as error:  # Orbax and TensorStore raise many kinds, plain Exception included
         what = f"it lacks {error}" if isinstance(error, KeyError) else str(error).split("\n")[0]
         raise InputError(

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import functools
+import json
 import shlex
 import time
 import warnings
@@ -25,7 +26,8 @@ from mjxroll.learn.monitor import Monitor, in_notebook
 from mjxroll.learn.policy import Policy
 from mjxroll.learn.run import Run
 from mjxroll.learn.run_settings import RunSettings, resolve
-from mjxroll.learn.stored import CURVE, RESULT, VIDEO, write_json
+from mjxroll.learn.stored import CURVE, RECORD, RESULT, VIDEO, write_json
+from mjxroll.render.writers import as_json
 from mjxroll.task.config import Overrides, load_tree
 from mjxroll.task.task import Task
 from mjxroll.task.task_file import build_task
@@ -61,7 +63,8 @@ def train(
 
     Args:
         task: What `make` takes, a `Task` or an `Env`. With `resume`, None for the run's own.
-        out: A new or empty folder. Default: `runs/<task>`, numbered if that is taken.
+        out: A new or empty folder, or with `resume` the run's. Default: `runs/<task>`, numbered if
+            that is taken.
         learner: "ppo" or "sac", with the task's settings; or a `PPO` or `SAC`, with its own.
         resume: Go on from the last checkpoint in `out`, or begin if there is none.
         backend, overrides: As for `make`.
@@ -71,7 +74,7 @@ def train(
         plot: Show a live learning curve. Default: in a notebook, unless `progress` is off.
         settings: Over the task's: `seed`, `stop_at` (a return), `checkpoint_seconds`,
             `eval_episodes`, `video_seconds`, `tensorboard`, and any of the learner's, such as
-            `steps` and `num_envs`.
+            `steps` and `num_envs`. None keeps the task's.
     """
     if out is None and (resume or task is None):
         raise InputError("To resume, give the run's folder: --out DIR (out=).")
@@ -148,7 +151,7 @@ def _key(settings: RunSettings, stream: int) -> jax.Array:
 
 
 def _how_to_resume(folder: Path) -> str:
-    return f"--resume --out {shlex.quote(str(folder))}"
+    return f"--resume --out {shlex.quote(str(folder))} (resume=True)"
 
 
 @contextlib.contextmanager
@@ -160,11 +163,13 @@ def _offering_to_resume(folder: Path) -> Iterator[None]:
         cause = error.__cause__
         if not isinstance(cause, OSError) or cause.errno not in NO_ROOM:
             raise
+        if not (folder / RECORD).exists():  # there is nothing to resume
+            raise
         saved = checkpoints.latest(folder)
         left = f"The checkpoint at {int(saved.name):,} steps is whole. " if saved else ""
         raise InputError(
-            f"Cannot write to {folder}: {cause.strerror}. {left}Free some space, and continue "
-            f"with {_how_to_resume(folder)}."
+            f"Cannot write to {folder}: {cause.strerror or cause}. {left}Free some space, and "
+            f"continue with {_how_to_resume(folder)}."
         ) from cause
 
 
@@ -250,8 +255,9 @@ class _Job:
         settings = self.settings
         with atomic_file(self.folder / CURVE, overwrite=True) as scratch:
             scratch.write_bytes(as_png(Run(self.folder).plot()))
-        whole = {"task": self.env.task.name, "learner": self.learner._name, **result}
-        write_json(self.folder / RESULT, {**whole, "evaluation": evaluation})
+        names = {"task": self.env.task.name, "learner": self.learner._name}
+        whole = as_json({**names, **result, "evaluation": evaluation})  # others read it: no NaN
+        write_json(self.folder / RESULT, json.loads(whole))
         if settings.video_seconds:
             self.monitor.say(f"Drawing {VIDEO}...")
             self.monitor.close()  # the renderer has a bar of its own

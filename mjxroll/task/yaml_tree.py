@@ -162,7 +162,7 @@ class _Reader:
     def _value(self, node: yaml.Node, depth: int) -> Any:
         place = self._check(node, depth)
         if isinstance(node, yaml.ScalarNode):
-            return node.value if node.style else _plain(node.value)
+            return node.value if node.style else unquoted(node.value)
         if isinstance(node, yaml.MappingNode):
             return self._table(node, depth)
         if number := _decimal_comma(node.value):
@@ -214,7 +214,7 @@ class _Reader:
         return table
 
 
-def _plain(text: str) -> Any:
+def unquoted(text: str) -> Any:
     """An unquoted scalar. YAML 1.1 would take 1e-3 for text, and a joint called `on` for true."""
     if len(text) > _LONGEST_NUMBER:
         return text
@@ -250,4 +250,4 @@ def _decimal_comma(items: list[yaml.Node]) -> str:
 def _is_one_number(run: list[yaml.Node]) -> bool:
     if len(run) != 2 or not all(isinstance(n, yaml.ScalarNode) and not n.style for n in run):
         return False
-    return type(_plain(run[0].value)) is int and _DECIMALS.fullmatch(run[1].value) is not None
+    return type(unquoted(run[0].value)) is int and _DECIMALS.fullmatch(run[1].value) is not None
