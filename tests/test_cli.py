@@ -152,6 +152,12 @@ def test_a_refusal_by_the_system_is_one_line(cli, monkeypatch, error, message):
     assert cli("list") == (2, "", message)
 
 
+def test_a_device_that_runs_out_of_memory_is_one_line(cli, monkeypatch):
+    monkeypatch.setattr(tasks, "built_in_tasks", lambda: list(jax.numpy.ones((2**25, 2**25))[0]))
+    code, _, message = cli("list")
+    assert code == 2 and re.fullmatch(r"Error: Out of memory .*\. Ask for fewer envs.*\n", message)
+
+
 def test_a_missing_home_is_not_made_for_the_compile_cache(tmp_path, monkeypatch):
     changes = {}
     settings = {"jax_compilation_cache_dir": None, "jax_enable_compilation_cache": True}

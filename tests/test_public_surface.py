@@ -1,6 +1,7 @@
 """A program written against a release keeps working, and every public name explains itself."""
 
 import inspect
+import re
 
 import pytest
 from public_surface import OPERATORS, attributes, breaks, public_objects, snapshot, surface
@@ -34,10 +35,14 @@ def test_what_counts_as_a_break(new, is_broken):
 
 def test_every_public_name_has_a_docstring_that_covers_its_fields():
     missing = []
-    for name, thing in public_objects().items():
-        text = inspect.getdoc(thing) or ""
-        if not text and name.rpartition(".")[2] not in OPERATORS:
+    objects = public_objects()
+    for name, thing in objects.items():
+        owner, _, member = name.rpartition(".")
+        # A property inherits its docstring, which its getter does not show.
+        text = inspect.getdoc(getattr(objects.get(owner), member, thing)) or ""
+        if not text and member not in OPERATORS:
             missing.append(name)
         if inspect.isclass(thing):
-            missing += [f"{name}.{field}" for field in attributes(thing) if field not in text]
+            words = re.findall(r"\w+", text)
+            missing += [f"{name}.{field}" for field in attributes(thing) if field not in words]
     assert missing == []

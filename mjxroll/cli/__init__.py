@@ -1,10 +1,12 @@
 """The `mjxroll` command. It parses, calls the Python API, and prints."""
 
+import re
 import sys
 import warnings
 from collections.abc import Callable
 from typing import Annotated, Any, NoReturn
 
+import jax
 import typer
 
 from mjxroll.cli import evaluate, export, render, rollout, tasks, train
@@ -15,6 +17,7 @@ from mjxroll.data.recording import versions
 from mjxroll.errors import InputError
 
 _REFUSED = 2
+_USE_LESS = "Ask for fewer envs, steps or pixels."
 _COMMANDS: dict[str, tuple[Callable[..., None], str]] = {
     "list": (tasks.list_tasks, "List the built-in tasks."),
     "check": (tasks.check, "Show a task's terms and shapes, and which back ends run it."),
@@ -68,7 +71,11 @@ def main(arguments: list[str] | None = None) -> None:
             where = f"{error.filename}: " if error.filename else ""
             _refuse(f"{where}{error.strerror or error}.")
         except MemoryError as error:
-            _refuse(f"{str(error) or 'Out of memory'}. Ask for fewer envs, steps or pixels.")
+            _refuse(f"{str(error) or 'Out of memory'}. {_USE_LESS}")
+        except jax.errors.JaxRuntimeError as error:
+            if not (found := re.search(r"RESOURCE_EXHAUSTED: (.*?)\.?$", str(error), re.M)):
+                raise
+            _refuse(f"{found[1]}. {_USE_LESS}")
 
 
 def _refuse(message: str) -> NoReturn:

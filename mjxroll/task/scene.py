@@ -19,25 +19,29 @@ MAX_VARIANTS = 10_000
 
 @dataclasses.dataclass(frozen=True)
 class Part:
-    """A robot or an object in a `Scene`."""
+    """A robot or an object in a `Scene`.
+
+    Attributes:
+        model: A path, XML text, a URL or an `MjSpec`.
+        variants: In place of `model`: several models of one structure. Each env keeps one for life.
+        prefix: Goes in front of the part's names. By default the part's own name and a slash.
+        pos: Where the part's origin goes, in metres.
+        quat: How the part is turned, as w, x, y, z.
+        site: A site already in the scene to mount the part on; `pos` and `quat` are then in its
+            frame.
+        free: True gives the part a free joint, false removes those that it has.
+        keyframe: The keyframe that the part starts in. By default its first, else its `qpos0`.
+    """
 
     model: ModelSource | None = None
-    """A path, XML text, a URL or an `MjSpec`."""
     _: dataclasses.KW_ONLY
     variants: Sequence[ModelSource] = ()
-    """In place of `model`: several models of one structure. Each env keeps one for life."""
     prefix: str | None = None
-    """Goes in front of the part's names. By default the part's own name and a slash."""
     pos: tuple[float, float, float] = (0.0, 0.0, 0.0)
-    """Where the part's origin goes, in metres."""
     quat: tuple[float, float, float, float] = (1.0, 0.0, 0.0, 0.0)
-    """How the part is turned, as w, x, y, z."""
     site: str | None = None
-    """A site already in the scene to mount the part on; `pos` and `quat` are then in its frame."""
     free: bool | None = None
-    """True gives the part a free joint, false removes those that it has."""
     keyframe: str | None = None
-    """The keyframe that the part starts in. By default its first, else its `qpos0`."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,39 +50,43 @@ class Scene:
 
     Mapping keys are name patterns, and a later one wins. Angles are in radians. A geom or joint
     with no name is called after its body: `trunk_geom0`, `trunk_joint0`.
+
+    Attributes:
+        model: A whole model, which keeps its names.
+        variants: In place of `model`: several models of one structure. Each env keeps one for life.
+        parts: Name -> a robot or an object to add.
+        floor: Adds a plane called `floor` at height 0, a light and a sky.
+        options: MJCF's options and flags: `{"timestep": 0.005, "cone": "pyramidal", "eulerdamp":
+            False}`.
+        bodies: Bodies -> MJCF attributes: `{"hand": {"gravcomp": 1}}`.
+        geoms: Geoms -> MJCF attributes: `{"foot_.*": {"friction": 0.8}}`.
+        meshes: Meshes -> MJCF attributes: `{".*": {"maxhullvert": 32}}`.
+        joints: Joints -> MJCF attributes: `{".*": {"damping": 0.5}}`.
+        collisions: Geoms -> the geoms that they collide with. When given, no other pair collides.
+        add_actuators: Joints -> a new actuator for each: `{".*": {"type": "position", "kp": 35,
+            "kv": 0.5}}`.
+        actuators: Actuators -> their `type`, `kp`, `kv`, or MJCF attributes.
+        keyframe: The keyframe of `model` to start in. By default its first, else its `qpos0`.
+        pose: Joints -> start positions. A free or mocap body takes a position, or a whole pose.
+        ctrl: Actuators -> start controls. Without it, a servo holds the `pose` that it is given.
     """
 
     model: ModelSource | None = None
-    """A whole model, which keeps its names."""
     _: dataclasses.KW_ONLY
     variants: Sequence[ModelSource] = ()
-    """In place of `model`: several models of one structure. Each env keeps one for life."""
     parts: Mapping[str, Part] = dataclasses.field(default_factory=dict)
-    """Name -> a robot or an object to add."""
     floor: bool = False
-    """Adds a plane called `floor` at height 0, a light and a sky."""
     options: Mapping[str, Any] = dataclasses.field(default_factory=dict)
-    """MJCF's options and flags: `{"timestep": 0.005, "cone": "pyramidal", "eulerdamp": False}`."""
     bodies: Mapping[str, Mapping[str, Any]] = dataclasses.field(default_factory=dict)
-    """Bodies -> MJCF attributes: `{"hand": {"gravcomp": 1}}`."""
     geoms: Mapping[str, Mapping[str, Any]] = dataclasses.field(default_factory=dict)
-    """Geoms -> MJCF attributes: `{"foot_.*": {"friction": 0.8}}`."""
     meshes: Mapping[str, Mapping[str, Any]] = dataclasses.field(default_factory=dict)
-    """Meshes -> MJCF attributes: `{".*": {"maxhullvert": 32}}`."""
     joints: Mapping[str, Mapping[str, Any]] = dataclasses.field(default_factory=dict)
-    """Joints -> MJCF attributes: `{".*": {"damping": 0.5}}`."""
     collisions: Mapping[str, str | Sequence[str]] | None = None
-    """Geoms -> the geoms that they collide with. When given, no other pair collides."""
     add_actuators: Mapping[str, Mapping[str, Any]] = dataclasses.field(default_factory=dict)
-    """Joints -> a new actuator for each: `{".*": {"type": "position", "kp": 35, "kv": 0.5}}`."""
     actuators: Mapping[str, Mapping[str, Any]] = dataclasses.field(default_factory=dict)
-    """Actuators -> their `type`, `kp`, `kv`, or MJCF attributes."""
     keyframe: str | None = None
-    """The keyframe of `model` to start in. By default its first, else its `qpos0`."""
     pose: Mapping[str, float | Sequence[float]] = dataclasses.field(default_factory=dict)
-    """Joints -> start positions. A free or mocap body takes a position, or a whole pose."""
     ctrl: Mapping[str, float] = dataclasses.field(default_factory=dict)
-    """Actuators -> start controls. Without it, a servo holds the `pose` that it is given."""
 
     def build(self) -> list[mujoco.MjSpec]:
         """A new spec for each variant, or just one. Its start is its first keyframe."""
