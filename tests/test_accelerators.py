@@ -55,7 +55,7 @@ def test_a_quadruped_rollout_lowers_with_no_callback_no_float64_and_exact_produc
         assert not [line for line in products(program) if "[HIGHEST, HIGHEST]" not in line]
 
 
-@pytest.mark.parametrize("learner", LEARNERS, ids=lambda learner: learner.name)
+@pytest.mark.parametrize("learner", LEARNERS, ids=["ppo", "sac"])
 def test_an_update_lowers_likewise_and_leaves_the_networks_precision_alone(puck, learner):
     for program in programs(learner.update, puck, jax.eval_shape(learner.init, puck, KEY)):
         assert not host_calls_and_doubles(program)
@@ -63,7 +63,7 @@ def test_an_update_lowers_likewise_and_leaves_the_networks_precision_alone(puck,
         assert in_networks and not any("HIGHEST" in line for line in in_networks)
 
 
-@pytest.mark.parametrize("learner", LEARNERS, ids=lambda learner: learner.name)
+@pytest.mark.parametrize("learner", LEARNERS, ids=["ppo", "sac"])
 def test_training_iterations_make_no_implicit_transfer(puck, learner, tmp_path):
     guard, rows = jax.transfer_guard("disallow"), []
 

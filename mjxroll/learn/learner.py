@@ -123,6 +123,11 @@ class Learner(Settings, abc.ABC):
     normalize_returns: bool = True
     stagger: bool = True
 
+    def __init_subclass__(cls) -> None:
+        # So that `help(PPO)` describes the shared settings too.
+        if Learner in cls.__bases__ and cls.__doc__ and Learner.__doc__:
+            cls.__doc__ = cls.__doc__.rstrip() + Learner.__doc__.partition("Attributes:")[2]
+
     @property
     @abc.abstractmethod
     def steps_per_update(self) -> int:

@@ -50,11 +50,10 @@ class _Batch(NamedTuple):
 class PPO(Learner):
     """PPO, for continuous actions, binned ones or a mix. It is its settings, and never changes.
 
-    The settings that it shares with `SAC` are described in its base class.
-
     Attributes:
         rollout_steps: For each env, in one update.
         epochs, minibatches: Passes over each batch, and gradient steps in each pass.
+        gae_lambda: How far advantages look ahead: 0 for one step, 1 for the whole rollout.
         clip: How far from 1 the ratio of probabilities is rewarded for going.
         entropy: The weight of the entropy bonus.
         initial_std: Of a continuous entry, where 1 is half its range.

@@ -48,8 +48,6 @@ class SACState(LearnerState):
 class SAC(Learner):
     """SAC with twin critics and a learned temperature. It is its settings, and never changes.
 
-    The settings that it shares with `PPO` are described in its base class.
-
     Attributes:
         rounds: In one update. In a round each env takes a step, and then the networks learn.
         gradient_steps: In each round.
