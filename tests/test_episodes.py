@@ -1,6 +1,7 @@
 """How episodes end and begin."""
 
 import dataclasses
+import gc
 
 import jax
 import jax.numpy as jnp
@@ -177,7 +178,7 @@ def test_an_automatic_reset_equals_a_step_and_then_reset_where(busy):
 def test_nothing_of_one_episode_leaks_into_the_next(busy):
     calm, wild = (run(busy, busy.reset(KEY, 3), 10, np.full((3, 3), a))[0] for a in (0.0, 1.0))
     assert not np.allclose(calm.final_obs["policy"], wild.final_obs["policy"])
-    reports = dict.fromkeys(("final_obs", "reward", "reward_parts"))
+    reports = dict.fromkeys(("final_obs", "reward", "_reward_parts"))
     assert_same(*(x.replace(**reports, last_episode=None) for x in (calm, wild)))
 
 
@@ -312,7 +313,9 @@ def test_staggering_spreads_the_first_time_outs_only():
     )
 
 
-def test_no_tracer_leaks_while_one_env_serves_several_batch_sizes():
+def test_no_tracer_leaks_while_one_env_serves_several_batch_sizes(request):
+    gc.freeze()  # the check collects after each trace, and need not search what is there already
+    request.addfinalizer(gc.unfreeze)
     with jax.checking_leaks():
         events = {"mass": T.randomize_mass("cart", scale=(1.0, 2.0))}
         env = mr.Env(counter_task(events=events))

@@ -132,8 +132,10 @@ def test_a_restored_checkpoint_is_not_traced_again(env, tmp_path):
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-def test_an_interrupt_saves_and_exits(env, tmp_path, number):
-    handler, policies = signal.getsignal(number), []
+def test_an_interrupt_saves_and_exits(env, tmp_path, number, request):
+    handler, policies = signal.default_int_handler, []
+    inherited = signal.signal(number, handler)  # a shell's background job ignores SIGINT
+    request.addfinalizer(lambda: signal.signal(number, inherited))
 
     def interrupt(row, policy):
         policies.append(policy)

@@ -33,7 +33,7 @@ _EXTRAS = "mjxroll_ppo"
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class PPOState(LearnerState):
-    """What `PPO.init` and `PPO.update` give."""
+    __doc__ = LearnerState.__doc__
 
 
 class _Batch(NamedTuple):

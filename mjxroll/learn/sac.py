@@ -36,7 +36,7 @@ _LOGGED = ("actor_loss", "critic_loss", "entropy", "value")
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class SACState(LearnerState):
-    """What `SAC.init` and `SAC.update` give."""
+    __doc__ = LearnerState.__doc__
 
     _target_critic: PyTree
     _log_temperature: jax.Array
