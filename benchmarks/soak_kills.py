@@ -56,7 +56,7 @@ def saved_steps(out: Path) -> int:
 
 
 def is_saving(out: Path) -> bool:
-    return any(out.glob("checkpoints/*-tmp*"))
+    return any(out.glob("checkpoints/*.partial"))
 
 
 def moments(out: Path, budget: int) -> dict[str, tuple[Callable[[], bool], float]]:
@@ -93,7 +93,7 @@ def kill_once(learner: str, out: Path, budget: int, moment: str, rng: random.Ran
             sys.exit(f"The run ended before it could be killed while {moment}. Raise its steps.")
     finally:
         process.kill()
-        process.communicate()
+        process.wait()
     if saved_steps(out):
         arrays(out)  # it must be whole
     print(f"Killed in {what_was_hit(out, budget)}, with {saved_steps(out):,} steps saved.")
