@@ -4,7 +4,7 @@ dt: 0.02
 episode_seconds: 20
 
 actions:
-  legs: {term: joint_position, scale: 0.4}
+  legs: {term: position_action, scale: 0.4}
 
 commands:
   velocity:

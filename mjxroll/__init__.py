@@ -1,6 +1,7 @@
 """Robot-learning simulation in JAX: MuJoCo tasks as pure, composable terms."""
 
 import importlib.metadata
+import sys
 from typing import TYPE_CHECKING, Any
 
 from mjxroll import overlay, terms
@@ -31,10 +32,9 @@ from mjxroll.task.view import View
 from mjxroll.trajectory import Trajectory
 
 if TYPE_CHECKING:
-    from mjxroll.adapters.gymnasium import GymEnv as GymEnv
-    from mjxroll.adapters.gymnasium import GymVectorEnv as GymVectorEnv
+    from mjxroll.adapters.gymnasium import GymEnv, GymVectorEnv
     from mjxroll.adapters.lerobot import export_lerobot
-    from mjxroll.adapters.lightzero import LightZeroEnv as LightZeroEnv
+    from mjxroll.adapters.lightzero import LightZeroEnv
     from mjxroll.adapters.onnx import export_onnx
     from mjxroll.adapters.search import SearchModel, branch
     from mjxroll.distributed import connect
@@ -69,7 +69,6 @@ __version__ = importlib.metadata.version(__name__)
 
 _gymnasium_ids.register()
 
-# The names that need Gymnasium are left out, so that `import *` and `help` work without it.
 __all__ = [
     "PPO",
     "SAC",
@@ -124,6 +123,8 @@ __all__ = [
     "terms",
     "train",
 ]
+if sys.modules.get("gymnasium"):  # without it, these would break `import *` and `help`
+    __all__ += ["GymEnv", "GymVectorEnv", "LightZeroEnv"]
 
 
 def __getattr__(name: str) -> Any:
@@ -133,4 +134,4 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return sorted({*globals(), *__all__})
+    return sorted({*__all__, *(name for name in globals() if name.startswith("__"))})

@@ -16,9 +16,9 @@ import numpy as np
 
 from mjxroll import memory
 from mjxroll.errors import InputError, listing
-from mjxroll.files import PathLike, as_path, atomic_file
+from mjxroll.files import PathLike, as_path, atomic_file, check_format, unreadable
 
-MOST_HEADER_BYTES = 64 << 20
+MAX_HEADER_BYTES = 64 << 20
 
 _HEADER = "header.json"
 _METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)  # zipfile unpacks the others with no bound
@@ -36,14 +36,17 @@ def save_archive(
     compress: bool = False,
 ) -> None:
     """Writes `arrays` one at a time, so each may be fetched as its turn comes."""
+    if as_path(path).suffix.lower() != ".npz":
+        other = ", or save_video for a video" if kind == "recording" else ""
+        raise InputError(f"{path}: a {kind} is saved as .npz. Use that suffix{other}.")
     method = zipfile.ZIP_DEFLATED if compress else zipfile.ZIP_STORED
     with atomic_file(path, overwrite) as scratch, zipfile.ZipFile(scratch, "w", method) as out:
         listed = {name: _write(out, name, np.asarray(array)) for name, array in arrays.items()}
         text = json.dumps({**header, "kind": kind, "version": version, "arrays": listed})
-        if len(text) > MOST_HEADER_BYTES:
+        if len(text) > MAX_HEADER_BYTES:
             raise InputError(
                 f"Cannot write {path}: its names, instructions and metadata take {len(text):,} "
-                f"bytes, and the limit is {MOST_HEADER_BYTES:,}. Shorten them."
+                f"bytes, and the limit is {MAX_HEADER_BYTES:,}. Shorten them."
             )
         out.writestr(_HEADER, text)
 
@@ -117,14 +120,12 @@ class Archive:
         header = None
         if _HEADER in self._members.namelist():
             with self._members.open(_HEADER) as member:
-                text = member.read(MOST_HEADER_BYTES + 1)
-            if len(text) > MOST_HEADER_BYTES:
-                raise damaged(path, f"its header is over the limit of {MOST_HEADER_BYTES:,} bytes")
+                text = member.read(MAX_HEADER_BYTES + 1)
+            if len(text) > MAX_HEADER_BYTES:
+                raise damaged(path, f"its header is over the limit of {MAX_HEADER_BYTES:,} bytes")
             header = json.loads(text)
         if not isinstance(header, dict) or not isinstance(header.get("kind"), str):
-            raise InputError(
-                f"{path} is damaged, or mjxroll did not save it. Give the path of a saved {kind}."
-            )
+            raise InputError(f"{path} is damaged, or not a {kind}. Give the path of a saved one.")
         if header["kind"] != kind:
             raise InputError(
                 f"{path} holds a {header['kind']:.40}, not a {kind}. "
@@ -132,11 +133,7 @@ class Archive:
             )
         if type(found := header.get("version")) is not int or found < 1:
             raise damaged(path, f"its version is {found!r}")
-        if found > version:
-            raise InputError(
-                f"{path} is a {kind} of format {found}, and this mjxroll reads up to format "
-                f"{version}. Upgrade mjxroll."
-            )
+        check_format(f"{path} is a {kind}", found, version)
         return header
 
 
@@ -147,7 +144,7 @@ def _reading(path: PathLike, kind: str) -> Iterator[None]:
     except InputError:
         raise
     except PermissionError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}. Ask for access to it.") from error
+        raise unreadable(path, error) from error
     except MemoryError as error:
         raise InputError(f"Unpacking {path} ran out of memory. Free some.") from error
     except Exception as error:  # bad bytes make zipfile, json and NumPy raise a dozen kinds
@@ -165,6 +162,6 @@ def _write(out: zipfile.ZipFile, name: str, array: np.ndarray) -> dict[str, Any]
 
 def _spec(dtype: str, shape: list[int]) -> jax.ShapeDtypeStruct:
     is_plain = np.dtype(dtype).kind in _PLAIN_KINDS
-    if not is_plain or any(type(size) is not int or size < 0 for size in shape):
+    if not is_plain or any(type(size) is not int or not 0 <= size < 2**63 for size in shape):
         raise ValueError(f"it lists an array of {dtype}{shape}")
     return jax.ShapeDtypeStruct(tuple(shape), np.dtype(dtype))

@@ -9,7 +9,10 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-_MOST_NAMES_SHOWN = 12
+MAX_COUNT = 2**31 - 1
+"""Counters and ids have 32 bits."""
+
+_MAX_NAMES_SHOWN = 12
 
 
 class InputError(ValueError):
@@ -19,8 +22,8 @@ class InputError(ValueError):
 def listing(names: Iterable[str]) -> str:
     """Quotes `names`, cutting a long list short."""
     quoted = [repr(name) for name in names]
-    hidden = len(quoted) - _MOST_NAMES_SHOWN
-    return ", ".join(quoted[:_MOST_NAMES_SHOWN]) + (f" and {hidden} more" if hidden > 0 else "")
+    hidden = len(quoted) - _MAX_NAMES_SHOWN
+    return ", ".join(quoted[:_MAX_NAMES_SHOWN]) + (f" and {hidden} more" if hidden > 0 else "")
 
 
 def suggest(name: object, known: Iterable[str]) -> str:
@@ -42,10 +45,15 @@ def check_count(name: str, value: Any, least: int = 1) -> int:
     return int(value)
 
 
+def is_key(array: Any) -> bool:
+    """Whether an array, or its spec, holds JAX's typed random keys."""
+    return jnp.issubdtype(array.dtype, jax.dtypes.prng_key)
+
+
 def check_key(where: str, key: Any) -> jax.Array:
     """`key`, once it is seen to be one JAX random key, in the new or the old form."""
     dtype, shape = getattr(key, "dtype", None), getattr(key, "shape", None)
-    if dtype is not None and jnp.issubdtype(dtype, jax.dtypes.prng_key) and shape == ():
+    if dtype is not None and is_key(key) and shape == ():
         return key
     if dtype == jnp.uint32 and shape in ((2,), (4,)):
         return key

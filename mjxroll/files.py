@@ -1,4 +1,4 @@
-"""Writing files without ever leaving half of one."""
+"""Writing files without ever leaving half of one, and saying why one cannot be read."""
 
 import contextlib
 import errno
@@ -24,6 +24,33 @@ def as_path(path: PathLike) -> Path:
     if not isinstance(path, str | os.PathLike) or "\0" in str(path):
         raise InputError(f"Expected a path, not {path!r:.80}. Give text or a pathlib.Path.")
     return Path(os.path.expanduser(path))
+
+
+def unreadable(path: PathLike, error: OSError) -> InputError:
+    """The error for a file that the system would not give."""
+    fix = "Ask for access to it" if isinstance(error, PermissionError) else "Check the path"
+    return InputError(f"Cannot read {path}: {error.strerror}. {fix}.")
+
+
+def check_format(what: str, version: int, newest: int) -> None:
+    """Refuses what a later mjxroll wrote. `what` begins the message, as in "a.npz is a buffer"."""
+    if version > newest:
+        raise InputError(
+            f"{what} of format {version}, and this mjxroll reads up to format {newest}. "
+            "Upgrade mjxroll."
+        )
+
+
+def sync(*paths: Path) -> None:
+    """Waits until files, or the names in folders, would outlast a power cut."""
+    for path in paths:
+        # Windows opens no folder, and some file systems sync none.
+        with contextlib.suppress(OSError) if path.is_dir() else contextlib.nullcontext():
+            handle = os.open(path, os.O_RDONLY if path.is_dir() else os.O_RDWR)
+            try:
+                os.fsync(handle)
+            finally:
+                os.close(handle)
 
 
 @contextlib.contextmanager
@@ -66,8 +93,7 @@ def atomic_file(path: PathLike, overwrite: bool = False) -> Iterator[Path]:
         raise InputError(f"{path} is a folder. Give the name of a file.")
     with scratch_beside(path, path.suffix.lower()) as scratch:
         yield scratch
-        with scratch.open("rb+") as written:
-            os.fsync(written.fileno())
+        sync(scratch)
         check_writable(path, overwrite)  # someone may have taken the name meanwhile
         os.replace(scratch, path)
 

@@ -13,9 +13,10 @@ import jax.numpy as jnp
 from mjxroll.errors import InputError
 
 _MEMINFO = Path("/proc/meminfo")
-_CGROUP_LIMITS = (
-    Path("/sys/fs/cgroup/memory.max"),
-    Path("/sys/fs/cgroup/memory/memory.limit_in_bytes"),
+# The limit's file, and the line of `memory.stat` that counts what cannot be given back.
+_CGROUPS = (
+    (Path("/sys/fs/cgroup/memory.max"), "anon"),
+    (Path("/sys/fs/cgroup/memory/memory.limit_in_bytes"), "total_rss"),
 )
 
 
@@ -69,6 +70,8 @@ def largest(tree: Any) -> Any:
 
 
 def _size(count: int) -> str:
+    if count >= 2**80:  # a float may not hold it
+        return "more bytes than any machine has"
     power = min(max(count.bit_length() - 1, 10) // 10, 5)
     return f"{count:,} bytes ({count / 1024**power:.1f} {'KMGTP'[power - 1]}iB)"
 
@@ -85,7 +88,9 @@ def _free_on_host() -> int | None:
         bounds.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
     with contextlib.suppress(IndexError, ValueError, OSError):
         bounds.append(1024 * int(_MEMINFO.read_text().split("MemAvailable:")[1].split()[0]))
-    for path in _CGROUP_LIMITS:
+    for path, line in _CGROUPS:
         with contextlib.suppress(ValueError, OSError):
-            bounds.append(int(path.read_text()))
+            bounds.append(limit := int(path.read_text()))
+            words = path.with_name("memory.stat").read_text().split()
+            bounds.append(max(limit - int(words[words.index(line) + 1]), 0))
     return min(bounds, default=None)

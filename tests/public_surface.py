@@ -15,9 +15,15 @@ import typer
 
 import mjxroll as mr
 from mjxroll import cli
+from mjxroll.adapters.gymnasium_ids import gymnasium_id
+from mjxroll.adapters.gymnasium_runner import Runner
+from mjxroll.learn.run_settings import RunSettings
+from mjxroll.task.config import built_in_tasks
+from mjxroll.task.term import Traits
 
 SNAPSHOT = Path(__file__).parent / "data" / "public_surface.json"
-NEED_GYMNASIUM = ["GymEnv", "GymVectorEnv", "LightZeroEnv"]
+MADE_BY_US = (mr.InputError, mr.Static, mr.State, mr.Tally, mr.View, mr.Buffer, mr.Policy)
+"""Programs get these from functions, so their constructors are private."""
 OPERATORS = {"__call__", "__getitem__", "__iter__", "__len__", "__or__", "__enter__"}
 
 
@@ -59,7 +65,7 @@ def classes_in(annotation, scope):
 
 def public_objects():
     """Name -> object: what `__all__` lists, its members, and the classes that those return."""
-    found = {name: getattr(mr, name) for name in [*mr.__all__, *NEED_GYMNASIUM]}
+    found = {name: getattr(mr, name) for name in mr.__all__}
     for module in ("terms", "overlay"):
         inside = found.pop(module)
         found |= {f"{module}.{name}": getattr(inside, name) for name in inside.__all__}
@@ -112,10 +118,15 @@ def surface():
         owner, _, member = name.rpartition(".")
         held = inspect.getattr_static(objects.get(owner), member, None)
         is_property = hasattr(held, "fget") or hasattr(held, "attrname")
-        is_made_by_us = name.endswith(">") or thing in (mr.InputError, mr.Static)
+        is_made_by_us = name.endswith(">") or thing in MADE_BY_US
         found[name] = None if is_property or is_made_by_us else parameters(thing)
         if inspect.isclass(thing):
             found |= dict.fromkeys(f"{name}.{attribute}" for attribute in attributes(thing))
+    # What `**options` hides, and names that are given as text.
+    found["term(**)"], found["train(**)"] = ["*", *parameters(Traits)], parameters(RunSettings)
+    found["GymEnv(**)"] = parameters(Runner)[parameters(Runner).index("*") :]
+    for task in built_in_tasks():
+        found[f"make({task!r})"] = found[f"gymnasium.make({gymnasium_id(task)!r})"] = None
     group = typer.main.get_command(cli.app)
     found["$ mjxroll"] = flags(group)
     found |= {f"$ mjxroll {name}": flags(command) for name, command in group.commands.items()}

@@ -21,7 +21,7 @@ def controls(model, actions, action, **fields):
 def test_action_and_observation_i_are_the_lists_joint_i_whatever_the_models_orders():
     order = ["c", "b", "a"]
     terms = {"pos": T.joint_pos(order), "torque": T.joint_torque(order), "all": T.joint_pos(".*")}
-    env = watching(ARM, terms, actions={"arm": T.joint_effort(order)})
+    env = watching(ARM, terms, actions={"arm": T.effort_action(order)})
     state = env.step(env.reset(KEY), np.array([1.0, 2.0, 3.0]))
     seen = state.obs["seen"]
     np.testing.assert_allclose(seen["torque"], [1, 2, 3], atol=1e-6)
@@ -33,8 +33,8 @@ def test_action_and_observation_i_are_the_lists_joint_i_whatever_the_models_orde
 
 def test_terms_share_the_action_in_the_order_written_with_values_by_pattern():
     actions = {
-        "z": T.joint_position("c", about="zero", scale=2.0, offset=0.5, clip_action=True),
-        "a": T.joint_position("a|b", scale={".*": 0.1, "b": 3.0}, clip={"b": (-1.0, 1.0)}),
+        "z": T.position_action("c", about="zero", scale=2.0, offset=0.5, clip_action=True),
+        "a": T.position_action("a|b", scale={".*": 0.1, "b": 3.0}, clip={"b": (-1.0, 1.0)}),
     }
     env, ctrl = controls(SERVO_ARM, actions, [-7.0, 2.0, 1.0])
     assert ctrl == pytest.approx({"c": 3 * -1.5, "a": 2 * (0.1 + 0.2), "b": 1.0})  # times the gear
@@ -42,14 +42,14 @@ def test_terms_share_the_action_in_the_order_written_with_values_by_pattern():
 
 
 def test_relative_targets_start_from_where_the_joint_is():
-    env = mr.Env(mr.Task(SERVO_ARM, actions={"b": T.joint_position("b", about="current")}))
+    env = mr.Env(mr.Task(SERVO_ARM, actions={"b": T.position_action("b", about="current")}))
     state = env.set_state(env.reset(KEY), qpos=[0.0, 0.7, 0.0])
     assert env.step(state, np.array([0.2])).sim["ctrl"][2] == pytest.approx(0.9)
 
 
 def test_velocity_targets_and_normalised_ctrl():
     servos = ARM.replace("<motor", '<velocity kv="1" ctrlrange="-4 8"')
-    actions = {"a": T.joint_velocity("a", scale=1.5), "rest": T.ctrl(["b", "c"], normalized=True)}
+    actions = {"a": T.velocity_action("a", scale=1.5), "rest": T.ctrl(["b", "c"], normalized=True)}
     assert controls(servos, actions, [1, -1, 0.5])[1] == pytest.approx({"a": 3, "b": -4, "c": 5})
 
 
@@ -67,7 +67,7 @@ def test_a_delayed_action_is_neutral_at_first_in_every_episode():
         SLIDER,
         {"ctrl": T.data_field("ctrl")},
         episode_seconds=0.04,
-        actions={"push": T.delay(T.joint_effort(bins=3), 2)},
+        actions={"push": T.delay(T.effort_action(bins=3), 2)},
     )
     _, traj = run(env, env.reset(KEY), 8, np.array([2]))
     assert traj.next_obs["seen"]["ctrl"][:, 0].tolist() == [0, 0, 1, 1] * 2
@@ -77,7 +77,7 @@ def test_a_smoothed_action_moves_a_share_of_the_way_each_step():
     env = watching(
         SLIDER,
         {"ctrl": T.data_field("ctrl")},
-        actions={"a": T.smooth(T.noise(T.joint_effort(), std=0.0))},
+        actions={"a": T.smooth(T.noise(T.effort_action(), std=0.0))},
     )
     _, traj = run(env, env.reset(KEY), 3, np.array([4.0]))
     assert traj.next_obs["seen"]["ctrl"][:, 0].tolist() == [2, 3, 3.5]
@@ -85,7 +85,7 @@ def test_a_smoothed_action_moves_a_share_of_the_way_each_step():
 
 @pytest.mark.parametrize("backend", BACKENDS)
 def test_pd_and_a_dc_motor_run_on_every_substep_with_a_target_delayed_by_whole_steps(backend):
-    target = T.delay(T.joint_position(), 1)
+    target = T.delay(T.position_action(), 1)
     motor = T.dc_motor(T.pd(target, kp=30.0, kv={".*": 0.5, "c": 0.1}), 8.0, 4.0, effort_limit=6.0)
     env = mr.Env(mr.Task(ARM, dt=0.02, actions={"arm": motor}), backend)
     action = np.array([1.0, 0.4, -1.0])
@@ -128,6 +128,6 @@ def test_a_term_of_ones_own_can_give_the_whole_ctrl_or_claim_entries():
 
 def test_two_terms_on_one_actuator_warn_and_raw_ctrl_reports_its_range():
     with pytest.warns(UserWarning, match=r"actions\.arm and actions\.hand both set ctrl\[0\]"):
-        mr.Env(mr.Task(ARM, actions={"arm": T.joint_effort(), "hand": T.joint_effort("c")}))
+        mr.Env(mr.Task(ARM, actions={"arm": T.effort_action(), "hand": T.effort_action("c")}))
     env = mr.Env(mr.Task(SLIDER, actions={"raw": T.ctrl()}))
     assert (env.action_low.tolist(), env.action_high.tolist()) == ([-5], [5])

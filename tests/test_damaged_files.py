@@ -233,7 +233,7 @@ def test_an_archive_larger_than_memory_is_refused_unopened(tmp_path, monkeypatch
 def test_a_header_over_the_limit_is_neither_written_nor_read(tmp_path, monkeypatch):
     bank = mr.StartBank([[0]], instructions=["x" * 1000])
     bank.save(tmp_path / "before.npz")
-    monkeypatch.setattr(archive, "MOST_HEADER_BYTES", 1000)
+    monkeypatch.setattr(archive, "MAX_HEADER_BYTES", 1000)
     with pytest.raises(mr.InputError, match="the limit is 1,000"):
         bank.save(tmp_path / "after.npz")
     assert_refused_lightly("starts", tmp_path / "before.npz", "over the limit of 1,000 bytes")

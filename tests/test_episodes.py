@@ -42,7 +42,7 @@ def busy():
         SERVO_ARM,
         dt=0.02,
         episode_seconds=0.2,
-        actions={"arm": T.delay(T.joint_position(scale=0.5), steps=(0, 2))},
+        actions={"arm": T.delay(T.position_action(scale=0.5), steps=(0, 2))},
         commands={"goal": T.resample(T.uniform([-1.0], [1.0]), seconds=(0.04, 0.1))},
         observations={
             "policy": {

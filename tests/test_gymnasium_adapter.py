@@ -99,7 +99,7 @@ def test_gymnasiums_checker_passes(cartpole):
 
 
 def test_a_seed_gives_the_episodes_of_the_same_key(cartpole):
-    sim = cartpole.unwrapped.sim
+    sim = cartpole.unwrapped.inner_env
     state = sim.reset(jax.random.key(7))
     assert_same(cartpole.reset(seed=7)[0], state.obs["policy"])
     obs, reward, *_ = cartpole.step(np.array([0.5], np.float32))
@@ -228,9 +228,9 @@ def test_a_vector_env_flags_settling():
 @pytest.mark.parametrize(
     ("actions", "space"),
     [
-        ({"a": T.joint_effort("a", bins=3)}, spaces.Discrete(3)),
-        ({"a": T.joint_effort(["a", "b"], bins=[3, 5])}, spaces.MultiDiscrete([3, 5])),
-        ({"a": T.joint_effort(["a", "b"])}, spaces.Box(-1, 1, (2,))),
+        ({"a": T.effort_action("a", bins=3)}, spaces.Discrete(3)),
+        ({"a": T.effort_action(["a", "b"], bins=[3, 5])}, spaces.MultiDiscrete([3, 5])),
+        ({"a": T.effort_action(["a", "b"])}, spaces.Box(-1, 1, (2,))),
     ],
 )
 def test_actions_get_their_spaces(actions, space):
@@ -240,7 +240,7 @@ def test_actions_get_their_spaces(actions, space):
 def test_mixed_actions_and_dict_observations():
     task = mr.Task(
         ARM,
-        actions={"a": T.joint_effort("a"), "b": T.joint_effort("b", bins=3)},
+        actions={"a": T.effort_action("a"), "b": T.effort_action("b", bins=3)},
         observations={
             "policy": {"action": T.last_action()},
             "critic": {"up": T.inside(T.joint_pos("a")), "pos": T.history(T.joint_pos(), 2)},
@@ -254,7 +254,7 @@ def test_mixed_actions_and_dict_observations():
     assert envs.reset(seed=0)[0] in envs.observation_space
     obs = envs.step({"binned": [[2], [0]], "continuous": [[0.5], [-0.25]]})[0]
     assert obs in envs.observation_space and obs["policy"].tolist() == [[0.5, 2], [-0.25, 0]]
-    assert mr.GymEnv(envs.sim).observation_space == spaces.Box(-np.inf, np.inf, (2,))
+    assert mr.GymEnv(envs.inner_env).observation_space == spaces.Box(-np.inf, np.inf, (2,))
     with pytest.raises(mr.InputError, match="mixes two kinds"):
         envs.step(np.zeros((2, 2)))
     with pytest.raises(mr.InputError, match=r"whole numbers from 0 to \[2\]"):
@@ -263,7 +263,7 @@ def test_mixed_actions_and_dict_observations():
 
 def test_an_env_that_resets_itself_is_rebuilt_to_wait():
     sim = mr.Env(mr.Task(SLIDER, rewards={"one": one()}), threads=1)
-    inner = mr.GymEnv(sim).sim
+    inner = mr.GymEnv(sim).inner_env
     assert (inner.auto_reset, inner.task, inner.threads) == (False, sim.task, 1)
 
 

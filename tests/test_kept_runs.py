@@ -77,7 +77,7 @@ def test_a_kept_run_is_evaluated_and_exported(version, learner, tmp_path, capsys
     assert report["return_mean"] == pytest.approx(expected["return_mean"], rel=1e-3)
 
     onnxruntime = pytest.importorskip("onnxruntime")
-    mr.export_onnx(mr.Run(project / learner), tmp_path / "policy.onnx")
+    mr.export_onnx(tmp_path / "policy.onnx", mr.Run(project / learner))
     session = onnxruntime.InferenceSession(tmp_path / "policy.onnx")
     (action,) = session.run(None, {"obs": np.float32(expected["values"]["obs"])})
     np.testing.assert_allclose(action, expected["values"]["action"], atol=1e-5)

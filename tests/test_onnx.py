@@ -41,7 +41,7 @@ def test_onnxruntime_gives_the_policys_actions(changes, tmp_path, monkeypatch):
     variance = np.array([1e-3, 0.1, 1, 9], np.float32)  # the first is clipped
     policy = policy.replace(normalizer=dataclasses.replace(policy.normalizer, variance=variance))
     monkeypatch.setattr(mr.Run, "policy", lambda self: policy)
-    mr.export_onnx(RUN, tmp_path / "policy.onnx")
+    mr.export_onnx(tmp_path / "policy.onnx", RUN)
     obs = rng.normal(size=(200, 4)).astype(np.float32)
     (action,) = onnxruntime.InferenceSession(tmp_path / "policy.onnx").run(["action"], {"obs": obs})
     np.testing.assert_allclose(action, jax.jit(mr.Policy.__call__)(policy, obs), atol=1e-4)
@@ -67,7 +67,7 @@ def test_the_metadata_turns_actions_into_the_controls_that_the_env_applies():
     model = model.replace("</mujoco>", '<keyframe><key qpos="0.3 0"/></keyframe></mujoco>')
     actions = {
         "y": T.ctrl("y", scale=[0.5], normalized=True, bins=5),
-        "x": T.joint_position("x", scale={"x": 0.4}, offset=0.2),
+        "x": T.position_action("x", scale={"x": 0.4}, offset=0.2),
     }
     observations = {"policy": {"vel": T.joint_vel("y"), "pos": T.joint_pos()}}
     env = mr.Env(mr.Task(model, actions=actions, observations=observations))
@@ -87,7 +87,7 @@ def test_the_metadata_turns_actions_into_the_controls_that_the_env_applies():
 
 def test_a_missing_extra_or_a_wrong_suffix_is_explained(tmp_path, monkeypatch):
     with pytest.raises(mr.InputError, match=r"exported as \.onnx"):
-        mr.export_onnx(RUN, tmp_path / "policy.pt")
+        mr.export_onnx(tmp_path / "policy.pt", RUN)
     monkeypatch.setitem(sys.modules, "onnx", None)
     with pytest.raises(mr.InputError, match="pip install onnx"):
-        mr.export_onnx(RUN, tmp_path / "policy.onnx")
+        mr.export_onnx(tmp_path / "policy.onnx", RUN)

@@ -259,7 +259,7 @@ def test_a_urdf_has_no_actuators_until_the_task_adds_them(write):
     urdf = write("bot/urdf/bot.urdf", URDF.format("package://bot/meshes/m.stl"))
     assert mr.make(urdf).action_size == 0
     with pytest.raises(mr.InputError, match="add_actuators"):
-        mr.make(urdf, overrides=["actions.arm={term: joint_position}"])
+        mr.make(urdf, overrides=["actions.arm={term: position_action}"])
     servos = "model.add_actuators={'.*': {type: position, kp: 2, kv: 0.02}}"
     env = mr.make(urdf, overrides=[servos, "model.options.integrator=implicitfast"])
     data = mujoco.MjData(env.model)

@@ -123,7 +123,7 @@ def test_an_encoder_bias_shifts_what_is_read_and_where_targets_lead():
         SERVO_ARM,
         terms,
         dt=1.0,
-        actions={"arm": T.joint_position("a", about="zero")},
+        actions={"arm": T.position_action("a", about="zero")},
         events={"bias": T.randomize_encoder_bias("a", add=(0.1, 0.1))},
     )
     seen = run(env, env.reset(KEY), 10, np.array([0.5]))[0].obs["seen"]

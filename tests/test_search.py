@@ -141,7 +141,7 @@ def two_joints():
         ARM,
         0.01,
         0.03,
-        actions={"both": T.joint_effort(["a", "b"], bins=[2, 3])},
+        actions={"both": T.effort_action(["a", "b"], bins=[2, 3])},
         observations={"policy": {"action": T.last_action(), "draws": draws()}},
         rewards={"cost": T.action_cost()},
     )
@@ -183,7 +183,7 @@ def test_a_continuous_action_has_no_mask():
     game = mr.LightZeroEnv(mr.Task(SLIDER))
     assert game.reset()["action_mask"] is None and game.random_action() in game.action_space
     with pytest.raises(mr.InputError, match="Give every action term bins="):
-        mr.SearchModel(game.sim)
+        mr.SearchModel(game.inner_env)
 
 
 @pytest.mark.parametrize(

@@ -48,7 +48,7 @@ def test_settling_steps_are_not_valid_and_the_episode_begins_after_them(settles)
 
 
 def test_a_settling_env_holds_the_neutral_action_whatever_the_policy_says():
-    for actions in ({"arm": T.joint_position(bins=4)}, {"raw": T.ctrl()}, {}):
+    for actions in ({"arm": T.position_action(bins=4)}, {"raw": T.ctrl()}, {}):
         model = SERVO_ARM.replace("<key ", '<key ctrl="2.7 0.2 -0.5" ')
         env = mr.Env(mr.Task(model, actions=actions, settle_steps=3))
         state, traj = run(env, env.reset(KEY, 2), 3, np.array([[3.0] * 3, [np.nan] * 3]))

@@ -319,7 +319,7 @@ def test_names_stay_text(tmp_path, monkeypatch, command):
     again = mr.load_task(run.path / "config.yaml")
     assert (again.name, again.description, [*again.rewards]) == (tree["name"], "1e3", names)
     onnx = pytest.importorskip("onnx")
-    mr.export_onnx(run, "odd.onnx")
+    mr.export_onnx("odd.onnx", run)
     assert json.loads(onnx.load("odd.onnx").metadata_props[0].value)["task"] == tree["name"]
 
 

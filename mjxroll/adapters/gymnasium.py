@@ -14,7 +14,7 @@ from mjxroll.errors import InputError, check_count, suggest
 Info = dict[str, Any]
 
 _RENDER_MODES = ["rgb_array"]
-_MOST_FAILED_STARTS = 20
+_MAX_FAILED_STARTS = 20
 
 
 class GymEnv(gymnasium.Env):
@@ -27,7 +27,7 @@ class GymEnv(gymnasium.Env):
             `overrides` and `threads`; `camera`; and the options of a `Renderer`.
 
     Attributes:
-        sim: The mjxroll `Env` inside, which has `auto_reset=False`.
+        inner_env: The mjxroll `Env` inside, which has `auto_reset=False`.
     """
 
     metadata = {"render_modes": _RENDER_MODES}  # noqa: RUF012
@@ -35,9 +35,9 @@ class GymEnv(gymnasium.Env):
     def __init__(self, task: Source, *, render_mode: str | None = None, **options: Any) -> None:
         self.render_mode = _check_render_mode(render_mode)
         self._runner = runner = Runner(task, None, **options)
-        self.sim = runner.env
+        self.inner_env = runner.env
         self.observation_space, self.action_space = runner.observation_space, runner.action_space
-        self.metadata = {**self.metadata, "render_fps": 1 / self.sim.dt}
+        self.metadata = {**self.metadata, "render_fps": 1 / self.inner_env.dt}
 
     @property
     def state(self) -> State:
@@ -59,7 +59,7 @@ class GymEnv(gymnasium.Env):
         return self._runner.observation(), {}
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, Info]:
-        """One control step: `(obs, reward, terminated, truncated, info)`."""
+        """One step of `action_space`'s action: `(obs, reward, terminated, truncated, info)`."""
         if self.state.waiting:
             raise InputError("step: the episode has ended. Call reset() to begin another.")
         obs, *rest = self._runner.step(action)
@@ -76,11 +76,11 @@ class GymEnv(gymnasium.Env):
 
     def _settle(self, start_id: int | None) -> None:
         failures = 0
-        while self.sim.task.settle_steps and self.state.settling:
+        while self.inner_env.task.settle_steps and self.state.settling:
             if not self._runner.idle().info["diverged"]:
                 continue
             failures += 1
-            if failures == _MOST_FAILED_STARTS:
+            if failures == _MAX_FAILED_STARTS:
                 causes = {name: int(n) for name, n in self.state.divergences.items() if n}
                 raise InputError(
                     f"reset: {failures} starts in a row diverged while settling: {causes}. "
@@ -101,7 +101,7 @@ class GymVectorEnv(gymnasium.vector.VectorEnv):
         task, render_mode, options: As for `GymEnv`.
 
     Attributes:
-        sim: The mjxroll `Env` inside, which has `auto_reset=False`.
+        inner_env: The mjxroll `Env` inside, which has `auto_reset=False`.
     """
 
     metadata = {"render_modes": _RENDER_MODES}  # noqa: RUF012
@@ -123,7 +123,7 @@ class GymVectorEnv(gymnasium.vector.VectorEnv):
             advice = suggest(autoreset_mode, [mode.value for mode in AutoresetMode])
             raise InputError(f"There is no autoreset_mode {autoreset_mode!r}. {advice}") from None
         self._runner = runner = Runner(task, self.num_envs, **options)
-        self.sim = runner.env
+        self.inner_env = runner.env
         self.single_observation_space = runner.observation_space
         self.single_action_space = runner.action_space
         batched = gymnasium.vector.utils.batch_space
@@ -131,7 +131,7 @@ class GymVectorEnv(gymnasium.vector.VectorEnv):
         self.action_space = batched(runner.action_space, self.num_envs)
         self.metadata = {
             **self.metadata,
-            "render_fps": 1 / self.sim.dt,
+            "render_fps": 1 / self.inner_env.dt,
             "autoreset_mode": self.autoreset_mode,
         }
         self._ended = np.zeros(self.num_envs, bool)
@@ -190,7 +190,7 @@ class GymVectorEnv(gymnasium.vector.VectorEnv):
 
     def _for_all(self, flags: Info) -> Info:
         everyone = np.ones(self.num_envs, bool)
-        settling = np.array(self.state.settling) if self.sim.task.settle_steps else ~everyone
+        settling = np.array(self.state.settling) if self.inner_env.task.settle_steps else ~everyone
         return _only({**flags, "settling": settling}, everyone)
 
 

@@ -14,13 +14,13 @@ from mjxroll.data.episode import Episode
 from mjxroll.data.recording import Recording
 from mjxroll.errors import InputError, listing
 from mjxroll.files import PathLike
+from mjxroll.printing import as_json
 from mjxroll.render import cameras, ffmpeg
 from mjxroll.render.cameras import CameraLike
 from mjxroll.render.film import as_episodes
 from mjxroll.render.folders import atomic_folder, check_folder, safe_name
 from mjxroll.render.progress import counting
 from mjxroll.render.renderer import Renderer, check_options, pose
-from mjxroll.render.writers import as_json
 
 _KIND, _VERSION = "mjxroll dataset", 1  # of meta/mjxroll.json; the rest is LeRobot's format
 _KEYFRAMES = 2  # as LeRobot's own videos have it, since training reads frames at random

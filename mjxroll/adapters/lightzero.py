@@ -37,16 +37,18 @@ class LightZeroEnv:
     is a vector, and has no mask. The arguments are those of `GymEnv`.
 
     Attributes:
-        sim: The mjxroll `Env` inside, which has `auto_reset=False`.
+        inner_env: The mjxroll `Env` inside, which has `auto_reset=False`.
         observation_space, action_space, reward_space: Gymnasium's; the first is of `observation`.
     """
 
     def __init__(self, task: Source, **options: Any) -> None:
         self._gym = GymEnv(task, **options)
-        self.sim = self._gym.sim
+        self.inner_env = self._gym.inner_env
         self.observation_space = self._gym.observation_space
         self.reward_space = gymnasium.spaces.Box(-np.inf, np.inf, (1,))
-        self._count = count_actions("LightZeroEnv", self.sim) if self.sim.action_bins.any() else 0
+        self._count = (
+            count_actions("LightZeroEnv", self.inner_env) if self.inner_env.action_bins.any() else 0
+        )
         self.action_space: gymnasium.Space = (
             gymnasium.spaces.Discrete(self._count) if self._count else self._gym.action_space
         )
@@ -86,7 +88,7 @@ class LightZeroEnv:
         self._gym.close()
 
     def __repr__(self) -> str:
-        return f"LightZeroEnv({self.sim!r})"
+        return f"LightZeroEnv({self.inner_env!r})"
 
     def _entries(self, action: Any) -> Any:
         if not self._count:
@@ -96,7 +98,7 @@ class LightZeroEnv:
             raise InputError(
                 f"step: the action is {action!r}. Give one whole number below {self._count}."
             )
-        return np.array(np.unravel_index(int(index.item()), self.sim.action_bins))
+        return np.array(np.unravel_index(int(index.item()), self.inner_env.action_bins))
 
     def _observation(self, obs: Any) -> dict[str, Any]:
         return {

@@ -19,8 +19,8 @@ METADATA_KEY = "mjxroll"
 _OPSET, _IR_VERSION = 13, 7
 
 
-def export_onnx(run: PathLike, out: PathLike, *, overwrite: bool = False) -> dict[str, Any]:
-    """Writes the deterministic policy of the run in the folder `run`, and returns its metadata.
+def export_onnx(path: PathLike, run: PathLike, *, overwrite: bool = False) -> dict[str, Any]:
+    """Writes to `path` the deterministic policy in the folder `run`, and returns its metadata.
 
     The graph takes `obs`, float32 `[batch, observation]` and raw, and gives `action`, float32
     `[batch, action]`, as `env.step` takes it. The metadata is JSON, under the key "mjxroll".
@@ -31,9 +31,9 @@ def export_onnx(run: PathLike, out: PathLike, *, overwrite: bool = False) -> dic
         import onnx
     except ImportError:
         raise InputError("Exporting needs ONNX. Run: pip install onnx") from None
-    if as_path(out).suffix.lower() != ".onnx":
-        raise InputError(f"{out}: a policy is exported as .onnx. Use that suffix.")
-    check_writable(out, overwrite)
+    if as_path(path).suffix.lower() != ".onnx":
+        raise InputError(f"{path}: a policy is exported as .onnx. Use that suffix.")
+    check_writable(path, overwrite)
     saved = Run(run)
     policy = saved.policy()
     metadata = {"kind": "policy", "version": FORMAT, **saved._record["deployment"]}
@@ -53,7 +53,7 @@ def export_onnx(run: PathLike, out: PathLike, *, overwrite: bool = False) -> dic
     )
     onnx.helper.set_model_props(model, {METADATA_KEY: json.dumps(metadata)})
     onnx.checker.check_model(model, full_check=True)
-    with atomic_file(out, overwrite) as scratch:
+    with atomic_file(path, overwrite) as scratch:
         scratch.write_bytes(model.SerializeToString())
     return metadata
 

@@ -17,7 +17,7 @@ from mjxroll.errors import InputError, check_count, check_key
 
 Network = Callable[[Any, Any], tuple[jax.Array, jax.Array]]
 
-_MOST_ACTIONS = 2**16
+_MAX_ACTIONS = 2**16
 
 
 def branch(state: State, count: int, key: jax.Array | None = None) -> State:
@@ -42,10 +42,10 @@ def count_actions(where: str, env: Env) -> int:
             f"{where}: the action's bins are {bins}, where 0 is a continuous entry. "
             "Give every action term bins=, as in T.ctrl(normalized=True, bins=3)."
         )
-    if (count := math.prod(bins)) > _MOST_ACTIONS:
+    if (count := math.prod(bins)) > _MAX_ACTIONS:
         raise InputError(
             f"{where}: the bins {bins} make {count} actions, and a tree's node takes at most "
-            f"{_MOST_ACTIONS}. Use fewer, or plan by sampling with mjxroll.branch."
+            f"{_MAX_ACTIONS}. Use fewer, or plan by sampling with mjxroll.branch."
         )
     return count
 
@@ -97,7 +97,10 @@ class SearchModel:
         return self.env.chunk_step(state, jnp.repeat(action, self.repeat, axis=-2))[0]
 
     def root(self, params: Any, state: State, key: jax.Array | None = None) -> Any:
-        """The `mctx.RootFnOutput` of a batch. A `key` hides the draws to come, as in `branch`."""
+        """The `mctx.RootFnOutput` of a batch: logits `[env, num_actions]`, and values `[env]`.
+
+        A `key` hides the draws to come, as in `branch`.
+        """
         if len(envs := _envs("SearchModel.root", state)) != 1:
             raise InputError(
                 f"SearchModel.root: the state's env axes are {envs}, and mctx needs exactly one. "
@@ -111,7 +114,10 @@ class SearchModel:
     def recurrent_fn(
         self, params: Any, key: jax.Array, index: jax.Array, state: State
     ) -> tuple[Any, State]:
-        """What mctx calls to grow a tree. `key` is unused, since a `State` has its own."""
+        """What mctx calls to grow a tree: an `mctx.RecurrentFnOutput`, and the next state.
+
+        `index` is `[env]`, below `num_actions`. `key` is unused, since a `State` has its own.
+        """
         after = self.step(state, index)
         # After an episode's end `obs` may be the next episode's, which must count for nothing.
         logits, value = self._judge(params, after, after.final_obs)

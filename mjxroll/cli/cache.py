@@ -5,7 +5,7 @@ from pathlib import Path
 
 import jax
 
-_MOST_BYTES, _LEAST_SECONDS = 2**30, 0.5
+_MAX_BYTES, _LEAST_SECONDS = 2**30, 0.5
 
 
 def keep_compiled_programs() -> None:
@@ -23,5 +23,5 @@ def keep_compiled_programs() -> None:
         return
     if os.access(folder, os.W_OK):
         jax.config.update("jax_compilation_cache_dir", str(folder))
-        jax.config.update("jax_compilation_cache_max_size", _MOST_BYTES)
+        jax.config.update("jax_compilation_cache_max_size", _MAX_BYTES)
         jax.config.update("jax_persistent_cache_min_compile_time_secs", _LEAST_SECONDS)

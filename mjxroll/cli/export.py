@@ -8,7 +8,7 @@ import typer
 from mjxroll.adapters.lerobot import check_destination, export_lerobot
 from mjxroll.adapters.onnx import export_onnx
 from mjxroll.cli import flags
-from mjxroll.cli.flags import PICTURE, option, refuse_unused
+from mjxroll.cli.flags import CAMERAS, PICTURE, option, refuse_unused
 from mjxroll.cli.output import counted, say, say_json
 from mjxroll.data.recording import Recording
 from mjxroll.errors import InputError, suggest
@@ -80,18 +80,20 @@ def export(
     if not source.exists():
         raise InputError(f"There is no {source}. Give a saved recording, or a run's folder.")
     if format == "onnx" or (format is None and source.is_dir()):
-        # Every flag in a section of its own is about the dataset.
-        changed = {
-            flag.opts[0]: context.params[flag.name] not in (flag.default, (), [])
-            for flag in context.command.params
-            if flag.name and getattr(flag, "rich_help_panel", None)
-        }
+        changed = flags.changed(context, _DATASET, CAMERAS, PICTURE)
         refuse_unused(changed, "is for a dataset, not for ONNX. Leave it out.")
         out = out or Path(f"{source.resolve().name}.onnx")
-        facts = export_onnx(source, out, overwrite=overwrite)
+        facts = export_onnx(out, source, overwrite=overwrite)
         inputs, outputs = (facts[part][-1]["stop"] for part in ("observations", "actions"))
         sizes = f"{counted(inputs, 'observation')} to {counted(outputs, 'action')}"
         return _report(out, facts, sizes, as_json)
+    if source.is_dir():
+        raise InputError(
+            f"{source} is a folder, and a dataset is made from a recording. Make one with "
+            "mjxroll rollout TASK --policy RUN --out FILE.npz."
+        )
+    if not videos:
+        refuse_unused(flags.changed(context, CAMERAS, PICTURE), "is for videos. Leave it out.")
     out = out or Path(f"{source.stem}_lerobot")
     check_destination(out, overwrite)
     episodes = [each for each in Recording.load(source) if each.complete or not complete_only]

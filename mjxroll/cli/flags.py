@@ -58,6 +58,15 @@ def refuse_unused(given: Mapping[str, Any], why: str) -> None:
             raise InputError(f"{flag} {why}")
 
 
+def changed(context: typer.Context, *sections: str) -> dict[str, bool]:
+    """Each flag of these sections of `--help` -> whether it is off its default."""
+    return {
+        flag.opts[0]: context.params[flag.name] not in (flag.default, (), [])
+        for flag in context.command.params
+        if flag.name and getattr(flag, "rich_help_panel", None) in sections
+    }
+
+
 class Command(TyperCommand):
     """Plain help, in sections. Typer has sections only in its boxed help, which is hard to read."""
 

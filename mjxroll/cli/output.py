@@ -4,9 +4,8 @@ import sys
 from typing import Any
 
 from mjxroll.files import writing
-from mjxroll.render.progress import note as note
-from mjxroll.render.progress import write
-from mjxroll.render.writers import as_json
+from mjxroll.printing import as_json, write
+from mjxroll.printing import note as note
 
 
 def say(text: str) -> None:

@@ -22,6 +22,7 @@ _EPISODES, _POSES = "Episodes", "Plain poses"
 
 
 def render(
+    context: typer.Context,
     recording: Annotated[
         Path,
         typer.Argument(
@@ -103,6 +104,10 @@ def render(
     out = check_suffix(out or Path(f"{recording.stem}.mp4"))
     if out.exists() and recording.exists() and out.samefile(recording):
         raise InputError(f"--out {out} is the recording itself. Choose another name.")
+    if out.suffix.lower() == ".jsonl":
+        drawn = flags.changed(context, CAMERAS, PICTURE)
+        drawn["--layout"] &= layout != "separate"
+        refuse_unused(drawn, "is for pictures, and a .jsonl holds numbers. Leave it out.")
     if layout != "separate":
         check_target(out, overwrite)
     if model is not None or dt is not None or recording.suffix.lower() == ".npy":

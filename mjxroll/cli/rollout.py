@@ -7,6 +7,7 @@ from typing import Annotated, Any
 import jax
 import numpy as np
 
+from mjxroll import memory
 from mjxroll.cli import flags
 from mjxroll.cli.flags import option, refuse_unused
 from mjxroll.cli.output import counted, say, say_json
@@ -18,11 +19,10 @@ from mjxroll.env.env import Env
 from mjxroll.env.make import make
 from mjxroll.env.state import State
 from mjxroll.render import cameras
-from mjxroll.render.limits import check_host_memory
 from mjxroll.render.video import check_target, save_video
 from mjxroll.trajectory import Trajectory
 
-_SECONDS_WITH_NO_LIMIT, _MOST_STEPS_A_CALL, _ENVS_FOR_A_VIDEO = 4.0, 50, 16
+_SECONDS_WITH_NO_LIMIT, _MAX_STEPS_A_CALL, _ENVS_FOR_A_VIDEO = 4.0, 50, 16
 
 
 def rollout(
@@ -73,7 +73,8 @@ def rollout(
     if record_envs is None:
         record_envs = 0 if out is None else num_envs if suffix == ".npz" else _ENVS_FOR_A_VIDEO
 
-    report, traj = _run(env, _policy(env, run, sample), seed, num_envs, steps, record_envs)
+    policy, age = _policy(env, run, sample)
+    report, traj = _run(env, policy, age, seed, num_envs, steps, record_envs)
     if not as_json:
         say(_in_words(report))
     report["out"] = None
@@ -98,21 +99,23 @@ def _save(
     return str(written[0]), wrote(written, [best], among)
 
 
-def _policy(env: Env, run: Path | None, sample: bool) -> rollouts.Policy:
+def _policy(env: Env, run: Path | None, sample: bool) -> tuple[rollouts.Policy, int]:
+    """The policy, and the `total_steps` at which its training left the schedules."""
     if run is None:
-        return rollouts.random_policy(env)
-    from mjxroll.learn.run import load_policy
+        return rollouts.random_policy(env), 0
+    from mjxroll.learn.run import Run
 
-    policy = load_policy(run, deterministic=not sample)
+    saved = Run(run)
+    policy = saved.policy(deterministic=not sample)
     policy.check(env)
-    return policy
+    return policy, saved.total_steps
 
 
 def _run(
-    env: Env, policy: rollouts.Policy, seed: int, num_envs: int, steps: int, recorded: int
+    env: Env, policy: rollouts.Policy, age: int, seed: int, num_envs: int, steps: int, recorded: int
 ) -> tuple[dict[str, Any], Trajectory]:
     """Runs in equal blocks, which share one compilation and let a bar move."""
-    block = max(size for size in range(1, _MOST_STEPS_A_CALL + 1) if steps % size == 0)
+    block = max(size for size in range(1, _MAX_STEPS_A_CALL + 1) if steps % size == 0)
 
     def advance(state: State, key: jax.Array, index: jax.Array) -> tuple[State, Any, Trajectory]:
         state, traj = rollouts.rollout(env, state, policy, jax.random.fold_in(key, index), block)
@@ -124,7 +127,7 @@ def _run(
     with working(f"Compiling for {env.backend}...", steps) as update:
         reset_key, key = jax.random.split(jax.random.key(seed))
         began = time.perf_counter()
-        state = jax.block_until_ready(env.reset(reset_key, num_envs))
+        state = jax.block_until_ready(env.reset(reset_key, num_envs, total_steps=age))
         lowered = jax.jit(advance).lower(state, key, np.int32(0))
         _check_room(lowered.out_info[2], steps)
         compiled = lowered.compile()
@@ -162,7 +165,7 @@ def _check_room(part: Trajectory, steps: int) -> None:
         return jax.ShapeDtypeStruct((2, leaf.shape[0], steps, *leaf.shape[2:]), leaf.dtype)
 
     fix = "Choose fewer --steps or --record-envs."
-    check_host_memory("The recording", jax.tree.map(whole, part), fix)
+    memory.check_host("The recording", memory.nbytes(jax.tree.map(whole, part)), fix)
 
 
 def _totals(counts: dict[str, jax.Array]) -> dict[str, int]:

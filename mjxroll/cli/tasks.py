@@ -40,6 +40,10 @@ def check(
 ) -> None:
     """Show a task's terms, joint order and shapes, and which back ends can run it."""
     loaded, auto = load_task(task, overrides or ()), physics.resolve("auto")
+    if loaded.train:
+        from mjxroll.learn import run_settings
+
+        run_settings.resolve(loaded, None, {})
     shown = physics.resolve(backend or "native")  # so that the report is alike on every machine
     setup, plan = probe(loaded, shown)
     verdicts: dict[str, Any] = {}

@@ -21,11 +21,9 @@ from mjxroll.data import buffer_file, priorities, ring, sampling
 from mjxroll.data.priorities import Priorities, SampleIndex
 from mjxroll.data.returns import check_fraction
 from mjxroll.data.ring import Ring
-from mjxroll.errors import InputError, check_count, check_key
+from mjxroll.errors import MAX_COUNT, InputError, check_count, check_key
 from mjxroll.files import PathLike
 from mjxroll.trajectory import Trajectory, check_experience, check_same_leaves
-
-_MAX_SLOTS = 2**31 - 1
 
 
 @jax.tree_util.register_dataclass
@@ -250,10 +248,10 @@ class Buffer:
                     "axis only, over a number of devices that divides the envs."
                 ) from error
         memory.check_fits(f"{where}: the buffer", self, sharding, fix)
-        if self.capacity > ring.MAX_CAPACITY or self.num_envs * self.capacity > _MAX_SLOTS:
+        if self.capacity > ring.MAX_CAPACITY or self.num_envs * self.capacity > MAX_COUNT:
             raise InputError(
                 f"{where}: {self.num_envs} envs of {self.capacity:,} slots is over the limit of "
-                f"{ring.MAX_CAPACITY:,} an env and {_MAX_SLOTS:,} in all. Lower capacity."
+                f"{ring.MAX_CAPACITY:,} an env and {MAX_COUNT:,} in all. Lower capacity."
             )
 
     def _check_draw(
@@ -262,10 +260,10 @@ class Buffer:
         check_key(where, key)
         batch_size = check_count(f"{where}: batch_size", batch_size)
         length = check_count(f"{where}: length", length)
-        if batch_size * length > _MAX_SLOTS:
+        if batch_size * length > MAX_COUNT:
             raise InputError(
                 f"{where}: {batch_size:,} windows of length {length:,} is over the limit of "
-                f"{_MAX_SLOTS:,} steps. Lower batch_size or length."
+                f"{MAX_COUNT:,} steps. Lower batch_size or length."
             )
         if full_windows and length >= self.capacity:
             raise InputError(

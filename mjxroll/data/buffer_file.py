@@ -12,7 +12,7 @@ from mjxroll import files, memory
 from mjxroll.archive import Archive, damaged, open_archive, save_archive
 from mjxroll.data.priorities import Priorities
 from mjxroll.data.ring import Ring
-from mjxroll.errors import InputError, listing
+from mjxroll.errors import InputError, is_key, listing
 from mjxroll.trajectory import PyTree, Trajectory, leaf_specs
 
 _KIND = "buffer"
@@ -107,7 +107,7 @@ class Saved:
                 raise damaged(self._path, f"{name} holds numbers that no buffer has")
             placed = jax.device_put(array.view(raw[name].dtype), sharding, may_alias=False)
             placed.block_until_ready()  # or the host would hold this array and the next
-            if _is_key(members[name]):
+            if is_key(members[name]):
                 return jax.random.wrap_key_data(placed, impl=_dtype_entry(members[name])["key"])
             return placed
 
@@ -163,9 +163,7 @@ class _Storable:
         self._array = array
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
-        array = np.asarray(
-            jax.random.key_data(self._array) if _is_key(self._array) else self._array
-        )
+        array = np.asarray(jax.random.key_data(self._array) if is_key(self._array) else self._array)
         return array.view(_plain(array.dtype))
 
 
@@ -194,7 +192,7 @@ def _in_range(field: str, array: np.ndarray, capacity: int) -> bool:
 
 
 def _without_keys(spec: jax.ShapeDtypeStruct) -> jax.ShapeDtypeStruct:
-    return jax.eval_shape(jax.random.key_data, spec) if _is_key(spec) else spec
+    return jax.eval_shape(jax.random.key_data, spec) if is_key(spec) else spec
 
 
 def _outline(tree: PyTree) -> Any:
@@ -215,13 +213,9 @@ def _catalogue(name: str, tree: PyTree) -> list[dict[str, Any]]:
 
 
 def _dtype_entry(spec: jax.ShapeDtypeStruct) -> dict[str, str]:
-    if _is_key(spec):
+    if is_key(spec):
         return {"key": str(jax.random.key_impl(jnp.zeros((), spec.dtype)))}
     return {"dtype": spec.dtype.name}
-
-
-def _is_key(leaf: Any) -> bool:
-    return jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
 
 
 def _plain(dtype: np.dtype) -> np.dtype:

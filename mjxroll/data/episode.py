@@ -140,7 +140,7 @@ class Episode:
     # The renderer is imported only when a picture is asked for, so data never depends on it.
 
     def show(self, **options: Any) -> None:
-        """Plays the episode in a notebook. Takes the options of `save_video`."""
+        """Plays the episode in a notebook. Takes the options of `Film`."""
         from mjxroll.render import notebook
 
         notebook.show_video(self, **options)

@@ -18,7 +18,7 @@ from mjxroll.task.start_bank import StartBank
 from mjxroll.trajectory import PyTree, Trajectory, succeeded
 
 _DEFAULT_EPISODES, _DEFAULT_ENVS, _STEPS_A_CALL = 100, 256, 100
-_MOST_FOREIGN_STEPS = 100_000
+_MAX_FOREIGN_STEPS = 100_000
 _LEAST_EPISODE_BYTES = 32  # its number, return and length, held twice while they are sorted
 
 
@@ -105,9 +105,9 @@ def evaluate(
         state, results, carry = rollout.run(plan, state, policy, part, carry, initial_carry)
         if ledger.add(distributed.to_host(results)):
             return ledger.close(starts)
-        if isinstance(steppable, Foreign) and ledger.longest > _MOST_FOREIGN_STEPS:
+        if isinstance(steppable, Foreign) and ledger.longest > _MAX_FOREIGN_STEPS:
             raise InputError(
-                f"evaluate: an episode has not ended in {_MOST_FOREIGN_STEPS:,} steps. Give the "
+                f"evaluate: an episode has not ended in {_MAX_FOREIGN_STEPS:,} steps. Give the "
                 "simulator a time limit, and restart its envs in the step that ends them."
             )
 

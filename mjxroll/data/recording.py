@@ -142,10 +142,6 @@ class Recording:
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
         """Writes one `.npz` that needs no other file. A failure leaves `path` as it was."""
         path = check_writable(path, overwrite)
-        if path.suffix.lower() != ".npz":
-            raise InputError(
-                f"{path}: a recording is saved as .npz. Use that suffix, or save_video for a video."
-            )
         model_header, model_arrays = recording_model.pack(self.model)
         header = {
             "dt": self.dt,

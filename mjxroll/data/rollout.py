@@ -14,12 +14,10 @@ from mjxroll import memory
 from mjxroll.data.foreign import Foreign, Simulator, check_state, is_fresh
 from mjxroll.env.env import Env
 from mjxroll.env.state import State
-from mjxroll.errors import InputError, check_count, check_key, listing
+from mjxroll.errors import MAX_COUNT, InputError, check_count, check_key, listing
 from mjxroll.trajectory import PyTree, Trajectory, chosen, masked
 
 Policy = Callable[..., Any]
-
-_MOST_STEPS = 2**31 - 1
 
 
 def rollout(
@@ -54,8 +52,8 @@ def rollout(
     """
     # Under an outer jit, what is not used of the trajectory is never stored.
     stored = not any(isinstance(x, jax.core.Tracer) for x in jax.tree.leaves((state, key, policy)))
-    if (steps := check_count("steps", steps)) > _MOST_STEPS:
-        raise InputError(f"rollout: steps is {steps:,}. The limit is {_MOST_STEPS:,} at a time.")
+    if (steps := check_count("steps", steps)) > MAX_COUNT:
+        raise InputError(f"rollout: steps is {steps:,}. The limit is {MAX_COUNT:,} at a time.")
     plan = Plan(steppable(env), steps, remat=remat, must_fit=stored)
     state, traj, new_carry = run(plan, state, policy, key, carry, initial_carry)
     return (state, traj) if carry is None and initial_carry is None else (state, traj, new_carry)

@@ -19,13 +19,12 @@ from mjxroll.env.describe import Description, describe, observation_spec
 from mjxroll.env.devices import Devices, check_divides, listed, on_each_device, rows_over
 from mjxroll.env.probe import probe
 from mjxroll.env.state import State, tuned
-from mjxroll.errors import InputError, check_count, check_key
+from mjxroll.errors import MAX_COUNT, InputError, check_count, check_key
 from mjxroll.physics.tiles import batch_of
 from mjxroll.task.setup import Setup
 from mjxroll.task.task import Task
 from mjxroll.trajectory import Trajectory
 
-MOST_ENVS = 2**31 - 1
 """An env's index is an int32."""
 
 # A step holds the state, the next one, and at least as much again on the way.
@@ -184,8 +183,13 @@ class Env:
                 "Use a multiple of the task's group_size."
             )
         last = first_index + count if isinstance(first_index, numbers.Integral) else count
-        if (highest := max(last, total_envs or 0)) > MOST_ENVS:
-            raise InputError(f"That makes {highest:,} envs. The limit is {MOST_ENVS:,}.")
+        if (highest := max(last, total_envs or 0)) > MAX_COUNT:
+            raise InputError(f"That makes {highest:,} envs. The limit is {MAX_COUNT:,}.")
+        if total_envs is not None and last > total_envs:
+            raise InputError(
+                f"These envs are numbered up to {last - 1}, and total_envs is {total_envs}. "
+                "Give the number of envs over all batches."
+            )
         shared = (
             bool(stagger),
             check_key("reset", key),

@@ -25,7 +25,7 @@ import orbax.checkpoint as ocp
 from mjxroll import distributed, files, memory
 from mjxroll.env.env import Env
 from mjxroll.env.state import CAUSES
-from mjxroll.errors import InputError
+from mjxroll.errors import InputError, is_key
 from mjxroll.learn import stored
 from mjxroll.trajectory import PyTree
 
@@ -68,7 +68,9 @@ def save(run: Path, steps: int, env: Env, state: Any, progress: Mapping[str, Any
         with files.writing(path):
             found = {item: _checksums(scratch, item) for item in _ITEMS}
             stored.write_json(scratch / _PROGRESS, {**progress, "columns": columns, "files": found})
+            files.sync(*scratch.rglob("*"), scratch)
             scratch.rename(path)
+            files.sync(path.parent)  # before the older one goes
 
     try:
         distributed.by_leader(begin)
@@ -232,13 +234,9 @@ def _by_name(tree: PyTree) -> dict[str, Any]:
     return {_name(path): leaf for path, leaf in jax.tree.leaves_with_path(tree)}
 
 
-def _is_key(leaf: Any) -> bool:
-    return jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)
-
-
 def _arrays(tree: PyTree) -> dict[str, Any]:
     def plain(leaf: jax.Array) -> Any:
-        leaf = jax.random.key_data(leaf) if _is_key(leaf) else leaf
+        leaf = jax.random.key_data(leaf) if is_key(leaf) else leaf
         return np.asarray(leaf) if leaf.is_fully_replicated else leaf
 
     # Orbax refuses an empty array.
@@ -250,7 +248,7 @@ def _filled(
 ) -> Any:
     def leaf(path: Any, spec: Any) -> jax.Array:
         name = _name(path)
-        plain = jax.eval_shape(jax.random.key_data, spec) if _is_key(spec) else spec
+        plain = jax.eval_shape(jax.random.key_data, spec) if is_key(spec) else spec
         array = arrays.get(name) if spec.size else np.zeros(plain.shape, plain.dtype)
         if array is None or np.shape(array) != plain.shape:
             has = "lacks it" if array is None else f"has shape {np.shape(array)}"
@@ -259,6 +257,6 @@ def _filled(
                 f"{has}. If the code of a term has changed, undo that, or train in a new folder."
             )
         array = jax.device_put(array.astype(plain.dtype), places.get(name))
-        return jax.random.wrap_key_data(array) if _is_key(spec) else array
+        return jax.random.wrap_key_data(array) if is_key(spec) else array
 
     return jax.tree.map_with_path(leaf, like)

@@ -17,9 +17,9 @@ from mjxroll.terms import actions
 from mjxroll.terms.kinds import per_name
 
 _TARGETS = {
-    actions.joint_position: "position",
-    actions.joint_velocity: "velocity",
-    actions.joint_effort: "effort",
+    actions.position_action: "position",
+    actions.velocity_action: "velocity",
+    actions.effort_action: "effort",
     actions.ctrl: "ctrl",
 }
 _NOT_AFFINE = dict.fromkeys(("target", "scale", "offset", "clip_action", "clip"))

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from mjxroll.learn.normalizers import masked_mean
 from mjxroll.trajectory import masked
 
-_MOST_LOG_RATIO = 20.0
+_MAX_LOG_RATIO = 20.0
 
 
 def standardized(values: jax.Array, valid: jax.Array) -> jax.Array:
@@ -19,7 +19,7 @@ def clipped_surrogate(
     log_ratio: jax.Array, advantage: jax.Array, valid: jax.Array, clip: float
 ) -> tuple[jax.Array, dict[str, jax.Array]]:
     """PPO's policy loss (Schulman et al., 2017), and how far the policy has moved."""
-    log_ratio = jnp.minimum(masked(valid, log_ratio), _MOST_LOG_RATIO)
+    log_ratio = jnp.minimum(masked(valid, log_ratio), _MAX_LOG_RATIO)
     ratio, advantage = jnp.exp(log_ratio), masked(valid, advantage)
     gain = jnp.minimum(ratio * advantage, jnp.clip(ratio, 1 - clip, 1 + clip) * advantage)
     return -masked_mean(gain, valid), {

@@ -9,7 +9,7 @@ from typing import Any, Self
 from rich import console, progress
 
 from mjxroll.learn.logs import Row
-from mjxroll.render.progress import note
+from mjxroll.printing import note
 
 _SECONDS_A_LINE, _EPISODES_SHOWN = 10.0, 30
 

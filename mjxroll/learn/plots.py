@@ -15,7 +15,7 @@ from mjxroll.errors import InputError
 from mjxroll.learn.logs import Row
 
 _SMOOTHED_SHARE = 0.03
-_ROWS, _MOST_LABELS, _LONGEST_LABEL = 20, 40, 32
+_ROWS, _MAX_LABELS, _LONGEST_LABEL = 20, 40, 32
 _AS_TEXT: dict[str, Any] = {"parse_math": False, "usetex": False}
 
 
@@ -36,7 +36,7 @@ def learning_curve(rows: Sequence[Row], title: str = "") -> Figure:
         terms.plot(*_series(rows, name, smooth=True), color=colour)
     terms.set(ylabel="reward per step")
     if names:
-        lines = terms.get_lines()[:_MOST_LABELS]
+        lines = terms.get_lines()[:_MAX_LABELS]
         options: dict[str, Any] = {"fontsize": 8, "frameon": False, "loc": "outside right upper"}
         legend = figure.legend(lines, ["-"] * len(lines), ncols=-(-len(lines) // _ROWS), **options)
         # Set afterwards, since a legend drops a label that begins with an underscore.

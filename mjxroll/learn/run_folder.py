@@ -28,8 +28,8 @@ from mjxroll.task.yaml_tree import Table, unquoted
 Record = dict[str, Any]
 """The content of `run.json`."""
 
-_LOCK, _SCRATCH = ".lock", ".partial-"
-_MOST_DIFFERENCES, _LONGEST_NAME = 8, 60
+_LOCK = ".lock"
+_MAX_DIFFERENCES, _LONGEST_NAME = 8, 60
 
 
 def new_folder(task: str) -> Path:
@@ -48,7 +48,7 @@ def new_folder(task: str) -> Path:
 
 
 def check(folder: Path, resume: bool) -> None:
-    """Refuses a folder that holds anything, but for a run to resume."""
+    """Refuses a folder that holds more than hidden files, but for a run to resume."""
     files.check_writable(folder / stored.RECORD, overwrite=True)
     if (folder / stored.RECORD).exists():
         if not resume:
@@ -57,7 +57,7 @@ def check(folder: Path, resume: bool) -> None:
                 "--resume (resume=True)."
             )
         run.Run(folder)._checkpoint()  # or a finished run that has lost it would begin again
-    elif any(not path.name.startswith((_LOCK, _SCRATCH)) for path in folder.glob("*")):
+    elif any(not path.name.startswith(".") for path in folder.glob("*")):
         raise InputError(
             f"{folder} holds files that are not a run's, or its {stored.RECORD} is missing. "
             "Choose a new or empty folder."
@@ -127,6 +127,8 @@ def begin(folder: Path, record: Record) -> None:
     tree = record["task"]["tree"] if record["task"] else {"version": FORMAT_VERSION}
     config = {**tree, "train": record["train"]}
     note = "" if record["task"] else " The task was built in Python."
+    if record["task"] and record["task"]["module_folders"]:
+        note = " To use it as a task file, put your terms' modules beside it."
     options: dict[str, Any] = {"sort_keys": False, "default_flow_style": None, "width": 100}
     text = yaml.dump(config, Dumper=_Dumper, allow_unicode=True, **options)
     stored.write_text(folder / stored.CONFIG, f"# As resolved for this run.{note}\n{text}")
@@ -179,5 +181,5 @@ def _differences(old: Record, new: Record, learner: Learner) -> tuple[list[str],
 
 
 def _some(clauses: list[str]) -> str:
-    hidden = len(clauses) - _MOST_DIFFERENCES
-    return "; ".join(clauses[:_MOST_DIFFERENCES]) + (f"; and {hidden} more" if hidden > 0 else "")
+    hidden = len(clauses) - _MAX_DIFFERENCES
+    return "; ".join(clauses[:_MAX_DIFFERENCES]) + (f"; and {hidden} more" if hidden > 0 else "")

@@ -2,19 +2,22 @@
 
 import contextlib
 import json
+import re
 import zlib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from mjxroll.errors import InputError
-from mjxroll.files import atomic_file
+from mjxroll.files import atomic_file, check_format, unreadable
 
 FORMAT = 1
 """Each file says its own, since a run that is resumed by a later version holds both for a while."""
 
 RECORD, CONFIG, RESULT, LOG = "run.json", "config.yaml", "result.json", "log.jsonl"
 CURVE, VIDEO, CHECKPOINTS, TENSORBOARD = "curve.png", "video.mp4", "checkpoints", "tensorboard"
+
+_TEXT_OR_INFINITY = re.compile(r'("(?:[^"\\]|\\.)*")|Infinity')
 
 
 def versioned(content: Mapping[str, Any]) -> dict[str, Any]:
@@ -23,11 +26,7 @@ def versioned(content: Mapping[str, Any]) -> dict[str, Any]:
 
 def unversioned(path: Path, content: dict[str, Any]) -> dict[str, Any]:
     """What `versioned` took. This is the place to bring an older format up to date."""
-    if content["version"] > FORMAT:
-        raise InputError(
-            f"{path} is of format {content['version']}, and this mjxroll reads up to format "
-            f"{FORMAT}. Upgrade mjxroll."
-        )
+    check_format(f"{path} is", content["version"], FORMAT)
     return {name: value for name, value in content.items() if name != "version"}
 
 
@@ -42,7 +41,9 @@ def read_json(path: Path) -> dict[str, Any]:
 def write_json(path: Path, content: Mapping[str, Any]) -> None:
     """With a checksum, since a changed digit could otherwise end up driving a robot."""
     whole = versioned({**content, "checksum": _checksum(json.loads(json.dumps(content)))})
-    write_text(path, json.dumps(whole, indent=1) + "\n")
+    # JSON has no word for infinity, and every reader takes this number for it.
+    text = _TEXT_OR_INFINITY.sub(lambda found: found[1] or "1e999", json.dumps(whole, indent=1))
+    write_text(path, text + "\n")
 
 
 def _checksum(content: Mapping[str, Any]) -> int:
@@ -63,7 +64,7 @@ def reading(path: Path) -> Iterator[None]:
     except (InputError, MemoryError):
         raise
     except PermissionError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}. Check its owner.") from None
+        raise unreadable(path, error) from None
     except FileNotFoundError:
         raise InputError(f"{path} is missing. Copy the whole run again.") from None
     except Exception as error:  # Orbax and TensorStore raise many kinds, plain Exception included

@@ -10,11 +10,13 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import jax
+import numpy as np
+
 from mjxroll.task.config import FORMAT_VERSION
 from mjxroll.task.model_source import is_path
+from mjxroll.task.text import written_path
 from mjxroll.task.yaml_tree import Place, Table
-
-_FILES = ("model", "variants", "starts")
 
 _Keys = tuple[str, ...]
 
@@ -42,10 +44,9 @@ def pack(tree: Table, run: Path) -> dict[str, Any] | None:
         if isinstance(value, list):
             return [plain(x, (*keys, str(i)), folder, is_file) for i, x in enumerate(value)]
         if is_file and _names_a_file(value):
-            path = folder / os.path.expanduser(value)
-            path = path if os.path.exists(path) else folder / os.fspath(value).replace("\\", "/")
+            path = written_path(folder, os.fspath(value))
             return relative(path.parent.resolve() / path.name)
-        return value
+        return value.tolist() if isinstance(value, np.generic | np.ndarray | jax.Array) else value
 
     packed = plain(tree, (), Path.cwd(), False)
     packed.pop("train", None)
@@ -86,7 +87,14 @@ def unpack(packed: Mapping[str, Any], file: Path) -> Table:
 
 
 def _is_file(parents: _Keys, key: str) -> bool:
-    return key in _FILES and parents[:1] in ((), ("model",))
+    match parents:
+        case ():
+            return key in ("model", "starts")
+        case ("model", "parts"):  # a part may be just its file
+            return True
+        case ("model",) | ("model", "parts", _):
+            return key in ("model", "variants")
+    return False
 
 
 def _names_a_file(value: Any) -> bool:

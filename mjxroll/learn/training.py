@@ -27,7 +27,7 @@ from mjxroll.learn.policy import Policy
 from mjxroll.learn.run import Run
 from mjxroll.learn.run_settings import RunSettings, resolve
 from mjxroll.learn.stored import CURVE, RECORD, RESULT, VIDEO, write_json
-from mjxroll.render.writers import as_json
+from mjxroll.printing import as_json
 from mjxroll.task.config import Overrides, load_tree
 from mjxroll.task.task import Task
 from mjxroll.task.task_file import build_task

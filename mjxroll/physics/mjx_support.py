@@ -33,7 +33,7 @@ _IGNORED = {
 _MESH, _BOX, _HFIELD = (int(mjx.GeomType[name]) for name in ("MESH", "BOX", "HFIELD"))
 _NET_FORCE = 3
 # The limits that MJX's manual gives for a hull, against primitives and against other hulls.
-_MOST_VERTICES, _MOST_VERTICES_AGAINST_HULLS = 200, 32
+_MAX_VERTICES, _MAX_VERTICES_AGAINST_HULLS = 200, 32
 # Against hulls, only a mesh well over the limit is worth a warning.
 _DENSE_AGAINST_HULLS = 100
 
@@ -60,8 +60,8 @@ def dense_meshes(model: mujoco.MjModel) -> list[str]:
     for mesh, users in sorted(geoms.items()):
         graph = model.mesh_graphadr[mesh]
         count = model.mesh_graph[graph] if graph >= 0 else model.mesh_vertnum[mesh]
-        if count > (_DENSE_AGAINST_HULLS if mesh in meets_hull else _MOST_VERTICES):
-            most = _MOST_VERTICES_AGAINST_HULLS if mesh in meets_hull else _MOST_VERTICES
+        if count > (_DENSE_AGAINST_HULLS if mesh in meets_hull else _MAX_VERTICES):
+            most = _MAX_VERTICES_AGAINST_HULLS if mesh in meets_hull else _MAX_VERTICES
             messages.append(
                 f"The {named(model, 'mesh', [mesh])}, of the {named(model, 'geom', users)}, "
                 f"collides as a hull of {count} vertices, so MJX may take minutes to compile. Set "

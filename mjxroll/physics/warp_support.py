@@ -11,7 +11,7 @@ from mjxroll.physics.interface import Plan
 from mjxroll.physics.mjx_import import mjx, mjx_warp
 from mjxroll.physics.refusals import enum_word, missing_types, named, plugins
 
-_MOST_DENSE_DOFS = 60
+_MAX_DENSE_DOFS = 60
 _DISTANCE_SENSORS = [
     int(getattr(mujoco.mjtSensor, f"mjSENS_GEOM{name}")) for name in ("DIST", "NORMAL", "FROMTO")
 ]
@@ -87,9 +87,9 @@ def _options(model: mujoco.MjModel) -> Iterator[str]:
             yield f"Warp cannot turn the flag {flag} off. Set the option `{flag}: true`."
     if option.noslip_iterations and option.integrator == mjx.IntegratorType.DISCRETE:
         yield "Warp has no noslip with this integrator. Set the option `noslip_iterations: 0`."
-    if model.nv > _MOST_DENSE_DOFS and option.jacobian == mjx.JacobianType.DENSE:
+    if model.nv > _MAX_DENSE_DOFS and option.jacobian == mjx.JacobianType.DENSE:
         yield (
-            f"Warp's dense Jacobian takes {_MOST_DENSE_DOFS} degrees of freedom, and the model has "
+            f"Warp's dense Jacobian takes {_MAX_DENSE_DOFS} degrees of freedom, and the model has "
             f"{model.nv}. Set the option `jacobian: sparse`."
         )
 

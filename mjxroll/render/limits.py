@@ -1,20 +1,14 @@
 """How large a picture or a film may be. Each limit is checked before anything is drawn."""
 
-import contextlib
 import numbers
 from typing import Any
 
-import jax
-
 from mjxroll.errors import InputError
-from mjxroll.memory import check_fits, nbytes
 
 LONGEST_SIDE = 16384
-MOST_PIXELS = 2**25  # 8K video has 33.2 million
-MOST_FRAMES = 10**6  # over five hours at 50 fps
+MAX_PIXELS = 2**25  # 8K video has 33.2 million
+MAX_FRAMES = 10**6  # over five hours at 50 fps
 FPS_RANGE = (0.01, 1000)
-
-_SURELY_FITS = 2**28  # bytes; asking the system would slow down a camera in a control loop
 
 
 def check_side(name: str, side: Any) -> int:
@@ -29,10 +23,10 @@ def check_side(name: str, side: Any) -> int:
 
 def check_frame(width: int, height: int, fix: str) -> None:
     """Refuses a frame with too long a side, or too many pixels."""
-    if max(width, height) > LONGEST_SIDE or width * height > MOST_PIXELS:
+    if max(width, height) > LONGEST_SIDE or width * height > MAX_PIXELS:
         raise InputError(
             f"A frame of {width}x{height} pixels is too large: the limits are {LONGEST_SIDE} a "
-            f"side and {MOST_PIXELS:,} in all. {fix}"
+            f"side and {MAX_PIXELS:,} in all. {fix}"
         )
 
 
@@ -43,16 +37,8 @@ def check_timing(fps: float, frames: float) -> None:
         raise InputError(
             f"A video cannot play at {fps:g} fps. Give an fps from {slowest} to {fastest}."
         )
-    if frames > MOST_FRAMES:
+    if frames > MAX_FRAMES:
         raise InputError(
-            f"The video would have {frames:,.8g} frames, and the limit is {MOST_FRAMES:,}. "
+            f"The video would have {frames:,.8g} frames, and the limit is {MAX_FRAMES:,}. "
             "Choose a lower fps or a higher speed."
         )
-
-
-def check_host_memory(what: str, tree: Any, fix: str) -> None:
-    """Refuses a pytree of `ShapeDtypeStruct`s that NumPy could not hold."""
-    if nbytes(tree) > _SURELY_FITS:
-        with contextlib.suppress(RuntimeError):  # JAX_PLATFORMS may leave the CPU out
-            host = jax.sharding.SingleDeviceSharding(jax.local_devices(backend="cpu")[0])
-            check_fits(what, tree, host, fix)

@@ -16,10 +16,10 @@ from mjxroll.data.episode import Episode
 from mjxroll.data.recording import Recording
 from mjxroll.errors import InputError
 from mjxroll.files import writing
+from mjxroll.printing import printable
 from mjxroll.render import ffmpeg
 from mjxroll.render.cameras import CameraLike
 from mjxroll.render.film import Film, as_episodes
-from mjxroll.render.progress import printable
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -10,6 +10,7 @@ import jax
 import mujoco
 import numpy as np
 
+from mjxroll import memory
 from mjxroll.data.episode import Episode, as_model, as_qpos
 from mjxroll.errors import InputError, suggest
 from mjxroll.render import cameras, framing, gl_context, limits
@@ -27,6 +28,8 @@ MODES = {"rgb": ((3,), np.uint8), "depth": ((), np.float32), "segmentation": (()
 
 RENDERERS = ("auto", "opengl", "rays")
 _POSES_FITTED = 200
+
+_SURELY_FITS = 2**28  # bytes; asking the system would slow down a camera in a control loop
 
 
 class Renderer:
@@ -87,11 +90,9 @@ class Renderer:
         qpos, scene = self._arrays(source, envs)
         channels, dtype = MODES[mode]
         shape = (*qpos.shape[:-1], self.height, self.width, *channels)
-        limits.check_host_memory(
-            f"An array of pictures of shape {shape}",
-            [jax.ShapeDtypeStruct(shape, dtype)] * len(chosen),
-            "Choose fewer with envs=, or a smaller size; Film draws one frame at a time.",
-        )
+        if (size := len(chosen) * memory.nbytes(jax.ShapeDtypeStruct(shape, dtype))) > _SURELY_FITS:
+            fix = "Choose fewer with envs=, or a smaller size; Film draws one frame at a time."
+            memory.check_host(f"An array of pictures of shape {shape}", size, fix)
         images = [np.empty(shape, dtype) for _ in chosen]
         for index in self._visit(qpos, scene):
             for image, each in zip(images, chosen, strict=True):

@@ -11,6 +11,7 @@ from mjxroll.data.episode import Episode
 from mjxroll.data.recording import Recording, versions
 from mjxroll.errors import InputError, listing
 from mjxroll.files import PathLike, as_path, atomic_file, check_writable
+from mjxroll.printing import as_json
 from mjxroll.render import cameras, ffmpeg, writers
 from mjxroll.render.cameras import CameraLike
 from mjxroll.render.film import Caption, Film, as_episodes
@@ -104,7 +105,7 @@ def save_video(
                     place = atomic_file(target, overwrite)
                 _write(stack.enter_context(place), suffix, chosen, film, count)
                 if facts:
-                    facts.write_text(writers.as_json(_facts(chosen, film), indent=2) + "\n")
+                    facts.write_text(as_json(_facts(chosen, film), indent=2) + "\n")
     return targets
 
 

@@ -1,7 +1,5 @@
 """The formats that need no encoder: PNG frames, arrays and JSON."""
 
-import json
-import math
 import re
 import zipfile
 from collections.abc import Iterable, Iterator
@@ -13,6 +11,7 @@ import numpy as np
 from PIL import Image
 
 from mjxroll.data.episode import Episode
+from mjxroll.printing import as_json
 from mjxroll.render.film import Film
 
 
@@ -67,18 +66,5 @@ def rows(episode: Episode) -> Iterator[dict[str, Any]]:
         }
 
 
-def as_json(value: Any, indent: int | None = None) -> str:
-    """Strict JSON, which has no NaN or infinity: those become null."""
-    return json.dumps(_finite(value), indent=indent, allow_nan=False)
-
-
 def _row(fields: dict[str, Any], step: int) -> dict[str, Any]:
     return {name: jax.tree.map(lambda x: x[step].tolist(), tree) for name, tree in fields.items()}
-
-
-def _finite(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _finite(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_finite(item) for item in value]
-    return None if isinstance(value, float) and not math.isfinite(value) else value

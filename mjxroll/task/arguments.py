@@ -36,6 +36,8 @@ def convert(annotation: Any, value: Any) -> Any:
             fix = f"Give {_in_words(annotation)}."
             if isinstance(value, str) and "," in value and _mentions(annotation, float):
                 fix += " Write decimals with a point, and a list in [square brackets]."
+            if isinstance(value, float) and _mentions(annotation, str):
+                fix += " Put a name that looks like a number in quotes."
         raise InputError(f"{value!r:.200} does not fit here. {fix}") from None
 
 
@@ -114,8 +116,8 @@ def _scalar(kind: type, value: Any) -> Any:
         value = _TRUTHS.get(value.strip().lower()) if isinstance(value, str) else value
         return bool(_require(value, isinstance(value, int) and value in (0, 1)))
     _require(value, isinstance(value, str | numbers.Real) and not isinstance(value, bool))
-    if kind is str:
-        return str(value)
+    if kind is str:  # a float has lost its spelling: 1.10 would become "1.1"
+        return str(_require(value, isinstance(value, str | numbers.Integral)))
     if kind is int and isinstance(value, int):
         return value
     try:

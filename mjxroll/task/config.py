@@ -6,12 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from mjxroll.errors import InputError, check_count, listing, suggest
-from mjxroll.files import PathLike
+from mjxroll.files import PathLike, check_format
 from mjxroll.task.arguments import convert
 from mjxroll.task.model_files import XACRO_FIX
 from mjxroll.task.model_source import MODEL_SUFFIXES, is_path
 from mjxroll.task.settings import located
-from mjxroll.task.task import SECTIONS
+from mjxroll.task.task import SECTIONS, Task
 from mjxroll.task.text import offer_files, written_path
 from mjxroll.task.yaml_tree import Budget, Place, Table, read_file, read_value
 
@@ -39,6 +39,8 @@ def built_in_tasks() -> dict[str, Path]:
 
 def load_tree(what: PathLike, overrides: Overrides = ()) -> Table:
     """The tree of a built-in task's name, a task file, or a bare model."""
+    if isinstance(what, Task):
+        raise InputError("This is a Task already, and not its name or file. Use Env(task).")
     text = os.fspath(what) if isinstance(what, str | os.PathLike) else ""
     if not text.strip():
         raise InputError(f"{what!r} is no task. Give a built-in task's name, or a file's path.")
@@ -69,11 +71,7 @@ def check_version(tree: Table) -> None:
         return
     with located(f"{tree.places['version']}: version"):
         version = check_count("It", convert(int, tree["version"]))
-        if version > FORMAT_VERSION:
-            raise InputError(
-                f"This is a task file of format {version}, and this mjxroll reads up to format "
-                f"{FORMAT_VERSION}. Upgrade mjxroll."
-            )
+        check_format("This is a task file", version, FORMAT_VERSION)
 
 
 def _find(name: str, folder: Path) -> Path:
@@ -85,6 +83,8 @@ def _find(name: str, folder: Path) -> Path:
             fix = offer_files(path.parent, path.name, _TASK_SUFFIXES)
             raise InputError(f"There is no task file {path}. {fix}")
         return path
+    if path.suffix.lower() in MODEL_SUFFIXES:
+        raise InputError(f"{name!r} is a model, not a task. Write `model: {name}`.")
     fix = XACRO_FIX if path.suffix.lower() == ".xacro" else suggest(name, tasks)
     raise InputError(
         f"{name!r} is not a built-in task, nor a task or model file "

@@ -9,7 +9,7 @@ import numpy as np
 from jax.custom_batching import custom_vmap
 
 _Tree = TypeVar("_Tree")
-_MOST_SLICES = 12
+_MAX_SLICES = 12
 
 
 def select(condition: Any, new: _Tree, old: _Tree) -> _Tree:
@@ -56,7 +56,7 @@ def put(array: jax.Array, rows: np.ndarray, values: jax.Array) -> jax.Array:
     sources[rows] = len(array) + np.arange(len(rows))
     breaks = (np.diff(sources) != 1) | (sources[1:] == len(array))
     runs = np.split(sources, 1 + np.flatnonzero(breaks))
-    if len(runs) > _MOST_SLICES:
+    if len(runs) > _MAX_SLICES:
         return jnp.concatenate([array, values])[sources]
     return jnp.concatenate(
         [

@@ -1,9 +1,12 @@
 """A model's files, where MuJoCo needs help: encodings, ROS's URLs, and what would crash it."""
 
+import codecs
+import contextlib
 import html
 import io
 import os
 import re
+import tempfile
 import urllib.parse
 import zipfile
 from collections.abc import Iterator
@@ -12,6 +15,7 @@ from pathlib import Path
 import mujoco
 
 from mjxroll.errors import InputError
+from mjxroll.files import unreadable
 from mjxroll.task.text import UNDECODED, decode, written_path
 
 MAX_FILES = 1_000
@@ -30,12 +34,13 @@ _ASSET_URL = re.compile(r"(package|file):/+(.*)")
 
 
 def xml_text(content: bytes, where: str) -> str:
-    """MuJoCo reads UTF-8 only, whatever a file declares."""
-    declared = _DECLARED.match(content)
-    try:
-        text = decode(content, declared[1].decode() if declared else None)
-    except (LookupError, UnicodeError):
-        raise InputError(f"{where} declares an unknown encoding. Save it as UTF-8.") from None
+    """MuJoCo reads UTF-8 only. What a file declares counts only if it is not Unicode."""
+    text = decode(content)
+    if UNDECODED in text and (declared := _DECLARED.match(content)):
+        try:
+            text = decode(content, declared[1].decode())
+        except (LookupError, UnicodeError):
+            raise InputError(f"{where} declares an unknown encoding. Save it as UTF-8.") from None
     return _legible(text, where)
 
 
@@ -55,19 +60,26 @@ def check_xml(text: str, where: str, folder: Path) -> None:
 
 
 def check_archive(content: bytes, where: str) -> None:
-    """Refuses an `.mjz` that is not a zip archive, or that would fill the memory."""
-    try:
-        with zipfile.ZipFile(io.BytesIO(content)) as archive:
-            size = sum(member.file_size for member in archive.infolist())
-    except (zipfile.BadZipFile, NotImplementedError, ValueError) as error:
-        raise InputError(
-            f"{where} is cut off or not a zip archive ({error}). Copy it again."
-        ) from None
-    if size > MAX_UNPACKED_BYTES:
-        raise InputError(
-            f"{where} unpacks to {size:,} bytes, and the limit is {MAX_UNPACKED_BYTES:,}. Unpack "
-            "it, and give its XML file."
-        )
+    """Refuses an `.mjz` that is damaged, would fill the memory, or fails `check_xml`."""
+    with tempfile.TemporaryDirectory(prefix="mjxroll-") as scratch:
+        files = _unpack_xml(content, where, scratch)
+        labels = {file: f"{where}: {file.relative_to(scratch)}" for file in files}
+        texts = {x: _legible(x.read_bytes().decode(errors="replace"), labels[x]) for x in files}
+        top = min((len(file.parts) for file in files), default=0)
+        for file in (file for file in files if len(file.parts) == top):
+            check_xml(texts[file], labels[file], file.parent)
+
+
+def check_meshes(spec: mujoco.MjSpec, folder: Path) -> None:
+    """Refuses an OBJ file whose first vertex MuJoCo would skip, shifting every face."""
+    for mesh in (mesh for mesh in spec.meshes if mesh.file.lower().endswith(".obj")):
+        path = folder / spec.meshdir / mesh.file
+        with contextlib.suppress(OSError), path.open("rb") as file:  # MuJoCo reports the missing
+            if file.read(4) == codecs.BOM_UTF8 + b"v":
+                raise InputError(
+                    f"{path} begins with a byte-order mark, which hides its first line from "
+                    "MuJoCo. Save it as UTF-8 without one."
+                )
 
 
 def resolve_urls(spec: mujoco.MjSpec, folder: Path) -> None:
@@ -78,6 +90,27 @@ def resolve_urls(spec: mujoco.MjSpec, folder: Path) -> None:
         if url := _ASSET_URL.fullmatch(asset.file):
             files = _package_files(url[2], folder) if url[1] == "package" else _files(url[2])
             asset.file = next((str(file) for file in files if os.path.isfile(file)), asset.file)
+
+
+def _unpack_xml(content: bytes, where: str, folder: str) -> list[Path]:
+    try:
+        with zipfile.ZipFile(io.BytesIO(content)) as archive:
+            members = archive.infolist()
+            if (size := sum(member.file_size for member in members)) > MAX_UNPACKED_BYTES:
+                raise InputError(
+                    f"{where} unpacks to {size:,} bytes, and the limit is {MAX_UNPACKED_BYTES:,}. "
+                    "Unpack it, and give its XML file."
+                )
+            models = [x for x in members if x.filename.lower().endswith((".xml", ".urdf"))]
+            # macOS adds a binary `._name` beside each file.
+            wanted = [x for x in models if not Path(x.filename).name.startswith("._")]
+            return [Path(archive.extract(member, folder)) for member in wanted]
+    except InputError:
+        raise
+    except Exception as error:  # bad bytes make zipfile raise many kinds
+        raise InputError(
+            f"{where} is cut off or not a zip archive ({error}). Copy it again."
+        ) from None
 
 
 def _files(location: str) -> list[Path]:
@@ -119,7 +152,7 @@ def _included_text(file: Path) -> str:
     try:
         content = file.read_bytes()
     except OSError as error:
-        raise InputError(f"Cannot read {file}: {error.strerror}. Check the path.") from None
+        raise unreadable(file, error) from None
     return _legible(content.decode(errors="replace"), f"{file} is included by a model, and")
 
 

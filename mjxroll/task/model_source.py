@@ -12,6 +12,7 @@ import mujoco
 import numpy as np
 
 from mjxroll.errors import InputError, listing, suggest
+from mjxroll.files import unreadable
 from mjxroll.task import model_files
 from mjxroll.task.model_errors import reporting
 from mjxroll.task.text import offer_files
@@ -120,7 +121,7 @@ def _read(path: Path) -> bytes:
             )
         content = path.read_bytes()
     except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+        raise unreadable(path, error) from None
     if not content.strip():
         raise InputError(f"{path} is empty. Give a file that holds a model.")
     return content
@@ -173,6 +174,7 @@ def _needs(package: str) -> str:
 def _checked(spec: mujoco.MjSpec, folder: Path) -> mujoco.MjSpec:
     """Compiles once now, while an error can still be given with the name of its file."""
     model_files.resolve_urls(spec, folder)
+    model_files.check_meshes(spec, folder)
     spec = _bake_total_mass(spec)
     _trial(spec)
     return spec

@@ -52,7 +52,7 @@ _PARTIAL = (
 )
 _NOT_NEGATIVE = {"mass", "density", "friction", "armature", "frictionloss", "size", "delay"}
 _TURNING = (mujoco.mjtJoint.mjJNT_HINGE, mujoco.mjtJoint.mjJNT_BALL)
-_MOST_RULES = 31
+_MAX_RULES = 31
 
 
 def select(elements: Sequence[Any], kind: str, pattern: Pattern) -> list[Any]:
@@ -156,8 +156,8 @@ def set_collisions(spec: mujoco.MjSpec, rules: Mapping[str, Pattern]) -> None:
     """
     with located("collisions"):
         rules = mapping(rules)
-        if len(rules) > _MOST_RULES:
-            raise InputError(f"{len(rules)} rules are more than {_MOST_RULES}. Join some patterns.")
+        if len(rules) > _MAX_RULES:
+            raise InputError(f"{len(rules)} rules are more than {_MAX_RULES}. Join some patterns.")
     geoms = spec.geoms
     names = [geom.name for geom in geoms]
     paired = {name for pair in spec.pairs for name in (pair.geomname1, pair.geomname2)}

@@ -53,12 +53,15 @@ class Selection:
         return take(self._world.read(field), rows)
 
     def nominal(self, name: str) -> Any:
-        """A model field as it was compiled, before any event changed it."""
+        """`[element, ...]`: a model field as it was compiled, before any event changed it."""
         field, rows = self._locate(name)
         return take(self._world.nominal(field), rows)
 
     def set(self, **values: Any) -> Patch:
-        """A patch that gives these elements new values of state or model fields."""
+        """A patch that gives these elements new values of state or model fields.
+
+        Each is in MuJoCo's units, and broadcasts to the shape that reading the field gives.
+        """
         writes = []
         for name, value in values.items():
             field, rows = self._locate(name)
@@ -116,12 +119,12 @@ class Joints(Selection):
 
     @property
     def default_qpos(self) -> jax.Array:
-        """The positions at the model's start: its first keyframe, else `qpos0`."""
+        """Like `qpos`, in rad or m, at the model's start: its first keyframe, else `qpos0`."""
         return take(self._world.start("qpos"), self._rows("qpos"))
 
     @property
     def limits(self) -> tuple[jax.Array, jax.Array]:
-        """The low and high end of each range; infinite for a joint with none."""
+        """`[joint]` twice: the low and high ends, in rad or m; infinite for a joint with none."""
         limited, span = self.limited.astype(bool), self.range
         return jnp.where(limited, span[:, 0], -jnp.inf), jnp.where(limited, span[:, 1], jnp.inf)
 
@@ -156,7 +159,7 @@ class Actuators(Selection):
 
     @property
     def default_ctrl(self) -> jax.Array:
-        """The controls at the model's start."""
+        """Like `ctrl`, and in its units: the controls at the model's start."""
         return take(self._world.start("ctrl"), self._rows("ctrl"))
 
     def _rows(self, field: str) -> np.ndarray:

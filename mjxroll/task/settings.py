@@ -5,11 +5,8 @@ import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
-from mjxroll.errors import InputError, check_count, suggest
+from mjxroll.errors import MAX_COUNT, InputError, check_count, suggest
 from mjxroll.task.arguments import convert
-
-MAX_COUNT = 2**31 - 1
-"""Counters and ids have 32 bits."""
 
 
 @contextlib.contextmanager

@@ -10,6 +10,7 @@ from typing import Any
 import yaml
 
 from mjxroll.errors import InputError
+from mjxroll.files import unreadable
 from mjxroll.task import yaml_syntax
 from mjxroll.task.text import UNDECODED, decode
 
@@ -82,7 +83,7 @@ def read_file(path: Path, budget: Budget) -> Any:
         with path.open("rb") as file:
             content = file.read(MAX_BYTES + 1)
     except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+        raise unreadable(path, error) from None
     if len(content) > MAX_BYTES:
         raise InputError(
             f"{path} is over {MAX_BYTES:,} bytes, the limit for a task file. Keep models and "
@@ -221,7 +222,8 @@ def unquoted(text: str) -> Any:
     if (word := text.lower().translate(_MINUSES)) in _WORDS:
         return _WORDS[word]
     if _INT.fullmatch(word):
-        return int(word)
+        # 01 may be a name. Where a number is wanted, text that spells one will do.
+        return text if re.match(r"0\d", word) else int(word)
     return float(word) if _FLOAT.fullmatch(word) else _INFINITIES.get(word, text)
 
 

@@ -1,6 +1,6 @@
 """The built-in terms, one topic a file. Import them as `from mjxroll import terms as T`."""
 
-from mjxroll.terms.actions import ctrl, joint_effort, joint_position, joint_velocity, task_space
+from mjxroll.terms.actions import ctrl, effort_action, position_action, task_space, velocity_action
 from mjxroll.terms.arithmetic import (
     angle_between,
     any_of,
@@ -165,6 +165,7 @@ __all__ = [
     "distance",
     "draw_point",
     "draw_velocity",
+    "effort_action",
     "ended_by",
     "episode_last",
     "episode_max",
@@ -190,15 +191,12 @@ __all__ = [
     "inside",
     "joint_acc_cost",
     "joint_deviation_cost",
-    "joint_effort",
     "joint_limit_cost",
     "joint_outside",
     "joint_pos",
-    "joint_position",
     "joint_torque",
     "joint_vel",
     "joint_vel_cost",
-    "joint_velocity",
     "last_action",
     "level",
     "linvel_error",
@@ -216,6 +214,7 @@ __all__ = [
     "pick",
     "pos_in_frame",
     "pos_world",
+    "position_action",
     "posture",
     "power_cost",
     "product",
@@ -265,6 +264,7 @@ __all__ = [
     "uniform_pose",
     "upright",
     "velocity",
+    "velocity_action",
     "wobble_cost",
     "yaw_rate_error",
 ]

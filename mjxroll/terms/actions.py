@@ -51,7 +51,7 @@ def _affine(share: jax.Array, names: Sequence[str], scale: PerName, offset: PerN
 
 
 @term
-def joint_position(
+def position_action(
     s: View,
     joints: Pattern | None = None,
     *,
@@ -73,7 +73,7 @@ def joint_position(
 
 
 @term
-def joint_velocity(
+def velocity_action(
     s: View,
     joints: Pattern | None = None,
     *,
@@ -90,7 +90,7 @@ def joint_velocity(
 
 
 @term
-def joint_effort(
+def effort_action(
     s: View,
     joints: Pattern | None = None,
     *,

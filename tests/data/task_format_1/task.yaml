@@ -33,7 +33,7 @@ backend_options:
   mjx: {iterations: 4}
 
 actions:
-  arm: {term: joint_position, scale: {"on": 0.25, "2": 0.5}}
+  arm: {term: position_action, scale: {"on": 0.25, "2": 0.5}}
 
 commands:
   goal:
