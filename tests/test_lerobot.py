@@ -124,6 +124,10 @@ def test_the_command_keeps_successes_only_and_replaces_only_when_asked(tmp_path,
     assert json.loads(said)["total_episodes"] == 7
     with pytest.raises(InputError, match="Did you mean 'lerobot'"):
         invoke(export, "run.npz", "--format", "robot")
+    with pytest.raises(InputError, match="--camera is for videos"):
+        invoke(export, *flags, "--camera", "top")
+    with pytest.raises(InputError, match="made from a recording"):
+        invoke(export, ".", "--format", "lerobot")
     (tmp_path / "run_lerobot" / "README.md").write_text("mine")
     with pytest.raises(InputError, match="did not write"):
         invoke(export, *flags, "--overwrite")

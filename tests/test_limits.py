@@ -24,6 +24,19 @@ def test_more_envs_than_memory_holds_are_refused_with_the_size(env, monkeypatch)
         jax.jit(lambda key: env.reset(key, 2 * 10**9))(KEY)
 
 
+def test_what_a_container_holds_already_is_not_free(tmp_path, monkeypatch):
+    (tmp_path / "memory.max").write_text("5000\n")
+    (tmp_path / "memory.stat").write_text("file 900\nanon 3000\nanon_thp 7\n")
+    monkeypatch.setattr(memory, "_CGROUPS", [(tmp_path / "memory.max", "anon")])
+    with pytest.raises(mr.InputError, match="has 2,000 bytes"):
+        memory.check_host("It", 10**400, "")
+
+
+def test_a_part_lies_within_its_whole(env):
+    with pytest.raises(mr.InputError, match="up to 5, and total_envs is 5"):
+        env.reset(KEY, 2, first_index=4, total_envs=5)
+
+
 @pytest.mark.parametrize(
     "batch",
     [{"num_envs": 10**30}, {"first_index": 2**31 - 2}, {"total_envs": 2**32}],

@@ -120,6 +120,20 @@ def test_a_task_file_that_is_ambiguous_is_refused_with_the_cause(write, text, me
         meaning(write("task.yaml", text))
 
 
+def test_a_name_that_looks_like_a_number_is_kept_or_refused(write):
+    task = mr.load_task(write("a.yaml", TASK + "name: 007\nsettle_steps: 02\n"))
+    assert (task.name, task.settle_steps) == ("007", 2)
+    with pytest.raises(mr.InputError, match="looks like a number in quotes"):
+        mr.load_task(write("a.yaml", TASK + "name: 1.10\n"))
+
+
+def test_a_model_is_not_a_base_and_a_task_is_not_a_file(write):
+    with pytest.raises(mr.InputError, match="Write `model: models/slider"):
+        mr.load_task(write("a.yaml", "extends: models/slider.xml"))
+    with pytest.raises(mr.InputError, match=r"Use Env\(task\)"):
+        mr.make(mr.Task(SLIDER))
+
+
 def test_odd_spaces_within_text_are_kept(write):
     text = f"{TASK}name: a{NO_BREAK}b\ndescription: 'c:\td,{NO_BREAK}e'"
     task = mr.load_task(write("task.yaml", text))
@@ -243,7 +257,7 @@ WRONG_MODELS = {
     r"b\.xml .*not UTF-8": {"a.xml": including("b.xml"), "b.xml": PLAIN.encode("utf-16")},
     r"c\.xml .*not UTF-8": {"a.xml": including("c.xml"), "c.xml": PLAIN.encode("cp1252")},
     r"a\.xml is not UTF-8": {"a.xml": PLAIN.encode("cp1252")},
-    "unknown encoding": {"a.xml": '<?xml version="1.0" encoding="ANSI"?>' + PLAIN},
+    "unknown encoding": {"a.xml": f'<?xml version="1.0" encoding="ANSI"?>{PLAIN}'.encode("cp1252")},
     "not a zip archive": {"a.MJZ": PLAIN},
 }
 

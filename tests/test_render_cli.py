@@ -67,6 +67,7 @@ def test_a_bare_model_and_an_array_render():
         ("run.npz --episode first", "--episode is 'first'"),
         ("run.npz --env 7", "no env 7"),
         ("run.npz --camera side", "'front', 'top'"),
+        ("run.npz --out a.jsonl --width 5", "--width is for pictures"),
         ("poses.npy", "needs --model"),
         ("poses.npy --model table.xml", "Cannot read poses.npy"),
     ],

@@ -93,3 +93,10 @@ def test_spaces_other_letters_and_upper_case_suffixes_are_ordinary(tmp_path, mon
         assert repr(LOADERS[name](path)) == repr(LOADERS[name](KEPT[name]))
     else:
         assert len(list(Path(path).expanduser().rglob("*.mp4"))) == 1
+
+
+@pytest.mark.parametrize("name", LOADERS)
+def test_an_archive_is_not_saved_under_another_formats_suffix(tmp_path, name):
+    with pytest.raises(mr.InputError, match=r"is saved as \.npz"):
+        save(name, tmp_path / "a.mp4")
+    assert names_in(tmp_path) == []

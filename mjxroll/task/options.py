@@ -7,8 +7,8 @@ from typing import Any
 import mujoco
 import numpy as np
 
-from mjxroll.errors import InputError, suggest
-from mjxroll.task.settings import MAX_COUNT, located, mapping, numbers, scalar, word
+from mjxroll.errors import MAX_COUNT, InputError, suggest
+from mjxroll.task.settings import located, mapping, numbers, scalar, word
 
 _WORDS = {
     name: {key.partition("_")[2].lower(): int(value) for key, value in enum.__members__.items()}

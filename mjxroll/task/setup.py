@@ -6,10 +6,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from mjxroll.errors import InputError
+from mjxroll.errors import MAX_COUNT, InputError
 from mjxroll.physics.interface import ContactQuery, Physics
 from mjxroll.task.compiled import Compiled
-from mjxroll.task.settings import MAX_COUNT
 from mjxroll.task.start_bank import StartBank
 from mjxroll.task.task import Task
 
