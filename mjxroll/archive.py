@@ -66,7 +66,8 @@ def open_archive(path: PathLike, kind: str, version: int) -> Iterator["Archive"]
     """Opens a `kind` of archive, of format `version` or older."""
     with _reading(path, kind):
         if not as_path(path).is_file():
-            raise InputError(f"There is no file {path}. Give the path of a saved {kind}.")
+            fault = f"{path} is a folder" if as_path(path).is_dir() else f"There is no file {path}"
+            raise InputError(f"{fault}. Give the path of a saved {kind}.")
         members = zipfile.ZipFile(as_path(path))
     with members:
         with _reading(path, kind):

@@ -13,6 +13,11 @@ from typing import Any, TextIO
 _UNPRINTABLE = re.compile("[\0-\b\v-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
+def in_notebook() -> bool:
+    ipython = sys.modules.get("IPython")
+    return hasattr(ipython and ipython.get_ipython(), "kernel")
+
+
 def printable(text: str) -> str:
     """`text` with what a terminal would obey spelled out, as in a Python string."""
     return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)

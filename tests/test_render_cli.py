@@ -1,7 +1,9 @@
 """`mjxroll render`."""
 
 import json
+import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -9,6 +11,7 @@ from render_helpers import TABLE, invoke, names_in, read_video, table_recording
 
 from mjxroll.cli.render import render
 from mjxroll.errors import InputError
+from mjxroll.render.progress import counting
 
 QUICK = ("--width", 64, "--renderer", "rays")
 
@@ -76,3 +79,19 @@ def test_bad_input_is_explained(arguments, message):
     with pytest.raises(InputError, match=message):
         invoke(render, *arguments.split())
     assert names_in(Path()) == ["run.npz"]
+
+
+@pytest.mark.parametrize("shell", [SimpleNamespace(), SimpleNamespace(kernel=None)])
+def test_a_terminal_has_a_bar_and_a_notebook_none(shell, monkeypatch, capsys):
+    monkeypatch.setenv("FORCE_COLOR", "1")  # as ipykernel does
+    monkeypatch.setenv("TERM", "xterm-color")
+    monkeypatch.setitem(sys.modules, "IPython", SimpleNamespace(get_ipython=lambda: shell))
+    with counting("run.mp4", 2, show=True) as count:
+        assert list(count("ab")) == ["a", "b"]
+    assert (capsys.readouterr().err == "") == hasattr(shell, "kernel")
+
+
+def test_a_folder_is_not_said_to_be_missing():
+    Path("trained").mkdir()
+    with pytest.raises(InputError, match=r"trained is a folder\. Give .* recording"):
+        invoke(render, "trained")

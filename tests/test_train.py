@@ -118,10 +118,11 @@ def test_four_sac_updates_equal_two_and_two_more_in_a_new_process(task_file, tmp
     assert untimed(mr.Run(tmp_path / "parts")) == untimed(whole)
 
 
-def test_a_restored_checkpoint_is_not_traced_again(env, tmp_path):
+def test_a_restored_checkpoint_is_not_traced_again(env, tmp_path, capsys):
     mr.train(env, tmp_path, callback=after(2), **BARE)
     before = len(TRACES)
-    run = mr.train(env, tmp_path, resume=True, callback=after(4), **BARE)
+    run = mr.train(env, tmp_path, resume=True, callback=after(4), **BARE | {"progress": True})
+    assert "Resuming at 256 steps." in capsys.readouterr().err
     assert len(TRACES) == before
     assert (run.result["stopped"], run.result["steps"]) == ("callback", 512)
 
@@ -362,3 +363,16 @@ def test_starts_that_run_out_are_refused(tmp_path):
     once = task(starts=mr.StartBank(qpos=np.zeros((3, 2))), start_order="once")
     with pytest.raises(mr.InputError, match="Use 'shuffle'"):
         mr.train(once, tmp_path, **BARE)
+
+
+def test_resuming_amiss_says_what_would_work(env, tmp_path, capsys, command):
+    mr.train(env, tmp_path, callback=after(1), **BARE)
+    assert f"--resume --out {tmp_path}" in command("train", "--resume", tmp_path, code=2)
+    with pytest.raises(mr.InputError, match="Give the task and settings that the run began with"):
+        mr.train(env, tmp_path, resume=True, seed=1, **BARE)
+    mr.train(env, tmp_path, resume=True, steps=128, **BARE | {"progress": True})
+    assert "had ended, at 128 steps. To go on, raise --steps" in capsys.readouterr().err
+
+
+def test_a_run_given_to_rollout_as_its_task_is_pointed_to_its_flag(finished, command):
+    assert f"--policy {finished.path}" in command("rollout", finished.path, code=2)

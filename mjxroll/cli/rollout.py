@@ -1,5 +1,7 @@
 """`mjxroll rollout`."""
 
+import os
+import shlex
 import time
 from pathlib import Path
 from typing import Annotated, Any
@@ -18,8 +20,10 @@ from mjxroll.data.recording import Recording
 from mjxroll.env.env import Env
 from mjxroll.env.make import make
 from mjxroll.env.state import State
+from mjxroll.errors import InputError
 from mjxroll.render import cameras
 from mjxroll.render.video import check_target, save_video
+from mjxroll.task.config import built_in_tasks
 from mjxroll.trajectory import Trajectory
 
 _SECONDS_WITH_NO_LIMIT, _MAX_STEPS_A_CALL, _ENVS_FOR_A_VIDEO = 4.0, 50, 16
@@ -64,6 +68,7 @@ def rollout(
         refuse_unused(
             {"--sample": sample}, "draws a trained policy's actions. Give --policy RUN too."
         )
+    _refuse_a_run(task)
     env = make(task, backend, overrides=overrides or ())
     for name in camera or ():
         cameras.resolve(env.model, name)  # now, rather than after the rollout
@@ -97,6 +102,16 @@ def _save(
     best, among = recording.best(), f" (the best of {len(recording)})" * (len(recording) > 1)
     written = save_video(out, best, camera or None, overwrite=overwrite)
     return str(written[0]), wrote(written, [best], among)
+
+
+def _refuse_a_run(task: str) -> None:
+    """`eval` and `export` take a run in this place, so it is an easy mistake."""
+    if os.path.isdir(task) and task not in built_in_tasks():
+        from mjxroll.learn.stored import RECORD
+
+        if os.path.isfile(Path(task, RECORD)):
+            fix = f"Give its task, and --policy {shlex.quote(task)}."
+            raise InputError(f"{task} is a run, not a task. {fix}")
 
 
 def _policy(env: Env, run: Path | None, sample: bool) -> tuple[rollouts.Policy, int]:

@@ -9,14 +9,9 @@ from typing import Any, Self
 from rich import console, progress
 
 from mjxroll.learn.logs import Row
-from mjxroll.printing import note
+from mjxroll.printing import in_notebook, note
 
 _SECONDS_A_LINE, _EPISODES_SHOWN = 10.0, 30
-
-
-def in_notebook() -> bool:
-    ipython = sys.modules.get("IPython")
-    return hasattr(ipython and ipython.get_ipython(), "kernel")
 
 
 class Monitor(contextlib.ExitStack):
@@ -54,6 +49,11 @@ class Monitor(contextlib.ExitStack):
         if self._bar is not None:
             self._bar.update(self._task, description=text)
         elif self._shown:
+            note(text)
+
+    def keep(self, text: str) -> None:
+        """Prints a line that outlasts the bar."""
+        if self._shown:
             note(text)
 
     def show(self, rows: Sequence[Row], last: bool = False) -> None:

@@ -104,7 +104,7 @@ class Run:
         if (packed := self._record["task"]) is None:
             raise InputError(
                 f"The task of {self.path} was built in Python, so the run cannot rebuild it. Give "
-                "the task too: a file on the command line, or your Env in Python."
+                "the task too: your Env in Python, or on the command line a file (--task for eval)."
             )
         whole = {**packed, "tree": {**packed["tree"], "train": self._record["train"]}}
         return apply_overrides(task_record.unpack(whole, self._file), overrides)

@@ -147,9 +147,11 @@ def _check_same(folder: Path, saved: Record, given: Record, learner: Learner) ->
     asked, compiled = _differences(saved, given, learner)
     is_upgraded = any(saved["versions"].get(x) != versions()[x] for x in ("mjxroll", "mujoco"))
     if asked or (compiled and not is_upgraded):
+        fix = "Leave the task out to resume with the run's own settings"
+        if saved["task"] is None:  # it was built in Python, so it cannot be left out
+            fix = "Give the task and settings that the run began with"
         raise InputError(
-            f"Cannot resume {folder}: {_some(asked + compiled)}. Leave the task out to resume with "
-            "the run's own settings, or train in a new folder."
+            f"Cannot resume {folder}: {_some(asked + compiled)}. {fix}, or train in a new folder."
         )
     if compiled:  # it cannot be told from an edit, and an upgrade must not strand a run
         warnings.warn(

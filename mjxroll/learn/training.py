@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import json
+import os
 import shlex
 import time
 import warnings
@@ -22,12 +23,12 @@ from mjxroll.errors import InputError
 from mjxroll.files import NO_ROOM, PathLike, as_path, atomic_file
 from mjxroll.learn import assessment, checkpoints, interrupts, logs, run_folder
 from mjxroll.learn.learner import Learner
-from mjxroll.learn.monitor import Monitor, in_notebook
+from mjxroll.learn.monitor import Monitor
 from mjxroll.learn.policy import Policy
 from mjxroll.learn.run import Run
 from mjxroll.learn.run_settings import RunSettings, resolve
 from mjxroll.learn.stored import CURVE, RECORD, RESULT, VIDEO, write_json
-from mjxroll.printing import as_json
+from mjxroll.printing import as_json, in_notebook
 from mjxroll.task.config import Overrides, load_tree
 from mjxroll.task.task import Task
 from mjxroll.task.task_file import build_task
@@ -77,6 +78,9 @@ def train(
             `steps` and `num_envs`. None keeps the task's.
     """
     if out is None and (resume or task is None):
+        if isinstance(task, str | Path) and os.path.isfile(Path(task, RECORD)):
+            how = _how_to_resume(Path(task))
+            raise InputError(f"{task} is a run, not a task. Continue it with {how}.")
         raise InputError("To resume, give the run's folder: --out DIR (out=).")
     if callback is not None and not callable(callback):
         raise InputError(f"callback is {callback!r}. Give a function: callback(row, policy).")
@@ -194,7 +198,11 @@ class _Job:
         was_reached = target is not None and target <= done.get("reached", -np.inf)
         if was_reached or count >= learner.total_updates:
             stopped = "stop_at" if was_reached else "steps"
+            more = "--stop-at (stop_at=)" if was_reached else "--steps (steps=)"
+            self.monitor.keep(f"The run had ended, at {steps:,} steps. To go on, raise {more}.")
             return state, {"stopped": stopped, "steps": steps, "seconds": seconds}, None
+        if count:
+            self.monitor.keep(f"Resuming at {steps:,} steps.")
         update = _update.lower(learner, self.env, state).compile()
         with self._log(steps) as log, interrupts.deferred() as interrupt:
             rows, saved = logs.read(self.folder, until=steps), time.monotonic()

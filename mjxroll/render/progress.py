@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
-from mjxroll.printing import printable
+from mjxroll.printing import in_notebook, printable
 
 Item = TypeVar("Item")
 
@@ -23,7 +23,8 @@ def counting(
         progress.MofNCompleteColumn(),
         progress.TimeRemainingColumn(),
     )
-    hidden = not (show and terminal.is_terminal)
+    # A kernel sets FORCE_COLOR, so it passes for a terminal; but a cell keeps every redrawing.
+    hidden = not (show and terminal.is_terminal) or in_notebook()
     bar = progress.Progress(
         *columns, console=terminal, transient=True, redirect_stdout=False, disable=hidden
     )
