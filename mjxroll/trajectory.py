@@ -166,6 +166,14 @@ class Trajectory:
         """A copy with some fields changed."""
         return dataclasses.replace(self, **changes)
 
+    def __repr__(self) -> str:
+        names = ("obs", "action", "reward", "extras")
+        shapes = (
+            jax.tree.map(lambda leaf: getattr(leaf, "shape", leaf), getattr(self, name))
+            for name in names
+        )
+        return f"Trajectory({', '.join(map('{}={}'.format, names, shapes))})"
+
 
 def masked(keep: jax.Array, tree: PyTree) -> PyTree:
     """Zeroes the leaves of `tree`, NaN included, where `keep` (their leading axes) is false."""

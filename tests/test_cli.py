@@ -171,3 +171,9 @@ def test_a_missing_home_is_not_made_for_the_compile_cache(tmp_path, monkeypatch)
     (tmp_path / "home").mkdir()
     cache.keep_compiled_programs()
     assert changes["jax_compilation_cache_dir"] == str(tmp_path / "home" / ".cache" / "mjxroll")
+
+
+def test_a_joint_with_no_name_does_not_read_as_a_count(tmp_path):
+    ball = '<mujoco><worldbody><body><freejoint/><geom size="1"/></body></worldbody></mujoco>'
+    (tmp_path / "ball.xml").write_text(ball)
+    assert "joint order: (unnamed joint 0)\n" in mr.make(tmp_path / "ball.xml").describe()

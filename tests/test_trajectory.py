@@ -84,3 +84,11 @@ def test_time_major_arrays_under_jit_give_the_same_trajectory():
 def test_bad_arrays_are_refused_by_name(changes, words):
     with pytest.raises(InputError, match=re.escape(f"Trajectory.from_arrays: {words}")):
         build(**changes)
+
+
+def test_it_prints_as_shapes():
+    traj = build(extras={"value": OBS})
+    assert repr(traj) == (
+        "Trajectory(obs=(1, 6), action=(1, 6), reward=(1, 6), extras={'value': (1, 6)})"
+    )
+    assert "reward=0" in repr(jax.tree.map(lambda leaf: 0, traj))  # as vmap's axes

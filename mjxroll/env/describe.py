@@ -63,7 +63,7 @@ def _lines(setup: Setup, backend: str) -> Iterator[str]:
         yield f"  starts: {setup.starts!r}, order {task.start_order}"
     yield f"model: nq {model.nq}, nv {model.nv}, nu {model.nu}, variants {setup.compiled.variants}"
     for kind in ("joint", "actuator"):
-        names = (name or f"({i})" for i, name in enumerate(names_of(model, kind)))
+        names = (name or f"(unnamed {kind} {i})" for i, name in enumerate(names_of(model, kind)))
         yield f"  {kind} order: {', '.join(names) or 'none'}"
     if setup.model_fields:
         yield f"  per env: {', '.join(setup.model_fields)}"
