@@ -137,6 +137,8 @@ def still_callable(old, new):
     """Whether every call that fitted the `old` parameters means the same with the `new`."""
     if old is None or new is None:
         return old is None and new is None
+    # What had to be given may gain a default.
+    new = [name if (name := part.partition("=")[0]) in old else part for part in new]
     by_position = old[: next((i for i, part in enumerate(old) if part[0] == "*"), len(old))]
     added = set(new) - set(old)
     return (

@@ -21,6 +21,8 @@ def test_nothing_becomes_public_by_accident():
         (["a", "b=1", "*", "c=2"], False),
         (["a", "b=1", "d=0", "*", "e=0", "c=2"], False),
         (["a", "b=1", "c=2"], False),
+        (["a=0", "b=1", "*", "c=2"], False),
+        (["a", "b", "*", "c=2"], True),
         (["a", "d=0", "b=1", "*", "c=2"], True),
         (["a", "*", "b=1", "c=2"], True),
         (["a", "b=1", "*", "c=3"], True),

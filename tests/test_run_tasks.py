@@ -42,9 +42,7 @@ def test_it_keeps_a_part_that_is_just_a_file_numpys_numbers_and_infinity(run):
 
 
 def test_a_rollout_of_its_policy_finds_schedules_where_training_left_them(run, cli):
-    _, said, _ = cli(
-        "rollout", run.path / "config.yaml", "--policy", run.path, "--steps", 3, "--json"
-    )
+    _, said, _ = cli("rollout", "--policy", run.path, "--steps", 3, "--json")
     assert json.loads(said)["return_mean"] == 3
 
 

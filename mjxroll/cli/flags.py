@@ -18,10 +18,8 @@ def option(
     return typer.Option(*names, metavar=metavar, help=text, rich_help_panel=section, **more)
 
 
-TaskName = Annotated[
-    str,
-    typer.Argument(metavar="TASK", help="A built-in task's name, a task file, or a model file."),
-]
+TASK_HELP = "A built-in task's name, a task file, or a model file."
+TaskName = Annotated[str, typer.Argument(metavar="TASK", help=TASK_HELP)]
 Backend = Annotated[str, option("NAME", "native, mjx, warp, or auto: native on a CPU, else mjx.")]
 Overrides = Annotated[
     list[str] | None,

@@ -8,6 +8,7 @@ from typing import Annotated, Any
 
 import jax
 import numpy as np
+import typer
 
 from mjxroll import memory
 from mjxroll.cli import flags
@@ -30,7 +31,10 @@ _SECONDS_WITH_NO_LIMIT, _MAX_STEPS_A_CALL, _ENVS_FOR_A_VIDEO = 4.0, 50, 16
 
 
 def rollout(
-    task: flags.TaskName,
+    task: Annotated[
+        str | None,
+        typer.Argument(metavar="TASK", help=f"{flags.TASK_HELP} Optional with --policy."),
+    ] = None,
     out: Annotated[
         Path | None,
         option("PATH", ".mp4, .gif, .png or .jsonl for the best episode; .npz for a recording."),
@@ -68,8 +72,7 @@ def rollout(
         refuse_unused(
             {"--sample": sample}, "draws a trained policy's actions. Give --policy RUN too."
         )
-    _refuse_a_run(task)
-    env = make(task, backend, overrides=overrides or ())
+    env = _env(task, run, backend, overrides or [])
     for name in camera or ():
         cameras.resolve(env.model, name)  # now, rather than after the rollout
     if steps is None:
@@ -104,14 +107,20 @@ def _save(
     return str(written[0]), wrote(written, [best], among)
 
 
-def _refuse_a_run(task: str) -> None:
-    """`eval` and `export` take a run in this place, so it is an easy mistake."""
+def _env(task: str | None, run: Path | None, backend: str, overrides: list[str]) -> Env:
+    if task is None:
+        if run is None:
+            raise InputError("Give a TASK, such as cartpole, or a trained --policy RUN.")
+        from mjxroll.learn.run import Run
+
+        return Run(run).env(backend, overrides=overrides)
+    # `eval` and `export` take a run in this place, so it is an easy mistake.
     if os.path.isdir(task) and task not in built_in_tasks():
         from mjxroll.learn.stored import RECORD
 
         if os.path.isfile(Path(task, RECORD)):
-            fix = f"Give its task, and --policy {shlex.quote(task)}."
-            raise InputError(f"{task} is a run, not a task. {fix}")
+            raise InputError(f"{task} is a run, not a task. Give --policy {shlex.quote(task)}.")
+    return make(task, backend, overrides=overrides)
 
 
 def _policy(env: Env, run: Path | None, sample: bool) -> tuple[rollouts.Policy, int]:

@@ -29,10 +29,7 @@ _FROM_TASK = "the task's"
 def train(
     task: Annotated[
         str | None,
-        typer.Argument(
-            metavar="TASK",
-            help="A built-in task's name, a task file, or a model file. Optional with --resume.",
-        ),
+        typer.Argument(metavar="TASK", help=f"{flags.TASK_HELP} Optional with --resume."),
     ] = None,
     out: Annotated[
         Path | None, option("PATH", "A new or empty folder.", show_default="runs/TASK")
