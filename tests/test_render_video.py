@@ -227,8 +227,9 @@ import resource
 from mjxroll.cli import main
 resource.setrlimit(resource.RLIMIT_FSIZE, (400, 400))
 for flags in [*{names}, "x.png --width 4"]:
+    picture = "" if "jsonl" in flags else "--renderer rays --width 160"
     try:
-        main(f"render run.npz --renderer rays --width 160 --overwrite --out {{flags}}".split())
+        main(f"render run.npz {{picture}} --overwrite --out {{flags}}".split())
     except SystemExit as end:
         assert end.code == 2
 """
