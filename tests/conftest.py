@@ -1,5 +1,6 @@
 """Tests compile many programs and run each briefly, so XLA is told to optimise less."""
 
+import gc
 import importlib.metadata
 import os
 
@@ -13,6 +14,9 @@ os.environ.setdefault("JAX_DISABLE_MAX_OPTIMIZATIONS", "true")
 os.environ["JAX_ENABLE_COMPILATION_CACHE"] = "false"  # or the command would fill ~/.cache
 if importlib.metadata.version("jaxlib").startswith("0.10."):  # later versions refuse the flag
     os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
+
+# Tracing makes many objects, and a worker keeps its programs: collecting often would take a tenth.
+gc.set_threshold(100_000, 50, 100)
 
 
 @pytest.fixture

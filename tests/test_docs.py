@@ -54,8 +54,8 @@ def cut_short(words):
         return words
     if "--resume" in words:
         return [*words, "--steps", 16384] if "--steps" in words else words
-    brief = ["--set", "train.video_seconds=0.1", "--set", "train.eval_episodes=2"]
-    return [*words, "--steps", 8192, *brief]
+    # The last evaluation and the video each compile again; the Python examples run both.
+    return [*words, "--steps", 8192, "--no-video", "--set", "train.eval_episodes=0"]
 
 
 def assert_all_it_names_exists(words):
