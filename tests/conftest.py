@@ -19,6 +19,10 @@ if importlib.metadata.version("jaxlib").startswith("0.10."):  # later versions r
 gc.set_threshold(100_000, 50, 100)
 
 
+def pytest_sessionfinish():
+    gc.freeze()  # or a worker's last collections outlast xdist's patience
+
+
 @pytest.fixture
 def optimized():
     """Compiles as for users, for a test that depends on the last bit of a result."""
