@@ -10,7 +10,7 @@ import pytest
 # Most tests are of `native`. To run the rest on a GPU: JAX_PLATFORMS=cuda,cpu pytest -m mjx
 os.environ.setdefault("JAX_PLATFORMS", "cpu")
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # so that processes share a GPU
-os.environ.setdefault("JAX_DISABLE_MAX_OPTIMIZATIONS", "true")
+os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "true"
 os.environ["JAX_ENABLE_COMPILATION_CACHE"] = "false"  # or the command would fill ~/.cache
 if importlib.metadata.version("jaxlib").startswith("0.10."):  # later versions refuse the flag
     os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
@@ -28,7 +28,7 @@ def optimized():
     """Compiles as for users, for a test that depends on the last bit of a result."""
     import jax
 
-    before = jax.config.values["jax_disable_most_optimizations"]
+    assert jax.config.values["jax_disable_most_optimizations"], "JAX ignores the variable above"
     jax.config.update("jax_disable_most_optimizations", False)
     yield
-    jax.config.update("jax_disable_most_optimizations", before)
+    jax.config.update("jax_disable_most_optimizations", True)

@@ -28,7 +28,7 @@ def kernel(tmp_path_factory):
     folder = str(tmp_path_factory.mktemp("notebooks"))
     settings = {
         "MJXROLL_SMALL": "1",
-        "JAX_DISABLE_MAX_OPTIMIZATIONS": "1",  # at this size, compiling is most of the work
+        "JAX_DISABLE_MOST_OPTIMIZATIONS": "1",  # at this size, compiling is most of the work
         "MPLBACKEND": "module://matplotlib_inline.backend_inline",
         "IPYTHONDIR": folder,
         "TMPDIR": folder,
