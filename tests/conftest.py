@@ -18,6 +18,13 @@ if importlib.metadata.version("jaxlib").startswith("0.10."):  # later versions r
 # Tracing makes many objects, and a worker keeps its programs: collecting often would take a tenth.
 gc.set_threshold(100_000, 50, 100)
 
+LONG_FILES = "devices", "docs", "train", "built_in_tasks", "gradients", "notebooks", "warp"
+
+
+def pytest_collection_modifyitems(items):
+    """Long files go first, so that no worker ends alone on one."""
+    items.sort(key=lambda item: item.path.stem.removeprefix("test_") not in LONG_FILES)
+
 
 def pytest_sessionfinish():
     gc.freeze()  # or a worker's last collections outlast xdist's patience
