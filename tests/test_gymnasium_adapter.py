@@ -316,7 +316,8 @@ print(before, evaluate_policy(model.learn(12_000), env, 5)[0])
 
 
 @pytest.mark.skipif("MJXROLL_SB3_PYTHON" not in os.environ, reason="needs Stable-Baselines3")
-def test_stable_baselines3_learns_to_balance():
+def test_stable_baselines3_learns_to_balance(monkeypatch):
+    monkeypatch.delenv("XLA_FLAGS", raising=False)  # that Python's JAX may refuse this one's flags
     before, after = map(float, python(TRAIN, os.environ["MJXROLL_SB3_PYTHON"]).stdout.split())
     print(f"mean return {before} before, {after} after")
     assert before < 20 and after > 100
