@@ -19,6 +19,7 @@ TOPICS = {
     "commands": "Commands",
     "events": "Events",
     "randomization": "Randomisation",
+    "gains": "Randomisation of actuators",
     "curricula": "Schedules and curricula",
     "metrics": "Metrics",
     "overlays": "Overlays",

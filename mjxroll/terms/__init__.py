@@ -41,6 +41,7 @@ from mjxroll.terms.events import (
     reset_joints,
     reset_root,
 )
+from mjxroll.terms.gains import randomize_gains
 from mjxroll.terms.locomotion import (
     bounce_cost,
     feet_air_time,
@@ -90,7 +91,6 @@ from mjxroll.terms.randomization import (
     randomize_damping,
     randomize_encoder_bias,
     randomize_friction,
-    randomize_gains,
     randomize_gravity,
     randomize_mass,
     randomize_size,

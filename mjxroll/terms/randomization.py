@@ -14,7 +14,6 @@ import numpy as np
 
 from mjxroll.errors import InputError, listing
 from mjxroll.physics import model_fields
-from mjxroll.task import draws
 from mjxroll.task.names import KIND_BY_PREFIX, Pattern
 from mjxroll.task.patch import Patch
 from mjxroll.task.selections import Selection
@@ -26,7 +25,7 @@ _KINDS = {**KIND_BY_PREFIX, "dof_": "joint", "qpos": "joint"}
 _LEAST_MASS_SHARE = 1e-3
 
 
-def _check_bounds(s: View, distribution: str = "uniform", **arguments: Any) -> None:
+def check_bounds(s: View, distribution: str = "uniform", **arguments: Any) -> None:
     for name in ("set", "scale", "add", "kp", "kv", "rgb"):
         bounds = arguments.get(name)
         if bounds is None or distribution == "gaussian" or not _is_written_out(bounds):
@@ -39,7 +38,7 @@ def _check_bounds(s: View, distribution: str = "uniform", **arguments: Any) -> N
 
 def _check_friction(s: View, geoms: Pattern, **arguments: Any) -> None:
     """Warns of geoms whose friction MuJoCo would use in place of a drawn one."""
-    _check_bounds(s, **arguments)
+    check_bounds(s, **arguments)
     model, chosen = s.mj_model, s.geoms(geoms)
     lowest = model.geom_friction[chosen.ids, 0]
     for name, change in (("set", lambda _, x: x), ("scale", np.multiply), ("add", np.add)):
@@ -76,7 +75,7 @@ def _check_any(s: View, field: str, names: Any, columns: Any, **arguments: Any) 
     if field == "geom_friction" and (columns is None or 0 in columns):
         _check_friction(s, names or ".*", **arguments)
     else:
-        _check_bounds(s, **arguments)
+        check_bounds(s, **arguments)
 
 
 @term(when="reset", check=_check_any)
@@ -128,7 +127,7 @@ def randomize_friction(
     return _Draw(s.key, set, scale, add, distribution, shared).of(s.geoms(geoms), "friction", [0])
 
 
-@term(when="reset", check=_check_bounds)
+@term(when="reset", check=check_bounds)
 def randomize_mass(
     s: View,
     bodies: Pattern,
@@ -148,13 +147,13 @@ def randomize_mass(
     return chosen.set(mass=mass, inertia=chosen.nominal("inertia") * ratio[:, None])
 
 
-@term(when="reset", check=_check_bounds)
+@term(when="reset", check=check_bounds)
 def randomize_com(s: View, bodies: Pattern, add: Bounds, *, shared: bool = False) -> Patch:
     """The centre of mass, shifted along the body's axes, in metres."""
     return _Draw(s.key, add=add, shared=shared).of(s.bodies(bodies), "ipos")
 
 
-@term(when="reset", check=_check_bounds)
+@term(when="reset", check=check_bounds)
 def randomize_armature(
     s: View,
     joints: Pattern = ".*",
@@ -169,7 +168,7 @@ def randomize_armature(
     return _Draw(s.key, set, scale, add, distribution, shared).of(s.joints(joints), "armature")
 
 
-@term(when="reset", check=_check_bounds)
+@term(when="reset", check=check_bounds)
 def randomize_damping(
     s: View,
     joints: Pattern = ".*",
@@ -184,29 +183,7 @@ def randomize_damping(
     return _Draw(s.key, set, scale, add, distribution, shared).of(s.joints(joints), "damping")
 
 
-@term(when="reset", check=_check_bounds)
-def randomize_gains(
-    s: View,
-    actuators: Pattern = ".*",
-    *,
-    kp: Bounds = (1.0, 1.0),
-    kv: Bounds = (1.0, 1.0),
-    distribution: Distribution = "uniform",
-    shared: bool = False,
-) -> Patch:
-    """Factors on servos' `kp` and `kv`; `kp` also scales a plain motor's strength."""
-    chosen, keys = s.actuators(actuators), draws.split(s.key)
-    shape = (1 if shared else len(chosen),)
-    stiffer, damper = draw(keys[0], kp, shape, distribution), draw(keys[1], kv, shape, distribution)
-    gain, bias = chosen.nominal("gainprm"), chosen.nominal("biasprm")
-    is_velocity_servo = (bias[:, 1] == 0) & (bias[:, 2] == -gain[:, 0])
-    return chosen.set(
-        gainprm=gain.at[:, 0].multiply(jnp.where(is_velocity_servo, damper, stiffer)),
-        biasprm=bias.at[:, 1].multiply(stiffer).at[:, 2].multiply(damper),
-    )
-
-
-@term(when="reset", check=_check_bounds)
+@term(when="reset", check=check_bounds)
 def randomize_size(s: View, geoms: Pattern, scale: Bounds, *, shared: bool = False) -> Patch:
     """One factor on all of each geom's dimensions. Its mass stays as it is."""
     chosen = s.geoms(geoms)
@@ -214,7 +191,7 @@ def randomize_size(s: View, geoms: Pattern, scale: Bounds, *, shared: bool = Fal
     return chosen.set(size=chosen.nominal("size") * factor)
 
 
-@term(when="reset", check=_check_bounds)
+@term(when="reset", check=check_bounds)
 def randomize_color(
     s: View, geoms: Pattern, *, rgb: Bounds = (0.0, 1.0), shared: bool = False
 ) -> Patch:
@@ -222,13 +199,13 @@ def randomize_color(
     return _Draw(s.key, set=rgb, shared=shared).of(s.geoms(geoms), "rgba", [0, 1, 2])
 
 
-@term(when="reset", check=_check_bounds)
+@term(when="reset", check=check_bounds)
 def randomize_gravity(s: View, add: Bounds, *, distribution: Distribution = "uniform") -> Patch:
     """Gravity, shifted along the world's axes, in m/s²."""
     return Patch(**{"opt.gravity": s.nominal.opt.gravity + draw(s.key, add, (3,), distribution)})
 
 
-@term(when="reset", check=_check_bounds)
+@term(when="reset", check=check_bounds)
 def randomize_encoder_bias(s: View, joints: Pattern, add: Bounds, *, shared: bool = False) -> Patch:
     """An offset, in rad or m, in what `joint_pos` reads, and so in where position targets lead."""
     return _Draw(s.key, add=add, shared=shared).of(s.joints(joints).scalar(), "encoder_bias")
