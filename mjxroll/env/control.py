@@ -24,7 +24,7 @@ def act_and_simulate(world: World) -> jax.Array:
         if node.per_substep:
             held.update(_once_a_step(world, node))
         else:
-            _apply(world, node, evaluate(world, node))
+            apply_action(world, node, evaluate(world, node))
     if program.per_substep:
         fault = _substep_by_substep(world, held)
     else:
@@ -58,7 +58,7 @@ def _substep_by_substep(world: World, held: dict[str, Any]) -> jax.Array:
         inner.tally, inner.substep = inner.tally._replace(_metric_values=metrics), index
         for node in setup.program.actions.values():
             if node.per_substep:
-                _apply(inner, node, evaluate(inner, node, known=held))
+                apply_action(inner, node, evaluate(inner, node, known=held))
         fault = inner.simulate(1)
         _count_step(inner)
         stages.measure(inner, per_substep=True)
@@ -80,7 +80,7 @@ def _substep_by_substep(world: World, held: dict[str, Any]) -> jax.Array:
     return faults.max()
 
 
-def _apply(world: World, node: Node, result: Any) -> None:
+def apply_action(world: World, node: Node, result: Any) -> None:
     with blame(node):
         if isinstance(result, JointTarget):
             result = result.to_patch(View(world, node.path))

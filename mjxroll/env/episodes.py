@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from mjxroll.env import packing, stages
+from mjxroll.env.delays import fill_history
 from mjxroll.env.start_order import next_start
 from mjxroll.env.state import CAUSES, State
 from mjxroll.task import draws
@@ -81,6 +82,7 @@ def place(setup: Setup, state: State, mask: jax.Array, values: dict[str, jax.Arr
     world.clock = world.clock.replace(tick=world.clock.tick + 1)
     cold = {name: jnp.zeros_like(v) for name, v in world.sim.items() if name == "qacc_warmstart"}
     world.replace_physics({**world.sim, **cold, **values}, {})
+    fill_history(world)
     stages.prime(world)
     placed = packing.fields_at_start(world, *stages.observe(world, trial=True))
     return select(mask, state.replace(**placed), state)
@@ -129,6 +131,7 @@ def begin(world: World, start_row: Any) -> dict[str, Any]:
     stages.run_events(world, "reset")
     # An env that settles runs these again afterwards, and only that run counts.
     stages.update_commands(world, starting=True, trial=settle_steps > 0)
+    fill_history(world)
     ids = None if setup.starts is None else jnp.asarray(setup.starts.ids)
     return {
         **_open(world, trial=settle_steps > 0),
