@@ -8,14 +8,14 @@ import numpy as np
 
 from mjxroll.env import packing, stages
 from mjxroll.env.delays import fill_history
-from mjxroll.env.start_order import next_start
+from mjxroll.env.start_order import episode_variant, next_start
 from mjxroll.env.state import CAUSES, State
 from mjxroll.task import draws
 from mjxroll.task.binding import salt
 from mjxroll.task.masks import select, update_where
 from mjxroll.task.patch import Write, patch_of
 from mjxroll.task.setup import Setup
-from mjxroll.task.tally import Clock, Tally
+from mjxroll.task.tally import Clock, Deal, Tally
 from mjxroll.task.world import Moment, World
 
 NEXT_IN_ORDER = -1
@@ -65,7 +65,7 @@ def restart(setup: Setup, state: State, mask: jax.Array, start_row: Any = NEXT_I
         before = dict(world.curricula), dict(world.carries)
         if not setup.task.freeze_curricula:
             stages.update_curricula(world)
-        has_result = (state.steps > 0) & ~state.this_episode.diverged
+        has_result = (state.steps > 0) & ~state.this_episode.diverged & ~_was_cut(setup, state)
         world.curricula, world.carries = select(
             has_result, (world.curricula, world.carries), before
         )
@@ -73,6 +73,15 @@ def restart(setup: Setup, state: State, mask: jax.Array, start_row: Any = NEXT_I
         return state.replace(**begin(world, start_row))
 
     return update_where(mask, restarted, state, setup.physics.skips_inactive)
+
+
+def _was_cut(setup: Setup, state: State) -> jax.Array:
+    """Whether staggering alone ended the episode, which then says nothing about the policy."""
+    tally, nodes = state.this_episode, setup.program.terminations.values()
+    ignored = setup.task.ignore_terminations
+    can_end = [node.traits.ends == "time_out" or not ignored for node in nodes]
+    can_end += [True] * (setup.max_steps is not None)
+    return tally.truncated & ~jnp.any(tally._fired & np.array(can_end, bool))
 
 
 def place(setup: Setup, state: State, mask: jax.Array, values: dict[str, jax.Array]) -> State:
@@ -106,11 +115,11 @@ def first_clock(root_key: jax.Array, groups: Any, env_index: Any) -> Clock:
 def come_to_life(world: World) -> None:
     """What happens once to an env: it gets its model, its curricula, and its startup events."""
     setup = world.setup
-    world.model = {name: world.nominal(name) for name in setup.model_fields}
+    world.clock = world.clock.replace(deal=Deal(setup.task.group_size, setup.compiled.variants))
     _rewind(world, NEXT_IN_ORDER)
-    for name in setup.compiled.variant_fields:
-        world.outdate(name)
-    # No episode has finished, so a curriculum that reads a command sees zeros.
+    _load_nominal_model(world)
+    # No episode has finished, so a curriculum sees zeros for a command, itself or a later one.
+    world.curricula = dict.fromkeys(setup.program.curricula, jnp.zeros(()))
     world.commands = {
         name: jax.tree.map(_zeros, setup.shapes[node.path])
         for name, node in setup.program.commands.items()
@@ -120,10 +129,31 @@ def come_to_life(world: World) -> None:
     stages.run_events(world, "startup")
 
 
+def _load_nominal_model(world: World) -> None:
+    world.model = {name: world.nominal(name) for name in world.setup.model_fields}
+    for name in world.setup.compiled.variant_fields:
+        world.outdate(name)
+
+
+def _change_variant(world: World, changed: jax.Array) -> None:
+    """Gives the env its new variant's model, with what its startup events sampled at its birth."""
+    world.update_constants()
+    reborn = world.fork()
+    reborn.active, reborn.carries = world.active & changed, {}
+    reborn.clock = world.clock.replace(episode_key=_episode_key(world, 0))
+    _load_nominal_model(reborn)
+    stages.run_events(reborn, "startup")
+    reborn.update_constants()
+    world.model = select(changed, reborn.model, world.model)
+
+
 def begin(world: World, start_row: Any) -> dict[str, Any]:
     """Starts the clock's episode, and returns the `State` fields that this decides."""
     setup, settle_steps = world.setup, world.setup.task.settle_steps
+    variant = world.clock.own_variant
     exhausted = _rewind(world, start_row)
+    if variant is not None:
+        _change_variant(world, world.variant != variant)
     for field, rows in setup.episodic_rows.items():
         nominal = world.nominal(field)
         value = nominal if rows is None else nominal[np.array(rows)]
@@ -156,22 +186,27 @@ def _open(world: World, trial: bool) -> dict[str, Any]:
 def _rewind(world: World, start_row: Any) -> jax.Array:
     """Puts the world at its episode's start state; returns whether the starts have run out."""
     setup, task, clock = world.setup, world.setup.task, world.clock
-    group_key = draws.fold_words(clock.root_key, clock.env_index // task.group_size)
     world.clock = clock.replace(
-        episode_key=draws.fold_words(group_key, 0 if task.fixed_seed else clock.episode),
+        episode_key=_episode_key(world, 0 if task.fixed_seed else clock.episode),
         time_limit=jnp.int32(setup.max_steps or 0),
     )
     _zero_episode(world)
-    sim, exhausted = {name: world.start(name) for name in setup.state_fields}, jnp.zeros((), bool)
+    stored, exhausted = {}, jnp.zeros((), bool)
     if setup.starts is not None:
         row, exhausted = next_start(setup, world.clock, len(setup.starts))
         chosen = start_row != NEXT_IN_ORDER
         row, exhausted = jnp.where(chosen, start_row, row), jnp.where(chosen, False, exhausted)
         world.clock = world.clock.replace(start_row=row.astype(jnp.int32))
-        stored = {name: table for name, table in setup.starts.fields.items() if name in sim}
-        sim.update({name: jnp.asarray(table, float)[row] for name, table in stored.items()})
+        stored = {name: jnp.asarray(x, float)[row] for name, x in setup.starts.fields.items()}
+    world.clock = world.clock.replace(own_variant=episode_variant(setup, world.clock))
+    sim = {name: stored.get(name, world.start(name)) for name in setup.state_fields}
     world.replace_physics(sim, {})
     return exhausted
+
+
+def _episode_key(world: World, episode: Any) -> jax.Array:
+    group = world.clock.env_index // world.setup.task.group_size
+    return draws.fold_words(draws.fold_words(world.clock.root_key, group), episode)
 
 
 def _zero_episode(world: World) -> None:

@@ -41,10 +41,11 @@ def check_terminations(world: World) -> None:
         else:
             truncated |= fired[-1]
     if setup.max_steps is not None:
-        fired.append(world.tally.length >= world.clock.time_limit)
-        # A limit that staggering has cut short is not the problem's own horizon.
-        at_horizon = task.finite_horizon & (world.tally.length >= setup.max_steps)
-        terminated, truncated = terminated | at_horizon, truncated | (fired[-1] & ~at_horizon)
+        # A limit that staggering has cut short truncates, but is not the task's own time-out.
+        is_over = world.tally.length >= world.clock.time_limit
+        fired.append(world.tally.length >= setup.max_steps)
+        at_horizon = task.finite_horizon & fired[-1]
+        terminated, truncated = terminated | at_horizon, truncated | (is_over & ~at_horizon)
     world.tally = world.tally._replace(
         _fired=jnp.array(fired, bool),
         _ending=jnp.array([terminated, truncated, False]),

@@ -1,4 +1,4 @@
-"""Which stored start an env's episode begins from. No env needs to know another's draws."""
+"""Which stored start and variant an episode gets. No env needs to know another's draws."""
 
 import jax
 import jax.numpy as jnp
@@ -18,12 +18,26 @@ def next_start(setup: Setup, clock: Clock, count: int) -> tuple[jax.Array, jax.A
     if task.start_order == "random":
         key = draws.as_key(clock.episode_key ^ salt("starts"))
         return draws.below(key, count), never
-    episode = jnp.uint32(0) if task.fixed_seed else clock.episode
-    turn = episode * clock.groups + (clock.env_index // task.group_size).astype(jnp.uint32)
+    turn = _turn(setup, clock)
     if task.start_order == "once":
         return jnp.minimum(turn, count - 1).astype(jnp.int32), turn >= count
     key = draws.as_key(draws.fold_words(clock.root_key ^ salt("starts"), turn // count))
     return _shuffled(key, turn % count, count).astype(jnp.int32), never
+
+
+def episode_variant(setup: Setup, clock: Clock) -> jax.Array | None:
+    """The variant of the clock's episode; None if each env keeps one for life."""
+    if setup.start_variants is not None:
+        return jnp.asarray(setup.start_variants)[clock.start_row]
+    if setup.task._variants_take_turns:
+        return (_turn(setup, clock) % setup.compiled.variants).astype(jnp.int32)
+    return None
+
+
+def _turn(setup: Setup, clock: Clock) -> jax.Array:
+    """The episode's number among those of all envs, counted round by round."""
+    episode = jnp.uint32(0) if setup.task.fixed_seed else clock.episode
+    return episode * clock.groups + (clock.env_index // setup.task.group_size).astype(jnp.uint32)
 
 
 def _shuffled(key: jax.Array, position: jax.Array, count: int) -> jax.Array:

@@ -106,6 +106,11 @@ class State:
         return self._clock.env_index
 
     @property
+    def variant(self) -> jax.Array:
+        """`[env]`: which of the scene's variants the env has in this episode."""
+        return self._clock.variant
+
+    @property
     def settling(self) -> jax.Array:
         """`[env]`: the next step will be spent settling, so its action is ignored."""
         return jnp.zeros_like(self.valid) if self._settle_left is None else self._settle_left > 0

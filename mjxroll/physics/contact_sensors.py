@@ -1,4 +1,4 @@
-"""Answers contact queries in C MuJoCo and in Warp, with net-force contact sensors."""
+"""Answers contact queries in C MuJoCo and in Warp, with contact sensors."""
 
 from typing import TypeVar
 
@@ -10,7 +10,9 @@ import numpy as np
 from mjxroll.physics.interface import ContactQuery, Plan
 
 _OBJECT_TYPES = {"geom": mujoco.mjtObj.mjOBJ_GEOM, "body": mujoco.mjtObj.mjOBJ_BODY}
-_FORCE_ONLY, _NET_FORCE, _ONE_SLOT = 1 << 1, 3, 1
+_FORCE_ONLY, _STRONGEST_FIRST, _NET_FORCE = 1 << 1, 2, 3
+# A sensor has a fixed number of slots, so normal forces are summed over the strongest contacts.
+_SLOTS_FOR_TWO_GEOMS, _SLOTS = 8, 16
 
 _Array = TypeVar("_Array", np.ndarray, jax.Array)
 
@@ -26,9 +28,9 @@ def problems(plan: Plan) -> list[str]:
 
 
 def add_contact_sensors(spec: mujoco.MjSpec, queries: tuple[ContactQuery, ...]) -> np.ndarray:
-    """Appends 3-value sensors to a compiled `spec`.
+    """Appends sensors to a compiled `spec`. Each has one or more slots of 3 values.
 
-    Returns where each query's sensors begin, among those that were added.
+    Returns where each query's slots begin, among those that were added.
     """
     by_id = {
         "geom": {geom.id: geom for geom in spec.geoms},
@@ -42,20 +44,24 @@ def add_contact_sensors(spec: mujoco.MjSpec, queries: tuple[ContactQuery, ...]) 
     owners = []
     for owner, query in enumerate(queries):
         for other in query.against or (None,):
+            reduce, slots = _NET_FORCE, 1
+            if query.normal:
+                is_pair = other is not None and other[0] == query.on[0] == "geom"
+                reduce, slots = _STRONGEST_FIRST, _SLOTS_FOR_TWO_GEOMS if is_pair else _SLOTS
             sensor = spec.add_sensor(
                 type=mujoco.mjtSensor.mjSENS_CONTACT,
                 objtype=_OBJECT_TYPES[query.on[0]],
                 objname=names[query.on],
-                intprm=[_FORCE_ONLY, _NET_FORCE, _ONE_SLOT],
+                intprm=[_FORCE_ONLY, reduce, slots],
             )
             if other is not None:
                 sensor.reftype, sensor.refname = _OBJECT_TYPES[other[0]], names[other]
-            owners.append(owner)
+            owners += [owner] * slots
     return np.searchsorted(owners, np.arange(len(queries)))
 
 
 def query_forces(readings: _Array, first_sensors: np.ndarray) -> _Array:
-    """`[..., query, 3]` from the added sensors' `[..., sensor, 3]`."""
+    """`[..., query, 3]` from the added sensors' `[..., slot, 3]`."""
     if readings.shape[-2] > len(first_sensors):
         if isinstance(readings, np.ndarray):
             readings = np.add.reduceat(readings, first_sensors, axis=-2)

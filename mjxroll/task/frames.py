@@ -1,6 +1,8 @@
 """Selections of what has a place in the world: bodies, sites and geoms."""
 
 import dataclasses
+import functools
+from collections.abc import Callable
 from typing import Any, ClassVar
 
 import jax
@@ -13,6 +15,7 @@ from mjxroll.physics.interface import ContactQuery
 from mjxroll.task import rotations
 from mjxroll.task.masks import take
 from mjxroll.task.patch import Patch
+from mjxroll.task.pinching import normal_force_query
 from mjxroll.task.selections import Joints, Selection
 
 _ROOT_STATE = ("xpos", "xquat", "linvel_world", "linvel_local", "angvel_world", "angvel_local")
@@ -20,13 +23,17 @@ _ROOT_STATE = ("xpos", "xquat", "linvel_world", "linvel_local", "angvel_world", 
 
 @dataclasses.dataclass(frozen=True)
 class Contacts:
-    """The net contact force on each element, in newtons and the world frame.
+    """The contact forces on each element, in newtons and the world frame.
+
+    All but `load` are net forces, in which the two sides of a pinch cancel.
 
     Attributes:
         substeps: `[substep, element, 3]`, for each substep of the latest control step.
     """
 
     substeps: jax.Array
+    # A function, so that the physics measures normal forces only if a term reads `load`.
+    _normal: Callable[[], jax.Array | None] = dataclasses.field(default=lambda: None, repr=False)
 
     @property
     def force(self) -> jax.Array:
@@ -40,8 +47,18 @@ class Contacts:
 
     @property
     def peak(self) -> jax.Array:
-        """`[element]`: the largest magnitude in any substep, so no brief contact is missed."""
+        """`[element]`: the net force's largest magnitude in any substep."""
         return rotations.norm(self.substeps).max(axis=0)
+
+    @property
+    def load(self) -> jax.Array:
+        """`[substep, element]`: how hard each element is pressed, whether or not the forces cancel.
+
+        It is the net force's magnitude, plus half of the normal force that cancels: 10 N for a cube
+        that is pinched with 10 N from each side. Use it to tell whether something is in contact.
+        """
+        net, normal = rotations.norm(self.substeps), self._normal()
+        return net if normal is None else jnp.maximum(net, (net + normal) / 2)
 
 
 class Frames(Selection):
@@ -90,7 +107,16 @@ class Frames(Selection):
             raise InputError("Sites do not collide. Select geoms or bodies.")
         others = None if against is None else tuple((against.kind, int(i)) for i in against.ids)
         queries = [ContactQuery((self.kind, int(i)), others) for i in self.ids]
-        return Contacts(self._world.contact_forces(queries))
+        normal = functools.partial(self._normal_forces, queries)
+        return Contacts(self._world.contact_forces(queries), normal)
+
+    def _normal_forces(self, net: list[ContactQuery]) -> jax.Array | None:
+        """`[substep, element]` sums; 0 for an element that cannot be pinched, or None for all."""
+        queries = [normal_force_query(self._model, query) for query in net]
+        if not any(queries):
+            return None
+        answers = self._world.contact_forces([a or b for a, b in zip(queries, net, strict=True)])
+        return jnp.where(np.array([query is not None for query in queries]), -answers[..., 0], 0)
 
     @property
     def _bodies(self) -> np.ndarray:

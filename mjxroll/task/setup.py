@@ -46,6 +46,10 @@ class Setup:
     claims: dict[tuple[str, int], Claim] = dataclasses.field(default_factory=dict)
     """By the term's path, and the number of claims that it made before."""
     contacts: list[ContactQuery] = dataclasses.field(default_factory=list)
+    motor_models: dict[int, str] = dataclasses.field(default_factory=dict)
+    """Joint id -> the quantity that its innermost motor model, such as `pd`, takes."""
+    warned: set[str] = dataclasses.field(default_factory=set)
+    """The warnings that terms gave while they were traced, so that a later trace is silent."""
     shapes: dict[str, "jax.ShapeDtypeStruct"] = dataclasses.field(default_factory=dict)
     """Of each term's value, by path."""
     state_fields: tuple[str, ...] = ()
@@ -78,6 +82,13 @@ class Setup:
             )
         seconds = self.task.episode_seconds
         self.max_steps = None if seconds is None else whole_steps(seconds, self.dt)
+
+    @property
+    def start_variants(self) -> np.ndarray | None:
+        """`[start]`: the variant that each stored start is run with, if the bank decides that."""
+        variants = None if self.starts is None else self.starts.variants
+        fits = variants is not None and max(variants.max(), 1) < self.compiled.variants
+        return variants if fits else None
 
     @property
     def action_size(self) -> int:

@@ -25,17 +25,20 @@ class StartBank:
         ids: `[start]` distinct whole numbers, 0 or more. Default: 0, 1, 2, ...
         task_ids: `[start]` whole numbers, by which `evaluate` splits its results. Default: 0.
         instructions: One text for each start.
+        variants: `[start]`: the scene's variant that each start is run with. Default: whichever
+            the env has.
         **fields: `qvel`, `act`, `ctrl`, `mocap_pos` and `mocap_quat`, each `[start, ...]`.
 
     Attributes:
         fields: Name -> `[start, ...]`, for `qpos` and the other fields that were given.
-        ids, task_ids, instructions: As above; `instructions` is None if there are none.
+        ids, task_ids, instructions, variants: As above; the last two are None if there are none.
     """
 
     fields: Mapping[str, np.ndarray]
     ids: np.ndarray
     task_ids: np.ndarray
     instructions: tuple[str, ...] | None
+    variants: np.ndarray | None = None
 
     def __init__(
         self,
@@ -44,6 +47,7 @@ class StartBank:
         ids: Any = None,
         task_ids: Any = None,
         instructions: Sequence[str] | None = None,
+        variants: Any = None,
         **fields: Any,
     ) -> None:
         arrays = {name: _field(name, value) for name, value in {"qpos": qpos, **fields}.items()}
@@ -51,6 +55,8 @@ class StartBank:
         ids = _whole("ids", np.arange(count) if ids is None else ids)
         task_ids = _whole("task_ids", np.zeros(count, int) if task_ids is None else task_ids)
         given = {**arrays, "ids": ids, "task_ids": task_ids}
+        if variants is not None:
+            given["variants"] = variants = _whole("variants", variants)
         texts = None
         if instructions is not None:
             texts = (instructions,) * count if isinstance(instructions, str) else instructions
@@ -71,7 +77,9 @@ class StartBank:
             raise InputError(f"StartBank: the ids {repeated} repeat. Give each start its own.")
         for array in given.values():
             array.flags.writeable = False
-        self.__dict__.update(fields=arrays, ids=ids, task_ids=task_ids, instructions=texts)
+        self.__dict__.update(
+            fields=arrays, ids=ids, task_ids=task_ids, instructions=texts, variants=variants
+        )
 
     @classmethod
     def from_states(
@@ -82,7 +90,7 @@ class StartBank:
         task_ids: Any = None,
         instructions: Sequence[str] | None = None,
     ) -> "StartBank":
-        """One start for each env of a `State`. The other arguments are as for `StartBank`."""
+        """One start for each env of a `State`, with its variant. The rest is as for `StartBank`."""
         held = {"qpos": state.qpos, "qvel": state.qvel, **state.sim}
         envs = state.reward.ndim
         fields: dict[str, Any] = {
@@ -90,12 +98,16 @@ class StartBank:
             for name in FIELDS
             if name in held
         }
+        if state._clock.deal.variants > 1:
+            fields["variants"] = np.ravel(state.variant)
         return cls(**fields, ids=ids, task_ids=task_ids, instructions=instructions)
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
         """Writes an `.npz`, atomically."""
         arrays = {**self.fields, "ids": self.ids, "task_ids": self.task_ids}
-        header = {"instructions": self.instructions}
+        header: dict[str, Any] = {"instructions": self.instructions}
+        if self.variants is not None:
+            header["variants"] = self.variants.tolist()
         save_archive(path, _KIND, _VERSION, header, arrays, overwrite=overwrite, compress=True)
 
     @classmethod
@@ -108,10 +120,11 @@ class StartBank:
                 raise TypeError("its instructions are not a list of texts")
             if any(field.dtype.kind != "f" for field in arrays.values()):
                 raise TypeError("its fields are not all floats")
-            return cls(**arrays, ids=ids, task_ids=task_ids, instructions=texts)
+            variants = header.get("variants")
+            return cls(**arrays, ids=ids, task_ids=task_ids, instructions=texts, variants=variants)
         except KeyError as error:
             raise damaged(path, f"it lacks {error}") from None
-        except (InputError, TypeError) as error:
+        except (TypeError, ValueError) as error:
             raise damaged(path, error) from None
 
     def rows(self, ids: Any) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -21,6 +21,13 @@ def count_up(counter: jax.Array, by: Any = True) -> jax.Array:
     return counter + (by & (counter < counter.dtype.type(jnp.iinfo(counter.dtype).max)))
 
 
+class Deal(NamedTuple):
+    """How variants are dealt to envs: each group of neighbours gets the next one."""
+
+    group_size: int = 1
+    variants: int = 1
+
+
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Clock:
@@ -37,6 +44,15 @@ class Clock:
     start_row: jax.Array
     root_key: jax.Array
     episode_key: jax.Array
+    own_variant: jax.Array | None = None
+    """This episode's variant, where it is not the one that the env was dealt."""
+    deal: Deal = dataclasses.field(default=Deal(), metadata={"static": True})
+
+    @property
+    def variant(self) -> jax.Array:
+        if self.own_variant is not None:
+            return self.own_variant
+        return self.env_index // self.deal.group_size % self.deal.variants
 
     def replace(self, **changes: Any) -> "Clock":
         return dataclasses.replace(self, **changes)

@@ -105,6 +105,8 @@ class Task:
     train: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     _origins: Mapping[str, str] = dataclasses.field(default_factory=dict, repr=False)
     """Field -> the file and line that set it, for error messages."""
+    _variants_take_turns: bool = dataclasses.field(default=False, repr=False)
+    """For `evaluate`: the variant follows the episode's number, and not the env's."""
 
     def __post_init__(self) -> None:
         for name in _SETTINGS:

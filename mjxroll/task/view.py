@@ -173,7 +173,7 @@ class View:
 
     @property
     def variant(self) -> jax.Array:
-        """Which of the scene's variants this env has."""
+        """Which of the scene's variants this env has in this episode."""
         return self._world.variant
 
     @property

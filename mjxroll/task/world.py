@@ -65,7 +65,7 @@ class World:
 
     @property
     def variant(self) -> jax.Array:
-        return self.clock.env_index // self.setup.task.group_size % self.setup.compiled.variants
+        return self.clock.variant
 
     def step_key(self) -> jax.Array:
         """The two words from which each term's key is made, at this tick and substep."""

@@ -1,11 +1,13 @@
 """What touches what. Each term takes `geoms` or `bodies`, and perhaps the geoms `against`.
 
-A contact in any substep counts for the whole control step, and times are whole steps.
+A contact in any substep counts for the whole control step, and times are whole steps. Something
+that is pinched counts as pressed, although the net force on it is zero.
 """
 
 import jax
 import jax.numpy as jnp
 
+from mjxroll.task.frames import Contacts
 from mjxroll.task.names import Pattern
 from mjxroll.task.term import term
 from mjxroll.task.view import View
@@ -21,8 +23,8 @@ def touching(
     against: Pattern | None = None,
     threshold: float = 0.1,
 ) -> jax.Array:
-    """`[element]`: whether the net force was over `threshold` newtons in any substep."""
-    return contacts(s, geoms, bodies, against).peak > threshold
+    """`[element]`: whether it was pressed with over `threshold` newtons in any substep."""
+    return pressed(contacts(s, geoms, bodies, against), threshold)
 
 
 @term
@@ -51,6 +53,11 @@ def contact_time(
     """Seconds for which each of the flags `contact` has been true."""
     steps = steps_since(carry, jnp.logical_not(contact))
     return steps * s.interval, steps
+
+
+def pressed(forces: Contacts, threshold: float) -> jax.Array:
+    """`[element]`: whether the load was over `threshold` newtons in any substep."""
+    return forces.load.max(axis=0) > threshold
 
 
 def steps_since(steps: jax.Array | None, happened: jax.Array) -> jax.Array:

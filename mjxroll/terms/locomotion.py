@@ -9,7 +9,7 @@ from mjxroll.task import rotations
 from mjxroll.task.names import Pattern
 from mjxroll.task.term import term
 from mjxroll.task.view import View
-from mjxroll.terms.contacts import steps_since
+from mjxroll.terms.contacts import pressed, steps_since
 from mjxroll.terms.kinds import contacts
 from mjxroll.terms.rewards import commanded, joint_deviation_cost
 
@@ -74,7 +74,7 @@ def feet_air_time(
 
     It is not scaled by `dt`. Nothing is paid while the `command` is to stand.
     """
-    down = contacts(s, geoms, None, None).peak > _TOUCH_NEWTONS
+    down = pressed(contacts(s, geoms, None, None), _TOUCH_NEWTONS)
     steps = steps_since(carry, down)
     before = steps if carry is None else carry
     paid = jnp.where(down & (before > 0), jnp.minimum(before * s.dt, most) - least, 0)
@@ -89,7 +89,7 @@ def feet_alternate(
 
     Diagonal pairs make a trot. Nothing is paid while the `command` is to stand.
     """
-    down = [contacts(s, feet, None, None).peak > _TOUCH_NEWTONS for feet in (geoms, others)]
+    down = [pressed(contacts(s, feet, None, None), _TOUCH_NEWTONS) for feet in (geoms, others)]
     return jnp.where(_moving(s, command), (down[0].mean() - down[1].mean()) ** 2, 0)
 
 
@@ -104,7 +104,7 @@ def feet_clearance_cost(s: View, sites: Pattern, target: float = 0.1) -> jax.Arr
 def feet_slip_cost(s: View, geoms: Pattern) -> jax.Array:
     """The squared planar speed of the feet that are on the ground at the step's end, summed."""
     feet = s.geoms(geoms)
-    down = rotations.norm(feet.contacts().force) > _TOUCH_NEWTONS
+    down = feet.contacts().load[-1] > _TOUCH_NEWTONS
     return jnp.sum(jnp.where(down[:, None], feet.linvel_world[:, :2] ** 2, 0))
 
 

@@ -11,6 +11,7 @@ from mjxroll.task.names import Pattern
 from mjxroll.task.settings import count
 from mjxroll.task.term import term
 from mjxroll.task.view import View
+from mjxroll.terms.contacts import pressed
 from mjxroll.terms.kinds import PerName, contacts, driven, per_name
 
 
@@ -135,7 +136,7 @@ def contact_cost(
     threshold: float = 1.0,
 ) -> jax.Array:
     """How many of the geoms or bodies were pressed with over `threshold` newtons."""
-    return jnp.sum(contacts(s, geoms, bodies, against).peak > threshold)
+    return jnp.sum(pressed(contacts(s, geoms, bodies, against), threshold))
 
 
 @term

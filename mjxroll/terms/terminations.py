@@ -11,7 +11,7 @@ from mjxroll.task.names import Pattern
 from mjxroll.task.settings import count
 from mjxroll.task.term import term
 from mjxroll.task.view import View
-from mjxroll.terms.contacts import steps_since
+from mjxroll.terms.contacts import pressed, steps_since
 from mjxroll.terms.kinds import PerName, contacts, per_name
 from mjxroll.terms.rewards import commanded, up_in
 
@@ -25,6 +25,12 @@ def time_out(s: View, seconds: float) -> jax.Array:
 @term(ends="truncation")
 def truncation(s: View, x: jax.Array) -> jax.Array:
     """Makes the condition `x` count as a truncation, from which a learner still bootstraps."""
+    return x
+
+
+@term(ends="termination")
+def termination(s: View, x: jax.Array) -> jax.Array:
+    """Makes the condition `x` count as a termination, even if it has a `time_out` inside."""
     return x
 
 
@@ -61,7 +67,7 @@ def illegal_contact(
     threshold: float = 1.0,
 ) -> jax.Array:
     """One of the geoms or bodies was pressed with over `threshold` newtons, in any substep."""
-    return jnp.any(contacts(s, geoms, bodies, against).peak > threshold)
+    return jnp.any(pressed(contacts(s, geoms, bodies, against), threshold))
 
 
 @term
