@@ -30,6 +30,8 @@ class Traits:
     ends: Ends = "termination"
     scale_by_dt: bool = True
     check: Callable[..., None] | None = None
+    given: frozenset[str] = frozenset()
+    """The options that were written out."""
 
     def __post_init__(self) -> None:
         for name, choices in (("when", When.__args__), ("ends", Ends.__args__)):  # type: ignore[attr-defined]
@@ -170,10 +172,11 @@ def term(function: Callable[..., Any] | None = None, /, **traits: Any) -> Any:
         check: `check(s, **args)`, called once when an `Env` is built, with the arguments as written
             (numbers are not traced yet), to raise or warn.
 
-    Of nested terms, the outermost one's `when`, `ends` and `scale_by_dt` count.
+    Of nested terms, the outermost one's `when`, `ends` and `scale_by_dt` count. If it leaves one at
+    its default and so overrides a term inside it, building the `Env` warns.
     """
-    known = [field.name for field in dataclasses.fields(Traits)]
+    known = [field.name for field in dataclasses.fields(Traits) if field.name != "given"]
     for name in traits.keys() - set(known):
         raise InputError(f"@term has no option {name!r}. {suggest(name, known)}")
-    make = functools.partial(TermFactory, _traits=Traits(**traits))
+    make = functools.partial(TermFactory, _traits=Traits(**traits, given=frozenset(traits)))
     return make if function is None else make(function)
