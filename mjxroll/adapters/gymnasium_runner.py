@@ -130,7 +130,7 @@ class Runner:
         self._renderer = None
 
     def _advance(self, action: np.ndarray) -> Report:
-        self._state, report = _step(self.env, self._groups, self.state, action)
+        self._state, report = self.env._jit(_step, self._groups)(self.state, action)
         return _own_copy(report)
 
 
@@ -145,11 +145,13 @@ def _without_auto_reset(
         return Env(task, backend or "auto", auto_reset=False, threads=threads)
     if not task.auto_reset and backend is None and threads is None:
         return task  # so adapters that are given one env share its compiled programs
-    threads = threads or task.threads
-    return Env(task.task, backend or task.backend, auto_reset=False, threads=threads)
+    changes: dict[str, Any] = {"backend": backend, "threads": threads}
+    changes = {name: value for name, value in changes.items() if value is not None}
+    if changes:
+        return task.replace(auto_reset=False, devices=None, **changes)
+    return task._replaced(auto_reset=False, devices=None)
 
 
-@functools.partial(jax.jit, static_argnums=1)
 def _step(env: Env, groups: spaces.Groups, state: State, action: Any) -> tuple[State, Report]:
     after = env.step(state, action)
     # The library restarts a diverged env at once, but Gymnasium's episodes end only by a flag and

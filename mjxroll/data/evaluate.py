@@ -1,6 +1,5 @@
 """`evaluate`: a set number of episodes, with no bias toward short ones."""
 
-import functools
 from collections.abc import Mapping
 from typing import Any
 
@@ -131,12 +130,13 @@ def _for_evaluation(env: Env, episodes: int, ignore: bool, seconds: float | None
         wanted["start_order"] = "once" if episodes == len(env.starts) else "shuffle"
     changes = tuple((name, value) for name, value in wanted.items() if getattr(task, name) != value)
     replaced = () if seconds is None else tuple(limits)
-    return _changed(env, changes, replaced) if changes or replaced or not env.auto_reset else env
+    if env.auto_reset and not changes and not replaced:
+        return env
+    # The env keeps it, so that evaluating again compiles nothing.
+    return env._derived.get((changes, replaced), lambda: _changed(env, changes, replaced))
 
 
-@functools.lru_cache(maxsize=4)
 def _changed(env: Env, changes: tuple[tuple[str, Any], ...], without: tuple[str, ...]) -> Env:
-    """Kept, so that evaluating again compiles nothing."""
     kept = {name: term for name, term in env.task.terminations.items() if name not in without}
     return env.replace(auto_reset=True, terminations=kept, **dict(changes))
 

@@ -1,16 +1,25 @@
 """Envs that are not ours: any object with our `reset` and `step`, for `rollout` and `evaluate`."""
 
+import functools
+import weakref
+from collections.abc import Callable, Hashable
 from typing import Any, Protocol
 
 import jax
 import jax.numpy as jnp
 
+from mjxroll.env.lifetime import MAX_PROGRAMS, Cache
 from mjxroll.env.state import State
 from mjxroll.errors import InputError, listing
 from mjxroll.trajectory import Trajectory, masked
 
 _FLAGS = ("terminated", "truncated", "valid")
 _FIELDS = ("obs", "final_obs", "reward", *_FLAGS)
+
+_programs: dict[int, Cache] = {}
+"""By the `id` of a simulator, until it is freed."""
+_programs_of_others = Cache(MAX_PROGRAMS)
+"""Of all simulators that take no weak reference, such as named tuples."""
 
 
 class Simulator(Protocol):
@@ -45,6 +54,17 @@ class Foreign:
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Foreign) and other.env is self.env
 
+    def _jit(self, function: Callable[..., Any], *static: Hashable, **options: Hashable) -> Any:
+        """As `Env._jit`. The programs are kept here, as the simulator is not ours to change."""
+        key: Hashable = function, static, tuple(options.items())
+        try:
+            cache, bound = _programs_of(self.env), Foreign(weakref.proxy(self.env))
+        except TypeError:
+            cache, bound, key = _programs_of_others, self, (self, key)
+        return cache.get(
+            key, lambda: jax.jit(functools.partial(function, bound, *static), **options)
+        )
+
     def transition(self, state: Any, action: jax.Array) -> tuple[Any, Trajectory]:
         after = self.env.step(state, action)
         check_state(after)
@@ -67,6 +87,12 @@ class Foreign:
                 "chunk_step. Return [env, action], or add that method."
             )
         return self.env.chunk_step(state, actions)
+
+
+def _programs_of(simulator: Any) -> Cache:
+    if id(simulator) not in _programs:
+        weakref.finalize(simulator, _programs.pop, id(simulator), None)
+    return _programs.setdefault(id(simulator), Cache(MAX_PROGRAMS))
 
 
 def is_fresh(state: Any) -> jax.Array:

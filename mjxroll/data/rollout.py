@@ -1,7 +1,6 @@
 """`rollout`: a policy and an env in one compiled loop."""
 
 import dataclasses
-import functools
 import numbers
 from collections.abc import Callable, Hashable, Mapping
 from typing import Any
@@ -60,18 +59,33 @@ def rollout(
 
 
 def random_policy(env: Env) -> Policy:
-    """A policy that draws `[env, action_size]` uniformly, within the bounds or from the bins."""
+    """A policy that samples `[env, action_size]` uniformly, within the bounds or from the bins.
+
+    An entry with one bound is sampled within 2 of it, and one with none from -1 to 1.
+    """
     if not isinstance(env, Env):
         raise InputError(f"random_policy takes an Env, not {type(env).__name__}. Use mjxroll.make.")
-    leaf = jax.tree.leaves(env.observation_spec)[0]
+    low, high = env.action_low, env.action_high
+    low = np.where(np.isfinite(low), low, np.where(np.isfinite(high), high - 2, -1))
+    high = np.where(np.isfinite(high), high, low + 2)
+    axes = jax.tree.leaves(env.observation_spec)[0].ndim
+    return _RandomPolicy(axes, *(tuple(x.tolist()) for x in (low, high, env.action_bins)))
 
-    def act(obs: PyTree, key: jax.Array) -> jax.Array:
+
+@dataclasses.dataclass(frozen=True)
+class _RandomPolicy:
+    """Two of these for one env are equal, so they share their compiled rollouts."""
+
+    observation_axes: int
+    low: tuple[float, ...]
+    high: tuple[float, ...]
+    bins: tuple[int, ...]
+
+    def __call__(self, obs: PyTree, key: jax.Array) -> jax.Array:
+        low, high, bins = np.array(self.low), np.array(self.high), np.array(self.bins, int)
         shape = jax.tree.leaves(obs)[0].shape
-        share = jax.random.uniform(key, (*shape[: len(shape) - leaf.ndim], env.action_size))
-        within = env.action_low + share * (env.action_high - env.action_low)
-        return jnp.where(env.action_bins > 0, jnp.floor(share * env.action_bins), within)
-
-    return act
+        fraction = jax.random.uniform(key, (*shape[: len(shape) - self.observation_axes], len(low)))
+        return jnp.where(bins > 0, jnp.floor(fraction * bins), low + fraction * (high - low))
 
 
 def steppable(env: Env | Simulator) -> Env | Foreign:
@@ -109,7 +123,9 @@ def run(
     fixed = tuple(None if traced else _Fixed(leaf) for leaf, traced in pairs)
     weights = [leaf if traced else None for leaf, traced in pairs]
     key = check_key("rollout", key)
-    return _run(plan, structure, fixed, weights, state, key, carry, initial_carry)
+    options = plan.remat, plan.round_up, plan.must_fit, plan.keep
+    program = plan.env._jit(_run, options, structure, fixed, static_argnums=0)
+    return program(plan.steps, weights, state, key, carry, initial_carry)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -122,18 +138,19 @@ class _Fixed:
         return hash(self.value) if isinstance(self.value, Hashable) else id(self.value)
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1, 2))
 def _run(
-    plan: Plan,
+    env: Env | Foreign,
+    options: tuple[Any, ...],
     structure: Any,
     fixed: tuple[_Fixed | None, ...],
+    steps: int,
     weights: list[Any],
     state: State,
     key: jax.Array,
     carry: PyTree,
     initial_carry: PyTree,
 ) -> tuple[State, Any, PyTree]:
-    env, axes = plan.env, state.reward.ndim
+    plan, axes = Plan(env, steps, *options), state.reward.ndim
     policy = structure.unflatten(
         w if f is None else f.value for w, f in zip(weights, fixed, strict=True)
     )

@@ -3,7 +3,7 @@
 import copy
 import functools
 import numbers
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from typing import Any
 
 import jax
@@ -17,6 +17,7 @@ from mjxroll import memory, physics
 from mjxroll.env import episodes, stepping
 from mjxroll.env.describe import Description, describe, observation_spec
 from mjxroll.env.devices import Devices, check_divides, listed, on_each_device, rows_over
+from mjxroll.env.lifetime import MAX_PROGRAMS, Cache, Handle, jit_for
 from mjxroll.env.probe import probe
 from mjxroll.env.state import State, tuned
 from mjxroll.errors import MAX_COUNT, InputError, check_count, check_key
@@ -25,14 +26,12 @@ from mjxroll.task.setup import Setup
 from mjxroll.task.task import Task
 from mjxroll.trajectory import Trajectory
 
-"""An env's index is an int32."""
-
 # A step holds the state, the next one, and at least as much again on the way.
 _STATES_IN_A_STEP = 4
 _FEWEST_ENVS_CHECKED = 256
+_MAX_DERIVED_ENVS = 4
 
 
-@jax.tree_util.register_static
 class Env:
     """A task, ready to run. It holds no state and never changes, so any code can share it.
 
@@ -99,7 +98,19 @@ class Env:
         self._chunk_step = for_any_batch(stepping.chunk_step, setup, self.auto_reset)
         self._restart = for_any_batch(episodes.restart, setup)
         self._place = for_any_batch(episodes.place, setup)
+        self._programs, self._derived = Cache(MAX_PROGRAMS), Cache(_MAX_DERIVED_ENVS)
+        arguments = self.task, backend, self.auto_reset, threads
+        self._handle = Handle(self, functools.partial(Env, *arguments, devices=self.devices))
         self._setup = setup
+
+    def _jit(self, function: Callable[..., Any], *static: Hashable, **options: Hashable) -> Any:
+        """`jax.jit(partial(function, env, *static), **options)`, kept as long as this env is."""
+        key = function, static, tuple(options.items())
+        return self._programs.get(key, lambda: jit_for(self, function, *static, **options))
+
+    def _replaced(self, **changes: Hashable) -> "Env":
+        """`replace`, kept as long as this env is, so that asking again compiles nothing."""
+        return self._derived.get(tuple(changes.items()), lambda: self.replace(**changes))
 
     def __setattr__(self, name: str, value: Any) -> None:
         if "_setup" in vars(self):
@@ -310,6 +321,12 @@ class Env:
         else:
             rows = jnp.asarray(self.starts.rows(ids))
         return jnp.broadcast_to(rows.astype(jnp.int32), envs)
+
+
+# An env is a pytree with no leaves, so a jitted function can take one as an argument.
+jax.tree_util.register_pytree_node(
+    Env, lambda env: ((), env._handle), lambda handle, _: handle.get()
+)
 
 
 # By default a GPU multiplies float32 matrices with 10 bits, and a TPU with 7: too few for physics,

@@ -58,7 +58,7 @@ def film(
     """
     steps = min(max(1, round(seconds / env.dt)), env.max_steps or math.inf) + env.task.settle_steps
     reset_key, key = jax.random.split(key)
-    env = env if env.devices is None else env.replace(devices=None)
+    env = env if env.devices is None else env._replaced(devices=None)
     state = env.reset(reset_key, env.task.group_size, total_steps=age)
     _, traj = rollout(env, state, policy, key, int(steps))
     save_video(

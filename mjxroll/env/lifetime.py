@@ -1,0 +1,68 @@
+"""What an `Env` owns, so that it is freed with the env.
+
+JAX keeps the static arguments and tree structures of recent calls in global caches. An env, or a
+function that closes over one, must therefore never be a static argument of `jax.jit`.
+"""
+
+import collections
+import functools
+import threading
+import weakref
+from collections.abc import Callable, Hashable
+from typing import Any, Generic, TypeVar
+
+import jax
+
+_T = TypeVar("_T")
+
+MAX_PROGRAMS = 16
+"""For each env. It bounds what a loop that makes a new policy function each time can pile up."""
+
+
+class Cache:
+    """The `size` most recently used values. Threads can share it."""
+
+    def __init__(self, size: int) -> None:
+        self._size, self._lock = size, threading.RLock()
+        self._values: collections.OrderedDict[Hashable, Any] = collections.OrderedDict()
+
+    def get(self, key: Hashable, create: Callable[[], _T]) -> _T:
+        with self._lock:
+            if key not in self._values:
+                self._values[key] = create()
+            self._values.move_to_end(key)
+            if len(self._values) > self._size:
+                self._values.popitem(last=False)
+            return self._values[key]
+
+
+def jit_for(owner: Any, function: Callable[..., Any], *static: Any, **options: Any) -> Any:
+    """`jax.jit` of `function(owner, *static, ...)`, for `owner` to keep.
+
+    It refers to `owner` weakly, so that the two do not have to wait for the cycle collector.
+    """
+    reference = weakref.ref(owner)
+
+    def bound(*args: Any) -> Any:
+        return function(reference(), *static, *args)
+
+    bound.__name__ = bound.__qualname__ = function.__name__
+    return jax.jit(bound, **options)
+
+
+class Handle(Generic[_T]):
+    """Stands for an object in a pytree's structure, without keeping it alive.
+
+    A structure that outlives the object still unflattens, to one that `rebuild` makes.
+    """
+
+    def __init__(self, target: _T, rebuild: functools.partial[_T]) -> None:
+        self._target, self._rebuild = weakref.ref(target), rebuild
+
+    def get(self) -> _T:
+        if (target := self._target()) is None:
+            target = self._rebuild()
+            self._target = weakref.ref(target)
+            # The new object takes this handle over, so that it has the old one's structure.
+            vars(target)["_handle"] = self
+        return target
