@@ -1,0 +1,133 @@
+"""Joints that an equality ties to another, as a URDF's `<mimic>` does, and how they follow it."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import mujoco
+import numpy as np
+
+UNMOVED, MOVED, PINNED = 0, 1, 2
+"""How a joint was placed. A pinned one keeps its position, whatever its leader does."""
+
+FIELDS = ("qpos0", "eq_data")
+"""The model fields that `follow` reads."""
+
+_OFF = int(mujoco.mjtDisableBit.mjDSBL_EQUALITY) | int(mujoco.mjtDisableBit.mjDSBL_CONSTRAINT)
+_ROUNDING = 1e-6
+
+
+class Coupling(NamedTuple):
+    """A joint equality. It is `inverted` if the model gives the leader in terms of the follower."""
+
+    equality: int
+    leader: int
+    follower: int
+    linear: bool
+    inverted: bool
+
+
+def couplings_of(model: mujoco.MjModel) -> list[Coupling]:
+    """The model's joint equalities as trees: a joint has one leader, which comes before it."""
+    if model.opt.disableflags & _OFF:
+        return []
+    rows = np.flatnonzero((model.eq_type == int(mujoco.mjtEq.mjEQ_JOINT)) & (model.eq_obj2id >= 0))
+    written = [
+        Coupling(row, int(model.eq_obj2id[row]), int(model.eq_obj1id[row]), linear, False)
+        for row in sorted(rows.tolist(), key=lambda row: not model.eq_active0[row])
+        for linear in [bool(model.eq_data[row, 1] and not model.eq_data[row, 2:5].any())]
+    ]
+    turned = [
+        one._replace(leader=one.follower, follower=one.leader, inverted=True)
+        for one in written
+        if one.linear
+    ]
+    reached: set[int] = set()
+
+    def descend(joint: int) -> Iterator[Coupling]:
+        reached.add(joint)
+        for coupling in (*written, *turned):
+            if coupling.leader == joint and coupling.follower not in reached:
+                yield coupling
+                yield from descend(coupling.follower)
+
+    followers = {coupling.follower for coupling in written}
+    roots = sorted((coupling.leader for coupling in written), key=followers.__contains__)
+    return [coupling for root in roots if root not in reached for coupling in descend(root)]
+
+
+def joints_of(couplings: Sequence[Coupling]) -> list[int]:
+    """Every joint that leads or follows."""
+    return sorted({joint for one in couplings for joint in (one.leader, one.follower)})
+
+
+def follow(
+    model: mujoco.MjModel,
+    couplings: Sequence[Coupling],
+    values: Mapping[str, Any],
+    placed: Mapping[int, Any],
+    pushed: Mapping[int, Any],
+    xp: Any = np,
+) -> tuple[dict[int, Any], dict[int, Any]]:
+    """The position and the velocity of each coupled joint, once it follows those that changed.
+
+    A follower that changed alone takes its leader along if their equality is linear, since a model
+    may write either finger of a gripper first.
+
+    Args:
+        values: "qpos", "qvel", "eq_active" and the `FIELDS`.
+        placed, pushed: For each joint, how its position and its velocity were set, such as `MOVED`.
+        xp: `numpy` or `jax.numpy`.
+    """
+    joints = joints_of(couplings)
+    rest = {joint: values["qpos0"][model.jnt_qposadr[joint]] for joint in joints}
+    qpos = {joint: values["qpos"][model.jnt_qposadr[joint]] for joint in joints}
+    qvel = {joint: values["qvel"][model.jnt_dofadr[joint]] for joint in joints}
+    placed, pushed = dict(placed), dict(pushed)
+
+    def carry(coupling: Coupling, upwards: bool) -> None:
+        source, target = coupling.leader, coupling.follower
+        if upwards:
+            source, target = target, source
+        coefficients = values["eq_data"][coupling.equality, :5]
+        shift = qpos[source] - rest[source]
+        if upwards == coupling.inverted:
+            powers = coefficients[::-1]
+            position = xp.polyval(powers, shift)
+            slope = xp.polyval(powers[:-1] * np.arange(4, 0, -1), shift)
+        else:
+            position, slope = (shift - coefficients[0]) / coefficients[1], 1 / coefficients[1]
+
+        def update(state: dict[int, Any], how: dict[int, Any], new: Any, also: Any) -> Any:
+            leads = how[source] > how[target] if upwards else (how[source] > UNMOVED) | also
+            leads = leads & (how[target] < PINNED) & (values["eq_active"][coupling.equality] > 0)
+            # A joint that was already given the right value keeps it to the last bit.
+            agrees = (how[target] > UNMOVED) & (abs(new - state[target]) <= _ROUNDING)
+            state[target] = xp.where(leads & ~xp.asarray(agrees), new, state[target])
+            rank = how[source] if upwards else MOVED
+            how[target] = xp.where(leads, rank, how[target])
+            return leads
+
+        has_moved = update(qpos, placed, rest[target] + position, False)
+        update(qvel, pushed, slope * qvel[source], has_moved)
+
+    for coupling in reversed(couplings):
+        if coupling.linear:
+            carry(coupling, upwards=True)
+    for coupling in couplings:
+        carry(coupling, upwards=False)
+    return qpos, qvel
+
+
+def follow_in(model: mujoco.MjModel, data: mujoco.MjData, placed: Mapping[int, int]) -> list[int]:
+    """Makes the joints in `data` follow those that were `placed`; returns the ones that moved."""
+    couplings = couplings_of(model)
+    joints = joints_of(couplings)
+    values = {name: getattr(model, name) for name in FIELDS}
+    values |= {name: getattr(data, name) for name in ("qpos", "qvel", "eq_active")}
+    how = {joint: placed.get(joint, UNMOVED) for joint in joints}
+    qpos, qvel = follow(model, couplings, values, how, dict.fromkeys(joints, UNMOVED))
+    moved = [joint for joint in joints if qpos[joint] != data.qpos[model.jnt_qposadr[joint]]]
+    for joint in joints:
+        data.qpos[model.jnt_qposadr[joint]] = qpos[joint]
+        data.qvel[model.jnt_dofadr[joint]] = qvel[joint]
+    return moved
