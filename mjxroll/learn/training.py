@@ -97,13 +97,13 @@ def train(
     with Monitor(env.task.name, budget, progress, plot) as monitor:
         monitor.say(f"Compiling {chosen._name.upper()} for {env.backend}...")
         key = _key(run_settings, _LEARNING)
-        init = _init.trace(chosen, env, key)  # what is wrong with the settings shows here
+        init = env._jit(_init, chosen).trace(key)  # what is wrong with the settings shows here
         like, policy = init.out_info, init.out_info.policy._architecture
         folder = folder or Path(by_leader(lambda: str(run_folder.new_folder(env.task.name))))
         record = run_folder.describe(folder, env, tree, run_settings, chosen, policy)
         with run_folder.claimed(folder, record, chosen, resume):
             if (checkpoint := checkpoints.latest(folder)) is None:
-                state, done = init.lower().compile()(env, key), {"seconds": 0.0}
+                state, done = init.lower().compile()(key), {"seconds": 0.0}
             else:
                 places = chosen._shardings(env, like)
                 state, done = checkpoints.restore(checkpoint, env, like, places)
@@ -118,11 +118,13 @@ def train(
     return Run(folder)
 
 
-# With the learner static, a second run on one env (another seed, a resumption) compiles nothing.
-_init = jax.jit(lambda learner, env, key: learner.init(env, key), static_argnums=0)
-_update = jax.jit(
-    lambda learner, env, state: learner.update(env, state), static_argnums=0, donate_argnums=2
-)
+# The env keeps these compiled, so a second run on it (another seed, a resumption) compiles nothing.
+def _init(env: Env, learner: Learner, key: jax.Array) -> Any:
+    return learner.init(env, key)
+
+
+def _update(env: Env, learner: Learner, state: Any) -> Any:
+    return learner.update(env, state)
 
 
 def _build(
@@ -139,7 +141,7 @@ def _build(
             raise InputError("A job trains on all its devices. Give the Env devices=jax.devices().")
         wanted = {"backend": backend or env.backend, "auto_reset": True}
         changes = {name: value for name, value in wanted.items() if getattr(env, name) != value}
-        return env.replace(**changes) if changes else env, None
+        return env._replaced(**changes) if changes else env, None
     if task is not None:
         tree = load_tree(task, overrides)
     elif resumed is None:
@@ -203,13 +205,13 @@ class _Job:
             return state, {"stopped": stopped, "steps": steps, "seconds": seconds}, None
         if count:
             self.monitor.keep(f"Resuming at {steps:,} steps.")
-        update = _update.lower(learner, self.env, state).compile()
+        update = self.env._jit(_update, learner, donate_argnums=0).lower(state).compile()
         with self._log(steps) as log, interrupts.deferred() as interrupt:
             rows, saved = logs.read(self.folder, until=steps), time.monotonic()
             began = saved - seconds
             while stopped is None:
                 started, count = time.monotonic(), count + 1
-                state, metrics = update(self.env, state)
+                state, metrics = update(state)
                 measured, now = logs.as_row(jax.device_get(metrics)), time.monotonic()
                 steps, seconds = count * size, now - began
                 row = {"update": count, "steps": steps, "seconds": seconds}
