@@ -9,7 +9,9 @@ from mjxroll.cli.output import say, say_json
 from mjxroll.env.describe import backend_problems, observation_layout
 from mjxroll.env.describe import describe as describe_setup
 from mjxroll.env.probe import probe
+from mjxroll.env.start_overlaps import start_overlaps
 from mjxroll.errors import InputError
+from mjxroll.task import overlaps
 from mjxroll.task.compiled import backend_options
 from mjxroll.task.config import built_in_tasks, load_tree
 from mjxroll.task.names import names_of
@@ -46,6 +48,7 @@ def check(
         run_settings.resolve(loaded, None, {})
     shown = physics.resolve(backend or "native")  # so that the report is alike on every machine
     setup, plan = probe(loaded, shown)
+    overlapping = start_overlaps(setup)
     verdicts: dict[str, Any] = {}
     for name in physics.BACKENDS:
         options, installed = backend_options(loaded, name), physics.is_installed(name)
@@ -71,6 +74,7 @@ def check(
             "observations": observation_layout(setup),
             "terms": {node.path: node.term.factory.__name__ for node in setup.program.walk()},
             "tunable": [number.path for number in setup.program.layout.numbers],
+            "overlaps": [{"bodies": [x.first, x.second], "depth": x.depth} for x in overlapping],
             "backends": verdicts,
             "auto": auto,
         }
@@ -79,7 +83,8 @@ def check(
         lines = [_in_words(name, verdict) for name, verdict in verdicts.items()]
         lines.append(f"  auto: picks {auto} on this machine, which ")
         lines[-1] += "runs" if verdicts[auto]["runs"] else f"cannot run it. {_fix(verdicts)}"
-        say("\n".join([describe_setup(setup, shown), "back ends", *lines]))
+        start = ["start", f"  {overlaps.in_words(overlapping)}"] if overlapping else []
+        say("\n".join([describe_setup(setup, shown), *start, "back ends", *lines]))
     passed = verdicts[shown]["runs"] if backend else any(v["runs"] for v in verdicts.values())
     if not passed:
         reasons = " ".join(verdicts[shown]["problems"])

@@ -3,6 +3,7 @@
 import dataclasses
 import itertools
 import os
+import re
 import warnings
 from collections.abc import Sequence
 from typing import Any
@@ -13,12 +14,16 @@ import mujoco
 import numpy as np
 
 from mjxroll.env import episodes, stages, stepping
+from mjxroll.env.cautions import warn_of_surprises
 from mjxroll.env.control import act_and_simulate
-from mjxroll.errors import InputError, suggest
+from mjxroll.env.start_overlaps import start_overlaps
+from mjxroll.errors import InputError, listing, suggest
 from mjxroll.physics import fields, model_fields
 from mjxroll.physics.interface import ContactQuery, Plan
+from mjxroll.task import overlaps
 from mjxroll.task.compiled import Compiled
 from mjxroll.task.evaluation import blame, evaluate
+from mjxroll.task.names import Pattern
 from mjxroll.task.patch import Patch
 from mjxroll.task.program import Program
 from mjxroll.task.sensors import ENABLED_BY, Request
@@ -40,6 +45,10 @@ class _Findings:
     writers: dict[tuple[str, str], set[int]] = dataclasses.field(default_factory=dict)
     """(Field, the path of a term) -> the rows that it writes."""
     missing: dict[Request, None] = dataclasses.field(default_factory=dict)
+    named_links: set[str] = dataclasses.field(default_factory=set)
+    """The fused links that terms name."""
+    skipped_links: dict[str, list[str]] = dataclasses.field(default_factory=dict)
+    """The path of a term -> the fused links that it matches, and works without."""
 
 
 class _Probe(World):
@@ -49,6 +58,15 @@ class _Probe(World):
         clock = episodes.first_clock(jnp.zeros(2, jnp.uint32), 1, 0)
         super().__init__(setup, clock, jnp.asarray(setup.program.values, float))
         self.findings = findings
+
+    def select(self, kind: str, pattern: Pattern) -> np.ndarray:
+        fused = self.setup.compiled.fused
+        if kind == "body" and fused.names:
+            named, skipped = fused.matching(pattern)
+            self.findings.named_links.update(named)
+            if skipped:
+                self.findings.skipped_links[self.reader] = skipped
+        return super().select(kind, pattern)
 
     def derived(self, name: str) -> jax.Array:
         self.findings.reads.add(name)
@@ -116,7 +134,8 @@ def probe(task: Task, backend: str) -> tuple[Setup, Plan]:
     """Binds and checks a task; returns its `Setup`, still with no physics, and what that needs."""
     program, compiled = Program(task), Compiled.of(task, backend)
     starts = _load_starts(task, compiled)
-    setup, findings = _trace(Setup(task, program, compiled, starts))
+    setup, findings = _trace_keeping_links(Setup(task, program, compiled, starts))
+    compiled = setup.compiled
     full_bodies = compiled.simple_bodies(findings.writes)
     if full_bodies and compiled.spec is None:
         raise InputError(
@@ -125,15 +144,38 @@ def probe(task: Task, backend: str) -> tuple[Setup, Plan]:
         )
     if findings.missing or full_bodies:
         compiled = compiled.extended(findings.missing, full_bodies)
-        setup, findings = _trace(Setup(task, program, compiled, starts))
+        setup, findings = Setup(task, program, compiled, starts), _Findings()
+        _trace(setup, findings)
     _run_checks(setup)
     _warn_of_shared_controls(setup, findings)
-    return setup, _plan(setup, findings)
+    warn_of_surprises(setup)
+    _warn_of_skipped_links(findings)
+    plan = _plan(setup, findings)
+    if found := start_overlaps(setup):
+        warnings.warn(overlaps.in_words(found), stacklevel=3)
+    return setup, plan
 
 
-def _trace(setup: Setup) -> tuple[Setup, _Findings]:
-    findings = _Findings()
+def _trace_keeping_links(setup: Setup) -> tuple[Setup, _Findings]:
+    """Traces the terms, and again with a new model for as long as they name fused links."""
+    while True:
+        findings, compiled = _Findings(), setup.compiled
+        try:
+            _trace(setup, findings)
+        except InputError as error:
+            # A term may also ask MuJoCo itself, as in `s.mj_model.body("tool")`.
+            if unknown := re.search(r"KeyError.*Invalid name '(.*?)'\. Valid", str(error)):
+                findings.named_links.update({unknown[1]}.intersection(compiled.fused.names))
+            if not findings.named_links:
+                raise
+        if not findings.named_links:
+            return setup, findings
+        setup = Setup(
+            setup.task, setup.program, compiled.keeping(findings.named_links), setup.starts
+        )
 
+
+def _trace(setup: Setup, findings: _Findings) -> None:
     def live_a_little() -> None:
         _find_claims(_blank(setup, findings))
         world = _Probe(setup, findings)
@@ -148,7 +190,6 @@ def _trace(setup: Setup) -> tuple[Setup, _Findings]:
 
     setup.state_fields = ("qpos", "qvel")
     jax.eval_shape(live_a_little)
-    return setup, findings
 
 
 def _blank(setup: Setup, findings: _Findings) -> _Probe:
@@ -206,6 +247,16 @@ def _warn_of_shared_controls(setup: Setup, findings: _Findings) -> None:
             )
 
 
+def _warn_of_skipped_links(findings: _Findings) -> None:
+    for path, links in findings.skipped_links.items():
+        warnings.warn(
+            f"{path} does not select the links {listing(links)}, which its pattern matches: they "
+            "are on fixed joints, and fused into their parents. To select them, add them to a list "
+            "of names, or give the scene `bodies`: {PATTERN: {fuse: false}}.",
+            stacklevel=2,
+        )
+
+
 def _episodic_rows(setup: Setup, findings: _Findings) -> dict[str, tuple[int, ...] | None]:
     """What step events change in the model, but for what is meant to outlast an episode."""
     passing: dict[str, set[int]] = {}
@@ -240,6 +291,7 @@ def _plan(setup: Setup, findings: _Findings) -> Plan:
     setup.kinematic = tuple(name for name in fields.KINEMATIC if name in findings.reads)
     setup.forces = tuple(name for name in fields.FORCES if name in findings.reads)
     setup.episodic_rows = _episodic_rows(setup, findings)
+    setup.writers = findings.writers
     setup.kept = tuple(sorted(findings.early_reads))
     return Plan(
         model=compiled.model,

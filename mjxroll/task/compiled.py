@@ -8,8 +8,11 @@ import numpy as np
 
 from mjxroll.errors import InputError
 from mjxroll.physics import fields, model_fields, warp_limits
+from mjxroll.task import couplings
+from mjxroll.task.fused_links import FusedLinks
 from mjxroll.task.model_source import compile_model, load_model
 from mjxroll.task.options import apply_options
+from mjxroll.task.overlaps import deep_contacts
 from mjxroll.task.scene import Scene
 from mjxroll.task.sensors import Request
 from mjxroll.task.settings import located, mapping, scalar
@@ -33,16 +36,22 @@ class Compiled:
         spec: None if the model came compiled.
         start: The integration state that episodes begin from, as `[variant, ...]`.
         variant_fields: The model fields that differ between variants, as `[variant, ...]`.
+        fused: The links that compiling has fused into their parents.
+        deep_contacts: For each variant, the geoms that overlap at `start`.
     """
 
     def __init__(self, sources: Sequence[mujoco.MjSpec | mujoco.MjModel]) -> None:
         self._specs = [source for source in sources if isinstance(source, mujoco.MjSpec)]
+        fuses = any(spec.compiler.fusestatic for spec in self._specs)
+        unfused = [spec.copy() for spec in self._specs if fuses]  # compiling edits a spec
         models = [compile_model(spec) for spec in self._specs] or list(sources)
         self.model = models[0]
+        self.fused = FusedLinks(unfused, self.model)
         self.spec = self._specs[0] if self._specs else None
         self.variants = len(models)
         self.variant_fields = variant_fields(models) if self.variants > 1 else {}
-        starts = [fields.start_state(model) for model in models]
+        starts = [_start_state(model) for model in models]
+        self.deep_contacts = list(map(deep_contacts, models, starts))
         self.start = {name: np.stack([start[name] for start in starts]) for name in starts[0]}
         self.shapes = fields.data_shapes(self.model)
 
@@ -89,4 +98,17 @@ class Compiled:
                     body.simple = False
             for sensor in sensors:
                 sensor.add_to(spec)
-        return Compiled(self._specs)
+        extended = Compiled(self._specs)
+        extended.fused = self.fused
+        return extended
+
+    def keeping(self, links: Collection[str]) -> "Compiled":
+        """Recompiles with some of the fused links as bodies of their own."""
+        return Compiled(self.fused.specs_keeping(links))
+
+
+def _start_state(model: mujoco.MjModel) -> dict[str, np.ndarray]:
+    start = fields.start_state(model)
+    if not model.nkey:
+        start["qpos"] = couplings.rest_position(model)
+    return start

@@ -118,6 +118,15 @@ def follow(
     return qpos, qvel
 
 
+def rest_position(model: mujoco.MjModel) -> np.ndarray:
+    """`qpos0`, but with each follower at the offset from its leader that their equality gives."""
+    if not couplings_of(model):
+        return model.qpos0.copy()
+    data = mujoco.MjData(model)
+    follow_in(model, data, dict.fromkeys(range(model.njnt), MOVED))
+    return data.qpos.copy()
+
+
 def follow_in(model: mujoco.MjModel, data: mujoco.MjData, placed: Mapping[int, int]) -> list[int]:
     """Makes the joints in `data` follow those that were `placed`; returns the ones that moved."""
     couplings = couplings_of(model)

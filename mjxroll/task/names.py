@@ -108,7 +108,20 @@ def select(model: mujoco.MjModel, kind: str, pattern: Pattern) -> np.ndarray:
         exact_only = {0}
     elif kind == "joint":
         exact_only = set(np.flatnonzero(model.jnt_type < int(mujoco.mjtJoint.mjJNT_SLIDE)).tolist())
-    return np.array(match(pattern, names_of(model, kind), kind, exact_only))
+    names = names_of(model, kind)
+    if kind in ("geom", "body") and model.nflex:
+        _refuse_flexes(model, pattern, names, kind)
+    return np.array(match(pattern, names, kind, exact_only))
+
+
+def _refuse_flexes(model: mujoco.MjModel, pattern: Pattern, names: list[str], kind: str) -> None:
+    flexes = [mujoco.mj_id2name(model, mujoco.mjtObj.mjOBJ_FLEX, i) for i in range(model.nflex)]
+    for name in pattern if isinstance(pattern, list | tuple) else [pattern]:
+        if name and name in flexes and name not in names:
+            raise InputError(
+                f"{name!r} is a flex, and this takes a {kind}. For the flex's place, name the "
+                "bodies of its vertices; for its contacts, name the geoms that it touches."
+            )
 
 
 def by_pattern(

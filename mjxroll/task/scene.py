@@ -8,7 +8,7 @@ from typing import Any
 import mujoco
 
 from mjxroll.errors import InputError
-from mjxroll.task import scene_edits, scene_parts, scene_start
+from mjxroll.task import scene_collisions, scene_edits, scene_parts, scene_start
 from mjxroll.task.model_source import ModelSource, compile_copy, load_model
 from mjxroll.task.options import apply_options, authored_options
 from mjxroll.task.scene_actuators import add_actuators, set_actuators
@@ -27,8 +27,8 @@ class Part:
         prefix: Goes in front of the part's names. By default the part's own name and a slash.
         pos: Where the part's origin goes, in metres.
         quat: How the part is turned, as w, x, y, z.
-        site: A site already in the scene to mount the part on; `pos` and `quat` are then in its
-            frame.
+        site: A site or a body already in the scene to mount the part on; `pos` and `quat` are then
+            in its frame.
         free: True gives the part a free joint, false removes those that it has.
         keyframe: The keyframe that the part starts in. By default its first, else its `qpos0`.
     """
@@ -59,10 +59,12 @@ class Scene:
         options: MJCF's options and flags: `{"timestep": 0.005, "cone": "pyramidal", "eulerdamp":
             False}`.
         bodies: Bodies -> MJCF attributes: `{"hand": {"gravcomp": 1}}`.
-        geoms: Geoms -> MJCF attributes: `{"foot_.*": {"friction": 0.8}}`.
+        geoms: Geoms, or a flex -> MJCF attributes: `{"foot_.*": {"friction": 0.8}}`.
         meshes: Meshes -> MJCF attributes: `{".*": {"maxhullvert": 32}}`.
         joints: Joints -> MJCF attributes: `{".*": {"damping": 0.5}}`.
-        collisions: Geoms -> the geoms that they collide with. When given, no other pair collides.
+        collisions: Geoms or flexes -> those that they collide with. When given, no other pair of
+            geoms collides.
+        exclude: Bodies -> the bodies that they never collide with: `{"base": "shoulder"}`.
         add_actuators: Joints -> a new actuator for each: `{".*": {"type": "position", "kp": 35,
             "kv": 0.5}}`.
         actuators: Actuators -> their `type`, `kp`, `kv`, or MJCF attributes.
@@ -82,6 +84,7 @@ class Scene:
     meshes: Mapping[str, Mapping[str, Any]] = dataclasses.field(default_factory=dict)
     joints: Mapping[str, Mapping[str, Any]] = dataclasses.field(default_factory=dict)
     collisions: Mapping[str, str | Sequence[str]] | None = None
+    exclude: Mapping[str, str | Sequence[str]] = dataclasses.field(default_factory=dict)
     add_actuators: Mapping[str, Mapping[str, Any]] = dataclasses.field(default_factory=dict)
     actuators: Mapping[str, Mapping[str, Any]] = dataclasses.field(default_factory=dict)
     keyframe: str | None = None
@@ -137,7 +140,8 @@ class Scene:
         for section in ("bodies", "geoms", "meshes", "joints"):
             scene_edits.set_attributes(spec, section, getattr(self, section))
         if self.collisions is not None:
-            scene_edits.set_collisions(spec, self.collisions)
+            scene_collisions.set_collisions(spec, self.collisions)
+        scene_collisions.add_excludes(spec, self.exclude)
         servos = add_actuators(spec, self.add_actuators) | set_actuators(spec, self.actuators)
 
         model = compile_copy(spec)

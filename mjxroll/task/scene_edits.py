@@ -1,4 +1,4 @@
-"""Edits a spec's elements by name pattern: their MJCF attributes, and which geoms collide."""
+"""Edits a spec's elements by name pattern: their MJCF attributes."""
 
 import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -7,13 +7,13 @@ from typing import Any
 import mujoco
 import numpy as np
 
-from mjxroll.errors import InputError, listing, suggest
+from mjxroll.errors import InputError, suggest
 from mjxroll.task.names import Pattern, match
 from mjxroll.task.settings import located, mapping, numbers, quaternion, scalar
 
 _KINDS = {"bodies": "body", "geoms": "geom", "meshes": "mesh", "joints": "joint"}
 _ATTRIBUTES = {
-    "body": ("pos", "quat", "gravcomp"),
+    "body": ("pos", "quat", "gravcomp", "fuse"),
     "geom": (
         "name", "size", "pos", "quat", "mass", "density", "rgba", "group", "contype", "conaffinity",
         "condim", "priority", "friction", "solref", "solimp", "margin", "gap", "adhesion",
@@ -26,9 +26,14 @@ _ATTRIBUTES = {
     ),
     "actuator": (
         "type", "kp", "kv", "ctrlrange", "ctrllimited", "forcerange", "forcelimited", "gear",
-        "gainprm", "biasprm", "dynprm", "damping", "armature", "delay", "group",
+        "gainprm", "biasprm", "dynprm", "damping", "armature", "delay", "nsample", "interp",
+        "group",
     ),
 }  # fmt: skip
+_FLEX_ATTRIBUTES = (
+    "rgba", "group", "contype", "conaffinity", "condim", "priority", "friction", "solref", "solimp",
+    "margin", "gap",
+)  # fmt: skip
 # Where a spec's field is not called what MJCF calls it.
 _FIELDS = {
     "actuatorfrcrange": "actfrcrange",
@@ -52,7 +57,6 @@ _PARTIAL = (
 )
 _NOT_NEGATIVE = {"mass", "density", "friction", "armature", "frictionloss", "size", "delay"}
 _TURNING = (mujoco.mjtJoint.mjJNT_HINGE, mujoco.mjtJoint.mjJNT_BALL)
-_MAX_RULES = 31
 
 
 def select(elements: Sequence[Any], kind: str, pattern: Pattern) -> list[Any]:
@@ -85,11 +89,17 @@ def set_attributes(spec: mujoco.MjSpec, section: str, table: Mapping[str, Any]) 
     kind = _KINDS[section]
     for pattern, attributes in entries(section, table, kind):
         with located(f"{section}.{pattern}"):
-            elements = select(getattr(spec, section), kind, pattern)
+            elements = _flex_called(spec, pattern) if kind == "geom" else []
+            elements = elements or select(getattr(spec, section), kind, pattern)
         for name, value in attributes.items():
             with located(f"{section}.{pattern}.{name}"):
                 for element in elements:
-                    if kind == "geom":
+                    if isinstance(element, mujoco.MjsFlex) and name not in _FLEX_ATTRIBUTES:
+                        raise InputError(
+                            f"{element.name!r} is a flex, whose {name} a scene cannot set. "
+                            + suggest(name, _FLEX_ATTRIBUTES)
+                        )
+                    if isinstance(element, mujoco.MjsGeom):
                         _prepare_geom(spec, element, name, value)
                     set_attribute(element, name, value)
 
@@ -98,7 +108,7 @@ def set_attribute(element: Any, name: str, value: Any) -> None:
     """Sets one MJCF attribute of a spec's element."""
     field = _FIELDS.get(name, name)
     current = getattr(element, field)
-    if field.endswith("limited") or field == "actgravcomp":
+    if field.endswith("limited") or field in ("actgravcomp", "fuse"):
         setattr(element, field, int(scalar(bool, value)))
         return
     if isinstance(current, np.ndarray):
@@ -127,6 +137,13 @@ def set_attribute(element: Any, name: str, value: Any) -> None:
         setattr(element, field, new)
 
 
+def _flex_called(spec: mujoco.MjSpec, name: str) -> list[mujoco.MjsFlex]:
+    """An expression for geoms leaves flexes alone, as most of its attributes would not fit them."""
+    if any(geom.name == name for geom in spec.geoms):
+        return []
+    return [flex for flex in spec.flexes if flex.name == name]
+
+
 def _prepare_geom(spec: mujoco.MjSpec, geom: mujoco.MjsGeom, name: str, value: Any) -> None:
     """Refuses an edit that MuJoCo would ignore, and clears what would override it."""
     if name == "name" and value != geom.name and any(g.name == value for g in spec.geoms):
@@ -147,46 +164,3 @@ def _prepare_geom(spec: mujoco.MjSpec, geom: mujoco.MjsGeom, name: str, value: A
             f"The geom {geom.name!r} is placed by `fromto`, which fixes its pose and length. "
             "Set only its radius here, or edit the model."
         )
-
-
-def set_collisions(spec: mujoco.MjSpec, rules: Mapping[str, Pattern]) -> None:
-    """Makes each key's geoms collide with its value's, and no other pair.
-
-    This sets `contype` and `conaffinity`: a `<pair>` would ignore the geoms' randomised friction.
-    """
-    with located("collisions"):
-        rules = mapping(rules)
-        if len(rules) > _MAX_RULES:
-            raise InputError(f"{len(rules)} rules are more than {_MAX_RULES}. Join some patterns.")
-    geoms = spec.geoms
-    names = [geom.name for geom in geoms]
-    paired = {name for pair in spec.pairs for name in (pair.geomname1, pair.geomname2)}
-    visual = {
-        i for i, g in enumerate(geoms) if not (g.contype or g.conaffinity or g.name in paired)
-    }
-    masks = np.zeros((2, len(geoms)), int)
-    for bit, rule in enumerate(rules.items()):
-        with located(f"collisions.{rule[0]}"):
-            for mask, pattern in zip(masks, rule, strict=True):
-                mask[_colliders(pattern, names, visual)] |= 1 << bit
-    for geom, (conaffinity, contype) in zip(geoms, masks.T.tolist(), strict=True):
-        geom.contype, geom.conaffinity = contype, conaffinity
-    for pair in list(spec.pairs):
-        first, second = (masks[:, names.index(name)] for name in (pair.geomname1, pair.geomname2))
-        if not (first & second[::-1]).any():
-            spec.delete(pair)
-    # A URDF would lose the geoms that no longer collide, which are all that it has to show.
-    spec.compiler.discardvisual = False
-
-
-def _colliders(pattern: Pattern, names: list[str], visual: set[int]) -> list[int]:
-    """Expressions skip the geoms that are only for show; an exact name makes one collide."""
-    matching = match(pattern, names, "geom")
-    try:
-        return match(pattern, names, "geom", exact_only=visual)
-    except InputError:
-        shown = listing(names[i] for i in matching if i in visual)
-        raise InputError(
-            f"{pattern!r} has an expression that matches only geoms that the model never lets "
-            f"collide ({shown}). List them by their exact names."
-        ) from None

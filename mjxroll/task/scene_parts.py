@@ -14,7 +14,7 @@ from mjxroll.task.model_source import compile_copy
 _FREE = mujoco.mjtJoint.mjJNT_FREE
 _NAMED = (
     "bodies", "joints", "geoms", "sites", "cameras", "lights", "actuators", "sensors", "tendons",
-    "equalities", "meshes", "materials", "textures", "hfields",
+    "equalities", "meshes", "materials", "textures", "hfields", "flexes", "skins",
 )  # fmt: skip
 
 
@@ -94,12 +94,18 @@ def attach(
 
 
 def _mount(scene: mujoco.MjSpec, part: mujoco.MjSpec, name: str) -> mujoco.MjsBody:
-    """An empty body at the site, for the part to hang from."""
+    """An empty body at the site or body `name`, for the part to hang from."""
     sites = {site.name: site for site in scene.sites if site.name}
-    if name not in sites:
-        raise InputError(f"site: No earlier part has a site {name!r}. {suggest(name, sites)}")
+    bodies = {body.name: body for body in scene.bodies[1:]}  # a URDF has links, and no sites
+    if name not in sites and name not in bodies:
+        raise InputError(
+            f"site: No earlier part has a site {name!r}, or such a body. "
+            + suggest(name, [*sites, *bodies])
+        )
     if any(joint.type == _FREE for joint in part.joints):
         raise InputError("site: A part with a free joint cannot be mounted. Set `free` to false.")
+    if name not in sites:
+        return bodies[name].add_body()
     # Compiled, since a site may be placed by frames, Euler angles or `fromto`.
     copy = scene.copy()
     copy.compiler.fusestatic = False

@@ -8,6 +8,7 @@ import mujoco
 import numpy as np
 
 from mjxroll.errors import InputError, suggest
+from mjxroll.task import couplings
 from mjxroll.task.model_source import compile_copy
 from mjxroll.task.names import names_of, select
 from mjxroll.task.settings import located, mapping, numbers, quaternion, scalar
@@ -61,6 +62,7 @@ def load(
 ) -> mujoco.MjData:
     """`qpos0` overlaid with `keyframes`. Servos among `new_actuators` hold that pose."""
     data = mujoco.MjData(model)
+    data.qpos[:] = couplings.rest_position(model)
     joints = {name: i for i, name in enumerate(names_of(model, "joint"))}
     actuators = {name: i for i, name in enumerate(names_of(model, "actuator"))}
     for keyframe in keyframes:
@@ -83,13 +85,16 @@ def load(
 
 
 def set_pose(model: mujoco.MjModel, data: mujoco.MjData, pose: Mapping[str, Any]) -> None:
-    """Moves joints, and free and mocap bodies; the servos of moved joints follow."""
+    """Moves joints, and free and mocap bodies. Coupled joints, and the joints' servos, follow."""
     with located("pose"):
         pose = mapping(pose)
-    moved: list[int] = []
+    placed: dict[int, int] = {}
     for pattern, value in pose.items():
         with located(f"pose.{pattern}"):
-            moved += _place(model, data, pattern, value)
+            for joint in _place(model, data, pattern, value):
+                by_name = model.joint(joint).name == pattern
+                placed[joint] = couplings.PINNED if by_name else couplings.MOVED
+    moved = [*placed, *couplings.follow_in(model, data, placed)]
     _hold(model, data, np.flatnonzero(np.isin(model.actuator_trnid[:, 0], moved)))
 
 

@@ -37,7 +37,7 @@ def at_reset(s: View, carry: Any, event: Patch, *, min_steps: int = 0) -> tuple[
     return _patch(event).where(due), jnp.where(due, s.total_steps, carry)
 
 
-@term
+@term(when="step")
 def every_step(s: View, event: Patch) -> Patch:
     """Runs `event` after every step."""
     return event
@@ -55,7 +55,9 @@ def _warn_if_never(s: View, seconds: Any, clock: str = "episode", **_: Any) -> N
             )
 
 
-@term(persistent=lambda arguments: arguments["clock"] != "episode", check=_warn_if_never)
+@term(
+    when="step", persistent=lambda arguments: arguments["clock"] != "episode", check=_warn_if_never
+)
 def every(
     s: View,
     carry: Any,
@@ -111,7 +113,7 @@ def reset_joints(
 ) -> Patch:
     """Multiplies the start positions by `scale`, and adds `pos` (within the ranges) and `vel`.
 
-    They are in rad and rad/s for a hinge, and in m and m/s for a slide.
+    They are in rad and rad/s for a hinge, and in m and m/s for a slide. Coupled joints follow.
     """
     chosen = s.joints(joints).scalar()
     shift, speed, factor = map(between, (pos, vel, scale), draws.uniform(s.key, (3, len(chosen))))
