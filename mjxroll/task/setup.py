@@ -48,6 +48,8 @@ class Setup:
     contacts: list[ContactQuery] = dataclasses.field(default_factory=list)
     motor_models: dict[int, str] = dataclasses.field(default_factory=dict)
     """Joint id -> the quantity that its innermost motor model, such as `pd`, takes."""
+    writers: dict[tuple[str, str], set[int]] = dataclasses.field(default_factory=dict)
+    """(Field, the path of a term) -> the rows that it writes."""
     warned: set[str] = dataclasses.field(default_factory=set)
     """The warnings that terms gave while they were traced, so that a later trace is silent."""
     shapes: dict[str, "jax.ShapeDtypeStruct"] = dataclasses.field(default_factory=dict)
