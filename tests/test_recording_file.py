@@ -85,8 +85,8 @@ def test_a_recording_looks_the_same_with_no_asset_files_and_under_another_mujoco
 def test_flexes_are_kept_and_their_loss_under_another_mujoco_is_announced(tmp_path, monkeypatch):
     still(mujoco.MjModel.from_xml_string(CLOTH)).save(tmp_path / "cloth.npz")
     assert Recording.load(tmp_path / "cloth.npz").model.nflex == 1
-    with pytest.warns(UserWarning, match="ray caster leaves out flexes"):
-        Renderer(CLOTH, **SMALL)
+    with Renderer(Recording.load(tmp_path / "cloth.npz"), **SMALL) as renderer:
+        assert (renderer.render(np.zeros(27), mode="segmentation") == 0).any()
     monkeypatch.setattr(mujoco, "__version__", "99.0.0")
     with pytest.warns(UserWarning, match="flexes and skins"):
         assert Recording.load(tmp_path / "cloth.npz").model.nq == 27

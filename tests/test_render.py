@@ -205,8 +205,7 @@ def test_a_cloth_is_framed_whole():
           <edge equality="true"/>
         </flexcomp></worldbody></mujoco>"""
     model = as_model(cloth)
-    with pytest.warns(UserWarning, match="leaves out flexes"):
-        view = Renderer(model, **SMALL).calibration(Episode.from_qpos(model, [model.qpos0]))
+    view = Renderer(model, **SMALL).calibration(Episode.from_qpos(model, [model.qpos0]))
     pixels = view.project(model.body_pos[1:])[:, :2]
     assert (pixels > 0).all() and (pixels < (63, 47)).all() and np.ptp(pixels[:, 0]) > 20
 

@@ -12,6 +12,7 @@ from mjxroll.physics.quiet import quiet
 from mjxroll.render import gl_context, meshes
 from mjxroll.render.calibration import Calibration
 from mjxroll.render.quality import Quality
+from mjxroll.render.segments import segment_id
 from mjxroll.render.stage import BACKDROP, GROUND, Stage, add_shape
 
 _FLAG = mujoco.mjtRndFlag
@@ -71,13 +72,13 @@ class OpenGL:
         return metres.astype(np.float32)
 
     def segmentation(self, camera: mujoco.MjvCamera, view: Calibration) -> np.ndarray:
-        """`[height, width]` geom ids."""
+        """`[height, width]` ids of geoms, flexes and skins."""
         scene = self._flat(camera)
         colours = self._draw(scene, view, depth=False).astype(np.int32)
         ids = np.full(scene.ngeom + 2, -1, np.int32)
         for shape in scene.geoms[: scene.ngeom]:
-            if shape.objtype == int(mujoco.mjtObj.mjOBJ_GEOM):
-                ids[shape.segid + 1] = shape.objid
+            if shape.segid >= 0:
+                ids[shape.segid + 1] = segment_id(self._stage.model, shape)
         return ids.take(colours @ np.array([1, 1 << 8, 1 << 16], np.int32), mode="clip")
 
     def _flat(self, camera: mujoco.MjvCamera) -> mujoco.MjvScene:

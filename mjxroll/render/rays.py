@@ -2,7 +2,6 @@
 
 import dataclasses
 import math
-import warnings
 from collections.abc import Iterator
 
 import mujoco
@@ -13,6 +12,7 @@ from mjxroll.render import ray_decor
 from mjxroll.render.calibration import Calibration
 from mjxroll.render.quality import Quality
 from mjxroll.render.ray_bundle import Bundle, Hits, intersect
+from mjxroll.render.ray_flexes import Triangles
 from mjxroll.render.ray_shading import Lighting, Surfaces
 from mjxroll.render.stage import SHOWN, Stage
 
@@ -22,15 +22,11 @@ _BATCH = 1 << 15  # rays at a time, so that the work stays in the processor's ca
 
 
 class RayCaster:
-    """Geoms, sites, tendons and overlays, with shadows and textured ground. No flexes or skins."""
+    """Geoms, flexes, skins, sites, tendons and overlays, with shadows and textured ground."""
 
     name = "rays"
 
     def __init__(self, stage: Stage, width: int, height: int, quality: Quality) -> None:
-        if stage.model.nflex or stage.model.nskin:
-            warnings.warn(
-                "The ray caster leaves out flexes and skins; OpenGL draws them.", stacklevel=4
-            )
         self._stage, self._quality = stage, quality
         self._surfaces = Surfaces(stage)
         self._colour_size = math.ceil(width * quality.rays), math.ceil(height * quality.rays)
@@ -51,16 +47,25 @@ class RayCaster:
 
     def depth(self, camera: mujoco.MjvCamera, view: Calibration) -> np.ndarray:
         """`[height, width]` metres."""
-        metres = [self._trace(band, ()).reach - band.setback for band in self._bands(view)]
+        metres = [hits.reach - band.setback for band, hits in self._first_hits(camera, view)]
         return np.concatenate(metres, dtype=np.float32).reshape(view.height, view.width)
 
     def segmentation(self, camera: mujoco.MjvCamera, view: Calibration) -> np.ndarray:
-        """`[height, width]` geom ids."""
-        ids = [self._trace(band, ()).geom for band in self._bands(view)]
+        """`[height, width]` ids of geoms, flexes and skins."""
+        ids = [hits.geom for _, hits in self._first_hits(camera, view)]
         return np.concatenate(ids).reshape(view.height, view.width)
 
-    def _bands(self, view: Calibration) -> Iterator[Bundle]:
-        return Bundle.bands(view, view.width, view.height, self._stage.model.stat.extent)
+    def _first_hits(
+        self, camera: mujoco.MjvCamera, view: Calibration
+    ) -> Iterator[tuple[Bundle, Hits]]:
+        stage, model = self._stage, self._stage.model
+        for band in Bundle.bands(view, view.width, view.height, model.stat.extent):
+            hits = self._trace(band, ())
+            if model.nflex or model.nskin:
+                scene = stage.visuals(camera, geoms=False, decor=False, overlays=False)
+                rays, nearer = Triangles.of(model, scene).in_front(band, hits.reach)
+                hits.geom[rays], hits.reach[rays] = nearer.geom, nearer.reach
+            yield band, hits
 
     def _pixels(self, bundle: Bundle, scene: mujoco.MjvScene, lighting: Lighting) -> np.ndarray:
         count = len(bundle.directions)
@@ -68,6 +73,11 @@ class RayCaster:
         for start in range(0, count, _BATCH):
             part = slice(start, start + _BATCH)
             colour[part], reach[part] = self._paint(bundle.take(part), lighting, ())
+        if (model := self._stage.model).nflex or model.nskin:
+            triangles = Triangles.of(model, scene)
+            rays, hits = triangles.in_front(bundle, reach)
+            colour[rays] = triangles.colours[hits.geom] * lighting.on(hits.normal)
+            reach[rays] = hits.reach
         ray_decor.draw(scene, bundle, lighting, colour, reach)
         return (colour.clip(0, 1) * 255 + 0.5).astype(np.uint8)
 

@@ -82,6 +82,7 @@ class Renderer:
             mode: "rgb" is `[..., height, width, 3]` bytes. "depth" is `[..., height, width]`
                 metres along the optical axis, and the far plane's where there is nothing.
                 "segmentation" is `[..., height, width]` geom ids, and -1 where there is nothing.
+                A flex is `ngeom` plus its id, and skins follow the flexes.
             envs: An index, a list, a slice or a mask of the first axis, which for an episode is
                 time. All of it by default.
         """
