@@ -1,35 +1,38 @@
 """Checkpoints: `checkpoints/<steps>/` holds Orbax's `policy` and `state`, and `progress.json`.
 
 Arrays are stored flat, under their paths in the pytree, so a checkpoint names no class. It is
-written under a scratch name and then renamed, so a folder whose name is a number is whole.
+written under a scratch name and then renamed, so a folder whose name is a number is whole, unless
+it was copied only in part.
 """
 
 import contextlib
 import errno
+import itertools
 import logging
-import math
 import os
 import re
 import shutil
 import tempfile
+import warnings
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import orbax.checkpoint as ocp
 
 from mjxroll import distributed, files, memory
 from mjxroll.env.env import Env
-from mjxroll.env.state import CAUSES
 from mjxroll.errors import InputError, is_key
-from mjxroll.learn import stored
+from mjxroll.learn import packed_columns, state_change, stored
+from mjxroll.learn.leaves import by_name, name_of, plain_arrays, plain_spec
 from mjxroll.trajectory import PyTree
 
-_WHOLE, _SCRATCH = re.compile(r"[0-9]+"), re.compile(r"[0-9]+\.partial")
+_Read = TypeVar("_Read")
+
+_NUMBERED, _SCRATCH = re.compile(r"[0-9]+"), re.compile(r"[0-9]+\.partial")
 _ITEMS, _PROGRESS = ("policy", "state"), "progress.json"
 _NEVER_READ = "commit_success.txt"  # Orbax's note of where it wrote
 _CHECKED_BYTES = 2**24
@@ -40,14 +43,45 @@ _OVERHEAD = 2**18
 
 
 def latest(run: Path) -> Path | None:
-    """The run's newest whole checkpoint."""
-    return max(_matching(run, _WHOLE), key=lambda path: int(path.name), default=None)
+    """The run's newest checkpoint. `newest_whole` also checks it."""
+    return next(iter(_newest_first(run)), None)
 
 
-def tidy(run: Path) -> None:
-    """Removes the older checkpoints, and what a killed or failed save left."""
-    for path in {*_matching(run, _WHOLE), *_matching(run, _SCRATCH)} - {latest(run)}:
-        shutil.rmtree(path, ignore_errors=True)
+def newest_whole(run: Path, load: Callable[[Path], _Read]) -> tuple[Path, _Read]:
+    """The newest checkpoint that `load` finds undamaged, and what it gave.
+
+    Passing over a newer one gives a warning. If none is whole, the newest one's error is raised.
+    """
+    failures = []
+    for path in _newest_first(run):
+        try:
+            loaded = load(path)
+        except stored.Damaged as error:
+            failures.append(error)
+            continue
+        if failures:
+            warnings.warn(
+                f"Using the older checkpoint at {int(path.name):,} steps, since a newer one is "
+                f"incomplete: {failures[0]}",
+                stacklevel=3,
+            )
+        return path, loaded
+    raise failures[0] if failures else stored.Damaged(f"{run} holds no checkpoint.")
+
+
+def policy_source(run: Path) -> Path | None:
+    """The checkpoint that the run's policy is read from: the newest in which that is whole."""
+    whole = (path for path in _newest_first(run) if _damage(path, "policy") is None)
+    return next(whole, latest(run))
+
+
+def continue_from(run: Path, checkpoint: Path | None) -> None:
+    """Makes `checkpoint` the run's only one. The damaged newer ones are renamed, not removed."""
+    if checkpoint is not None:
+        for path in _newest_first(run):
+            if int(path.name) > int(checkpoint.name):
+                _set_aside(path)
+    _tidy(run, checkpoint)
 
 
 def save(run: Path, steps: int, env: Env, state: Any, progress: Mapping[str, Any]) -> None:
@@ -57,7 +91,7 @@ def save(run: Path, steps: int, env: Env, state: Any, progress: Mapping[str, Any
     """
     path = run / stored.CHECKPOINTS / str(steps)
     scratch = path.with_suffix(".partial")
-    columns = {field: list(names) for field, names in _columns(env).items()}
+    columns = {field: list(names) for field, names in packed_columns.of(env).items()}
 
     def begin() -> None:
         with files.writing(path):
@@ -69,47 +103,76 @@ def save(run: Path, steps: int, env: Env, state: Any, progress: Mapping[str, Any
             found = {item: _checksums(scratch, item) for item in _ITEMS}
             stored.write_json(scratch / _PROGRESS, {**progress, "columns": columns, "files": found})
             files.sync(*scratch.rglob("*"), scratch)
+            if path.exists():  # a copy that arrived after the run had resumed
+                _set_aside(path)
             scratch.rename(path)
             files.sync(path.parent)  # before the older one goes
 
+    saved = None
     try:
         distributed.by_leader(begin)
         with files.writing(path):
             _write(scratch, "policy", state.policy)
             _write(scratch, "state", state.replace(policy=None))
         distributed.by_leader(commit)
+        saved = path
     finally:
         if distributed.is_leader():
-            tidy(run)
+            _tidy(run, saved)
 
 
 def restore_policy(path: Path, like: PyTree) -> Any:
     """Only the policy; `like` gives its structure and shapes."""
-    _verify(path, "policy")
+    if damage := _damage(path, "policy"):
+        raise stored.Damaged(damage)
     return _filled(path, read(path, "policy"), like, {})
 
 
-def restore(path: Path, env: Env, like: Any, shardings: Any = None) -> tuple[Any, dict[str, Any]]:
-    """What `save` took: the state and the progress. It may have had other `shardings`."""
-    distributed.by_leader(lambda: _verify(path, *_ITEMS))
-    progress = stored.read_json(path / _PROGRESS)
-    places = _by_name(shardings and shardings.policy)
-    policy = _filled(path, read(path, "policy"), like.policy, places)
-    places = _by_name(shardings)
-    arrays = read(path, "state", places)
-    for name, columns in _columns(env).items():
-        if name in arrays:  # else it was empty
-            arrays[name] = _rearranged(arrays[name], progress["columns"][name], columns)
-    state = _filled(path, arrays, like.replace(policy=None), places)
-    return state.replace(policy=policy), progress
+def restore(
+    path: Path, env: Env, like: Any, shardings: Any = None, init: Callable[[], Any] | None = None
+) -> tuple[Any, dict[str, Any]]:
+    """What `save` took: the state and the progress. It may have had other `shardings`.
+
+    Args:
+        like: A learner's state, or its shapes.
+        init: Makes the state that the run began with. With it, a checkpoint whose env state has
+            other arrays than `like` gives its durable part and new episodes, with a warning.
+    """
+    places = by_name(shardings)
+    progress, policy_arrays, arrays = _read_everywhere(path, places)
+    policy = _filled(path, policy_arrays, like.policy, by_name(shardings and shardings.policy))
+    like = like.replace(policy=None)
+    resized = packed_columns.rearrange(arrays, progress["columns"], env)
+    changed = state_change.differences(arrays, state_change.specs_of(like))
+    if init is not None and (changed or resized):
+        for name in changed.keys() & by_name(like).keys() - state_change.renewable(like):
+            raise _misfit(path, name, by_name(like)[name], arrays.get(name))
+        kept, lost = state_change.durable(env, like, changed)
+        arrays |= _renewed(path, env, like, init, {name: arrays.get(name) for name in kept}, places)
+        warnings.warn(
+            state_change.explain(path, changed | resized, [*lost, *resized]), stacklevel=2
+        )
+    return _filled(path, arrays, like, places).replace(policy=policy), progress
 
 
-def read(checkpoint: Path, item: str, places: Mapping[str, Any] | None = None) -> dict[str, Any]:
+def tunable(checkpoint: Path) -> dict[str, np.ndarray]:
+    """The name of each tunable number's column, such as `actions.a.scale[0]` -> `[env]` values."""
+    names = stored.read_json(checkpoint / _PROGRESS)["columns"][packed_columns.NUMBERS]
+    found = read(checkpoint, "state", only=[packed_columns.NUMBERS])
+    return dict(zip(names, found[packed_columns.NUMBERS].T, strict=True))
+
+
+def read(
+    checkpoint: Path,
+    item: str,
+    places: Mapping[str, Any] | None = None,
+    only: Collection[str] | None = None,
+) -> dict[str, Any]:
     """An item's arrays by name: NumPy's, but for those that `places` splits over devices."""
 
-    def how(name: str) -> Any:
+    def how(name: str, shape: tuple[int, ...]) -> Any:
         place = (places or {}).get(name)
-        if place is None or place.is_fully_replicated:
+        if place is None or place.is_fully_replicated or not shape or shape[0] % place.num_devices:
             return ocp.RestoreArgs(restore_type=np.ndarray)
         return ocp.ArrayRestoreArgs(sharding=place)
 
@@ -119,16 +182,64 @@ def read(checkpoint: Path, item: str, places: Mapping[str, Any] | None = None) -
         _plainly_named(checkpoint) as folder,
         contextlib.closing(ocp.PyTreeCheckpointHandler()) as handler,
     ):
-        ways = {name: how(name) for name in handler.metadata(folder / item).tree}
-        return handler.restore(folder / item, args=ocp.args.PyTreeRestore(restore_args=ways))
+        held = handler.metadata(folder / item).tree
+        ways = {name: how(name, held[name].shape) for name in (held if only is None else only)}
+        # An empty table of transforms restores only the arrays that the item names.
+        some = {} if only is None else {"item": dict.fromkeys(only, 0), "transforms": {}}
+        return handler.restore(
+            folder / item, args=ocp.args.PyTreeRestore(restore_args=ways, **some)
+        )
+
+
+def _read_everywhere(path: Path, places: Mapping[str, Any]) -> tuple[dict[str, Any], ...]:
+    """The progress, the policy and the state. If one process finds damage, all of them raise."""
+    damage = distributed.by_leader(lambda: _damage(path, *_ITEMS))
+    if damage is None:
+        try:
+            progress = stored.read_json(path / _PROGRESS)
+            found = progress, read(path, "policy"), read(path, "state", places)
+        except stored.Damaged as error:
+            damage = str(error)
+    if distributed.anywhere(damage is not None)[0]:
+        raise stored.Damaged(damage or f"{path} is damaged, as another process reads it.")
+    return found
+
+
+def _renewed(
+    path: Path,
+    env: Env,
+    like: Any,
+    init: Callable[[], Any],
+    kept: Mapping[str, Any],
+    places: Mapping[str, Any],
+) -> dict[str, Any]:
+    """The arrays that may start anew, once those `kept` are in place and the episodes restarted."""
+    specs = state_change.specs_of(like)
+    names = specs.keys() & state_change.renewable(like)
+    given = {name: kept[name] for name in names & kept.keys()}
+    if (counter := state_change.TOTAL_STEPS) in names - given.keys():
+        (envs,) = specs[counter].shape
+        given[counter] = np.full(envs, int(path.name) // envs, specs[counter].dtype)
+
+    # Compiled, so that a second buffer and second networks are never allocated.
+    def renew(given: dict[str, Any]) -> dict[str, Any]:
+        def leaf(at: Any, new: Any) -> Any:
+            return _as_leaf(given[name_of(at)], new) if name_of(at) in given else new
+
+        state = jax.tree.map_with_path(leaf, init())
+        state = state.replace(env_state=state_change.restart(env, state.env_state))
+        found = {name: leaf for name, leaf in by_name(state).items() if name in names}
+        return {name: jax.random.key_data(x) if is_key(x) else x for name, x in found.items()}
+
+    return jax.jit(renew, out_shardings={x: places[x] for x in names} if places else None)(given)
 
 
 def _write(checkpoint: Path, item: str, tree: PyTree) -> None:
-    """One item at a time: if one of several failed, the others would go on writing after `tidy`."""
+    """One item at a time: if one of several failed, the others would write on after `_tidy`."""
     saver = ocp.Checkpointer(ocp.PyTreeCheckpointHandler())
     try:
         with _quiet(), _plainly_named(checkpoint) as folder, saver:
-            saver.save(folder / item, ocp.args.PyTreeSave(_arrays(tree)))
+            saver.save(folder / item, ocp.args.PyTreeSave(plain_arrays(tree)))
     except Exception as error:  # TensorStore gives the system's error only as text
         for code in filter(None, files.NO_ROOM):
             if os.strerror(code) in str(error):
@@ -147,15 +258,23 @@ def _checksums(checkpoint: Path, item: str) -> dict[str, list[int]]:
     return found
 
 
-def _verify(checkpoint: Path, *items: str) -> None:
-    """Orbax would take a changed byte for a weight, and print tracebacks about a missing file."""
-    wanted = stored.read_json(checkpoint / _PROGRESS)["files"]
-    with stored.reading(checkpoint):
-        for item in items:
-            found = _checksums(checkpoint, item)
-            for name, checksum in wanted[item].items():
-                if found.get(name) != checksum:
-                    raise ValueError(f"{name} {'has changed' if name in found else 'is missing'}")
+def _damage(checkpoint: Path, *items: str) -> str | None:
+    """What is wrong with the files of these items, if anything.
+
+    Orbax would take a changed byte for a weight, and print tracebacks about a missing file.
+    """
+    try:
+        wanted = stored.read_json(checkpoint / _PROGRESS)["files"]
+        with stored.reading(checkpoint):
+            for item in items:
+                found = _checksums(checkpoint, item)
+                for name, checksum in wanted[item].items():
+                    if found.get(name) != checksum:
+                        fault = "has changed" if name in found else "is missing"
+                        raise ValueError(f"{name} {fault}")
+    except stored.Damaged as error:
+        return str(error)
+    return None
 
 
 @contextlib.contextmanager
@@ -199,64 +318,43 @@ def _matching(run: Path, pattern: re.Pattern[str]) -> list[Path]:
     return [path for path in (run / stored.CHECKPOINTS).glob("*") if pattern.fullmatch(path.name)]
 
 
-def _columns(env: Env) -> dict[str, dict[str, float]]:
-    """A packed array of the `State` -> the name of each column -> its value in a new env.
-
-    A later version's terms may have more numbers, and its envs more causes of divergence.
-    """
-    program = env._setup.program
-    numbers = {
-        f"{number.path}[{index}]": program.values[number.offset + index]
-        for number in program.layout.numbers
-        for index in range(math.prod(number.shape))
-    }
-    counts = [f"divergences.{name}" for name in CAUSES]
-    counts += [f"endings.{name}" for name in program.layout.terminations]
-    return {"env_state:numbers": numbers, "env_state:counts": dict.fromkeys(counts, 0)}
+def _newest_first(run: Path) -> list[Path]:
+    return sorted(_matching(run, _NUMBERED), key=lambda path: -int(path.name))
 
 
-def _rearranged(array: Any, saved: Sequence[str], columns: Mapping[str, float]) -> Any:
-    if list(saved) == list(columns):
-        return array
-    index = {name: column for column, name in enumerate(saved)}
-    source = np.array([index.get(name, -1) for name in columns])
-    return jnp.where(source >= 0, array[..., source], np.array([*columns.values()], array.dtype))
+def _tidy(run: Path, whole: Path | None) -> None:
+    """Removes what a killed or failed save left, and the checkpoints older than a `whole` one."""
+    older = [x for x in _newest_first(run) if whole is not None and int(x.name) < int(whole.name)]
+    for path in (*older, *_matching(run, _SCRATCH)):
+        shutil.rmtree(path, ignore_errors=True)
 
 
-def _name(path: Any) -> str:
-    """A field keeps its name whether it is public or private."""
-    is_field = jax.tree_util.GetAttrKey
-    keys = (key.name.lstrip("_") if isinstance(key, is_field) else key for key in path)
-    return jax.tree_util.keystr(tuple(keys), simple=True, separator=":").replace("/", "|")
-
-
-def _by_name(tree: PyTree) -> dict[str, Any]:
-    return {_name(path): leaf for path, leaf in jax.tree.leaves_with_path(tree)}
-
-
-def _arrays(tree: PyTree) -> dict[str, Any]:
-    def plain(leaf: jax.Array) -> Any:
-        leaf = jax.random.key_data(leaf) if is_key(leaf) else leaf
-        return np.asarray(leaf) if leaf.is_fully_replicated else leaf
-
-    # Orbax refuses an empty array.
-    return {name: plain(leaf) for name, leaf in _by_name(tree).items() if leaf.size}
+def _set_aside(path: Path) -> None:
+    suffixes = (".incomplete" + f"-{number}" * (number > 1) for number in itertools.count(1))
+    with files.writing(path):
+        path.rename(next(x for x in map(path.with_suffix, suffixes) if not x.exists()))
 
 
 def _filled(
     checkpoint: Path, arrays: Mapping[str, Any], like: PyTree, places: Mapping[str, Any]
 ) -> Any:
     def leaf(path: Any, spec: Any) -> jax.Array:
-        name = _name(path)
-        plain = jax.eval_shape(jax.random.key_data, spec) if is_key(spec) else spec
+        name, plain = name_of(path), plain_spec(spec)
         array = arrays.get(name) if spec.size else np.zeros(plain.shape, plain.dtype)
         if array is None or np.shape(array) != plain.shape:
-            has = "lacks it" if array is None else f"has shape {np.shape(array)}"
-            raise InputError(
-                f"{checkpoint} does not fit: {name} needs shape {plain.shape}, and the checkpoint "
-                f"{has}. If the code of a term has changed, undo that, or train in a new folder."
-            )
-        array = jax.device_put(array.astype(plain.dtype), places.get(name))
-        return jax.random.wrap_key_data(array) if is_key(spec) else array
+            raise _misfit(checkpoint, name, spec, array)
+        return _as_leaf(jax.device_put(array.astype(plain.dtype), places.get(name)), spec)
 
     return jax.tree.map_with_path(leaf, like)
+
+
+def _as_leaf(array: jax.Array, spec: Any) -> jax.Array:
+    return jax.random.wrap_key_data(array) if is_key(spec) else array.astype(spec.dtype)
+
+
+def _misfit(checkpoint: Path, name: str, spec: Any, array: Any) -> InputError:
+    has = "lacks it" if array is None else f"has shape {np.shape(array)}"
+    return InputError(
+        f"{checkpoint} does not fit: {name} needs shape {plain_spec(spec).shape}, and the "
+        f"checkpoint {has}. If the code of a term has changed, undo that, or train in a new folder."
+    )

@@ -33,7 +33,7 @@ _OPTIONS = (
     "timestep", "integrator", "cone", "solver", "iterations", "ls_iterations", "gravity", "wind",
     "impratio", "density", "viscosity", "disableflags",
 )  # fmt: skip
-_LONGEST_LIST = 256
+_LONGEST_LIST, _MOST_CLAUSES = 256, 8
 _TOLERANCE = {"rel_tol": 1e-6, "abs_tol": 1e-9}
 """Enough for another machine's rounding, and for a float32 in place of a float64."""
 
@@ -85,6 +85,12 @@ def differences(old: Facts, new: Facts) -> list[str]:
         for name in old | new
         if not (name in old and name in new and is_same(old[name], new[name]))
     ]
+
+
+def some(clauses: list[str]) -> str:
+    """The first few clauses, joined for a message."""
+    hidden = len(clauses) - _MOST_CLAUSES
+    return "; ".join(clauses[:_MOST_CLAUSES]) + (f"; and {hidden} more" if hidden > 0 else "")
 
 
 def written(value: Any) -> Any:

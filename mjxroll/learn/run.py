@@ -1,5 +1,6 @@
 """`Run`: the folder that training writes, and all that can be read back from it."""
 
+import functools
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -53,16 +54,17 @@ class Run:
 
         Give it to `evaluate` or `env.reset`, for schedules to stand where training left them.
         """
-        path, train = checkpoints.latest(self.path), self._record["train"]
+        path, train = checkpoints.policy_source(self.path), self._record["train"]
         return 0 if path is None else int(path.name) // train[train["learner"]]["num_envs"]
 
     def policy(self, *, deterministic: bool = True) -> Policy:
-        """That of the newest checkpoint, as from `load_policy`."""
+        """That of the newest whole checkpoint, as from `load_policy`."""
         architecture = Architecture.from_json(self._record["policy"])
         like = jax.eval_shape(architecture.init, jax.random.key(0))
-        while (path := self._checkpoint()) is not None:
+        load = functools.partial(checkpoints.restore_policy, like=like)
+        while (path := self._latest()) is not None:
             try:
-                policy = checkpoints.restore_policy(path, like)
+                _, policy = checkpoints.newest_whole(self.path, load)
                 return policy.replace(deterministic=bool(deterministic))
             except InputError:
                 if checkpoints.latest(self.path) == path:  # else training has just replaced it
@@ -90,7 +92,11 @@ class Run:
         return f"Run({str(self.path)!r})"
 
     def _checkpoint(self) -> Path | None:
-        """The newest; None if the run has not yet got that far."""
+        """The one that `policy` reads; None if the run has not yet got that far."""
+        return self._latest() and checkpoints.policy_source(self.path)
+
+    def _latest(self) -> Path | None:
+        """The newest checkpoint; None if the run has not yet got that far."""
         has_ended, path = (self.path / stored.RESULT).exists(), checkpoints.latest(self.path)
         if has_ended and path is None:
             raise InputError(

@@ -29,7 +29,7 @@ Record = dict[str, Any]
 """The content of `run.json`."""
 
 _LOCK = ".lock"
-_MAX_DIFFERENCES, _LONGEST_NAME = 8, 60
+_LONGEST_NAME = 60
 
 
 def new_folder(task: str) -> Path:
@@ -56,7 +56,7 @@ def check(folder: Path, resume: bool) -> None:
                 f"{folder} already holds a run. Choose another folder, or continue it with "
                 "--resume (resume=True)."
             )
-        run.Run(folder)._checkpoint()  # or a finished run that has lost it would begin again
+        run.Run(folder)._latest()  # or a finished run that has lost it would begin again
     elif any(not path.name.startswith(".") for path in folder.glob("*")):
         raise InputError(
             f"{folder} holds files that are not a run's, or its {stored.RECORD} is missing. "
@@ -117,9 +117,9 @@ def claimed(folder: Path, record: Record, learner: Learner, resume: bool) -> Ite
         yield
 
 
-def begin(folder: Path, record: Record) -> None:
+def begin(folder: Path, record: Record, checkpoint: Path | None) -> None:
     """Clears what a killed run left, and writes `run.json` and `config.yaml`."""
-    checkpoints.tidy(folder)
+    checkpoints.continue_from(folder, checkpoint)
     earlier = run.Run(folder) if (folder / stored.RECORD).exists() else None
     if record["task"] is None and earlier and earlier._record["task"]:  # resumed with an `Env`
         record = {**record, "task": task_record.pack(earlier._tree(), folder)}
@@ -150,13 +150,12 @@ def _check_same(folder: Path, saved: Record, given: Record, learner: Learner) ->
         fix = "Leave the task out to resume with the run's own settings"
         if saved["task"] is None:  # it was built in Python, so it cannot be left out
             fix = "Give the task and settings that the run began with"
-        raise InputError(
-            f"Cannot resume {folder}: {_some(asked + compiled)}. {fix}, or train in a new folder."
-        )
+        found = facts.some(asked + compiled)
+        raise InputError(f"Cannot resume {folder}: {found}. {fix}, or train in a new folder.")
     if compiled:  # it cannot be told from an edit, and an upgrade must not strand a run
         warnings.warn(
             f"{folder} was trained with another version of mjxroll or MuJoCo, and its model now "
-            f"differs: {_some(compiled)}.",
+            f"differs: {facts.some(compiled)}.",
             stacklevel=2,
         )
 
@@ -180,8 +179,3 @@ def _differences(old: Record, new: Record, learner: Learner) -> tuple[list[str],
     shared = [name for name in new["model_facts"] if name in old["model_facts"]]
     models = ({name: record["model_facts"][name] for name in shared} for record in (old, new))
     return facts.differences(asked(old), asked(new)), facts.differences(*models)
-
-
-def _some(clauses: list[str]) -> str:
-    hidden = len(clauses) - _MAX_DIFFERENCES
-    return "; ".join(clauses[:_MAX_DIFFERENCES]) + (f"; and {hidden} more" if hidden > 0 else "")

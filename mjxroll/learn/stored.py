@@ -20,6 +20,10 @@ CURVE, VIDEO, CHECKPOINTS, TENSORBOARD = "curve.png", "video.mp4", "checkpoints"
 _TEXT_OR_INFINITY = re.compile(r'("(?:[^"\\]|\\.)*")|Infinity')
 
 
+class Damaged(InputError):
+    """A run's file is missing, cut off or changed, so that an older checkpoint may serve."""
+
+
 def versioned(content: Mapping[str, Any]) -> dict[str, Any]:
     return {"version": FORMAT, **content}
 
@@ -66,9 +70,9 @@ def reading(path: Path) -> Iterator[None]:
     except PermissionError as error:
         raise unreadable(path, error) from None
     except FileNotFoundError:
-        raise InputError(f"{path} is missing. Copy the whole run again.") from None
+        raise Damaged(f"{path} is missing. Copy the whole run again.") from None
     except Exception as error:  # Orbax and TensorStore raise many kinds, plain Exception included
         what = f"it lacks {error}" if isinstance(error, KeyError) else str(error).split("\n")[0]
-        raise InputError(
+        raise Damaged(
             f"{path} is cut off or damaged ({what[:200]}). Copy the whole run again."
         ) from error

@@ -102,14 +102,13 @@ def train(
         folder = folder or Path(by_leader(lambda: str(run_folder.new_folder(env.task.name))))
         record = run_folder.describe(folder, env, tree, run_settings, chosen, policy)
         with run_folder.claimed(folder, record, chosen, resume):
-            if (checkpoint := checkpoints.latest(folder)) is None:
-                state, done = init.lower().compile()(key), {"seconds": 0.0}
+            if checkpoints.latest(folder) is None:
+                checkpoint, state, done = None, init.lower().compile()(key), {"seconds": 0.0}
             else:
-                places = chosen._shardings(env, like)
-                state, done = checkpoints.restore(checkpoint, env, like, places)
+                checkpoint, (state, done) = _restore(folder, env, chosen, like, key)
             job = _Job(env, chosen, run_settings, folder, monitor)
             with _offering_to_resume(folder):
-                by_leader(lambda: run_folder.begin(folder, record))
+                by_leader(lambda: run_folder.begin(folder, record, checkpoint))
                 state, result, failure = job.learn(state, done, callback)
                 if failure is None:
                     job.finish(state.policy, result, progress)
@@ -125,6 +124,16 @@ def _init(env: Env, learner: Learner, key: jax.Array) -> Any:
 
 def _update(env: Env, learner: Learner, state: Any) -> Any:
     return learner.update(env, state)
+
+
+def _restore(
+    folder: Path, env: Env, learner: Learner, like: Any, key: jax.Array
+) -> tuple[Path, tuple[Any, dict[str, Any]]]:
+    """The run's newest whole checkpoint, with its state and progress."""
+    places, init = learner._shardings(env, like), functools.partial(learner.init, env, key)
+    return checkpoints.newest_whole(
+        folder, lambda path: checkpoints.restore(path, env, like, places, init)
+    )
 
 
 def _build(
