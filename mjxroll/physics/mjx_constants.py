@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from mjxroll.physics.added_mass import added_mass
 from mjxroll.physics.mjx_import import mjx
 
 _FREE, _BALL, _SLIDE = mjx.JointType.FREE, mjx.JointType.BALL, mjx.JointType.SLIDE
@@ -28,16 +29,17 @@ def constants(m: mjx.Model, transmissions: Transmissions | None = None) -> dict[
     pos, rotation = _body_frames(m)
     linear, angular = _jacobians(m, above, pos, rotation)
 
+    dof_armature, tendon_armature = _armatures(m)
     principal = jnp.einsum("bji,bvj->bvi", rotation @ _matrices(m.body_iquat), angular)
     inertia = (
         jnp.einsum("bvi,b,bwi->vw", linear, m.body_mass, linear)
         + jnp.einsum("bvi,bi,bwi->vw", principal, m.body_inertia, principal)
-        + jnp.diag(m.dof_armature)
+        + jnp.diag(dof_armature)
     )
     tendon_length, tendon_jacobian, moment = transmissions or _transmissions(m)
     # MuJoCo keeps a tendon's armature only where the tree's inertia has entries.
     chained = _ancestry(m.dof_parentid)
-    coupling = jnp.einsum("tv,t,tw->vw", tendon_jacobian, m.tendon_armature, tendon_jacobian)
+    coupling = jnp.einsum("tv,t,tw->vw", tendon_jacobian, tendon_armature, tendon_jacobian)
     factor = jax.scipy.linalg.cho_factor(inertia + coupling * (chained | chained.T))
     inverse = jax.scipy.linalg.cho_solve(factor, jnp.eye(m.nv, dtype=inertia.dtype))
 
@@ -52,6 +54,8 @@ def constants(m: mjx.Model, transmissions: Transmissions | None = None) -> dict[
         "actuator_acc0": _norm(moment @ inverse),
         "geom_rbound": rbound,
         "geom_aabb": aabb,
+        "geom_fluid": _fluid(m),
+        **_camera_offsets(m, above, pos, rotation),
     }
 
 
@@ -112,6 +116,58 @@ def _jacobians(
     moves = above[:, body, None]
     linear = jnp.where(slides, axis, jnp.cross(axis, centre[:, None] - anchor))
     return jnp.where(moves, linear, 0), jnp.where(moves & ~slides, axis, 0)
+
+
+def _armatures(m: mjx.Model) -> tuple[jax.Array, jax.Array]:
+    """Of each degree of freedom and tendon, with the reflected inertia of the actuators on it."""
+    # MJX's JAX implementation has no actuator armature, and refuses a model with any.
+    own = getattr(m._impl, "actuator_armature", None)
+    if own is None:
+        return m.dof_armature, m.tendon_armature
+    reflected = own * m.actuator_gear[:, 0] ** 2
+    kind, target = m.actuator_trntype[:, None], m.actuator_trnid[:, :1]
+    on_joint = (kind == mjx.TrnType.JOINT) | (kind == mjx.TrnType.JOINTINPARENT)
+    on_tendon = (kind == mjx.TrnType.TENDON) & (target == np.arange(m.ntendon))
+    return (
+        m.dof_armature + reflected @ (on_joint & (target == m.dof_jntid)),
+        m.tendon_armature + reflected @ on_tendon,
+    )
+
+
+def _camera_offsets(
+    m: mjx.Model, above: np.ndarray, pos: jax.Array, rotation: jax.Array
+) -> dict[str, jax.Array]:
+    """Each camera's pose relative to its body and to a centre of mass, along the world's axes."""
+    body = m.cam_bodyid
+    tracked = np.where(m.cam_targetbodyid < 0, body, m.cam_targetbodyid)
+    centres = pos + jnp.einsum("bij,bj->bi", rotation, m.body_ipos)
+    masses = m.body_mass * above[:, tracked].T
+    total = masses.sum(axis=1, keepdims=True)
+    centre = jnp.where(
+        total > 0, masses @ centres / jnp.where(total > 0, total, 1), centres[tracked]
+    )
+    offset = jnp.einsum("cij,cj->ci", rotation[body], m.cam_pos)
+    return {
+        "cam_pos0": offset,
+        "cam_poscom0": pos[body] + offset - centre,
+        "cam_mat0": (rotation[body] @ _matrices(m.cam_quat)).reshape(-1, 9),
+    }
+
+
+def _fluid(m: mjx.Model) -> jax.Array:
+    """`geom_fluid`, with the added mass and inertia of the ellipsoid that stands for each geom."""
+    x, y, _ = m.geom_size.T
+    shapes, axes = mjx.GeomType, m.geom_size
+    for shape, semi_axes in (
+        (shapes.SPHERE, (x, x, x)),
+        (shapes.CAPSULE, (x, x, x + y)),
+        (shapes.CYLINDER, (x, x, y)),
+    ):
+        axes = jnp.where((m.geom_type == shape)[:, None], jnp.stack(semi_axes, axis=1), axes)
+    fluid = jnp.asarray(m.geom_fluid)
+    is_ellipsoid = fluid[:, :1] > 0
+    added = jax.vmap(added_mass)(jnp.where(is_ellipsoid, axes, 1))
+    return fluid.at[:, 6:].set(jnp.where(is_ellipsoid, added, fluid[:, 6:]))
 
 
 def _transmissions(m: mjx.Model) -> Transmissions:

@@ -1,34 +1,44 @@
 """Which `MjModel` fields may differ between envs, and what must follow when they do."""
 
 import operator
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 
 import mujoco
 import numpy as np
 from mujoco.batch import MODEL_FIELDS
 
 from mjxroll.errors import InputError, suggest
+from mjxroll.physics import field_rows
+from mjxroll.physics.refusals import named
 
 ENCODER_BIAS = "jnt_encoder_bias"
 """`[njnt]`: what each joint's encoder adds to its position. Terms read it; MuJoCo does not."""
+GAIN_SCALE = "jnt_gain_scale"
+"""`[njnt, 2]`: factors on the `kp` and `kv` of each joint's motor model, such as `pd`."""
+FOR_TERMS = (ENCODER_BIAS, GAIN_SCALE)
+"""Per-env fields that terms read and that MuJoCo does not have."""
 
 _POSES = {"body_pos", "body_quat", "jnt_pos", "jnt_axis", "qpos0"}
 _INERTIAL_FRAMES = {"body_ipos", "body_iquat"}
 _GEOMETRY = {"geom_size", "geom_pos", "geom_quat"}
 _MASSES = {"body_mass", "body_inertia", "dof_armature", "tendon_armature"}
 _TRANSMISSIONS = {"actuator_gear", "site_pos", "site_quat"}
+_AIMS = {"cam_pos", "cam_quat"}
 _INERTIA_CONSTANTS = (
     "body_subtreemass", "body_invweight0", "dof_invweight0", "dof_M0", "tendon_length0",
     "tendon_invweight0", "actuator_acc0",
 )  # fmt: skip
 _SIZE_CONSTANTS = ("geom_rbound", "geom_aabb")
+_CAMERA_CONSTANTS = ("cam_pos0", "cam_poscom0", "cam_mat0")
+_TRACKING = [int(mujoco.mjtCamLight.mjCAMLIGHT_TRACK), int(mujoco.mjtCamLight.mjCAMLIGHT_TRACKCOM)]
 # mj_setConst reads these too, but derives nothing from them that a step uses.
 _INERT_INPUTS = {
-    "qpos_spring", "body_gravcomp", "cam_pos", "cam_quat", "light_pos", "light_dir",
+    "qpos_spring", "body_gravcomp", "light_pos", "light_dir",
     "tendon_stiffness", "tendon_stiffnesspoly", "tendon_damping", "tendon_dampingpoly",
 }  # fmt: skip
-_FEEDS_INERTIA = _POSES | _INERTIAL_FRAMES | _MASSES | _TRANSMISSIONS
-_FOLLOWED = _FEEDS_INERTIA | _GEOMETRY | _INERT_INPUTS
+INERTIA_INPUTS = _POSES | _INERTIAL_FRAMES | _MASSES
+"""The fields that the inertia matrix at `qpos0` depends on."""
+_FOLLOWED = INERTIA_INPUTS | _TRANSMISSIONS | _GEOMETRY | _AIMS | _INERT_INPUTS
 
 # Effects that MuJoCo switches off for the whole model when it compiles with none.
 _SWITCHED_OFF = {
@@ -45,39 +55,120 @@ _RESIZABLE = [
 LEAVES_SIMPLE_BODIES = _INERTIAL_FRAMES | {"jnt_pos", "jnt_axis"}
 """Fields that break the shortcut MuJoCo compiles in for a body with a diagonal inertia."""
 
+Changes = Mapping[str, Collection[int]]
+"""Model field -> the rows of it that differ between envs."""
+
 
 def nominal(model: mujoco.MjModel, field: str) -> np.ndarray:
     """The compiled value of a field; options are named `opt.gravity` and so on."""
     if field == ENCODER_BIAS:
         return np.zeros(model.njnt)
+    if field == GAIN_SCALE:
+        return np.ones((model.njnt, 2))
     return np.asarray(operator.attrgetter(field)(model))
 
 
 def is_derived(field: str) -> bool:
-    """Whether `mj_setConst` computes the field from others."""
+    """Whether `mj_setConst`, or for `flex_size` the compiler, computes the field from others."""
+    if field == "flex_size":
+        return True
     return field in mujoco.MjModel._setconst_outputs and field != "geom_size"
 
 
 def is_physical(field: str) -> bool:
     """Whether a back end needs the field; colours and lights only matter to pictures."""
     for_pictures = field.endswith("_rgba") or field.startswith(("mat_", "light_"))
-    return not for_pictures and field not in (ENCODER_BIAS, "tendon_width")
+    return not for_pictures and field not in (*FOR_TERMS, "tendon_width", "flex_texcoord")
 
 
 def is_visible(field: str) -> bool:
     """Whether a replay needs the field."""
-    if is_derived(field) or field == ENCODER_BIAS:
+    if is_derived(field) or field in FOR_TERMS:
         return False
     return (
         field in _POSES | _GEOMETRY or field.startswith(("site_", "cam_")) or not is_physical(field)
     )
 
 
-def constants_of(model: mujoco.MjModel, fields: Collection[str]) -> tuple[str, ...]:
-    """The derived fields that must be per env when `fields` are."""
-    constants = _INERTIA_CONSTANTS if _FEEDS_INERTIA.intersection(fields) else ()
-    sizes = _SIZE_CONSTANTS if "geom_size" in fields else ()
-    return tuple(name for name in (*constants, *sizes) if nominal(model, name).size)
+def changes(variants: Mapping[str, np.ndarray], written: Changes) -> dict[str, set[int]]:
+    """The rows that terms write, joined with those in which `[variant, ...]` tables differ."""
+    found = {field: set(rows) for field, rows in written.items()}
+    for field, table in variants.items():
+        differs = (table != table[0]).any(axis=0)
+        found.setdefault(field, set()).update(np.nonzero(np.atleast_1d(differs))[0].tolist())
+    return found
+
+
+def constants_of(
+    model: mujoco.MjModel, fields: Changes | Collection[str], reads: Collection[str] = ()
+) -> tuple[str, ...]:
+    """The derived fields that must be per env when `fields` are.
+
+    Given the changed rows, it leaves out those that no such row feeds. The offsets of tracking
+    cameras count only if they reach one of `reads`, the data fields that terms read.
+    """
+
+    def rows(field: str) -> list[int]:
+        if field not in fields:
+            return []
+        every = range(len(nominal(model, field)))
+        return list(fields[field] if isinstance(fields, Mapping) else every)
+
+    names: list[str] = []
+    wrapped = field_rows.wrapped_geoms(model)
+    if (INERTIA_INPUTS | _TRANSMISSIONS).intersection(fields) or any(
+        np.isin(wrapped, rows(field)).any() for field in _GEOMETRY
+    ):
+        names += _INERTIA_CONSTANTS
+    if "geom_size" in fields:
+        names += _SIZE_CONSTANTS
+        has_fluid = model.opt.density > 0 or model.opt.viscosity > 0
+        if has_fluid and model.geom_fluid[rows("geom_size"), 0].any():
+            names.append("geom_fluid")
+    if _moves_tracking_cameras(model, fields) and _reads_cameras(model, reads):
+        names += _CAMERA_CONSTANTS
+    if any(_weighs_on_flex_edges(model, field, rows(field)) for field in INERTIA_INPUTS):
+        names.append("flexedge_invweight0")
+    return tuple(name for name in names if nominal(model, name).size)
+
+
+def _moves_tracking_cameras(model: mujoco.MjModel, fields: Collection[str]) -> bool:
+    """A tracking camera keeps its offset at `qpos0` from a body, or from a centre of mass."""
+    inputs = _AIMS | {"body_pos", "body_quat", "qpos0"}
+    if _TRACKING[1] in model.cam_mode:
+        inputs |= {"body_mass", "body_ipos"}
+    return bool(inputs.intersection(fields) and np.isin(model.cam_mode, _TRACKING).any())
+
+
+def senses_cameras(model: mujoco.MjModel) -> bool:
+    """Whether a sensor is attached to a camera, or measures relative to one."""
+    return int(mujoco.mjtObj.mjOBJ_CAMERA) in (*model.sensor_objtype, *model.sensor_reftype)
+
+
+def _reads_cameras(model: mujoco.MjModel, reads: Collection[str]) -> bool:
+    sensed = senses_cameras(model)
+    return any(name.startswith("cam_") or (sensed and name.endswith("_sensors")) for name in reads)
+
+
+def _weighs_on_flex_edges(model: mujoco.MjModel, field: str, rows: list[int]) -> bool:
+    return any(
+        field_rows.shares_a_tree(
+            model, field_rows.bodies(model, field, rows), field_rows.flex_bodies(model, flex)
+        )
+        for flex in np.flatnonzero(model.flex_edgeequality)
+    )
+
+
+def full_inertia_bodies(model: mujoco.MjModel, changed: Changes) -> set[int]:
+    """The bodies whose shortcut for a diagonal inertia is wrong once these rows vary."""
+    bodies = {
+        int(body)
+        for field in LEAVES_SIMPLE_BODIES.intersection(changed)
+        for body in field_rows.bodies(model, field, changed[field])
+    }
+    path = field_rows.tendon_path(model, changed.get("tendon_armature", ()))
+    bodies.update(model.site_bodyid[path["site"]].tolist())
+    return {body for body in bodies if model.body_simple[body] and model.body_dofnum[body]}
 
 
 def drop_shortcuts(model: mujoco.MjModel, fields: Iterable[str]) -> None:
@@ -93,7 +184,8 @@ def drop_shortcuts(model: mujoco.MjModel, fields: Iterable[str]) -> None:
 
 def check_per_env(model: mujoco.MjModel, field: str, rows: Iterable[int]) -> None:
     """Refuses, by name, a field that cannot be kept consistent when its `rows` vary."""
-    if reason := _why_not_per_env(model, field):
+    rows = list(rows)
+    if reason := _why_not_per_env(model, field) or _why_not_these_rows(model, field, rows):
         raise InputError(f"The model field {field!r} cannot differ between envs: {reason}")
     if field == "geom_size":
         for geom in rows:
@@ -107,7 +199,7 @@ def check_per_env(model: mujoco.MjModel, field: str, rows: Iterable[int]) -> Non
 
 def check_exists(model: mujoco.MjModel, field: str) -> None:
     """Refuses a name that is no model field, offering the nearest."""
-    if field != ENCODER_BIAS and field not in MODEL_FIELDS:
+    if field not in FOR_TERMS and field not in MODEL_FIELDS:
         known = sorted(f for f in MODEL_FIELDS if nominal(model, f).dtype.kind == "f")
         raise InputError(
             f"{field!r} is not a model field that an env can have its own value of. "
@@ -121,6 +213,8 @@ def _why_not_per_env(model: mujoco.MjModel, field: str) -> str:
         return "it holds integers, which describe the model's structure. Edit the model instead."
     if field == "opt.timestep":
         return "all envs share one clock. Set it in the model, or in the scene's options."
+    if field == "sensor_interval":
+        return "it also sets the times in a sensor's history, which all envs start from."
     if field.startswith("key_"):
         return "keyframes are read once. Change the start with a reset event."
     if is_derived(field):
@@ -133,4 +227,27 @@ def _why_not_per_env(model: mujoco.MjModel, field: str) -> str:
     switches = _SWITCHED_OFF.get(field, ())
     if switches and not any(nominal(model, switch).any() for switch in switches):
         return f"the effect is compiled out. Give {' or '.join(switches)} a value in the model."
+    return ""
+
+
+def _why_not_these_rows(model: mujoco.MjModel, field: str, rows: list[int]) -> str:
+    if field in ("body_pos", "body_quat"):
+        for flex in range(model.nflex):
+            if field_rows.separates(model, rows, field_rows.flex_bodies(model, flex)):
+                return (
+                    f"the rest shape of the {named(model, 'flex', [flex])} would not follow. "
+                    "Select a body that carries all of the flex, or none of it."
+                )
+    if field_rows.rewinds_a_spool(model, field, rows):
+        return (
+            "the angle through which a tendon is wound on its spool would not follow. Leave out "
+            "the spool, its neighbours on the tendon's path, and the bodies between them."
+        )
+    if field == "tendon_armature":
+        wrapping = [row for row in rows if field_rows.tendon_path(model, [row])["geom"].size]
+        if wrapping:
+            return (
+                f"MuJoCo has no armature for the {named(model, 'tendon', wrapping)}, wrapped "
+                "around a geom. Select the other tendons."
+            )
     return ""

@@ -16,6 +16,7 @@ from mujoco.batch import Batch, SimulationError
 
 from mjxroll.errors import InputError
 from mjxroll.physics import contact_sensors, fields, model_fields
+from mjxroll.physics.history import Timestamps
 from mjxroll.physics.host_call import Rows, host_call
 from mjxroll.physics.interface import Fault, Fields, Plan
 from mjxroll.physics.lean import OF_CONTACTS, Lean, stepping_model
@@ -47,6 +48,7 @@ class _Pool:
     def __init__(self, model: mujoco.MjModel, envs: int, threads: int) -> None:
         self.batch = Batch(model, envs, min(threads, envs))
         self._data = mujoco.MjData(model)
+        self._timestamps = Timestamps(model)
         self._views: Rows = {}
         self._records: dict[tuple[str, int], np.ndarray] = {}
 
@@ -72,6 +74,7 @@ class _Pool:
         for name, values in inputs.items():
             if name != "active":
                 self.view(name)[rows] = values[rows]
+        self._timestamps.restore(self.view, inputs)
         return ids, rows
 
 

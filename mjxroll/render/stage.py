@@ -9,6 +9,7 @@ import numpy as np
 
 from mjxroll import overlay
 from mjxroll.errors import InputError, suggest
+from mjxroll.physics.field_values import UNIT_ROWS
 from mjxroll.physics.quiet import quiet
 
 OVERLAYS = "overlays"
@@ -19,7 +20,7 @@ SHOWN = np.array([1, 1, 1, 0, 0, 0], np.uint8)
 """The geom groups that are drawn, as in MuJoCo's viewer."""
 
 _MOCAP = ("mocap_pos", "mocap_quat")
-_AIMED = {"cam_pos", "cam_quat", "light_pos", "light_dir"}
+_AIMED = {"cam_pos", "cam_quat", "light_pos", "light_dir", "body_pos", "body_quat", "qpos0"}
 _SHAPES = {"geom_size", "geom_pos", "geom_quat"}
 _ASSETS = ("mesh_", "hfield_", "tex_", "skin_")
 _SUN = np.array([0.3, 0.4, -1.0]) / np.linalg.norm([0.3, 0.4, -1.0])
@@ -140,6 +141,9 @@ class Stage:
                 f"scene[{name!r}] has shape {value.shape} for one pose, but the model's is "
                 f"{field.shape}. Give the model that this scene came from."
             )
+        if name in UNIT_ROWS:
+            norms = np.linalg.norm(value, axis=-1, keepdims=True)
+            value = np.divide(value, norms, out=self._nominal[name].copy(), where=norms > 0)
         changed = not np.array_equal(field, value)
         field[...] = value
         return changed
@@ -162,12 +166,23 @@ class Stage:
             m.geom_rbound[chosen] = np.linalg.norm(box[chosen], axis=1)
 
     def _update_offsets(self) -> None:
-        """Cameras and lights that track a body read offsets that only `mj_setConst` derives."""
+        """Cameras and lights that track a body keep the offsets that they have at `qpos0`.
+
+        `mj_setConst` would derive them too, but it turns the shortcuts for nominal frames back on.
+        """
         m = self.model
-        if m.cam_mode.any() or m.light_mode.any():
-            extent, center, size = m.stat.extent, m.stat.center.copy(), m.stat.meansize
-            mujoco.mj_setConst(m, mujoco.MjData(m))
-            m.stat.extent, m.stat.center, m.stat.meansize = extent, center, size
+        if not (m.cam_mode.any() or m.light_mode.any()):
+            return
+        modes, rest = (m.cam_mode.copy(), m.light_mode.copy()), mujoco.MjData(m)
+        m.cam_mode[:] = m.light_mode[:] = mujoco.mjtCamLight.mjCAMLIGHT_FIXED
+        mujoco.mj_fwdKinematics(m, rest)
+        m.cam_mode[:], m.light_mode[:] = modes
+        m.cam_mat0[:], m.light_dir0[:] = rest.cam_xmat, rest.light_xdir
+        for kind, pos in (("cam", rest.cam_xpos), ("light", rest.light_xpos)):
+            body, target = getattr(m, f"{kind}_bodyid"), getattr(m, f"{kind}_targetbodyid")
+            centre = rest.subtree_com[np.where(target < 0, body, target)]
+            getattr(m, f"{kind}_pos0")[:] = pos - rest.xpos[body]
+            getattr(m, f"{kind}_poscom0")[:] = pos - centre
 
 
 def add_shape(

@@ -17,6 +17,7 @@ _UNUSED = ("name", "key_", "bvh_", "body_bvh", "mesh_bvhadr", "paths")
 _SHORTCUTS = ("body_simple", "dof_simplenum", "dof_Madr", "M_", "mapM2", "mapD2M")
 # `mj_setConst` completes these, but they hold what the model's author wrote.
 _AUTHORED = ("eq_data", "wrap_prm", "geom_fluid")
+_FLUID_COEFFICIENTS = 6  # The rest of `geom_fluid` is the added mass, which follows the size.
 _SAME = "Variants may differ in numbers only, such as sizes, masses, friction and colours."
 
 
@@ -58,7 +59,7 @@ def _differences(first: mujoco.MjModel, other: mujoco.MjModel) -> set[str]:
     for prefix, assets in _ASSETS.items():
         if any(field.startswith(prefix) for field in rows):
             raise InputError(f"its {assets} are others, and all envs share one set. {_SAME}")
-    if model_fields.LEAVES_SIMPLE_BODIES.intersection(rows):
+    if model_fields.LEAVES_SIMPLE_BODIES.intersection(rows) or "tendon_armature" in rows:
         rows = {field: found for field, found in rows.items() if not field.startswith(_SHORTCUTS)}
     # Structure first: a changed type also changes sizes, which would be the wrong thing to blame.
     for field in sorted(rows, key=lambda f: (_is_float(first, f), f.startswith(_SHORTCUTS))):
@@ -93,6 +94,8 @@ def _rows(first: mujoco.MjModel, other: mujoco.MjModel, field: str) -> list[int]
     ours, theirs = (np.atleast_1d(model_fields.nominal(model, field)) for model in (first, other))
     if ours.shape != theirs.shape:
         return [0]
+    if field == "geom_fluid":
+        ours, theirs = ours[:, :_FLUID_COEFFICIENTS], theirs[:, :_FLUID_COEFFICIENTS]
     same = np.isclose(ours, theirs, 1e-10, 1e-15) if _is_float(first, field) else ours == theirs
     return np.unique(np.nonzero(~same)[0]).tolist()
 

@@ -3,79 +3,32 @@
 These run at every reset unless wrapped in `at_startup` or `every`. Derived constants follow.
 """
 
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-import mujoco
 import numpy as np
 
-from mjxroll.errors import InputError, listing
-from mjxroll.physics import model_fields
+from mjxroll.errors import InputError
+from mjxroll.physics import field_values, model_fields
 from mjxroll.task.names import KIND_BY_PREFIX, Pattern
-from mjxroll.task.patch import Patch
+from mjxroll.task.patch import Patch, Write, patch_of
 from mjxroll.task.selections import Selection
-from mjxroll.task.term import Term, term
+from mjxroll.task.term import term
 from mjxroll.task.view import View
 from mjxroll.terms.kinds import Bounds, Distribution, draw
+from mjxroll.terms.randomization_checks import check_bounds, check_friction, check_values
 
 _KINDS = {**KIND_BY_PREFIX, "dof_": "joint", "qpos": "joint"}
-_LEAST_MASS_SHARE = 1e-3
-
-
-def check_bounds(s: View, distribution: str = "uniform", **arguments: Any) -> None:
-    for name in ("set", "scale", "add", "kp", "kv", "rgb"):
-        bounds = arguments.get(name)
-        if bounds is None or distribution == "gaussian" or not _is_written_out(bounds):
-            continue
-        if np.any(np.greater(*bounds)):
-            raise InputError(f"{name} is {list(bounds)}. Give the low bound first.")
-        if distribution == "log_uniform" and np.min(bounds[0]) <= 0:
-            raise InputError(f"{name} is {list(bounds)}, and log_uniform needs bounds above 0.")
-
-
-def _check_friction(s: View, geoms: Pattern, **arguments: Any) -> None:
-    """Warns of geoms whose friction MuJoCo would use in place of a drawn one."""
-    check_bounds(s, **arguments)
-    model, chosen = s.mj_model, s.geoms(geoms)
-    lowest = model.geom_friction[chosen.ids, 0]
-    for name, change in (("set", lambda _, x: x), ("scale", np.multiply), ("add", np.add)):
-        if (bounds := arguments[name]) is not None and _is_written_out(bounds):
-            lowest = change(lowest, np.min(bounds[0]))
-    mine, priority = chosen.ids[:, None], model.geom_priority
-    meet = (model.geom_contype[mine] & model.geom_conaffinity) > 0
-    meet |= (model.geom_conaffinity[mine] & model.geom_contype) > 0
-    meet &= model.body_weldid[model.geom_bodyid[mine]] != model.body_weldid[model.geom_bodyid]
-    wins = model.geom_friction[:, 0] > np.reshape(lowest, (-1, 1))
-    wins = (
-        wins
-        & (priority == priority[mine])
-        & (model.opt.fricmix == int(mujoco.mjtFricMix.mjFRICMIX_MAX))
-    )
-    masking = np.setdiff1d(np.nonzero(meet & (wins | (priority > priority[mine])))[1], chosen.ids)
-    if masking.size:
-        warnings.warn(
-            f"{s.path}: the friction of {listing(s.select('geom', masking).names)} will hide the "
-            "drawn one, since MuJoCo takes the larger of two, or that of the higher priority. Give "
-            "the randomised geoms a higher priority, or randomise both.",
-            stacklevel=2,
-        )
-    paired = np.isin(chosen.ids, [model.pair_geom1, model.pair_geom2])
-    if paired.any():
-        warnings.warn(
-            f"{s.path}: an explicit contact pair will hide the friction drawn for "
-            f"{listing(np.array(chosen.names)[paired].tolist())}. Randomise pair_friction instead.",
-            stacklevel=2,
-        )
 
 
 def _check_any(s: View, field: str, names: Any, columns: Any, **arguments: Any) -> None:
     if field == "geom_friction" and (columns is None or 0 in columns):
-        _check_friction(s, names or ".*", **arguments)
+        check_friction(s, names or ".*", **arguments)
     else:
         check_bounds(s, **arguments)
+    check_values(s, field, _rows(s, field, names), columns, arguments)
 
 
 @term(when="reset", check=_check_any)
@@ -95,24 +48,24 @@ def randomize(
 
     Give one of `set`, `scale` and `add`, as `[low, high]`, or for "gaussian" `[mean, std]`. With
     `shared`, all the elements get one draw. `columns` picks entries of each element's row.
+    Quaternions and axes are normalised, and masses, damping and the like do not go negative.
     """
-    model_fields.check_exists(s.mj_model, field)
+    model_fields.check_per_env(s.mj_model, field, rows=())
     how = _Draw(s.key, set, scale, add, distribution, shared)
-    prefix = next((prefix for prefix in _KINDS if field.startswith(prefix)), None)
-    if prefix is not None:
-        chosen = s.select(_KINDS[prefix], ".*" if names is None else names)
-        name = field if prefix == "qpos" else field.removeprefix(prefix)
-        return how.of(chosen, name, columns)
-    if names is not None:
-        raise InputError(f"{field} belongs to no named element. Leave names out.")
+    rows = _rows(s, field, names)
     holders = (s.model.opt, s.nominal.opt) if field.startswith("opt.") else (s.model, s.nominal)
-    now, nominal = (
-        jnp.asarray(getattr(holder, field.removeprefix("opt.")))[None] for holder in holders
-    )
-    return Patch(**{field: how.values(now, nominal, columns)[0]})
+    now, nominal = (jnp.asarray(getattr(x, field.removeprefix("opt.")), float) for x in holders)
+    if _kind(field) is not None:
+        values = how.rows(field, now[rows], nominal[rows], columns)
+        values = values.reshape(rows.size, *nominal.shape[1:])
+        return patch_of(Write(field, tuple(rows.ravel().tolist()), values))
+    if nominal.ndim == 2 or (columns is None and not field.startswith("opt.")):
+        return Patch(**{field: how.rows(field, now, nominal, columns)})
+    # An option, or a list of numbers, is one element whose entries are its columns.
+    return Patch(**{field: how.values(now[None], nominal[None], columns)[0]})
 
 
-@term(when="reset", check=_check_friction)
+@term(when="reset", check=check_friction)
 def randomize_friction(
     s: View,
     geoms: Pattern,
@@ -122,9 +75,25 @@ def randomize_friction(
     add: Bounds | None = None,
     distribution: Distribution = "uniform",
     shared: bool = False,
+    pairs: bool = False,
 ) -> Patch:
-    """The coefficient of sliding friction. It warns if another geom's would hide it."""
-    return _Draw(s.key, set, scale, add, distribution, shared).of(s.geoms(geoms), "friction", [0])
+    """The coefficient of sliding friction. It warns if another geom's would hide it.
+
+    An explicit contact pair has its own friction. With `pairs`, each pair that one of the `geoms`
+    is in gets that geom's draw too, the same in both tangent directions.
+    """
+    how, chosen = _Draw(s.key, set, scale, add, distribution, shared), s.geoms(geoms)
+    patch = how.of(chosen, "friction", [0])
+    if not pairs:
+        return patch
+    model = s.mj_model
+    members = (chosen.ids == model.pair_geom1[:, None]) | (chosen.ids == model.pair_geom2[:, None])
+    if not (ids := np.flatnonzero(members.any(axis=1))).size:
+        return patch
+    paired = s.select("pair", ids)
+    sampled = how.sample((len(chosen), 1))[members[ids].argmax(axis=1)]
+    sliding = how.change(paired.nominal("friction")[:, :2], sampled)
+    return patch | paired.set(friction=jnp.asarray(paired.friction).at[:, :2].set(sliding))
 
 
 @term(when="reset", check=check_bounds)
@@ -142,7 +111,7 @@ def randomize_mass(
     chosen = s.bodies(bodies)
     nominal = chosen.nominal("mass")
     mass = _Draw(s.key, set, scale, add, distribution, shared).values(nominal, nominal, None)
-    mass = jnp.maximum(mass, _LEAST_MASS_SHARE * nominal)
+    mass = jnp.maximum(mass, field_values.LEAST_FRACTION * nominal)
     ratio = mass / jnp.where(nominal > 0, nominal, 1)
     return chosen.set(mass=mass, inertia=chosen.nominal("inertia") * ratio[:, None])
 
@@ -227,7 +196,7 @@ class _Draw:
         given = [(bounds, change) for bounds, change in ways if bounds is not None]
         if len(given) != 1:
             raise InputError("Give exactly one of set, scale and add, as [low, high].")
-        ((self._bounds, self._change),) = given
+        ((self._bounds, self.change),) = given
         self._key, self._distribution, self._shared = key, distribution, shared
 
     def of(self, chosen: Selection, name: str, columns: Sequence[int] | None = None) -> Patch:
@@ -235,19 +204,51 @@ class _Draw:
             **{name: self.values(getattr(chosen, name), chosen.nominal(name), columns)}
         )
 
+    def rows(
+        self, field: str, now: jax.Array, nominal: jax.Array, columns: Sequence[int] | None
+    ) -> jax.Array:
+        """`values`, for a field whose columns may depend on each other."""
+        values = self.values(now, nominal, columns)
+        if columns is None or len({*columns}) == nominal.shape[-1]:
+            return field_values.consistent_rows(field, values)
+        is_quaternion = field.startswith("qpos") and nominal.shape[-1] in (4, 7)
+        if field not in field_values.UNIT_ROWS and not is_quaternion:
+            return values
+        # Normalising shrank the other columns last time, which would accumulate.
+        kept = np.setdiff1d(np.arange(nominal.shape[-1])[-4:], columns)
+        before, after = (jnp.linalg.norm(x[:, kept], axis=1, keepdims=True) for x in (nominal, now))
+        return values.at[:, kept].multiply(before / jnp.where(after > 0, after, 1))
+
     def values(self, now: Any, nominal: Any, columns: Sequence[int] | None) -> jax.Array:
         """`[element, ...]`; outside `columns`, the values stay as they are `now`."""
         now, nominal = jnp.asarray(now, float), jnp.asarray(nominal, float)
         if columns is not None:
-            width = nominal.shape[1] if nominal.ndim == 2 else 0
-            if not all(0 <= column < width for column in columns):
+            width = nominal.shape[-1] if nominal.ndim > 1 else 0
+            if not width:
+                raise InputError("The field has one number for each element. Leave columns out.")
+            if not len(columns) or not all(0 <= column < width for column in columns):
                 raise InputError(f"columns is {list(columns)}, and the field has {width} of them.")
-            nominal = nominal[:, np.array(columns)]
-        shape = (1, *nominal.shape[1:]) if self._shared else nominal.shape
-        drawn = self._change(nominal, draw(self._key, self._bounds, shape, self._distribution))
-        drawn = jnp.broadcast_to(drawn, nominal.shape)
-        return drawn if columns is None else now.at[:, np.array(columns)].set(drawn)
+            nominal = nominal[..., np.array(columns)]
+        drawn = self.change(nominal, self.sample(nominal.shape))
+        return drawn if columns is None else now.at[..., np.array(columns)].set(drawn)
+
+    def sample(self, shape: tuple[int, ...]) -> jax.Array:
+        """`[element, ...]` random numbers from the bounds, which `change` then applies."""
+        own = (1, *shape[1:]) if self._shared else shape
+        return jnp.broadcast_to(draw(self._key, self._bounds, own, self._distribution), shape)
 
 
-def _is_written_out(bounds: Any) -> bool:
-    return not any(isinstance(leaf, Term) for leaf in jax.tree.leaves(bounds))
+def _kind(field: str) -> str | None:
+    """The kind of named element that a field has rows for."""
+    if field == "flex_texcoord":  # It has a row for each vertex.
+        return None
+    return next((kind for prefix, kind in _KINDS.items() if field.startswith(prefix)), None)
+
+
+def _rows(s: View, field: str, names: Pattern | None) -> np.ndarray:
+    """The rows of a field that belong to `names`; `[joint, width]` for free or ball joints."""
+    if (kind := _kind(field)) is not None:
+        return s.select(kind, ".*" if names is None else names)._rows(field)
+    if names is not None:
+        raise InputError(f"{field} belongs to no named element. Leave names out.")
+    return np.arange(len(np.atleast_1d(model_fields.nominal(s.mj_model, field))))

@@ -1,0 +1,149 @@
+"""What the randomisation terms check once, while their bounds are still plain numbers."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import jax
+import mujoco
+import numpy as np
+
+from mjxroll.errors import InputError, listing
+from mjxroll.physics import field_values, model_fields
+from mjxroll.physics.refusals import named
+from mjxroll.task import field_warnings
+from mjxroll.task.names import Pattern
+from mjxroll.task.term import Term
+from mjxroll.task.view import View
+
+_CHANGES = {"set": lambda _, bound: bound, "scale": np.multiply, "add": np.add}
+
+
+def check_bounds(s: View, distribution: str = "uniform", **arguments: Any) -> None:
+    for name in ("set", "scale", "add", "kp", "kv", "rgb"):
+        bounds = arguments.get(name)
+        if bounds is None or distribution == "gaussian" or not _is_written_out(bounds):
+            continue
+        if np.any(np.greater(*bounds)):
+            raise InputError(f"{name} is {list(bounds)}. Give the low bound first.")
+        if distribution == "log_uniform" and np.min(bounds[0]) <= 0:
+            raise InputError(f"{name} is {list(bounds)}, and log_uniform needs bounds above 0.")
+
+
+def check_friction(s: View, geoms: Pattern, pairs: bool = False, **arguments: Any) -> None:
+    """Warns of geoms and explicit pairs whose friction MuJoCo would use in place of a drawn one."""
+    check_bounds(s, **arguments)
+    model, chosen = s.mj_model, s.geoms(geoms)
+    lowest = _at_bound(model.geom_friction[chosen.ids, 0], arguments, 0)
+    mine, priority = chosen.ids[:, None], model.geom_priority
+    meet = (model.geom_contype[mine] & model.geom_conaffinity) > 0
+    meet |= (model.geom_conaffinity[mine] & model.geom_contype) > 0
+    meet &= model.body_weldid[model.geom_bodyid[mine]] != model.body_weldid[model.geom_bodyid]
+    paired = np.zeros((model.ngeom, model.ngeom), bool)
+    paired[model.pair_geom1, model.pair_geom2] = paired[model.pair_geom2, model.pair_geom1] = True
+    paired = paired[chosen.ids]
+    wins = model.geom_friction[:, 0] > np.reshape(lowest, (-1, 1))
+    wins = (
+        wins
+        & (priority == priority[mine])
+        & (model.opt.fricmix == int(mujoco.mjtFricMix.mjFRICMIX_MAX))
+    )
+    hides = meet & ~paired & (wins | (priority > priority[mine]))
+    if (masking := np.setdiff1d(np.nonzero(hides)[1], chosen.ids)).size:
+        _warn(
+            s,
+            f"the friction of {listing(s.select('geom', masking).names)} will hide the drawn one, "
+            "since MuJoCo takes the larger of two, or that of the higher priority. Give the "
+            "randomised geoms a higher priority, or randomise both.",
+        )
+    if paired.any() and not pairs:
+        _warn(
+            s,
+            "an explicit contact pair will hide the friction drawn for "
+            f"{listing(np.array(chosen.names)[paired.any(axis=1)].tolist())}. Use "
+            "randomize_friction with pairs=True, which sets their pair_friction too.",
+        )
+
+
+def check_values(
+    s: View,
+    field: str,
+    rows: np.ndarray,
+    columns: Sequence[int] | None,
+    arguments: Mapping[str, Any],
+) -> None:
+    """Warns of draws that cannot take effect in these rows, and refuses those that add a state."""
+    model = s.mj_model
+    nominal = np.atleast_1d(model_fields.nominal(model, field))[rows.ravel()]
+    drawn = np.ones(nominal.shape, bool)
+    if columns is not None and nominal.ndim == 2:
+        drawn[:] = np.isin(np.arange(nominal.shape[1]), columns)
+    if not nominal.size:
+        return
+    if arguments.get("scale") is None:  # A factor leaves zeros, and so what is switched off, alone.
+        _check_switches(s, field, rows.ravel(), drawn & (nominal <= 0))
+    is_gaussian = arguments.get("distribution") == "gaussian"
+    highest = _at_bound(nominal, arguments, 0 if is_gaussian else 1)
+    is_clipped = field in field_values.POSITIVE | field_values.NON_NEGATIVE
+    if is_clipped and (drawn & (highest < 0) & (nominal >= 0)).any():
+        _warn(s, f"{field} cannot be negative, and these bounds make it so. Raise them.")
+    if field in ("actuator_delay", "sensor_delay"):
+        kind = field.partition("_")[0]
+        _check_delays(s, kind, rows, np.broadcast_to(highest, rows.shape))
+    casts_rays = int(mujoco.mjtSensor.mjSENS_RANGEFINDER) in model.sensor_type
+    if field in ("geom_rgba", "mat_rgba") and casts_rays:
+        toggles = (_at_bound(nominal, arguments, 0) <= 0) & (highest <= 0)
+        if (drawn & (toggles != (nominal == 0)))[:, 3].any():
+            _warn(
+                s,
+                f"rays pass through what is fully transparent in the model, whatever {field} an "
+                "env has. Leave the alpha out, with columns=[0, 1, 2].",
+            )
+
+
+def _check_switches(s: View, field: str, rows: np.ndarray, raised: np.ndarray) -> None:
+    """`raised` marks the entries of the `rows` that are drawn, and nominally not positive."""
+    model = s.mj_model
+    message = field_warnings.switched_off(model, field, rows, only_if_all=False)
+    if message and not field_warnings.switched_off(model, field, rows, only_if_all=True):
+        _warn(s, message)
+    if (switches := field_values.state_switches(model, field)) is not None:
+        entries, columns = np.nonzero(switches[rows] & raised)
+        if entries.size:
+            raise InputError(
+                f"Columns {sorted(set(columns.tolist()))} of {field} are zero for the "
+                f"{named(model, 'actuator', rows[entries])}, and any other value needs an "
+                "activation state that the model lacks. Give them values in the model, or leave "
+                "those columns out."
+            )
+
+
+def _check_delays(s: View, kind: str, rows: np.ndarray, longest: np.ndarray) -> None:
+    model = s.mj_model
+    samples, period = getattr(model, f"{kind}_history")[rows, 0], model.opt.timestep
+    if kind == "sensor":
+        period = np.maximum(period, model.sensor_interval[rows, 0])
+    needed = np.ceil(longest / period - 1e-6)
+    if (short := (samples > 0) & (needed > samples)).any():
+        _warn(
+            s,
+            f"the history of the {named(model, kind, rows[short])} is too short for a delay of "
+            f"{longest[short].max():g} s, which MuJoCo would shorten. Set nsample to at least "
+            f"{needed[short].max():g}.",
+        )
+
+
+def _at_bound(nominal: np.ndarray, arguments: Mapping[str, Any], end: int) -> np.ndarray:
+    """The values at the low (0) or the high (1) bound; `nominal` if a term gives the bounds."""
+    for name, change in _CHANGES.items():
+        if (bounds := arguments.get(name)) is not None and _is_written_out(bounds):
+            return np.asarray(change(nominal, (np.min, np.max)[end](bounds[end])))
+    return nominal
+
+
+def _is_written_out(bounds: Any) -> bool:
+    return not any(isinstance(leaf, Term) for leaf in jax.tree.leaves(bounds))
+
+
+def _warn(s: View, message: str) -> None:
+    warnings.warn(f"{s.path}: {message}", stacklevel=3)
