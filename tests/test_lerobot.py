@@ -111,6 +111,36 @@ def test_episodes_keep_their_own_instructions_lose_their_settling_and_fill_sever
     assert table(tmp_path, "data/chunk-001/file-000.parquet") == rows[8:]
 
 
+def test_a_list_of_instructions_follows_the_episodes_through_a_selection(tmp_path):
+    episodes = list(table_recording())
+    texts = [f"text {index}" for index in range(len(episodes))]
+    export_lerobot(tmp_path, episodes, videos=False, instruction=texts, successes_only=True)
+    wanted = [text for text, episode in zip(texts, episodes, strict=True) if episode.success]
+    assert column(table(tmp_path, "meta/episodes"), "tasks")[:, 0].tolist() == wanted != texts[:3]
+    tasks, rows = column(table(tmp_path, "meta/tasks.parquet"), "task"), table(tmp_path, "data")
+    assert tasks[column(rows, "task_index")].tolist() == np.repeat(wanted, 4).tolist()
+
+
+def test_without_videos_there_is_the_environment_state_that_policies_then_need(tmp_path, dataset):
+    key = "observation.environment_state"
+    info = export_lerobot(tmp_path, table_recording(), videos=False)
+    rows, stats = table(tmp_path, "data"), json.loads((tmp_path / "meta/stats.json").read_text())
+    np.testing.assert_array_equal(column(rows, key), column(rows, "observation.state"))
+    assert info["features"][key]["shape"] == [len(rows[0][key])]
+    assert stats[key] == stats["observation.state"]
+    assert key not in table(dataset, "data")[0]
+
+
+@pytest.mark.parametrize(("dt", "fps", "error"), [(0.015, 67, "0.50%"), (4.0, 1, "75.00%")])
+def test_a_fractional_rate_is_rounded_with_a_warning(tmp_path, dt, fps, error):
+    episode = dataclasses.replace(table_recording().best(), dt=dt)
+    with pytest.warns(UserWarning, match=f"says {fps}, so its timestamps are {error} off"):
+        info = export_lerobot(tmp_path, episode, videos=False)
+    assert (info["fps"], type(info["fps"])) == (fps, int)
+    np.testing.assert_allclose(column(table(tmp_path, "data"), "timestamp"), np.arange(4) / fps)
+    assert json.loads((tmp_path / "meta/mjxroll.json").read_text())["dt"] == dt
+
+
 def test_the_command_keeps_successes_only_and_replaces_only_when_asked(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     table_recording().save("run.npz")
@@ -165,6 +195,9 @@ def test_a_failed_export_leaves_the_old_one(tmp_path):
         (lambda r: [r[0], dataclasses.replace(r[1], success=None)], {}, "differ in their state"),
         (lambda r: r, {"state": "critic"}, "Choose from 'qpos', 'policy'"),
         (lambda r: r, {"camera": "side"}, "'front', 'top'"),
+        (lambda r: r, {"instruction": ["a", "b"]}, "a list of 2, for 9 episodes"),
+        (lambda r: r, {"instruction": {0: "a"}}, "Give one text, or a list"),
+        (lambda r: r[0], {"instruction": [["a"]]}, "Give one text, or a list"),
         (lambda r: r, {"width": 33}, "even sizes"),
         (lambda r: r.episodes(0), {"successes_only": True}, "None of the 3 episodes"),
         (lambda r: dataclasses.replace(r[0], success=None), {"successes_only": True}, "'success'"),
@@ -201,8 +234,8 @@ np.savez(out, **{key: np.stack([np.asarray(row[key]) for row in rows]) for key i
 @pytest.mark.parametrize("dt", [0.02, 0.015])
 def test_lerobot_itself_loads_the_dataset(tmp_path, dt):
     episodes = [dataclasses.replace(episode, dt=dt) for episode in table_recording()]
-    export_lerobot(tmp_path / "data", episodes, **SMALL)
-    arguments = [tmp_path / "data", tmp_path / "rows.npz", str(1 / dt)]
+    info = export_lerobot(tmp_path / "data", episodes, **SMALL)
+    arguments = [tmp_path / "data", tmp_path / "rows.npz", str(info["fps"])]
     result = subprocess.run(
         [os.environ["MJXROLL_LEROBOT_PYTHON"], "-c", LOAD, *arguments],
         env=os.environ | {"HF_HUB_OFFLINE": "1", "HF_HOME": str(tmp_path / "cache")},

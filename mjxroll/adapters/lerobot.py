@@ -1,6 +1,7 @@
 """`export_lerobot`: episodes as a LeRobot dataset. It needs neither LeRobot nor PyTorch."""
 
 import contextlib
+import warnings
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
@@ -35,7 +36,7 @@ def export_lerobot(
     *,
     videos: bool = True,
     state: str | None = None,
-    instruction: str | None = None,
+    instruction: str | Sequence[str] | None = None,
     successes_only: bool = False,
     width: int = 320,
     height: int = 240,
@@ -52,19 +53,22 @@ def export_lerobot(
     Args:
         episodes: A `Recording`, for all of its episodes, or some of them.
         camera: One or a list, as for `Renderer`. By default all of the model's, else "auto".
-        videos: Draw the cameras at all.
+        videos: Render the cameras. Without videos, the state is stored as
+            `observation.environment_state` too, since LeRobot's policies need one of the two.
         state: The observation group for `observation.state`, or "qpos". By default "policy", or
             the only group.
-        instruction: For every episode, in place of its own. LeRobot calls this the task.
+        instruction: In place of the episodes' own: one text for all, or a list with one for each
+            of `episodes`. LeRobot calls this the task.
         successes_only: Leave out the episodes that did not succeed.
         width, height, quality, renderer, overlays: As for `Renderer`, which gives a policy that
             is trained on the dataset the same pictures.
         overwrite: Replace an earlier export.
     """
     check_destination(path, overwrite)
-    chosen = _select(episodes, successes_only)
-    model, rate = chosen[0].model, 1 / chosen[0].dt
-    fps = round(rate) if abs(rate - round(rate)) < 1e-6 else rate
+    given = as_episodes(list(episodes) if isinstance(episodes, Recording) else episodes)
+    instructions, kept = _instructions(given, instruction), _select(given, successes_only)
+    chosen, texts = [given[i] for i in kept], [instructions[i] for i in kept]
+    model, fps = chosen[0].model, _frame_rate(chosen[0].dt)
     views: dict[str, CameraLike] = {}
     if videos:
         check_options(width, height, quality, renderer)
@@ -74,14 +78,13 @@ def export_lerobot(
         names = cameras.distinct(map(safe_name, cameras.labels(model, wanted)))
         views = {f"observation.images.{n}": c for n, c in zip(names, wanted, strict=True)}
 
-    texts = [
-        _text(instruction or e.instruction or e.metadata.get("task") or "task") for e in chosen
-    ]
     tasks = {text: number for number, text in enumerate(dict.fromkeys(texts))}
     tables, total = [], 0
     for number, (episode, text) in enumerate(zip(chosen, texts, strict=True)):
         tables.append(_rows(episode, state, fps, number, total, tasks[text]))
         total += len(tables[-1]["index"])
+        if not views:
+            tables[-1]["observation.environment_state"] = tables[-1]["observation.state"]
     if len({tuple((key, rows.shape[1]) for key, rows in t.items()) for t in tables}) > 1:
         raise InputError(
             "These episodes differ in their state, action or success. Export each task by itself."
@@ -105,6 +108,7 @@ def export_lerobot(
         | {key: _video_feature(width, height, fps) for key in views},
     }
     origin = {**chosen[0].metadata, "kind": _KIND, "version": _VERSION, "video": None}
+    origin["dt"] = chosen[0].dt
     origin["episodes"] = [episode.describe() for episode in chosen]
 
     with contextlib.ExitStack() as stack:
@@ -138,14 +142,48 @@ def check_destination(path: PathLike, overwrite: bool) -> None:
     check_folder(path, overwrite, files.is_export)
 
 
-def _select(episodes: Any, successes_only: bool) -> list[Episode]:
-    found = as_episodes(list(episodes) if isinstance(episodes, Recording) else episodes)
+def _instructions(episodes: list[Episode], given: Any) -> list[str]:
+    """Each episode's text: the one given, else its own, else its task's name."""
+    texts = given.tolist() if isinstance(given, np.ndarray) else given
+    if texts is None or isinstance(texts, str):
+        texts = [texts] * len(episodes)
+    elif not isinstance(texts, Sequence) or not all(isinstance(text, str) for text in texts):
+        raise InputError(
+            f"instruction is {given!r:.100}. Give one text, or a list with one for each episode."
+        )
+    elif len(texts) != len(episodes):
+        raise InputError(
+            f"instruction is a list of {len(texts)}, for {len(episodes)} episodes. Give one text, "
+            "or one for each episode, counting those that successes_only leaves out."
+        )
+    return [
+        _text(text or episode.instruction or episode.metadata.get("task") or "task")
+        for text, episode in zip(texts, episodes, strict=True)
+    ]
+
+
+def _frame_rate(dt: float) -> int:
+    """LeRobot's `fps` is a whole number."""
+    fps = max(1, round(1 / dt))
+    if abs(fps * dt - 1) > 1e-6:
+        warnings.warn(
+            f"The episodes have {1 / dt:.6g} steps a second, and LeRobot's fps is a whole number. "
+            f"The dataset says {fps}, so its timestamps are {abs(1 / (fps * dt) - 1):.2%} off. "
+            f"Run a policy that is trained on it every {dt:g} s, or record with a dt that divides "
+            "a second.",
+            stacklevel=3,
+        )
+    return fps
+
+
+def _select(found: list[Episode], successes_only: bool) -> list[int]:
+    """The positions of the episodes to export."""
     if any(episode.action is None or episode.reward is None for episode in found):
         raise InputError("A dataset needs actions, and these are only poses. Export a Recording.")
     if len({(e.dt, e.model.nq, e.model.nbody, e.model.ngeom) for e in found}) > 1:
         raise InputError("These episodes differ in model or dt. Export each task by itself.")
     if not successes_only:
-        return found
+        return list(range(len(found)))
     if all(episode.success is None for episode in found):
         raise InputError(
             "Cannot keep only successes: the task has no termination or metric named 'success'. "
@@ -155,7 +193,7 @@ def _select(episodes: Any, successes_only: bool) -> list[Episode]:
         raise InputError(
             f"None of the {len(found)} episodes succeeded. Record more, or export every episode."
         )
-    return [episode for episode in found if episode.success]
+    return [index for index, episode in enumerate(found) if episode.success]
 
 
 def _text(name: Any) -> str:
@@ -164,7 +202,7 @@ def _text(name: Any) -> str:
 
 
 def _rows(
-    episode: Episode, state: str | None, fps: float, number: int, start: int, task: int
+    episode: Episode, state: str | None, fps: int, number: int, start: int, task: int
 ) -> Rows:
     steps = slice(episode.settle_steps, episode.length)
     frame = np.arange(steps.stop - steps.start, dtype=np.int64)[:, None]
@@ -242,7 +280,7 @@ def _write_data(root: Path, tables: list[Rows], entries: list[dict]) -> None:
 
 
 def _write_videos(
-    root: Path, key: str, films: Iterable[Iterable[np.ndarray]], entries: list[dict], fps: float
+    root: Path, key: str, films: Iterable[Iterable[np.ndarray]], entries: list[dict], fps: int
 ) -> stats.Stats:
     """A file for each episode; returns the statistics of them all."""
     overall = np.zeros((3, 256), np.int64)
@@ -259,11 +297,11 @@ def _write_videos(
 
 def _feature(key: str, rows: np.ndarray) -> dict[str, Any]:
     width, stem = rows.shape[1], key.rpartition(".")[2]
-    names = [f"{stem}_{i}" for i in range(width)] if stem in ("state", "action") else None
+    names = [f"{stem}_{i}" for i in range(width)] if stem.endswith(("state", "action")) else None
     return {"dtype": rows.dtype.name, "shape": [width], "names": names}
 
 
-def _video_feature(width: int, height: int, fps: float) -> dict[str, Any]:
+def _video_feature(width: int, height: int, fps: int) -> dict[str, Any]:
     video = {"height": height, "width": width, "codec": "h264", "pix_fmt": "yuv420p", "fps": fps}
     info = {f"video.{name}": value for name, value in video.items()}
     return {
