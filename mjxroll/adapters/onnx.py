@@ -10,7 +10,7 @@ from mjxroll.errors import InputError
 from mjxroll.files import PathLike, as_path, atomic_file, check_writable
 
 if TYPE_CHECKING:
-    from mjxroll.learn.policy import Policy
+    from mjxroll.learn.policy import Architecture, Policy
 
 FORMAT = 1
 METADATA_KEY = "mjxroll"
@@ -26,6 +26,7 @@ def export_onnx(path: PathLike, run: PathLike, *, overwrite: bool = False) -> di
     `[batch, action]`, as `env.step` takes it. The metadata is JSON, under the key "mjxroll".
     """
     from mjxroll.learn.run import Run
+    from mjxroll.learn.stored_deployment import stored_deployment
 
     try:
         import onnx
@@ -36,7 +37,7 @@ def export_onnx(path: PathLike, run: PathLike, *, overwrite: bool = False) -> di
     check_writable(path, overwrite)
     saved = Run(run)
     policy = saved.policy()
-    metadata = {"kind": "policy", "version": FORMAT, **saved._record["deployment"]}
+    metadata = {"kind": "policy", "version": FORMAT, **stored_deployment(saved)}
 
     def port(name: str, size: int) -> Any:
         return onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, ["batch", size])
@@ -76,7 +77,7 @@ class _Graph:
 
     def _constant(self, array: np.ndarray) -> str:
         name = f"constant_{len(self.constants)}"
-        kind = np.int64 if array.dtype.kind == "i" else np.float32
+        kind = {"i": np.int64, "b": np.bool_}.get(array.dtype.kind, np.float32)
         self.constants.append(self._onnx.numpy_helper.from_array(array.astype(kind), name))
         return name
 
@@ -102,9 +103,22 @@ def _action(graph: _Graph, policy: "Policy") -> str:
     x = graph("Gather", graph("Concat", *parts, axis=1), order, axis=1) if len(binned) else parts[0]
 
     scale, offset = own.affine()
-    x = graph("Add", graph("Mul", graph("Tanh", x) if own.squashed else x, scale), offset)
-    low, high = np.array([own.low, own.high], float)
-    return graph("Min", graph("Max", x, low), high) if own.clip else x
+    x = graph("Add", graph("Mul", _squashed(graph, x, own) if own.squashed else x, scale), offset)
+    low, high = own.bounds()
+    return graph("Min", graph("Max", x, low), high) if own.clips else x
+
+
+def _squashed(graph: _Graph, x: str, own: "Architecture") -> str:
+    """The mode of `distributions.Squashed`."""
+    from mjxroll.learn.distributions import open_sides
+
+    bounded = graph("Tanh", x)
+    if not (own.open_below or own.open_above):
+        return bounded
+    side, is_free = open_sides(len(own.bins), own.open_below, own.open_above)
+    softplus = graph("Softplus", graph("Mul", x, side))
+    one_sided = graph("Sub", graph("Mul", softplus, side / np.log(2)), side)
+    return graph("Where", is_free, x, graph("Where", side != 0, one_sided, bounded))
 
 
 def _activation(graph: _Graph, x: str, name: str) -> str:

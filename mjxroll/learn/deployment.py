@@ -1,4 +1,7 @@
-"""What a robot's controller must know to feed a policy and to apply its actions."""
+"""What a robot's controller must know to feed a policy and to apply its actions.
+
+A run stores this when it begins. `stored_deployment.py` reads it back for an export.
+"""
 
 import math
 from collections.abc import Mapping
@@ -7,97 +10,92 @@ from typing import Any
 import jax
 import numpy as np
 
-from mjxroll.env.describe import observation_layout
+from mjxroll import terms
 from mjxroll.env.env import Env
-from mjxroll.learn.facts import written
+from mjxroll.learn import facts
+from mjxroll.learn.action_formulas import NO_FORMULA, formula, setpoint_path
+from mjxroll.task.compiled import Compiled
 from mjxroll.task.names import names_of
-from mjxroll.task.program import raw_ctrl
+from mjxroll.task.setup import Setup
 from mjxroll.task.term import Term
-from mjxroll.terms import actions
-from mjxroll.terms.kinds import per_name
-
-_TARGETS = {
-    actions.position_action: "position",
-    actions.velocity_action: "velocity",
-    actions.effort_action: "effort",
-    actions.ctrl: "ctrl",
-}
-_NOT_AFFINE = dict.fromkeys(("target", "scale", "offset", "clip_action", "clip"))
 
 
 def deployment(env: Env, group: str) -> dict[str, Any]:
-    """Plain values for JSON, about a policy that sees `group`."""
-    setup, model = env._setup, env.model
-    shapes, terms = observation_layout(setup)[group], setup.program.observations[group]
-    observations, start, is_written = [], 0, bool(env.task.observations)
-    for name in sorted(shapes) if group in env.task.keep_as_dict else shapes:
-        stop = start + math.prod(shapes[name])
-        part = {"name": name, "start": start, "stop": stop, "shape": list(shapes[name])}
-        observations.append({**part, "term": written(terms[name].term) if is_written else None})
-        start = stop
-
-    joints, qpos = names_of(model, "joint"), setup.compiled.start["qpos"][0]
-    bounds = [*model.jnt_qposadr, model.nq]
-    default = [qpos[bounds[i] : bounds[i + 1]].tolist() for i in range(model.njnt)]
-    by_joint = dict(zip(joints, default, strict=True))
-    nodes, parts = {node.path: node for node in setup.program.walk()}, []
-    for (path, _), claim in setup.claims.items():
-        # Where no term claims a share, the one action term takes the whole vector.
-        node = nodes.get(path) or next(iter(setup.program.actions.values()))
-        names, term = list(claim.names), node.term
-        part = {"name": node.path, "start": claim.offset, "stop": claim.offset + len(names)}
-        part |= {"names": names, "bins": claim.bins.tolist()}
-        part["term"] = written(term) if env.task.actions else None
-        parts.append(part | _affine(env, term, names, claim.bins, by_joint))
+    """The metadata of a policy that observes `group`, as plain values for JSON."""
+    setup = env._setup
     return {
         "task": env.task.name,
         "dt": env.dt,
-        "joints": joints,
-        "default_qpos": default,
+        "joints": names_of(env.model, "joint"),
+        "default_qpos": default_qpos(setup.compiled),
         "observation_group": group,
-        "observations": observations,
-        "actions": parts,
+        "observations": _observations(setup, group),
+        "actions": _actions(setup),
+        "action_terms": {name: _written(term) for name, term in env.task.actions.items()},
     }
 
 
-def _affine(
-    env: Env, term: Term, names: list[str], bins: np.ndarray, default: dict[str, list[float]]
-) -> dict[str, Any]:
-    """`target = offset + scale * action`; all None if the term is not that simple."""
-    if term.factory is raw_ctrl:
-        term = actions.ctrl()
-    given, target = term.arguments, _TARGETS.get(term.factory)
-    if target is None or any(isinstance(x, Term) for x in jax.tree.leaves(dict(given))):
-        return _NOT_AFFINE
-    scale = _each(given["scale"], names, 1.0)
-    offset = _each(given["offset"], names, 0.0)
-    if given.get("about") == "default":
-        offset = offset + [default[name][0] for name in names]
-    elif given.get("about") == "current":
-        target = "position_change"
-    if given.get("normalized"):
-        spans = {env.model.actuator(i).name: x for i, x in enumerate(env.model.actuator_ctrlrange)}
-        if len(spans) != env.model.nu or not set(names) <= spans.keys():
-            return _NOT_AFFINE
-        low, high = np.array([spans[name] for name in names]).T
-        scale, offset = scale * (high - low) / 2, low + (offset + 1) * (high - low) / 2
-    if bins.any():
-        scale, offset = 2 * scale / (bins - 1), offset - scale
-    clip = given.get("clip")
-    if clip is not None:
-        limits = _each(clip, names, (-np.inf, np.inf))
-        clip = [[x if math.isfinite(x) else None for x in pair] for pair in limits.tolist()]
-    return {
-        "target": target,
-        "scale": scale.tolist(),
-        "offset": offset.tolist(),
-        "clip_action": bool(given["clip_action"]) and not bins.any(),
-        "clip": clip,
-    }
+def default_qpos(compiled: Compiled) -> list[list[float] | None]:
+    """Each joint's default position; None for a joint on which the variants disagree."""
+    by_joint = np.split(compiled.start["qpos"], compiled.model.jnt_qposadr, axis=1)[1:]
+    return [each[0].tolist() if (each == each[0]).all() else None for each in by_joint]
 
 
-def _each(value: Any, names: list[str], default: Any) -> np.ndarray:
-    """An argument as it was written, for each name."""
-    if not isinstance(value, Mapping):
-        value = np.asarray(default if value is None else value, float)
-    return np.asarray(per_name(value, names, default), float)
+def _observations(setup: Setup, group: str) -> list[dict[str, Any]]:
+    """Each term's place in the policy's flat input."""
+    nodes, entries, stop = setup.program.observations[group], [], 0
+    for name in sorted(nodes) if group in setup.task.keep_as_dict else nodes:
+        value, start, parts = setup.shapes[nodes[name].path], stop, []
+        for keys, leaf in jax.tree.leaves_with_path(value):
+            label = jax.tree_util.keystr(keys, simple=True, separator=".")
+            place = {"start": stop, "stop": stop + math.prod(leaf.shape), "shape": list(leaf.shape)}
+            parts.append({"name": label, **place})
+            stop += math.prod(leaf.shape)
+        is_array = isinstance(value, jax.ShapeDtypeStruct)
+        layout = {"shape": list(value.shape)} if is_array else {"shape": None, "parts": parts}
+        term = _written(nodes[name].term) if setup.task.observations else None
+        entries.append({"name": name, "start": start, "stop": stop, **layout, "term": term})
+    return entries
+
+
+def _actions(setup: Setup) -> list[dict[str, Any]]:
+    """Each slice of the action, with the outermost term that it feeds."""
+    roots = setup.program.actions.values()
+    owners = {node.path: (node, root) for root in roots for node in root.walk()}
+    entries = []
+    for (path, _), claim in setup.claims.items():
+        # Where no term claims a slice, every action term reads the whole vector.
+        node, root = owners.get(path) or 2 * (next(iter(roots)),)
+        term = _written(root.term)
+        is_setpoint = node.path == setpoint_path(root.path, term)
+        entries.append(
+            {
+                "name": node.path,
+                "start": claim.offset,
+                "stop": claim.offset + len(claim.names),
+                "names": list(claim.names),
+                "bins": claim.bins.tolist(),
+                "term": term if setup.task.actions else None,
+                **(formula(setup, root, node, claim) if is_setpoint else NO_FORMULA),
+            }
+        )
+    return entries
+
+
+def _written(value: Any) -> Any:
+    """As `facts.written`, but a user's term with a built-in term's name says its module too."""
+    return _qualified(value, facts.written(value))
+
+
+def _qualified(value: Any, plain: Any) -> Any:
+    if isinstance(value, Term):
+        factory, plain = value.factory, _qualified(value.arguments, plain)
+        if factory.__name__ in terms.__all__ and factory is not getattr(terms, factory.__name__):
+            plain["term"] = f"{factory.__module__}:{factory.__name__}"
+        return plain
+    if isinstance(value, Mapping):
+        given = {str(key): item for key, item in value.items()}
+        return {key: _qualified(given.get(key), item) for key, item in plain.items()}
+    if isinstance(value, list | tuple) and isinstance(plain, list):
+        return list(map(_qualified, value, plain))
+    return plain

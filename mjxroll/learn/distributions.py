@@ -61,13 +61,21 @@ class Independent:
 
 @dataclasses.dataclass(frozen=True)
 class Squashed:
-    """`tanh` of a Gaussian."""
+    """`tanh` of a Gaussian, so from -1 to 1.
+
+    Attributes:
+        mean, log_std: `[..., action]`.
+        open_below, open_above: The entries that have no bound on that side. In place of `tanh`, one
+            that is open on one side takes a softplus, and one that is open on both takes nothing.
+    """
 
     mean: jax.Array
     log_std: jax.Array
+    open_below: tuple[int, ...] = ()
+    open_above: tuple[int, ...] = ()
 
     def mode(self) -> jax.Array:
-        return jnp.tanh(self.mean)
+        return self._squashed(self.mean)[0]
 
     def sample(self, key: jax.Array) -> jax.Array:
         return self.sample_and_log_prob(key)[0]
@@ -76,8 +84,29 @@ class Squashed:
         """Gradients pass through both."""
         noise = jax.random.normal(key, self.mean.shape)
         wide = self.mean + jnp.exp(self.log_std) * noise
+        sample, log_slope = self._squashed(wide)
+        return sample, _gaussian_log_prob(noise, self.log_std) - log_slope.sum(-1)
+
+    def _squashed(self, wide: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """The sample, and the logarithm of its derivative by `wide`."""
         log_slope = 2 * (math.log(2) - wide - jax.nn.softplus(-2 * wide))  # exact where tanh is 1
-        return jnp.tanh(wide), _gaussian_log_prob(noise, self.log_std) - log_slope.sum(-1)
+        if not (self.open_below or self.open_above):
+            return jnp.tanh(wide), log_slope
+        side, is_free = open_sides(wide.shape[-1], self.open_below, self.open_above)
+        one_sided = side * (jax.nn.softplus(side * wide) / math.log(2) - 1)
+        one_sided_slope = jax.nn.log_sigmoid(side * wide) - math.log(math.log(2))
+        return (
+            jnp.where(is_free, wide, jnp.where(side != 0, one_sided, jnp.tanh(wide))),
+            jnp.where(is_free, 0, jnp.where(side != 0, one_sided_slope, log_slope)),
+        )
+
+
+def open_sides(
+    size: int, below: tuple[int, ...], above: tuple[int, ...]
+) -> tuple[np.ndarray, np.ndarray]:
+    """For each entry: 1 or -1 if it is open only above or below, and whether it is both."""
+    is_below, is_above = (np.isin(np.arange(size), side) for side in (below, above))
+    return is_above.astype(float) - is_below, is_below & is_above
 
 
 def entries(bins: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:

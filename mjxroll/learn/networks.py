@@ -64,6 +64,8 @@ class SquashedActor(nn.Module):
     hidden: tuple[int, ...]
     activation: Activation
     size: int
+    open_below: tuple[int, ...] = ()
+    open_above: tuple[int, ...] = ()
 
     @nn.compact
     def __call__(self, obs: jax.Array) -> Squashed:
@@ -71,7 +73,7 @@ class SquashedActor(nn.Module):
         low, high = _LOG_STD_RANGE
         # The shift starts the spread near 0.8, which tanh makes nearly uniform.
         log_std = low + (high - low) * nn.sigmoid(out[..., self.size :] + 0.75)
-        return Squashed(out[..., : self.size], log_std)
+        return Squashed(out[..., : self.size], log_std, self.open_below, self.open_above)
 
 
 class Critic(nn.Module):

@@ -1,6 +1,7 @@
 """`Policy`: an actor with its normaliser, ready for `rollout` and `evaluate`."""
 
 import dataclasses
+import warnings
 from typing import Any
 
 import jax
@@ -22,7 +23,9 @@ class Architecture:
     Attributes:
         squashed: The actor's samples pass through `tanh`, as SAC's do.
         clip: Continuous entries are clipped to their bounds.
-        low, high, bins: For each entry of the action. A sample from -1 to 1 spans the bounds.
+        low, high, bins: For each entry of the action. A sample from -1 to 1 spans `low` to `high`.
+        open_below, open_above: The entries that have no bound on that side. There, `low` or `high`
+            only sets the scale, and actions may pass it.
     """
 
     group: Group
@@ -33,17 +36,28 @@ class Architecture:
     low: tuple[float, ...]
     high: tuple[float, ...]
     bins: tuple[int, ...]
+    open_below: tuple[int, ...] = ()
+    open_above: tuple[int, ...] = ()
 
     @classmethod
     def of(cls, env: Env, **network: Any) -> "Architecture":
-        """Takes the action's bounds from `env`; an entry without any gets -1 and 1."""
-        bounded = np.isfinite(env.action_low) & np.isfinite(env.action_high)
-        return cls(
-            low=tuple(np.where(bounded, env.action_low, -1.0).tolist()),
-            high=tuple(np.where(bounded, env.action_high, 1.0).tolist()),
-            bins=tuple(map(int, env.action_bins)),
-            **network,
-        )
+        """Takes the action's bounds from `env`.
+
+        An entry with one bound is centred on 0, but at least 1 inside its bound. A policy
+        that enforces no bounds gives such an entry's sample as it is.
+        """
+        low, high = env.action_low, env.action_high
+        no_low, no_high = np.isinf(low), np.isinf(high)
+        if network["clip"] or network["squashed"]:
+            low = np.where(no_low & no_high, -1.0, low)
+            high = np.where(no_high, np.maximum(-low, low + 2), high)
+            low = np.where(np.isinf(low), np.minimum(-high, high - 2), low)
+            network["open_below"] = tuple(np.flatnonzero(no_low).tolist())
+            network["open_above"] = tuple(np.flatnonzero(no_high).tolist())
+        else:
+            low, high = np.where(no_low | no_high, [[-1.0], [1.0]], [low, high])
+        bins = tuple(map(int, env.action_bins))
+        return cls(low=tuple(low.tolist()), high=tuple(high.tolist()), bins=bins, **network)
 
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> "Architecture":
@@ -54,7 +68,8 @@ class Architecture:
 
     def actor(self, initial_std: float = 1.0) -> Actor | SquashedActor:
         if self.squashed:
-            return SquashedActor(self.hidden, self.activation, len(self.bins))
+            sides = self.open_below, self.open_above
+            return SquashedActor(self.hidden, self.activation, len(self.bins), *sides)
         return Actor(self.hidden, self.activation, self.bins, initial_std)
 
     def init(self, key: jax.Array, initial_std: float = 1.0) -> "Policy":
@@ -67,10 +82,21 @@ class Architecture:
         low, high, binned = np.array(self.low), np.array(self.high), np.array(self.bins) > 0
         return np.where(binned, 1, (high - low) / 2), np.where(binned, 0, (high + low) / 2)
 
+    @property
+    def clips(self) -> bool:
+        """Whether actions are clipped. Rounding could carry a squashed one past its only bound."""
+        return self.clip or bool(self.open_below or self.open_above)
+
+    def bounds(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each entry's lowest and highest action, which may be infinite."""
+        low, high = np.array([self.low, self.high], float)
+        low[list(self.open_below)], high[list(self.open_above)] = -np.inf, np.inf
+        return low, high
+
     def to_action(self, sample: jax.Array) -> jax.Array:
         scale, offset = self.affine()
         action = sample * scale + offset
-        return jnp.clip(action, np.array(self.low), np.array(self.high)) if self.clip else action
+        return jnp.clip(action, *self.bounds()) if self.clips else action
 
     def to_sample(self, action: jax.Array) -> jax.Array:
         scale, offset = self.affine()
@@ -122,6 +148,23 @@ class Policy:
         """A copy whose normaliser has taken in the valid observations."""
         flat = self._architecture.group.flat(obs)
         return self.replace(normalizer=self.normalizer.update(flat, valid))
+
+    def _as_trained(self, saved: dict[str, Any]) -> "Policy":
+        """For resuming: a copy that treats infinite bounds as the run's stored policy does."""
+        own, stored = self._architecture, Architecture.from_json(saved)
+        is_open = own.open_below or own.open_above
+        if not is_open or stored.open_below or stored.open_above or own.bins != stored.bins:
+            return self
+        entries = sorted({*own.open_below, *own.open_above})
+        warnings.warn(
+            f"The entries {entries} of the action have an infinite bound, but this run began with "
+            f"a policy that keeps them from {[stored.low[i] for i in entries]} to "
+            f"{[stored.high[i] for i in entries]}, and it goes on so. To use their whole range, "
+            "train in a new folder.",
+            stacklevel=2,
+        )
+        kept = {"low": stored.low, "high": stored.high, "open_below": (), "open_above": ()}
+        return dataclasses.replace(self, _architecture=dataclasses.replace(own, **kept))
 
     def check(self, env: Env) -> None:
         """Refuses an env whose observations or actions have other shapes."""

@@ -1,0 +1,171 @@
+"""A run's stored deployment metadata, corrected for an export without running any of its code.
+
+Two things can make the stored form untrue. A learner may have tuned a term's numbers since the run
+began. And a record without `action_terms` states a formula whatever is wrapped around the term.
+"""
+
+import collections
+import copy
+import itertools
+import math
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from mjxroll import terms
+from mjxroll.errors import InputError
+from mjxroll.learn import checkpoints, facts, stored, task_record
+from mjxroll.learn.action_formulas import NO_FORMULA, setpoint_path
+from mjxroll.learn.deployment import default_qpos
+from mjxroll.learn.run import Run
+from mjxroll.task.compiled import Compiled
+from mjxroll.task.task_file import build_task
+
+Metadata = dict[str, Any]
+
+_REFRESH = "Resume the run, which stores the metadata again even if it has ended, and export again."
+
+
+def stored_deployment(run: Run) -> Metadata:
+    """What `deployment` gave for the run, with nothing stated that its policy did not train on."""
+    metadata = copy.deepcopy(run._record["deployment"])
+    if "action_terms" not in metadata:
+        _check_observations(run, metadata)
+        _restore_wrappers(run, metadata)
+        _compare_variants(run, metadata)
+    metadata["tuned"] = _tuned(run, metadata)
+    for entry in metadata["actions"]:
+        if any(path.startswith(f"{entry['name']}.") for path in metadata["tuned"]):
+            entry.update(NO_FORMULA)
+    return metadata
+
+
+def _check_observations(run: Run, metadata: Metadata) -> None:
+    """The first records took a term that gives several arrays for one number."""
+    sizes = [entry["stop"] - entry["start"] for entry in metadata["observations"]]
+    if sum(sizes) != sum(map(math.prod, run._record["policy"]["group"]["shapes"])):
+        raise InputError(f"{run.path} has stored a wrong layout of its observations. {_REFRESH}")
+
+
+def _restore_wrappers(run: Run, metadata: Metadata) -> None:
+    """Takes the whole action terms from the facts that the run keeps for resuming."""
+    whole = _nested(_below(run._record["task_facts"], "actions"))
+    metadata["action_terms"] = whole
+    drivers = collections.Counter(
+        (entry["target"] == "ctrl", name)
+        for entry in metadata["actions"]
+        for name in entry["names"]
+        if entry["target"]
+    )
+    for entry in metadata["actions"]:
+        entry["limits"] = None  # they were not stored
+        if not whole:
+            continue
+        name = max((x for x in whole if f"{entry['name']}.".startswith(f"actions.{x}.")), key=len)
+        entry["term"] = whole[name]
+        is_wrapped = entry["name"] != setpoint_path(f"actions.{name}", whole[name])
+        is_shared = any(drivers[entry["target"] == "ctrl", x] > 1 for x in entry["names"])
+        if is_wrapped or is_shared or (entry["target"] == "position_change" and entry["clip"]):
+            entry.update(NO_FORMULA)
+
+
+def _compare_variants(run: Run, metadata: Metadata) -> None:
+    """The first records took the first variant's default pose for that of all."""
+    packed = run._record["task"]
+    if packed is None:
+        return
+    scene = packed["tree"]["model"]
+    if not any(".variants." in path for path, _ in facts.flat("model", scene)):
+        return
+    tree = {"version": packed["tree"]["version"], "model": scene}  # no terms, so no imports
+    try:
+        task = build_task(task_record.unpack({**packed, "tree": tree}, run.path / stored.RECORD))
+        defaults = default_qpos(Compiled.of(task, "native"))
+    except InputError as error:
+        raise InputError(
+            f"Cannot tell whether the variants of {run.path} share one default pose: {error}"
+        ) from None
+    differing = {i for i, default in enumerate(defaults) if default is None}
+    metadata["default_qpos"] = [
+        None if i in differing else default for i, default in enumerate(metadata["default_qpos"])
+    ]
+    names = {name for i, name in enumerate(metadata["joints"]) if i in differing}
+    for entry in metadata["actions"]:
+        if entry["target"] == "position" and names & set(entry["names"]):
+            about = run._record["task_facts"].get(f"{entry['name']}.about", "default")
+            entry.update(NO_FORMULA if about == "default" else {})
+
+
+def _below(flat: Mapping[str, Any], path: str) -> dict[str, Any]:
+    """The facts at or under `path`, named by the rest of their path, with its leading dot."""
+    return {k.removeprefix(path): v for k, v in flat.items() if f"{k}.".startswith(f"{path}.")}
+
+
+def _nested(flat: Mapping[str, Any]) -> Any:
+    """The inverse of `facts.flat`, for what `_below` gives."""
+    if "" in flat:
+        return flat[""]
+    heads = list(dict.fromkeys(path.split(".")[1] for path in flat))
+    if heads and heads == list(map(str, range(len(heads)))):
+        return [_nested(_below(flat, f".{head}")) for head in heads]
+    if ".term" in flat:
+        return {head: _nested(_below(flat, f".{head}")) for head in heads}
+    # A mapping's key may hold dots, as a pattern does. It ends where a term or a list begins.
+    table: dict[str, dict[str, Any]] = {}
+    for path, value in flat.items():
+        prefixes = itertools.accumulate(f".{part}" for part in path.split(".")[1:])
+        key = next((x for x in prefixes if f"{x}.term" in flat or f"{x}.0" in flat), path)
+        table.setdefault(key[1:], {})[path.removeprefix(key)] = value
+    return {key: _nested(inside) for key, inside in table.items()}
+
+
+def _tuned(run: Run, metadata: Metadata) -> dict[str, list[float] | None]:
+    """The arguments whose numbers at the checkpoint are not those written; None if envs differ."""
+    group = metadata["observation_group"]
+    written = _with_defaults(
+        {
+            "actions": metadata["action_terms"],
+            f"observations.{group}": {x["name"]: x["term"] for x in metadata["observations"]},
+        }
+    )
+    columns = collections.defaultdict(list)
+    for name, values in _checkpoint_numbers(run).items():
+        columns[name.rpartition("[")[0]].append(values)
+    tuned = {}
+    for path, by_column in columns.items():
+        found, wanted = np.stack(by_column, axis=-1), _below(written, path)
+        if len(wanted) != len(by_column) or ".checksum" in wanted:  # its value is not stated
+            continue
+        if not np.allclose(found, np.array([*wanted.values()], float), rtol=1e-6, atol=0):
+            tuned[path] = facts.written(found[0].tolist()) if (found == found[0]).all() else None
+    return tuned
+
+
+def _with_defaults(sections: Mapping[str, Any]) -> dict[str, Any]:
+    """The flat form of written terms, with the arguments that built-in terms left out."""
+    flat = {k: v for path, section in sections.items() for k, v in facts.flat(path, section)}
+    for key, name in list(flat.items()):
+        if key.endswith(".term") and name in terms.__all__:
+            for argument in getattr(terms, name).__signature__.parameters.values():
+                path = f"{key.removesuffix('.term')}.{argument.name}"
+                if argument.default is not argument.empty and not _below(flat, path):
+                    flat.update(facts.flat(path, facts.written(argument.default)))
+    return flat
+
+
+def _checkpoint_numbers(run: Run) -> dict[str, np.ndarray]:
+    """Each tunable number's `[env]` values, under a name such as "actions.legs.scale[0]"."""
+    if (path := run._checkpoint()) is None:
+        return {}
+    try:
+        names = stored.read_json(path / "progress.json")["columns"]["env_state:numbers"]
+        return dict(zip(names, checkpoints.read(path, "state")["env_state:numbers"].T, strict=True))
+    except InputError as error:  # the policy is whole, and only a learner of one's own tunes
+        warnings.warn(
+            f"The export takes the task's numbers as written, without checking that the learner "
+            f"left them so: {error}",
+            stacklevel=2,
+        )
+        return {}
