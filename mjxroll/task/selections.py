@@ -24,7 +24,8 @@ _DATA = {
 class Selection:
     """Elements of one kind. `selection.field` is `[element, ...]`, for data and model fields.
 
-    A model field has MuJoCo's name less its prefix: `s.bodies("arm").mass`.
+    A model field has MuJoCo's name less its prefix: `s.bodies("arm").mass`. The whole name works
+    too, and tells a joint's `dof_solref` from its `jnt_solref`.
 
     Attributes:
         kind: "body", "joint", ...
@@ -67,7 +68,9 @@ class Selection:
             field, rows = self._locate(name)
             value = jnp.asarray(value, float)
             if rows.ndim > 1 and value.ndim:
-                value = jnp.broadcast_to(value, rows.shape).ravel()
+                is_dof_field = field.startswith("dof_")
+                row = model_fields.nominal(self._model, field).shape[1:] if is_dof_field else ()
+                value = jnp.broadcast_to(value, rows.shape + row).reshape(-1, *row)
             writes.append(Write(field, tuple(rows.ravel().tolist()), value))
         return patch_of(*writes)
 
@@ -89,8 +92,9 @@ class Selection:
         data = self._data_fields or _DATA.get(self.kind, {})
         if name in data:
             return data[name], self._rows(data[name])
-        for field in (prefix + name for prefix in self._prefixes()):
-            if field == model_fields.ENCODER_BIAS or hasattr(self._model, field):
+        prefixes = self._prefixes()
+        for field in [name] if name.startswith(prefixes) else [p + name for p in prefixes]:
+            if field in model_fields.FOR_TERMS or hasattr(self._model, field):
                 return field, self._rows(field)
         stored = [f.removeprefix(p) for p in self._prefixes() for f in dir(self._model) if p in f]
         computed = [name for name in dir(type(self)) if not name.startswith("_")]
