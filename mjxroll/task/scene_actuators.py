@@ -1,18 +1,24 @@
 """Adds position servos, velocity servos and motors to a spec, and changes those that it has."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import mujoco
 import numpy as np
 
 from mjxroll.errors import InputError
+from mjxroll.task.actuator_types import ForceLaw
 from mjxroll.task.scene_edits import entries, select, set_attribute
-from mjxroll.task.settings import located, scalar, word
+from mjxroll.task.scene_gears import follow_gear, holds, travel_of
+from mjxroll.task.scene_start import Keyframe
+from mjxroll.task.settings import count, located, scalar, word
 from mjxroll.task.transmissions import ON_A_JOINT
 
 _GAINS = {"position": ("kp", "kv"), "velocity": ("kv",), "motor": ()}
 _AUTO = mujoco.mjtLimited.mjLIMITED_AUTO
+_INTERPOLATIONS = ("zoh", "linear", "cubic")
+_MAX_SAMPLES = 10_000
 
 
 def add_actuators(spec: mujoco.MjSpec, table: Mapping[str, Any]) -> set[str]:
@@ -42,16 +48,27 @@ def add_actuators(spec: mujoco.MjSpec, table: Mapping[str, Any]) -> set[str]:
     return set(wanted)
 
 
-def set_actuators(spec: mujoco.MjSpec, table: Mapping[str, Any]) -> set[str]:
-    """Applies pattern -> attribute -> value. Returns the actuators whose type changed."""
+def set_actuators(
+    spec: mujoco.MjSpec, table: Mapping[str, Any], keyframes: Sequence[Keyframe] = ()
+) -> set[str]:
+    """Applies pattern -> attribute -> value. Returns the actuators whose type changed.
+
+    A position servo that gets another gear has its setpoints in `keyframes` changed in place.
+    """
     changed = set()
     for name, attributes in _merge("actuators", table, spec.actuators, "actuator").items():
         with located(f"actuators, for {name!r}"):
             actuator = spec.actuator(name)
-            before = _type_of(actuator)
-            _configure(spec, actuator, attributes, is_new=False)
-            if _type_of(actuator) != before:
+            before, old_gear = ForceLaw.of_spec(actuator).type, float(actuator.gear[0])
+            is_converted = _configure(spec, actuator, attributes, is_new=False)
+            if ForceLaw.of_spec(actuator).type != before:
                 changed.add(name)
+            if not is_converted:
+                keep_range = "ctrlrange" in attributes
+                follow_gear(spec, actuator, old_gear, keyframes, keep_range)
+    for actuator in spec.actuators:  # the scene may have shortened the timestep
+        with located(f"actuators, for {actuator.name!r}"):
+            actuator.nsample = max(actuator.nsample, _samples_needed(spec, actuator))
     return changed
 
 
@@ -64,20 +81,11 @@ def _merge(section: str, table: Any, elements: list[Any], kind: str) -> dict[str
     return merged
 
 
-def _type_of(actuator: mujoco.MjsActuator) -> str:
-    if actuator.gaintype != mujoco.mjtGain.mjGAIN_FIXED:
-        return "general"
-    if actuator.biastype == mujoco.mjtBias.mjBIAS_NONE:
-        return "motor"
-    if actuator.biastype == mujoco.mjtBias.mjBIAS_AFFINE:
-        return "position" if actuator.biasprm[1] else "velocity"
-    return "general"
-
-
 def _configure(
     spec: mujoco.MjSpec, actuator: mujoco.MjsActuator, attributes: dict[str, Any], is_new: bool
-) -> None:
-    before = _type_of(actuator)
+) -> bool:
+    """Sets the attributes, and returns whether the actuator was made anew for its `type`."""
+    before = ForceLaw.of_spec(actuator).type
     with located("type"):
         kind = word(attributes["type"], _GAINS) if "type" in attributes else before
     is_converted = is_new or kind != before
@@ -89,10 +97,20 @@ def _configure(
         with located(name):
             if name in ("kp", "kv"):
                 _set_gain(actuator, kind, name, scalar(float, value))
+            elif name == "interp":
+                actuator.interp = _INTERPOLATIONS.index(word(value, _INTERPOLATIONS))
+            elif name == "nsample":
+                actuator.nsample = count("It", scalar(int, value), 0, _MAX_SAMPLES)
             elif name != "type":
                 set_attribute(actuator, name, value)
-    if is_converted and kind == "motor" and "ctrlrange" not in attributes:
-        actuator.ctrlrange, actuator.ctrllimited = actuator.forcerange, actuator.forcelimited
+    if is_converted:
+        _gear_ranges(actuator, kind, attributes)
+    if "nsample" in attributes and actuator.nsample < (needed := _samples_needed(spec, actuator)):
+        raise InputError(
+            f"nsample is {actuator.nsample}, and a delay of {actuator.delay:g} s needs {needed}. "
+            "Leave nsample out."
+        )
+    return is_converted
 
 
 def _convert(spec: mujoco.MjSpec, actuator: mujoco.MjsActuator, kind: str) -> None:
@@ -102,11 +120,14 @@ def _convert(spec: mujoco.MjSpec, actuator: mujoco.MjsActuator, kind: str) -> No
         mujoco.mjtJoint.mjJNT_SLIDE,
     ):
         raise InputError("Only an actuator on a hinge or a slide can change type. Edit the model.")
-    joint = spec.joint(actuator.target)
-    limits = [joint.actfrcrange] if _holds(joint.actfrclimited, joint.actfrcrange) else []
-    if _holds(actuator.forcelimited, actuator.forcerange):
+    joint, law = spec.joint(actuator.target), ForceLaw.of_spec(actuator)
+    if law.is_plugin:
+        raise InputError("A plugin actuator cannot change type. Edit the model.")
+    limits = [joint.actfrcrange] if holds(joint.actfrclimited, joint.actfrcrange) else []
+    if holds(actuator.forcelimited, actuator.forcerange):
         limits.append(np.sort(actuator.forcerange * actuator.gear[0]))
-    if _type_of(actuator) == "motor" and _holds(actuator.ctrllimited, actuator.ctrlrange):
+    is_motor = law.quantity == "effort" and law.gaintype == mujoco.mjtGain.mjGAIN_FIXED
+    if is_motor and holds(actuator.ctrllimited, actuator.ctrlrange):
         limits.append(np.sort(actuator.ctrlrange * actuator.gainprm[0] * actuator.gear[0]))
     bounds = np.array(limits or [[0.0, 0.0]])
     actuator.forcerange = [bounds[:, 0].max(), bounds[:, 1].min()]
@@ -117,25 +138,61 @@ def _convert(spec: mujoco.MjSpec, actuator: mujoco.MjsActuator, kind: str) -> No
     actuator.actrange, actuator.actlimited, actuator.inheritrange = [0, 0], _AUTO, 0
     if kind != "motor":
         actuator.biastype = mujoco.mjtBias.mjBIAS_AFFINE
-    is_bounded = kind == "position" and _holds(joint.limited, joint.range)
-    in_degrees = joint.type == mujoco.mjtJoint.mjJNT_HINGE and joint.compiler.degree
-    actuator.ctrlrange = (np.radians(joint.range) if in_degrees else joint.range) * is_bounded
-    actuator.ctrllimited = int(is_bounded)
+    travel = travel_of(spec, actuator) if kind == "position" else None
+    actuator.ctrlrange = [0, 0] if travel is None else travel
+    actuator.ctrllimited = int(travel is not None)
 
 
-def _holds(limited: mujoco.mjtLimited, bounds: np.ndarray) -> bool:
-    return bool(limited != mujoco.mjtLimited.mjLIMITED_FALSE and bounds[0] < bounds[1])
+def _gear_ranges(actuator: mujoco.MjsActuator, kind: str, attributes: dict[str, Any]) -> None:
+    """Moves the ranges that `_convert` took from the joint to the motor's side of the gear."""
+    gear = actuator.gear[0] or 1.0
+    if "forcerange" not in attributes:
+        actuator.forcerange = np.sort(actuator.forcerange / gear)
+    if "ctrlrange" in attributes:
+        return
+    if kind == "motor":
+        actuator.ctrlrange, actuator.ctrllimited = actuator.forcerange, actuator.forcelimited
+    else:
+        actuator.ctrlrange = np.sort(actuator.ctrlrange * gear)
+
+
+def _samples_needed(spec: mujoco.MjSpec, actuator: mujoco.MjsActuator) -> int:
+    """The controls that MuJoCo must remember; with fewer, it shortens the delay in silence."""
+    if actuator.delay <= 0 or spec.option.timestep <= 0:
+        return 0
+    samples = math.ceil(actuator.delay / spec.option.timestep * (1 - 1e-9))
+    if samples > max(_MAX_SAMPLES, actuator.nsample):
+        raise InputError(
+            f"A delay of {actuator.delay:g} is over {_MAX_SAMPLES:,} timesteps. Give it in seconds."
+        )
+    return samples
 
 
 def _set_gain(actuator: mujoco.MjsActuator, kind: str, name: str, gain: float) -> None:
-    if name not in _GAINS.get(kind, ()):
-        raise InputError(f"A {kind} actuator has no {name}. Leave it out, or set `type: position`.")
-    is_main = name == _GAINS[kind][0]
+    law = ForceLaw.of_spec(actuator)
+    names = {
+        **_GAINS,
+        **dict.fromkeys(("intvelocity", "orientation", "pid"), ("kp", "kv")),
+        "dcmotor": ("kp", "kv") if law.quantity else (),
+        "damper": ("kv",),
+    }.get(kind, ())
+    if name not in names:
+        raise InputError(
+            f"This {kind} actuator has no {name}. Leave it out, or set `type: position`."
+        )
+    is_controller = kind in ("pid", "dcmotor")
+    is_main = name == names[0] and not is_controller
     if gain < 0 or (is_main and not gain):
         raise InputError(f"{gain} is out of range. Give a gain above 0.")
+    slot = 1 if name == "kp" else 2
+    if kind in ("dcmotor", "damper"):
+        (column,) = law.gain_columns()[slot - 1].gain
+        actuator.gainprm[column] = gain if kind == "dcmotor" else -gain
+        return
     if is_main:
-        # A gripper's control may be in other units than its position: keep their ratio.
-        slot = 1 if name == "kp" else 2
+        # A gripper's control may be in other units than its position: keep how they convert.
         ratio = -actuator.gainprm[0] / actuator.biasprm[slot] if actuator.biasprm[slot] else 1.0
         actuator.gainprm[0] = gain * ratio
-    actuator.biasprm[1 if name == "kp" else 2] = -gain
+        if law.has_own_units:
+            actuator.biasprm[0] *= -gain / actuator.biasprm[slot]
+    actuator.biasprm[slot] = -gain

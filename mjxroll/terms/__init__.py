@@ -82,7 +82,7 @@ from mjxroll.terms.observations import (
     sensor,
 )
 from mjxroll.terms.overlays import draw_point, draw_velocity
-from mjxroll.terms.pipeline import delay, history, noise, rate, smooth
+from mjxroll.terms.pipeline import delay, delay_substeps, history, noise, rate, smooth
 from mjxroll.terms.randomization import (
     randomize,
     randomize_armature,
@@ -126,6 +126,7 @@ from mjxroll.terms.terminations import (
     held,
     illegal_contact,
     joint_outside,
+    termination,
     tilted,
     time_out,
     truncation,
@@ -160,6 +161,7 @@ __all__ = [
     "data_field",
     "dc_motor",
     "delay",
+    "delay_substeps",
     "delayed_reward",
     "difference",
     "distance",
@@ -250,6 +252,7 @@ __all__ = [
     "start_at",
     "sum_squares",
     "task_space",
+    "termination",
     "termination_cost",
     "tilt_cost",
     "tilted",

@@ -10,7 +10,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from mjxroll.errors import InputError
+from mjxroll.errors import InputError, listing
+from mjxroll.physics.fields import start_state
 from mjxroll.task import rotations
 from mjxroll.task.names import Pattern
 from mjxroll.task.patch import Patch
@@ -123,9 +124,11 @@ def ctrl(
     """
     chosen, model = s.actuators(actuators), s.mj_model
     names = np.repeat(chosen.names, chosen.ctrlnum).tolist()
+    if not names:
+        raise InputError(f"{listing(chosen.names)} takes no control. Select other actuators.")
     if scale is None and offset is None and bins is None and not (normalized or clip_action):
         rows = spans(chosen.ctrladr, chosen.ctrlnum)
-        neutral = model.key_ctrl[0, rows] if model.nkey else 0
+        neutral = start_state(model)["ctrl"][rows]
         low, high = control_bounds(model)[:, rows]
         return chosen.set(ctrl=s.take_action(names, low, high, neutral=neutral))
     value = _share(s, names, clip_action, bins)

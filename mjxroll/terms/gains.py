@@ -1,17 +1,65 @@
-"""Randomises actuator gains."""
+"""Randomises the gains of the model's actuators, and of the motor models that drive them."""
 
+from collections.abc import Sequence
+from typing import Any
+
+import jax
 import jax.numpy as jnp
+import numpy as np
 
+from mjxroll.errors import InputError, listing
 from mjxroll.task import draws
+from mjxroll.task.actuator_types import Columns, ForceLaw
 from mjxroll.task.names import Pattern
 from mjxroll.task.patch import Patch
-from mjxroll.task.term import term
+from mjxroll.task.targets import warn_once
+from mjxroll.task.term import Term, term
+from mjxroll.task.transmissions import actuator_for
 from mjxroll.task.view import View
 from mjxroll.terms.kinds import Bounds, Distribution, draw
-from mjxroll.terms.randomization import check_bounds
+from mjxroll.terms.motors import motor_models
+from mjxroll.terms.randomization_checks import check_bounds
+
+# Whether a motor model has a `kp` and a `kv`, by the quantity that it takes.
+_GAINS_OF_MOTOR_MODELS = {
+    "position": (True, True),
+    "velocity": (False, True),
+    "effort": (True, False),
+}
 
 
-@term(when="reset", check=check_bounds)
+def _check_gains(s: View, actuators: Pattern, **arguments: Any) -> None:
+    """Refuses negative factors, and warns of factors and actuators that would be ignored."""
+    check_bounds(s, **arguments)
+    chosen, joints = s.actuators(actuators), _joints_under_motor_models(s)
+    laws = [ForceLaw.of(s.mj_model, i) for i in chosen.ids]
+    has_gain = np.array(
+        [
+            _GAINS_OF_MOTOR_MODELS[motor_models(s)[joints[i]]]
+            if i in joints
+            else [law.has_gain(columns) for columns in law.gain_columns()]
+            for i, law in zip(chosen.ids, laws, strict=True)
+        ]
+    )
+    described = np.array([f"{n} ({law.type})" for n, law in zip(chosen.names, laws, strict=True)])
+    if (has_none := ~has_gain.any(axis=1)).any():
+        warn_once(
+            s,
+            f"it leaves {listing(described[has_none].tolist())} unchanged, for lack of a kp or a "
+            "kv. Select other actuators, and use randomize('actuator_gainprm', ...) for these.",
+        )
+    for name, is_used in zip(("kp", "kv"), has_gain.any(axis=0), strict=True):
+        bounds = arguments[name]
+        is_scheduled = any(isinstance(leaf, Term) for leaf in jax.tree.leaves(bounds))
+        if not is_scheduled and np.min(bounds[0]) < 0:
+            raise InputError(f"{name} is {list(bounds)}. Give factors, such as [0.8, 1.2].")
+        is_given = is_scheduled or any(value != 1 for value in jax.tree.leaves(bounds))
+        if is_given and not is_used and not has_none.all():
+            fix = "Leave it out" + (", or use randomize_damping." if name == "kv" else ".")
+            warn_once(s, f"{name} has no effect, as it is 0 or absent in each actuator. {fix}")
+
+
+@term(when="reset", check=_check_gains)
 def randomize_gains(
     s: View,
     actuators: Pattern = ".*",
@@ -21,13 +69,54 @@ def randomize_gains(
     distribution: Distribution = "uniform",
     shared: bool = False,
 ) -> Patch:
-    """Factors on servos' `kp` and `kv`; `kp` also scales a plain motor's strength."""
+    """Factors on the `kp` and `kv` of servos, and of a `pd` that drives the `actuators`.
+
+    Where there is no feedback, as in a motor, a cylinder or a muscle, `kp` scales the strength.
+    Force limits stay as they are. A factor is never below 0, and `[1, 1]` leaves a gain alone in
+    any `distribution`.
+    """
     chosen, keys = s.actuators(actuators), draws.split(s.key)
     shape = (1 if shared else len(chosen),)
-    stiffer, damper = draw(keys[0], kp, shape, distribution), draw(keys[1], kv, shape, distribution)
-    gain, bias = chosen.nominal("gainprm"), chosen.nominal("biasprm")
-    is_velocity_servo = (bias[:, 1] == 0) & (bias[:, 2] == -gain[:, 0])
-    return chosen.set(
-        gainprm=gain.at[:, 0].multiply(jnp.where(is_velocity_servo, damper, stiffer)),
-        biasprm=bias.at[:, 1].multiply(stiffer).at[:, 2].multiply(damper),
-    )
+    drawn = [_factor(keys[0], kp, shape, distribution), _factor(keys[1], kv, shape, distribution)]
+    factors = jnp.broadcast_to(jnp.stack(drawn, axis=1), (len(chosen), 2))
+
+    patch, joints = Patch(), _joints_under_motor_models(s)
+    has_motor_model = np.isin(chosen.ids, list(joints))
+    if has_motor_model.any():
+        driven = s.select("joint", np.array([joints[i] for i in chosen.ids[has_motor_model]]))
+        patch |= driven.set(gain_scale=factors[has_motor_model])
+    if not has_motor_model.all():
+        plain, factors = (
+            s.select("actuator", chosen.ids[~has_motor_model]),
+            factors[~has_motor_model],
+        )
+        columns = [ForceLaw.of(s.mj_model, i).gain_columns() for i in plain.ids]
+        patch |= plain.set(
+            gainprm=_scaled(plain.nominal("gainprm"), "gain", columns, factors),
+            biasprm=_scaled(plain.nominal("biasprm"), "bias", columns, factors),
+        )
+    return patch
+
+
+def _factor(
+    key: jax.Array, bounds: Bounds, shape: tuple[int, ...], distribution: Distribution
+) -> jax.Array:
+    # The default, [1, 1], must not be read as a mean of 1 and a standard deviation of 1.
+    drawn = jnp.maximum(draw(key, bounds, shape, distribution), 0)
+    return jnp.where((bounds[0] == 1) & (bounds[1] == 1), 1, drawn)
+
+
+def _joints_under_motor_models(s: View) -> dict[int, int]:
+    """Actuator id -> joint id, for the actuators that get their efforts from a motor model."""
+    motors = {joint: actuator_for(s.mj_model, joint, "effort") for joint in motor_models(s)}
+    return {motor: joint for joint, motor in motors.items() if motor is not None}
+
+
+def _scaled(
+    parameters: jax.Array, part: str, columns: Sequence[tuple[Columns, Columns]], factors: jax.Array
+) -> jax.Array:
+    """`[actuator, parameter]`, with the columns of `kp` and `kv` multiplied by `[actuator, 2]`."""
+    is_kp, is_kv = np.zeros((2, *parameters.shape), bool)
+    for row, (kp, kv) in enumerate(columns):
+        is_kp[row, list(getattr(kp, part))] = is_kv[row, list(getattr(kv, part))] = True
+    return parameters * jnp.where(is_kp, factors[:, :1], jnp.where(is_kv, factors[:, 1:], 1))

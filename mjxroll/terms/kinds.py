@@ -70,7 +70,11 @@ def draw_steps(s: View, key: jax.Array, seconds: Floats) -> jax.Array:
 def per_name(value: PerName, names: Sequence[str], default: Any, kind: str = "joint") -> jax.Array:
     """`[name, ...]` from one value, one for each name, or pattern -> value (a later one wins)."""
     if isinstance(value, Mapping):
-        return jnp.array(by_pattern(value, names, kind, jnp.asarray(default, float)))
+        # An actuator with several controls is named once for each of them.
+        distinct = list(dict.fromkeys(names))
+        values = by_pattern(value, distinct, kind, jnp.asarray(default, float))
+        by_name = dict(zip(distinct, values, strict=True))
+        return jnp.array([by_name[name] for name in names])
     try:
         return jnp.broadcast_to(value, (len(names), *jnp.shape(jnp.asarray(default))))
     except ValueError:

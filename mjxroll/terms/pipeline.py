@@ -1,16 +1,19 @@
 """Terms that degrade or remember another term's value: `history(delay(noise(x)))`."""
 
+import warnings
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from mjxroll.errors import InputError
 from mjxroll.task import draws
 from mjxroll.task.settings import count
-from mjxroll.task.term import term
+from mjxroll.task.term import Term, term
 from mjxroll.task.view import View
 from mjxroll.terms.kinds import Floats
+from mjxroll.terms.motors import dc_motor, pd
 
 MAX_REMEMBERED = 1_000_000
 """The numbers that one `history` or `delay` may keep for each env."""
@@ -45,19 +48,45 @@ def noise(
     return jax.tree.map(lambda value: value + s.noise * error, x)
 
 
-@term
+def _warn_of_late_feedback(s: View, x: Any, **arguments: Any) -> None:
+    """`x` is the term as it was written, and the one other argument is how late it is."""
+    ((_, lateness),) = arguments.items()
+    motor = _motor_model_in(x)
+    if motor is not None and np.any(np.asarray(lateness) != 0):
+        warnings.warn(
+            f"{s.path}: a delay around {motor}(...) makes its feedback late too, which can make "
+            f"the joints unstable. To delay only the setpoint, write "
+            f"{motor}(delay_substeps(..., {lateness}), ...).",
+            stacklevel=2,
+        )
+
+
+def _motor_model_in(x: Any) -> str | None:
+    """The name of the innermost motor model that a term's value comes from."""
+    if not isinstance(x, Term):
+        return None
+    inner = next(filter(None, map(_motor_model_in, x.arguments.values())), None)
+    return inner or (x.factory.__name__ if x.factory in (pd, dc_motor) else None)
+
+
+@term(check=_warn_of_late_feedback)
 def delay(s: View, carry: Any, x: Any, steps: int | tuple[int, int]) -> tuple[Any, Any]:
     """`x` as it was `steps` ago, or at the start; a range is drawn from once an episode.
 
-    It delays an action term too. Around a motor model, `steps` are substeps.
+    It delays an action term too. Around a motor model, `steps` are substeps and the feedback is
+    late as well, so it warns: put `delay_substeps` inside the motor model instead.
     """
-    least, most = (steps, steps) if isinstance(steps, int) else steps
-    count("steps", most, count("steps", least, 0))
-    frames = _pushed(None if carry is None else carry[0], x, most + 1)
-    if least == most:
-        return jax.tree.map(lambda past: past[0], frames), (frames,)
-    lag = least + draws.below(s.episode_key, most + 1 - least) if carry is None else carry[1]
-    return jax.tree.map(lambda past: past[most - lag], frames), (frames, lag)
+    return _delayed(s, carry, x, "steps", steps)
+
+
+@term(per_substep=True, check=_warn_of_late_feedback)
+def delay_substeps(s: View, carry: Any, x: Any, substeps: int | tuple[int, int]) -> tuple[Any, Any]:
+    """Delays an action term's setpoint by physics `substeps`; a range is drawn once an episode.
+
+    Put it around the action term, for a servo in the model or inside `pd`. The feedback stays
+    current. Until an episode's first action arrives, the setpoint is the neutral action's.
+    """
+    return _delayed(s, carry, x, "substeps", substeps)
 
 
 @term
@@ -81,6 +110,18 @@ def rate(s: View, carry: jax.Array | None, x: jax.Array) -> tuple[jax.Array, jax
     """The change in `x` over the last step, per second; zero at the start."""
     x = jnp.asarray(x, float)
     return (x - (x if carry is None else carry)) / s.interval, x
+
+
+def _delayed(
+    s: View, carry: Any, x: Any, name: str, lateness: int | tuple[int, int]
+) -> tuple[Any, Any]:
+    least, most = (lateness, lateness) if isinstance(lateness, int) else lateness
+    count(name, most, count(name, least, 0))
+    frames = _pushed(None if carry is None else carry[0], x, most + 1)
+    if least == most:
+        return jax.tree.map(lambda past: past[0], frames), (frames,)
+    lag = least + draws.below(s.episode_key, most + 1 - least) if carry is None else carry[1]
+    return jax.tree.map(lambda past: past[most - lag], frames), (frames, lag)
 
 
 def _pushed(frames: Any, x: Any, length: int) -> Any:
