@@ -8,6 +8,7 @@ import numpy as np
 
 from mjxroll.env import packing, stages
 from mjxroll.env.delays import fill_history
+from mjxroll.env.followers import following
 from mjxroll.env.start_order import episode_variant, next_start
 from mjxroll.env.state import CAUSES, State
 from mjxroll.task import draws
@@ -158,9 +159,11 @@ def begin(world: World, start_row: Any) -> dict[str, Any]:
         nominal = world.nominal(field)
         value = nominal if rows is None else nominal[np.array(rows)]
         world.apply(patch_of(Write(field, rows, value)))
-    stages.run_events(world, "reset")
+    with following(world):
+        stages.run_events(world, "reset")
     # An env that settles runs these again afterwards, and only that run counts.
-    stages.update_commands(world, starting=True, trial=settle_steps > 0)
+    with following(world):
+        stages.update_commands(world, starting=True, trial=settle_steps > 0)
     fill_history(world)
     ids = None if setup.starts is None else jnp.asarray(setup.starts.ids)
     return {

@@ -23,7 +23,9 @@ def episode_stats(
     counted = ended = traj.done | traj.diverged
     if staggered:
         is_first = (before.episode[:, None] == 0) & (jnp.cumsum(ended, axis=1) == 1)
-        counted &= ~(is_first & traj.truncated & ~traj.terminated)
+        # A resumed run that restarts its episodes staggers them again; then no termination fires.
+        fired = jnp.any(jnp.stack(list(traj.ended_by.values())), axis=0)
+        counted &= ~((is_first | ~fired) & traj.truncated & ~traj.terminated)
     assert traj.episode_return is not None and traj.episode_length is not None
     stats = {
         "episodes": counted.sum(),

@@ -236,7 +236,7 @@ class View:
         if kind not in names.KINDS:
             raise InputError(f"There is no kind of element {kind!r}. {suggest(kind, names.KINDS)}")
         by_id = isinstance(which, np.ndarray)
-        ids = np.asarray(which, int) if by_id else names.select(self.mj_model, kind, which)  # type: ignore[arg-type]
+        ids = np.asarray(which, int) if by_id else self._world.select(kind, which)  # type: ignore[arg-type]
         return _SELECTIONS.get(kind, Selection)(self._world, kind, ids)
 
     def sensor(self, pattern: Pattern) -> jax.Array:

@@ -55,7 +55,7 @@ class ModelFields:
     def __getattr__(self, name: str) -> Any:
         if name == "opt":
             return ModelFields(self._model, self._read, "opt.")
-        if name == model_fields.ENCODER_BIAS:
+        if name in model_fields.FOR_TERMS:
             return self._read(name)
         holder = self._model.opt if self._part else self._model
         if not hasattr(holder, name):

@@ -10,8 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from mjxroll.errors import InputError
-from mjxroll.physics import fields, model_fields
+from mjxroll.physics import field_values, fields, model_fields
 from mjxroll.physics.interface import ContactQuery, Fields
+from mjxroll.task import names
 from mjxroll.task.draws import fold_words
 from mjxroll.task.masks import put, take, update_where
 from mjxroll.task.patch import Patch, Write
@@ -75,6 +76,10 @@ class World:
         key = self._key
         return key if self.substep is None else fold_words(key, self.substep)
 
+    def select(self, kind: str, pattern: names.Pattern) -> np.ndarray:
+        """The ids of the model's elements that a term names."""
+        return names.select(self.setup.compiled.model, kind, pattern)
+
     def start(self, name: str) -> jax.Array:
         """A state field at the model's start, for this env's variant."""
         return self._of_variant(self.setup.compiled.start[name])
@@ -137,7 +142,11 @@ class World:
                 continue  # such as the `ctrl` of a model with no actuators
             if write.field not in home:
                 raise InputError(_unplanned(write.field))
-            home[write.field] = written(home[write.field], write)
+            value = written(home[write.field], write)
+            if home is self.model:
+                model, nominal = self.setup.compiled.model, self.nominal(write.field)
+                value = field_values.as_compiled(model, write.field, value, nominal)
+            home[write.field] = value
             self.outdate(write.field, True if write.when is None else write.when)
 
     def outdate(self, field: str, when: Any = True) -> None:
@@ -145,7 +154,9 @@ class World:
         if field in _MOVES_NOTHING or not model_fields.is_physical(field):
             return
         self._moved = _either(self._moved, when)
-        if model_fields.constants_of(self.setup.compiled.model, [field]):
+        setup = self.setup
+        reads = (*setup.kinematic, *setup.forces)
+        if {*setup.constants} & {*model_fields.constants_of(setup.compiled.model, [field], reads)}:
             self._reshaped = _either(self._reshaped, when)
 
     def replace_physics(self, sim: Fields, data: Fields) -> None:
@@ -171,11 +182,11 @@ class World:
 
     def _refresh(self) -> None:
         self.update_constants()
-        names, refresh = self.setup.kinematic, self.setup.physics.refresh
-        if self._moved is True or any(name not in self.data for name in names):
+        planned, refresh = self.setup.kinematic, self.setup.physics.refresh
+        if self._moved is True or any(name not in self.data for name in planned):
             self.data.update(refresh(self.sim, self._physical(), jnp.asarray(self.active)))
         else:
-            old = {name: self.data[name] for name in names}
+            old = {name: self.data[name] for name in planned}
             self.data.update(self._where(self._moved, old, refresh, self.sim, self._physical()))
         self._moved = False
 
