@@ -20,7 +20,7 @@ from mjxroll.env.start_overlaps import start_overlaps
 from mjxroll.errors import InputError, listing, suggest
 from mjxroll.physics import fields, model_fields
 from mjxroll.physics.interface import ContactQuery, Plan
-from mjxroll.task import overlaps
+from mjxroll.task import field_warnings, overlaps
 from mjxroll.task.compiled import Compiled
 from mjxroll.task.evaluation import blame, evaluate
 from mjxroll.task.names import Pattern
@@ -148,6 +148,7 @@ def probe(task: Task, backend: str) -> tuple[Setup, Plan]:
         _trace(setup, findings)
     _run_checks(setup)
     _warn_of_shared_controls(setup, findings)
+    field_warnings.warn_of_writes(compiled.model, compiled.spec, findings.writers)
     warn_of_surprises(setup)
     _warn_of_skipped_links(findings)
     plan = _plan(setup, findings)
@@ -286,7 +287,9 @@ def _plan(setup: Setup, findings: _Findings) -> Plan:
 
     own = sorted({*compiled.variant_fields, *writes} - set(fields.STATE))
     setup.state_fields = tuple(filter(needed, fields.STATE))
-    setup.constants = model_fields.constants_of(compiled.model, own)
+    rows = {name: writes.get(name, ()) for name in own}
+    changed = model_fields.changes(compiled.variant_fields, rows)
+    setup.constants = model_fields.constants_of(compiled.model, changed, findings.reads)
     setup.model_fields = (*own, *setup.constants)
     setup.kinematic = tuple(name for name in fields.KINEMATIC if name in findings.reads)
     setup.forces = tuple(name for name in fields.FORCES if name in findings.reads)

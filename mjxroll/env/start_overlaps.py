@@ -10,7 +10,14 @@ import numpy as np
 
 from mjxroll.env import episodes
 from mjxroll.task.compiled import Compiled
-from mjxroll.task.overlaps import Collider, Depths, Overlap, deep_contacts, joints_between
+from mjxroll.task.overlaps import (
+    Collider,
+    Depths,
+    Overlap,
+    are_jointed,
+    deep_contacts,
+    joints_between,
+)
 from mjxroll.task.setup import Setup
 from mjxroll.task.world import World
 
@@ -97,13 +104,7 @@ def _by_name(compiled: Compiled, depths: Depths) -> list[Overlap]:
 
     found: dict[tuple[str, str], Overlap] = {}
     for (first, second), depth in sorted(depths.items(), key=lambda item: -item[1]):
-        jointed = first[0] == "geom" and _are_jointed(model, first[1], second[1])
+        jointed = first[0] == "geom" and are_jointed(model, first[1], second[1])
         names = name(*first), name(*second)
         found.setdefault(names, Overlap(*names, float(depth), jointed))
     return list(found.values())
-
-
-def _are_jointed(model: mujoco.MjModel, *geoms: int) -> bool:
-    joints = joints_between(model, *model.geom_bodyid[list(geoms)])
-    is_free = (model.jnt_type[joints] == int(mujoco.mjtJoint.mjJNT_FREE)).any()
-    return not is_free and (model.geom_type[list(geoms)] > int(mujoco.mjtGeom.mjGEOM_HFIELD)).all()

@@ -80,15 +80,8 @@ class Compiled:
 
     def simple_bodies(self, rows: Mapping[str, Collection[int]]) -> set[int]:
         """The bodies whose compiled-in inertia shortcut is wrong once these field rows vary."""
-        bodies: set[int] = set()
-        for field in model_fields.LEAVES_SIMPLE_BODIES:
-            ids = np.array(sorted(rows.get(field, ())), int)
-            if (table := self.variant_fields.get(field)) is not None:
-                ids = np.union1d(ids, np.flatnonzero((table != table[0]).any(axis=(0, 2))))
-            bodies.update((self.model.jnt_bodyid[ids] if field.startswith("jnt") else ids).tolist())
-        return {
-            body for body in bodies if self.model.body_simple[body] and self.model.body_dofnum[body]
-        }
+        changed = model_fields.changes(self.variant_fields, rows)
+        return model_fields.full_inertia_bodies(self.model, changed)
 
     def extended(self, sensors: Collection[Request], full_bodies: Collection[int]) -> "Compiled":
         """Recompiles with `sensors`, and with no inertia shortcut on `full_bodies`."""

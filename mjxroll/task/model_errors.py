@@ -25,6 +25,10 @@ _FIXES = {
         "git lfs pull."
     ),
     "no decoder found for mesh": "Convert the mesh to OBJ or binary STL.",
+    "inertia must": (
+        "Correct the <inertial>, or let MuJoCo do it with <compiler balanceinertia='true' "
+        "boundinertia='1e-6'/>, which in a URDF goes in a <mujoco> element inside <robot>."
+    ),
     "could not find decoder": "A <model> needs a file whose name ends in .xml, in lower case.",
     "already included": "Include each file once; <attach> can repeat a model.",
     "no model XML": "Put the model at the archive's root, as model.xml.",

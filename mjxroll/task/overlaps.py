@@ -10,10 +10,8 @@ import numpy as np
 
 from mjxroll.physics.quiet import quiet
 
-DEEP = 0.005
-"""Metres. Small shapes are deep in each other sooner, at a quarter of the smaller one's radius."""
-
-_FRACTION_OF_RADIUS = 0.25
+_DEEP_IF_LOOSE, _DEEP_IF_JOINTED, _ROUNDING = 5e-3, 1e-3, 1e-9  # metres
+_RUBBING = 0.01  # the fraction of a contact's motion that is along its normal
 _MOST_SHOWN = 6
 
 Collider = tuple[str, int]
@@ -28,11 +26,11 @@ class Overlap(NamedTuple):
     second: str
     depth: float
     jointed: bool
-    """They are bodies of one mechanism, with no free joint between them."""
+    """They are links of one mechanism, which may be built that way."""
 
 
 def deep_contacts(model: mujoco.MjModel, state: Mapping[str, np.ndarray]) -> Depths:
-    """The pairs that overlap by more than their contact gives, at a `qpos` and its mocap poses."""
+    """The pairs that overlap enough to jam or to jump, at a `qpos` and its mocap poses."""
     data = mujoco.MjData(model)
     for name in ("qpos", "mocap_pos", "mocap_quat"):
         getattr(data, name)[:] = state[name]
@@ -41,7 +39,7 @@ def deep_contacts(model: mujoco.MjModel, state: Mapping[str, np.ndarray]) -> Dep
         mujoco.mj_fwdKinematics(model, data)
         mujoco.mj_collision(model, data)
     depths: Depths = {}
-    for index in np.flatnonzero((data.contact.dist < 0) & (data.contact.exclude == 0)):
+    for index in np.flatnonzero((data.contact.dist < -_ROUNDING) & (data.contact.exclude == 0)):
         contact = data.contact[index]
         first, second = sorted(
             ("geom", int(geom)) if geom >= 0 else ("flex", int(flex))
@@ -50,21 +48,43 @@ def deep_contacts(model: mujoco.MjModel, state: Mapping[str, np.ndarray]) -> Dep
         geoms = contact.geom[contact.geom >= 0]
         if len(geoms) == 2 and (model.body_treeid[model.geom_bodyid[geoms]] < 0).all():
             continue  # neither can be pushed
-        radii = model.geom_rbound[geoms]
-        deep = np.min(_FRACTION_OF_RADIUS * radii[radii > 0], initial=DEEP)
-        # A soft contact, such as a rubber foot's, is meant to give by the width of its impedance.
-        if first != second and -contact.dist > max(deep, contact.solimp[2]):
+        if first != second and _is_deep(model, data, contact):
             depths[first, second] = max(-contact.dist, depths.get((first, second), 0.0))
     return depths
+
+
+def _is_deep(model: mujoco.MjModel, data: mujoco.MjData, contact: mujoco.MjContact) -> bool:
+    is_jointed = (contact.geom >= 0).all() and are_jointed(model, *contact.geom)
+    # A soft contact, such as a rubber foot's, is meant to give by the width of its impedance.
+    if -contact.dist > max(_DEEP_IF_JOINTED if is_jointed else _DEEP_IF_LOOSE, contact.solimp[2]):
+        return True
+    if not is_jointed or contact.dim == 1:
+        return False
+    # Where the joints can only rub two links and never part them, a micrometre stops the joints.
+    jacobians = np.zeros((2, 3, model.nv))
+    for jacobian, body in zip(jacobians, model.geom_bodyid[contact.geom], strict=True):
+        mujoco.mj_jac(model, data, jacobian, None, contact.pos, body)
+    motion = jacobians[1] - jacobians[0]
+    return bool(np.linalg.norm(contact.frame[:3] @ motion) < _RUBBING * np.linalg.norm(motion))
+
+
+def are_jointed(model: mujoco.MjModel, *geoms: int) -> bool:
+    """Whether two geoms belong to one mechanism: neither is the ground, or free of the other."""
+    joints = joints_between(model, *model.geom_bodyid[list(geoms)])
+    is_ground = model.geom_type[list(geoms)] <= int(mujoco.mjtGeom.mjGEOM_HFIELD)
+    is_free = model.jnt_type[joints] == int(mujoco.mjtJoint.mjJNT_FREE)
+    return not (is_ground.any() or is_free.any())
 
 
 def joints_between(model: mujoco.MjModel, first: int, second: int) -> np.ndarray:
     """The joints that move one of two bodies relative to the other."""
 
-    def ancestors(body: int) -> set[int]:
-        return {body, *ancestors(int(model.body_parentid[body]))} if body else set()
-
-    return np.flatnonzero(np.isin(model.jnt_bodyid, list(ancestors(first) ^ ancestors(second))))
+    is_between = np.zeros(model.nbody, bool)
+    for body in (first, second):
+        while body:
+            is_between[body] ^= True
+            body = model.body_parentid[body]
+    return np.flatnonzero(is_between[model.jnt_bodyid])
 
 
 def in_words(overlaps: Sequence[Overlap]) -> str:
