@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from mjxroll import physics
 from mjxroll.cli.flags import AsJson, Overrides, TaskName, option
 from mjxroll.cli.output import say, say_json
-from mjxroll.env.describe import backend_problems, observation_layout
+from mjxroll.env.describe import observation_layout
 from mjxroll.env.describe import describe as describe_setup
 from mjxroll.env.probe import probe
 from mjxroll.env.start_overlaps import start_overlaps
@@ -53,14 +53,14 @@ def check(
     for name in physics.BACKENDS:
         options, installed = backend_options(loaded, name), physics.is_installed(name)
         if not installed or options == backend_options(loaded, shown):
-            found = physics.problems(name, plan)
+            found, cautions = physics.problems(name, plan), physics.cautions(name, plan)
         else:
-            found = _problems(loaded, name)
+            found, cautions = _problems_and_cautions(loaded, name)
         verdicts[name] = {
             "installed": installed,
             "runs": not found,
             "problems": found,
-            "warnings": physics.cautions(name, plan),
+            "warnings": cautions,
             "options": options,
         }
     if as_json:
@@ -91,13 +91,14 @@ def check(
         raise InputError(f"The {shown} back end cannot run this task. {reasons} {_fix(verdicts)}")
 
 
-def _problems(task: Task, backend: str) -> list[str]:
+def _problems_and_cautions(task: Task, backend: str) -> tuple[list[str], list[str]]:
     """For a back end with options of its own, which may be mistaken too."""
     try:
         with warnings.catch_warnings(action="ignore"):  # the task's own were shown just now
-            return backend_problems(task, backend)
+            plan = probe(task, backend)[1]
+            return physics.problems(backend, plan), physics.cautions(backend, plan)
     except InputError as error:
-        return [str(error)]
+        return [str(error)], []
 
 
 def _fix(verdicts: dict[str, Any]) -> str:

@@ -37,6 +37,9 @@ class _Rehearsal(World):
     def update_constants(self) -> None:
         pass
 
+    def simulate(self, substeps: int) -> jax.Array:
+        return jnp.int32(0)
+
 
 def start_overlaps(setup: Setup) -> list[Overlap]:
     """The overlaps of the model's own start that most episodes still have, the deepest first."""

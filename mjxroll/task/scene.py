@@ -142,7 +142,8 @@ class Scene:
         if self.collisions is not None:
             scene_collisions.set_collisions(spec, self.collisions)
         scene_collisions.add_excludes(spec, self.exclude)
-        servos = add_actuators(spec, self.add_actuators) | set_actuators(spec, self.actuators)
+        servos = add_actuators(spec, self.add_actuators)
+        servos |= set_actuators(spec, self.actuators, [*part_starts, *keyframes.values()])
 
         model = compile_copy(spec)
         if parts or servos or self.pose or self.ctrl or self.keyframe:

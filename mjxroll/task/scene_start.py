@@ -12,7 +12,7 @@ from mjxroll.task import couplings
 from mjxroll.task.model_source import compile_copy
 from mjxroll.task.names import names_of, select
 from mjxroll.task.settings import located, mapping, numbers, quaternion, scalar
-from mjxroll.task.transmissions import ON_A_JOINT
+from mjxroll.task.transmissions import hold_pose
 
 START = "start"
 """The name of the keyframe that a scene puts first when it changes the start."""
@@ -80,7 +80,8 @@ def load(
             body = model.body(name)
             pose = _compose(np.r_[body.pos, body.quat], offset)
             data.mocap_pos[body.mocapid], data.mocap_quat[body.mocapid] = pose[:3], pose[3:]
-    _hold(model, data, [actuators[name] for name in new_actuators])
+    for name in new_actuators:
+        hold_pose(model, data, actuators[name])
     return data
 
 
@@ -95,7 +96,8 @@ def set_pose(model: mujoco.MjModel, data: mujoco.MjData, pose: Mapping[str, Any]
                 by_name = model.joint(joint).name == pattern
                 placed[joint] = couplings.PINNED if by_name else couplings.MOVED
     moved = [*placed, *couplings.follow_in(model, data, placed)]
-    _hold(model, data, np.flatnonzero(np.isin(model.actuator_trnid[:, 0], moved)))
+    for actuator in np.flatnonzero(np.isin(model.actuator_trnid[:, 0], moved)):
+        hold_pose(model, data, actuator)
 
 
 def set_ctrl(model: mujoco.MjModel, data: mujoco.MjData, ctrl: Mapping[str, Any]) -> None:
@@ -170,27 +172,6 @@ def _place(model: mujoco.MjModel, data: mujoco.MjData, pattern: str, value: Any)
 def _world_pose(value: Any, quat: np.ndarray) -> np.ndarray:
     pose = numbers(value, [3, 7])
     return np.r_[pose[:3], quaternion(pose[3:]) if pose[3:] else quat]
-
-
-def _hold(model: mujoco.MjModel, data: mujoco.MjData, actuators: Iterable[int]) -> None:
-    """Gives each position servo on a hinge or slide the control at which it exerts no force."""
-    for i in actuators:
-        joint, gain, bias = (
-            model.actuator_trnid[i, 0],
-            model.actuator_gainprm[i],
-            model.actuator_biasprm[i],
-        )
-        is_servo = (
-            model.actuator_gaintype[i] == int(mujoco.mjtGain.mjGAIN_FIXED)
-            and model.actuator_biastype[i] == int(mujoco.mjtBias.mjBIAS_AFFINE)
-            and gain[0] * bias[1] < 0
-        )
-        if is_servo and model.actuator_trntype[i] in ON_A_JOINT and model.jnt_type[joint] > _BALL:
-            gear = model.actuator_gear[model.actuator_outadr[i], 0]
-            target = -(bias[0] + bias[1] * gear * data.qpos[model.jnt_qposadr[joint]]) / gain[0]
-            controls, states = _actuator_slices(model, i)
-            integrates = model.actuator_dyntype[i] == int(mujoco.mjtDyn.mjDYN_INTEGRATOR)
-            data.ctrl[controls], data.act[states] = 0.0 if integrates else target, target
 
 
 def _joint_slices(model: mujoco.MjModel, joint: int) -> tuple[slice, slice]:
