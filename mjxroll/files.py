@@ -3,6 +3,7 @@
 import contextlib
 import errno
 import os
+import re
 import secrets
 import shutil
 import zlib
@@ -17,12 +18,21 @@ PathLike = str | os.PathLike[str]
 
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, None)  # None: a short write, from NumPy
 _LOCK = ".in-use"
+# `pathlib` drops the second slash, a scheme of one letter is a drive, and fsspec chains with "::".
+_URL = re.compile(r"([A-Za-z][A-Za-z0-9+.-]+(?:::[A-Za-z0-9+.-]+)*):(/+|\\+)(.*)", re.DOTALL)
 
 
 def as_path(path: PathLike) -> Path:
-    """`path` with `~` expanded, once it is seen to be a path."""
+    """`path` with `~` expanded, after checking that it is a local path."""
     if not isinstance(path, str | os.PathLike) or "\0" in str(path):
         raise InputError(f"Expected a path, not {path!r:.80}. Give text or a pathlib.Path.")
+    if url := _URL.fullmatch(str(path)) or _URL.fullmatch(os.fspath(path)):
+        shown = url[0] if len(url[2]) > 1 else f"{url[1]}://{url[3]}"
+        raise InputError(
+            f"{shown} is a URL, and mjxroll reads and writes only local files. Give a local path, "
+            "and copy the files yourself or mount the bucket. For a local folder that is named "
+            f"'{url[1]}:', give its absolute path."
+        )
     return Path(os.path.expanduser(path))
 
 

@@ -1,6 +1,5 @@
 """`mjxroll eval`."""
 
-import functools
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -12,14 +11,20 @@ from mjxroll.cli.flags import option
 from mjxroll.cli.output import counted, say, say_json
 from mjxroll.cli.progress import working
 from mjxroll.env.devices import every_device
-from mjxroll.env.make import make
 
 
 def evaluate(
-    run: Annotated[Path, typer.Argument(metavar="RUN", help="The folder that train wrote.")],
+    run: Annotated[
+        Path, typer.Argument(metavar="RUN", help=f"The folder that train wrote. {flags.RUNS_CODE}")
+    ],
     task: Annotated[
         str | None,
-        option("TASK", "Another task to try it on.", "--task", show_default="the run's own"),
+        option(
+            "TASK",
+            "Another task to try it on. Then only that task's code runs, and none of the run's.",
+            "--task",
+            show_default="the run's own",
+        ),
     ] = None,
     episodes: Annotated[
         int | None, option("N", "How many.", min=1, show_default="100, or each stored start")
@@ -40,8 +45,7 @@ def evaluate(
 
     saved = Run(run)
     policy = saved.policy(deterministic=not sample)
-    build = saved.env if task is None else functools.partial(make, task)
-    env = build(backend, overrides=overrides or ()).replace(devices=every_device())
+    env = saved._env(task, backend, overrides or ()).replace(devices=every_device())
     policy.check(env)
     with working(f"Compiling and evaluating on {env.backend}...", 1):
         options = {"num_envs": num_envs, "noise": noise, "total_steps": saved.total_steps}

@@ -18,7 +18,14 @@ def option(
     return typer.Option(*names, metavar=metavar, help=text, rich_help_panel=section, **more)
 
 
-TASK_HELP = "A built-in task's name, a task file, or a model file."
+TASK_HELP = (
+    "A built-in task's name, a task file, or a model file. A task file runs code: the Python "
+    "modules that it names are imported."
+)
+RUNS_CODE = (
+    "Rebuilding a run's task runs code: the Python modules that it names are imported, also from "
+    "inside its folder. Use only a run that you trust."
+)
 TaskName = Annotated[str, typer.Argument(metavar="TASK", help=TASK_HELP)]
 Backend = Annotated[str, option("NAME", "native, mjx, warp, or auto: native on a CPU, else mjx.")]
 Overrides = Annotated[

@@ -16,6 +16,7 @@ from mjxroll.cli.evaluate import in_words
 from mjxroll.cli.flags import option
 from mjxroll.cli.output import note, say, say_json
 from mjxroll.errors import InputError
+from mjxroll.files import as_path
 
 _STATUSES = (
     (KeyboardInterrupt, 130),
@@ -32,7 +33,7 @@ def train(
         typer.Argument(metavar="TASK", help=f"{flags.TASK_HELP} Optional with --resume."),
     ] = None,
     out: Annotated[
-        Path | None, option("PATH", "A new or empty folder.", show_default="runs/TASK")
+        Path | None, option("PATH", "A new or empty local folder.", show_default="runs/TASK")
     ] = None,
     learner: Annotated[str | None, option("NAME", "ppo or sac.", show_default=_FROM_TASK)] = None,
     steps: Annotated[
@@ -45,7 +46,12 @@ def train(
         float | None, option("RETURN", "End once an evaluation reaches this.")
     ] = None,
     resume: Annotated[
-        bool, option(None, "Go on from the last checkpoint in --out, if any.", "--resume")
+        bool,
+        option(
+            None,
+            f"Go on from the last checkpoint in --out, if any. Without TASK: {flags.RUNS_CODE}",
+            "--resume",
+        ),
     ] = False,
     no_video: Annotated[bool, option(None, "Do not end with video.mp4.", "--no-video")] = False,
     seed: Annotated[
@@ -77,6 +83,7 @@ def train(
     as_json: flags.AsJson = False,
 ) -> None:
     """Train a policy; write logs, checkpoints, an evaluation and a video. Ctrl-C saves."""
+    out = out and as_path(out)  # before waiting for other hosts
     job = coordinator, num_processes, process_id
     if is_shared := in_cluster or job != (None, None, None) or distributed.was_launched():
         distributed.connect(coordinator, num_processes=num_processes, process_id=process_id)

@@ -10,9 +10,11 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 import jax
+import mujoco
 import numpy as np
 
 from mjxroll.env.env import Env
+from mjxroll.task.setup import Setup
 from mjxroll.task.task import SECTIONS
 from mjxroll.task.term import Term
 
@@ -21,6 +23,7 @@ Facts = dict[str, Any]
 
 _NOT_BEHAVIOUR = ("model", "starts", "train", "name", "description")
 _MODEL_SIZES = ("nq", "nv", "nu", "nbody", "ngeom")
+# All that the first release noted of a model's arrays. Its runs have no fingerprints.
 _MODEL_ARRAYS = (
     "body_mass", "body_inertia", "body_pos", "body_quat", "body_ipos", "body_gravcomp", "geom_type",
     "geom_size", "geom_pos", "geom_quat", "geom_friction", "geom_solref", "geom_solimp",
@@ -29,16 +32,15 @@ _MODEL_ARRAYS = (
     "dof_frictionloss", "actuator_trnid", "actuator_gainprm", "actuator_biasprm", "actuator_dynprm",
     "actuator_gear", "actuator_ctrlrange", "actuator_forcerange", "eq_data", "qpos0", "key_qpos",
 )  # fmt: skip
-_OPTIONS = (
-    "timestep", "integrator", "cone", "solver", "iterations", "ls_iterations", "gravity", "wind",
-    "impratio", "density", "viscosity", "disableflags",
-)  # fmt: skip
+OF_STARTS = ("the number of starts", "the checksum of the starts")
+"""How the names of the facts about stored starts begin."""
+OPTIONS = tuple(name for name in dir(mujoco.MjOption) if not name.startswith("_"))
 _LONGEST_LIST, _MOST_CLAUSES = 256, 8
 _TOLERANCE = {"rel_tol": 1e-6, "abs_tol": 1e-9}
 """Enough for another machine's rounding, and for a float32 in place of a float64."""
 
 
-def of_task(env: Env) -> Facts:
+def of_task(env: Env | Setup) -> Facts:
     """The terms, their order, the settings and the stored starts, however the task was built."""
     task = env.task
     found: Facts = {}
@@ -58,11 +60,10 @@ def of_task(env: Env) -> Facts:
     return found
 
 
-def of_model(env: Env) -> Facts:
+def of_model(model: mujoco.MjModel) -> Facts:
     """Of the compiled model, which another version of MuJoCo may compile a little otherwise."""
-    model = env.model
     found = {f"the model's {name}": int(getattr(model, name)) for name in _MODEL_SIZES}
-    for name in _OPTIONS:
+    for name in OPTIONS:
         found.update(flat(f"the model's {name}", written(np.asarray(getattr(model.opt, name)))))
     checksums = {name: _checksum(getattr(model, name)) for name in _MODEL_ARRAYS}
     return found | {f"the checksum of the model's {k}": v for k, v in checksums.items()}
@@ -121,14 +122,26 @@ def flat(path: str, value: Any) -> Iterator[tuple[str, Any]]:
         yield path, "empty" if isinstance(value, dict | list) else value
 
 
-def _written_sequence(value: Any) -> Any:
+def as_large_array(value: Any) -> np.ndarray | None:
+    """`value`, if it holds too many numbers for a fact about each."""
+    if not isinstance(value, np.ndarray | jax.Array | list | tuple):
+        return None
     try:
         array = np.asarray(value)
     except (TypeError, ValueError):  # ragged
-        array = np.array(None)
-    if array.size > _LONGEST_LIST and array.dtype.kind in "biuf":
+        return None
+    return array if array.size > _LONGEST_LIST and array.dtype.kind in "biuf" else None
+
+
+def _written_sequence(value: Any) -> Any:
+    if (array := as_large_array(value)) is not None:
         return {"shape": list(array.shape), "checksum": _checksum(array)}
-    return list(map(written, value)) if isinstance(value, list | tuple) else written(array.tolist())
+    if isinstance(value, list | tuple):
+        return list(map(written, value))
+    try:
+        return written(np.asarray(value).tolist())
+    except TypeError:  # a random key
+        return None
 
 
 def _checksum(array: Any) -> float:

@@ -9,9 +9,10 @@ import jax
 from mjxroll.env.env import Env
 from mjxroll.errors import InputError
 from mjxroll.files import PathLike, as_path
-from mjxroll.learn import checkpoints, logs, stored, task_record
+from mjxroll.learn import checkpoints, logs, model_record, stored, task_record
 from mjxroll.learn.policy import Architecture, Policy
-from mjxroll.task.config import Overrides, apply_overrides
+from mjxroll.task.config import Overrides, apply_overrides, load_tree
+from mjxroll.task.task import Task
 from mjxroll.task.task_file import build_task
 from mjxroll.task.yaml_tree import Table
 
@@ -21,6 +22,8 @@ if TYPE_CHECKING:
 
 class Run:
     """The folder that `train` wrote, finished or not. It may be moved or copied.
+
+    Only `env` runs code that the folder names; everything else reads data.
 
     It is path-like, so `load_policy`, `export_onnx` and `train(out=...)` take it.
 
@@ -74,10 +77,13 @@ class Run:
     def env(self, backend: str = "auto", *, overrides: Overrides = ()) -> Env:
         """The task as it was trained on, even if its task file has changed since.
 
-        The arguments are as for `make`. It reads the model's files, and like a task file it imports
-        the modules of the task's own terms.
+        The arguments are as for `make`. The model's files are read from where they were, and a
+        warning names what has been edited in them.
+
+        This runs code: like a task file, a run names the Python modules of its own terms, which may
+        lie inside its folder, and they are imported. Call it only on a run that you trust.
         """
-        return Env(build_task(self._tree(overrides)), backend)
+        return self._env(None, backend, overrides)
 
     def plot(self) -> "Figure":
         """A Matplotlib figure of the learning curve, and of each reward term's."""
@@ -90,6 +96,16 @@ class Run:
 
     def __repr__(self) -> str:
         return f"Run({str(self.path)!r})"
+
+    def _env(self, task: PathLike | None, backend: str, overrides: Overrides) -> Env:
+        """An env for the policy, from a task's name or file, or with None from the run's task."""
+
+        def build(overrides: Overrides = ()) -> Task:
+            return build_task(self._tree(overrides) if task is None else load_tree(task, overrides))
+
+        env = Env(build(overrides), backend)
+        model_record.warn_if_edited(self.path, self._record, env, build if overrides else None)
+        return env
 
     def _checkpoint(self) -> Path | None:
         """The one that `policy` reads; None if the run has not yet got that far."""

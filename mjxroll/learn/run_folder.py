@@ -17,11 +17,11 @@ from mjxroll import distributed, files
 from mjxroll.data.recording import versions
 from mjxroll.env.env import Env
 from mjxroll.errors import InputError
-from mjxroll.learn import checkpoints, facts, run, stored, task_record
+from mjxroll.learn import checkpoints, facts, model_record, run, stored, task_record
 from mjxroll.learn.deployment import deployment
 from mjxroll.learn.learner import Learner
 from mjxroll.learn.policy import Architecture
-from mjxroll.learn.run_settings import RunSettings
+from mjxroll.learn.run_settings import LEARNERS, RunSettings
 from mjxroll.task.config import FORMAT_VERSION
 from mjxroll.task.yaml_tree import Table, unquoted
 
@@ -64,6 +64,28 @@ def check(folder: Path, resume: bool) -> None:
         )
 
 
+def check_learner(folder: Path, learner: str | Learner | None) -> None:
+    """Refuses to resume with a built-in learner a run that a subclass began.
+
+    A run holds no code, so only the caller can give the subclass again.
+    """
+    record = run.Run(folder)._record if (folder / stored.RECORD).exists() else {}
+    if "learner_class" not in record:  # the first release did not note it
+        return
+    old, new = record["learner_class"], _class_name(learner)
+    plain = record["train"]["learner"].upper()
+    if old is not None and new is None:
+        raise InputError(
+            f"Cannot resume {folder}: it was trained with {old}, a subclass of {plain}, whose code "
+            f"a run does not store. Resume in Python, with train(..., learner={old}(...), "
+            "resume=True), or train in a new folder."
+        )
+    if old != new:
+        warnings.warn(
+            f"{folder} was trained with {old or plain}, and is resumed with {new}.", stacklevel=2
+        )
+
+
 def describe(
     folder: Path,
     env: Env,
@@ -79,10 +101,11 @@ def describe(
         "backend": env.backend,
         "task": None if tree is None else task_record.pack(tree, folder),
         "train": {**settings._as_mapping(), learner._name: learner._as_mapping()},
+        "learner_class": _class_name(learner),
         "policy": dataclasses.asdict(policy),
         "deployment": deployment(env, policy.group.name),
         "task_facts": facts.of_task(env),
-        "model_facts": facts.of_model(env),
+        **model_record.of(env._setup),
     }
 
 
@@ -106,7 +129,8 @@ def claimed(folder: Path, record: Record, learner: Learner, resume: bool) -> Ite
 
     with contextlib.ExitStack() as stack:
         leaders = distributed.by_leader(claim)
-        is_other = any(_differences(leaders, record, learner))
+        is_other = any(_differences(leaders, record, learner)[:2])
+        is_other |= leaders["learner_class"] != record["learner_class"]
         is_apart, is_other = distributed.anywhere(not (folder / _LOCK).exists(), is_other)
         if is_apart:
             raise InputError(
@@ -129,6 +153,8 @@ def begin(folder: Path, record: Record, checkpoint: Path | None) -> None:
     note = "" if record["task"] else " The task was built in Python."
     if record["task"] and record["task"]["module_folders"]:
         note = " To use it as a task file, put your terms' modules beside it."
+    if subclass := record["learner_class"]:
+        note += f" The learner was the subclass {subclass}, which a task file cannot name."
     options: dict[str, Any] = {"sort_keys": False, "default_flow_style": None, "width": 100}
     text = yaml.dump(config, Dumper=_Dumper, allow_unicode=True, **options)
     stored.write_text(folder / stored.CONFIG, f"# As resolved for this run.{note}\n{text}")
@@ -143,13 +169,21 @@ class _Dumper(yaml.SafeDumper):
         return None if is_bare and unquoted(value) != value else tag
 
 
+def _class_name(learner: str | Learner | None) -> str | None:
+    """That of a subclass, without its module, which differs between a script and an import."""
+    is_subclass = isinstance(learner, Learner) and type(learner) not in LEARNERS.values()
+    return type(learner).__name__ if is_subclass else None
+
+
 def _check_same(folder: Path, saved: Record, given: Record, learner: Learner) -> None:
-    asked, compiled = _differences(saved, given, learner)
+    asked, compiled, doubts = _differences(saved, given, learner)
     is_upgraded = any(saved["versions"].get(x) != versions()[x] for x in ("mjxroll", "mujoco"))
     if asked or (compiled and not is_upgraded):
         fix = "Leave the task out to resume with the run's own settings"
         if saved["task"] is None:  # it was built in Python, so it cannot be left out
             fix = "Give the task and settings that the run began with"
+        if not asked:
+            fix = "Undo the edit of the model or its files"
         found = facts.some(asked + compiled)
         raise InputError(f"Cannot resume {folder}: {found}. {fix}, or train in a new folder.")
     if compiled:  # it cannot be told from an edit, and an upgrade must not strand a run
@@ -158,13 +192,19 @@ def _check_same(folder: Path, saved: Record, given: Record, learner: Learner) ->
             f"differs: {facts.some(compiled)}.",
             stacklevel=2,
         )
+    elif doubts:
+        warnings.warn(
+            f"The meshes of {folder} compile differently than in training: {facts.some(doubts)}. "
+            "A mesh's settings have been edited, or this machine rounds differently.",
+            stacklevel=2,
+        )
 
 
-def _differences(old: Record, new: Record, learner: Learner) -> tuple[list[str], list[str]]:
-    """Those in what was asked for, and those in the compiled model.
+def _differences(old: Record, new: Record, learner: Learner) -> tuple[list[str], ...]:
+    """Those in what was asked for, and the two kinds that `model_record` finds in the model.
 
     The budget and the run's own settings may change. A learner's setting that one record lacks is
-    at its default, and a fact about the model that one lacks is not known.
+    at its default.
     """
     defaults = {field.name: field.default for field in dataclasses.fields(learner)}
     is_same_learner = old["train"]["learner"] == new["train"]["learner"]
@@ -176,6 +216,4 @@ def _differences(old: Record, new: Record, learner: Learner) -> tuple[list[str],
         found = dict(facts.flat("train", facts.written(fixed)))
         return {**found, "the back end": record["backend"], **record["task_facts"]}
 
-    shared = [name for name in new["model_facts"] if name in old["model_facts"]]
-    models = ({name: record["model_facts"][name] for name in shared} for record in (old, new))
-    return facts.differences(asked(old), asked(new)), facts.differences(*models)
+    return facts.differences(asked(old), asked(new)), *model_record.differences(old, new)

@@ -55,7 +55,10 @@ def resolve(
     try:
         _refuse_misplaced(task.train)
         settings = RunSettings._from_mapping(task.train, also=tuple(LEARNERS))
-        learners = {k: kind._from_mapping(task.train.get(k, {})) for k, kind in LEARNERS.items()}
+        learners = {
+            name: kind._from_mapping(task.train.get(name, {}), also=_added_settings(kind, learner))
+            for name, kind in LEARNERS.items()
+        }
     except InputError as error:
         origin = task._origins.get("train")
         raise InputError(f"{origin}: {error}" if origin else str(error)) from None
@@ -64,6 +67,12 @@ def resolve(
     chosen = learner if isinstance(learner, Learner) else learners[settings.learner]
     changes = {name: given[name] for name in given if name not in own}
     return settings, chosen._from_mapping({**chosen._as_mapping(), **changes}, also=tuple(own))
+
+
+def _added_settings(kind: type[Learner], learner: str | Learner | None) -> tuple[str, ...]:
+    """Those that a given subclass of `kind` has added, which its run's stored task holds too."""
+    own = learner.__dataclass_fields__ if isinstance(learner, kind) else ()
+    return tuple(name for name in own if name not in kind.__dataclass_fields__)
 
 
 def _refuse_misplaced(train: Mapping[str, Any]) -> None:

@@ -62,11 +62,15 @@ def train(
     steps an env needs one of its own, `env.replace(devices=None)`. If a process is lost, the others
     raise `ConnectionError`.
 
+    A task file runs code, since the modules of its own terms are imported. So does resuming a run
+    with its own task. Use only those that you trust.
+
     Args:
         task: What `make` takes, a `Task` or an `Env`. With `resume`, None for the run's own.
-        out: A new or empty folder, or with `resume` the run's. Default: `runs/<task>`, numbered if
-            that is taken.
-        learner: "ppo" or "sac", with the task's settings; or a `PPO` or `SAC`, with its own.
+        out: A new or empty local folder, or with `resume` the run's. Default: `runs/<task>`,
+            numbered if that is taken.
+        learner: "ppo" or "sac", with the task's settings; or a `PPO` or `SAC`, with its own. A run
+            that a subclass began must be given that subclass again to resume.
         resume: Go on from the last checkpoint in `out`, or begin if there is none.
         backend, overrides: As for `make`.
         callback: `callback(row, policy)` after each update, with the row that is logged. If it
@@ -87,6 +91,7 @@ def train(
     folder = None if out is None else as_path(out)
     if folder is not None:
         by_leader(functools.partial(run_folder.check, folder, resume))
+        by_leader(functools.partial(run_folder.check_learner, folder, learner))
     env, tree = _build(task, folder if resume else None, backend, overrides)
     run_settings, chosen = resolve(env.task, learner, settings)
     if not distributed.is_leader():
