@@ -6,8 +6,8 @@ from typing import Annotated, Any
 from mjxroll import physics
 from mjxroll.cli.flags import AsJson, Overrides, TaskName, option
 from mjxroll.cli.output import say, say_json
-from mjxroll.env.describe import observation_layout
 from mjxroll.env.describe import describe as describe_setup
+from mjxroll.env.describe import observation_layout
 from mjxroll.env.probe import probe
 from mjxroll.env.start_overlaps import start_overlaps
 from mjxroll.errors import InputError

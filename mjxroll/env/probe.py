@@ -189,7 +189,7 @@ def _trace(setup: Setup, findings: _Findings) -> None:
         stepping.finish_step(world)
         stages.update_curricula(world)
 
-    setup.state_fields = ("qpos", "qvel")
+    setup.state_fields, setup.writers = ("qpos", "qvel"), findings.writers
     jax.eval_shape(live_a_little)
 
 
@@ -294,7 +294,6 @@ def _plan(setup: Setup, findings: _Findings) -> Plan:
     setup.kinematic = tuple(name for name in fields.KINEMATIC if name in findings.reads)
     setup.forces = tuple(name for name in fields.FORCES if name in findings.reads)
     setup.episodic_rows = _episodic_rows(setup, findings)
-    setup.writers = findings.writers
     setup.kept = tuple(sorted(findings.early_reads))
     return Plan(
         model=compiled.model,
