@@ -16,7 +16,7 @@ from render_helpers import cli_fixture  # noqa: F401
 
 import mjxroll as mr
 from mjxroll import distributed
-from mjxroll.learn import checkpoints, run_folder, stored, training
+from mjxroll.learn import checkpoints, logs, run_folder, stored, training
 
 KEPT = Path(__file__).parent / "data" / "run_format_1"
 RESUME = {"resume": True, "progress": False}
@@ -79,6 +79,13 @@ def test_a_subclass_never_resumes_as_the_plain_learner(trained, run, cli):
         mr.train(trained[0], run, learner=LEARNER.replace(tag=8), **RESUME)
     with pytest.warns(UserWarning, match="trained with Tagged, and is resumed with Other"):
         run_folder.check_learner(run, type("Other", (mr.PPO,), {})())
+
+
+def test_a_run_that_did_not_note_its_subclass_is_known_by_its_log(run):
+    rows = mr.Run(run).history
+    logged = [name for name in rows[0] if name not in ("tag", "seconds")]
+    with pytest.warns(UserWarning, match="has logged 'tag', which this learner does not give"):
+        logs.warn_of_lost_columns(run, 256, logged)
 
 
 def test_a_subclass_with_its_own_settings_resumes_from_the_runs_own_task(tmp_path):

@@ -5,11 +5,13 @@ import json
 import math
 import struct
 import time
-from collections.abc import Callable, Iterator, Mapping
+import warnings
+from collections.abc import Callable, Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from mjxroll import files
+from mjxroll.errors import listing
 from mjxroll.learn import stored
 from mjxroll.learn.episode_stats import PER_EPISODE
 
@@ -17,6 +19,7 @@ Row = dict[str, Any]
 Append = Callable[[Row], None]
 
 _COUNTS, _MEANS = ("update", "steps", "episodes", "valid_steps"), ("return_mean", "reward_mean")
+_OF_THE_LOOP = ("update", "steps", "seconds", "steps_per_second")
 
 
 def as_row(metrics: Mapping[str, Any]) -> Row:
@@ -42,6 +45,21 @@ def read(folder: Path, until: float = math.inf) -> list[Row]:
             if isinstance(row, dict) and isinstance(row.get("version"), int):
                 rows.append(stored.unversioned(path, row))
     return [row for row in rows if _is_whole(row) and row["steps"] <= until]
+
+
+def warn_of_lost_columns(folder: Path, steps: int, metrics: Collection[str]) -> None:
+    """Warns if the log, up to `steps`, has values that the learner about to resume does not give.
+
+    For a run of the first release, this is the only sign that a subclass trained it.
+    """
+    for row in read(folder, steps)[-1:]:
+        logged = (x for x in row if x not in _OF_THE_LOOP and not x.startswith("eval/"))
+        if lost := [name for name in logged if name not in metrics]:
+            warnings.warn(
+                f"{folder} has logged {listing(lost)}, which this learner does not give. If a "
+                "subclass began the run, stop, and resume with that subclass as learner=.",
+                stacklevel=2,
+            )
 
 
 def _is_whole(row: Row) -> bool:

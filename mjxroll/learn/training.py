@@ -103,7 +103,10 @@ def train(
         monitor.say(f"Compiling {chosen._name.upper()} for {env.backend}...")
         key = _key(run_settings, _LEARNING)
         init = env._jit(_init, chosen).trace(key)  # what is wrong with the settings shows here
-        like, policy = init.out_info, init.out_info.policy._architecture
+        like = init.out_info
+        if folder is not None and checkpoints.latest(folder) is not None:
+            like = like.replace(policy=like.policy._as_trained(Run(folder)._record["policy"]))
+        policy = like.policy._architecture
         folder = folder or Path(by_leader(lambda: str(run_folder.new_folder(env.task.name))))
         record = run_folder.describe(folder, env, tree, run_settings, chosen, policy)
         with run_folder.claimed(folder, record, chosen, resume):
@@ -219,7 +222,9 @@ class _Job:
             return state, {"stopped": stopped, "steps": steps, "seconds": seconds}, None
         if count:
             self.monitor.keep(f"Resuming at {steps:,} steps.")
-        update = self.env._jit(_update, learner, donate_argnums=0).lower(state).compile()
+        lowered = self.env._jit(_update, learner, donate_argnums=0).lower(state)
+        logs.warn_of_lost_columns(self.folder, steps, lowered.out_info[1])
+        update = lowered.compile()
         with self._log(steps) as log, interrupts.deferred() as interrupt:
             rows, saved = logs.read(self.folder, until=steps), time.monotonic()
             began = saved - seconds
