@@ -146,8 +146,10 @@ class Mjx:
         for name in {"dof_frictionloss", "tendon_frictionloss"} & set(self._plan.model_fields):
             # MJX only makes room for friction where the model has some.
             model_fields.nominal(model, name)[:] = 1.0
+        # MJX would pick the job's first device, which only process 0 can reach.
+        where = {"impl": "jax", "device": jax.local_devices()[0]}
         with jax.ensure_compile_time_eval():
-            m, d = mjx.put_model(model, impl="jax"), mjx.make_data(model, impl="jax")
+            m, d = mjx.put_model(model, **where), mjx.make_data(model, **where)
             if not model.nmat:
                 # MJX's rays look up every geom's material, and fail on an empty table.
                 m = m.replace(mat_rgba=jnp.ones((1, 4)))

@@ -20,6 +20,7 @@ from mjxroll.physics.warp_support import (
     path_of,
     precision_problems,
     problems,
+    runs_on_cuda,
 )
 
 # Warp leaves out the work for these where the model has none.
@@ -50,7 +51,7 @@ class Warp:
         try:
             with jax.ensure_compile_time_eval():
                 # On the host, the model is tied to no one device.
-                m = jax.device_get(mjx.put_model(model, impl="warp"))
+                m = jax.device_get(mjx.put_model(model, impl="warp", device=_own_device()))
         except (NotImplementedError, ValueError) as error:
             raise cannot_run("Warp", [f"{error} {REMOVE}"]) from None
         matches = max(int(m.opt._impl.contact_sensor_maxmatch), self._limits[0])
@@ -140,8 +141,8 @@ class Warp:
         contacts, rows = self._limits if constrained else (0, 0)
         room = {"naconmax": contacts * len(state["qpos"]), "njmax": rows}
         with jax.ensure_compile_time_eval():
-            empty = jax.device_get(mjx.make_data(self._host_model, impl="warp", **room))
-        empty = jax.tree.map(_without_constant, empty)
+            empty = mjx.make_data(self._host_model, impl="warp", device=_own_device(), **room)
+        empty = jax.tree.map(_without_constant, jax.device_get(empty))
 
         def load(state: Fields, model: Fields) -> Any:
             d = _with_state(empty, state)
@@ -176,6 +177,11 @@ class Warp:
             model_fields.nominal(model, name)[:] = 1.0
         model.opt.tolerance = max(model.opt.tolerance, _FINEST_TOLERANCE)
         return model
+
+
+def _own_device() -> jax.Device:
+    """MJX would pick the job's first device, which only process 0 can reach."""
+    return jax.local_devices(backend=None if runs_on_cuda() else "cpu")[0]
 
 
 def _with_state(d: Any, state: Fields) -> Any:
