@@ -8,15 +8,15 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import mujoco
 import numpy as np
 
-from mjxroll.physics import fields, mjx_constants, mjx_support, model_fields
+from mjxroll.physics import differences, fields, mjx_constants, mjx_support, model_fields
 from mjxroll.physics.forward_only import forward_only
 from mjxroll.physics.interface import Fault, Fields, Plan, is_sane
 from mjxroll.physics.lean import stepping_model
 from mjxroll.physics.mjx_contacts import contact_forces
 from mjxroll.physics.mjx_import import mjx
+from mjxroll.physics.mjx_integrators import integrate
 from mjxroll.physics.refusals import cannot_run
 from mjxroll.physics.tiles import tiled
 
@@ -25,11 +25,6 @@ _NEED_FULL_STAGES = {
     "kinematic_sensors", "ten_velocity", "actuator_length", "actuator_velocity", "qfrc_bias",
     "qfrc_passive", "subtree_linvel", "subtree_angmom",
 }  # fmt: skip
-_INTEGRATORS = {
-    int(mujoco.mjtIntegrator.mjINT_EULER): mjx.euler,
-    int(mujoco.mjtIntegrator.mjINT_RK4): mjx.rungekutta4,
-    int(mujoco.mjtIntegrator.mjINT_IMPLICITFAST): mjx.implicit,
-}
 _STEP_TILE, _RESET_TILE = 512, 32
 _SOLVER_LOOPS = (
     "jax.grad cannot go back through MJX's constraint solver, which loops up to {} times for this "
@@ -49,6 +44,11 @@ def problems(plan: Plan) -> list[str]:
     ]
 
 
+def cautions(plan: Plan) -> list[str]:
+    """What this back end runs, but not as C MuJoCo does, or only after compiling for long."""
+    return [*differences.on_mjx(plan.model), *mjx_support.dense_meshes(plan.model)]
+
+
 class Mjx:
     """The `mjx` back end."""
 
@@ -57,7 +57,7 @@ class Mjx:
     def __init__(self, plan: Plan) -> None:
         if found := problems(plan):
             raise cannot_run("MJX", found)
-        for message in mjx_support.dense_meshes(plan.model):
+        for message in cautions(plan):
             warnings.warn(message, stacklevel=2)
         self._plan = plan
         self._force_entries = fields.force_sensor_mask(plan.model)
@@ -99,7 +99,7 @@ class Mjx:
             # C MuJoCo's sensors see this first stage of a Runge-Kutta step too.
             contacts = contact_forces(m, d, plan.contacts, self._lean.geoms)
             sane = is_sane({"qacc": d.qacc})
-            d = _INTEGRATORS[int(m.opt.integrator)](m, d)
+            d = integrate(self._lean.model, m, d)
             forces = {
                 x: contacts if x == "contact_force" else self._read(d, x) for x in plan.forces
             }

@@ -8,5 +8,6 @@ with contextlib.redirect_stdout(io.StringIO()):
     from mujoco.mjx import warp as mjx_warp
     from mujoco.mjx._src import collision_driver
     from mujoco.mjx._src import math as mjx_math
+    from mujoco.mjx._src import passive as mjx_passive
 
-__all__ = ["collision_driver", "mjx", "mjx_math", "mjx_warp"]
+__all__ = ["collision_driver", "mjx", "mjx_math", "mjx_passive", "mjx_warp"]

@@ -2,6 +2,7 @@
 
 import functools
 import operator
+import warnings
 from typing import Any
 
 import jax
@@ -9,7 +10,16 @@ import jax.numpy as jnp
 import mujoco
 import numpy as np
 
-from mjxroll.physics import contact_sensors, fields, mjx_constants, model_fields, warp_limits
+from mjxroll.physics import (
+    contact_sensors,
+    differences,
+    fields,
+    mjx_constants,
+    model_fields,
+    warp_devices,
+    warp_limits,
+)
+from mjxroll.physics.history import Timestamps
 from mjxroll.physics.interface import Fault, Fields, Plan, is_sane
 from mjxroll.physics.lean import stepping_model
 from mjxroll.physics.mjx_import import mjx, mjx_math, mjx_warp
@@ -20,7 +30,6 @@ from mjxroll.physics.warp_support import (
     path_of,
     precision_problems,
     problems,
-    runs_on_cuda,
 )
 
 # Warp leaves out the work for these where the model has none.
@@ -33,6 +42,11 @@ _SENSOR_TYPE_MASKS = ("sensor_plain_types", "sensor_maybe_plain_types", "sensor_
 _FINEST_TOLERANCE = 1e-6  # Warp's own floor for float32, which MJX does not pass on.
 
 
+def cautions(plan: Plan) -> list[str]:
+    """What this back end runs, but not as C MuJoCo does, or not on the hardware that is there."""
+    return [*differences.on_warp(plan.model), *warp_devices.unused_gpu()]
+
+
 class Warp:
     """The `warp` back end."""
 
@@ -41,17 +55,21 @@ class Warp:
     def __init__(self, plan: Plan) -> None:
         if found := problems(plan):
             raise cannot_run("Warp", found)
+        for message in cautions(plan):
+            warnings.warn(message, stacklevel=2)
         self._plan = plan
         self._shapes = fields.data_shapes(plan.model)
         self._force_entries = fields.force_sensor_mask(plan.model)
         self._start = fields.start_state(plan.model)
+        self._timestamps = Timestamps(plan.model)
         self._limits = warp_limits.choose(plan.model)
         self._host_model = model = self._prepared_model()
+        self._device = warp_devices.own_device()
         _start_quietly()
         try:
             with jax.ensure_compile_time_eval():
                 # On the host, the model is tied to no one device.
-                m = jax.device_get(mjx.put_model(model, impl="warp", device=_own_device()))
+                m = jax.device_get(mjx.put_model(model, impl="warp", device=self._device))
         except (NotImplementedError, ValueError) as error:
             raise cannot_run("Warp", [f"{error} {REMOVE}"]) from None
         matches = max(int(m.opt._impl.contact_sensor_maxmatch), self._limits[0])
@@ -91,7 +109,8 @@ class Warp:
             # A wild env could fill the contact buffer that all share, so it is put at the start.
             sane = is_sane({name: getattr(d, name) for name in state})
             safe = {k: jnp.where(sane, getattr(d, k), self._start[k]) for k in state}
-            d = mjx.step(self._model_of(model), _with_state(d, safe))
+            d = _with_state(d, self._timestamps.without_drift(safe))
+            d = mjx.step(self._model_of(model), d)
             return d, (sane, d.sensordata[self._plan.model.nsensordata :].reshape(-1, 3))
 
         def substep(d: Any, _: None) -> tuple[Any, tuple[jax.Array, jax.Array]]:
@@ -141,7 +160,7 @@ class Warp:
         contacts, rows = self._limits if constrained else (0, 0)
         room = {"naconmax": contacts * len(state["qpos"]), "njmax": rows}
         with jax.ensure_compile_time_eval():
-            empty = mjx.make_data(self._host_model, impl="warp", device=_own_device(), **room)
+            empty = mjx.make_data(self._host_model, impl="warp", device=self._device, **room)
         empty = jax.tree.map(_without_constant, jax.device_get(empty))
 
         def load(state: Fields, model: Fields) -> Any:
@@ -177,11 +196,6 @@ class Warp:
             model_fields.nominal(model, name)[:] = 1.0
         model.opt.tolerance = max(model.opt.tolerance, _FINEST_TOLERANCE)
         return model
-
-
-def _own_device() -> jax.Device:
-    """MJX would pick the job's first device, which only process 0 can reach."""
-    return jax.local_devices(backend=None if runs_on_cuda() else "cpu")[0]
 
 
 def _with_state(d: Any, state: Fields) -> Any:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 
-import jax.extend.backend
 import jax.numpy as jnp
 import mujoco
 import numpy as np
@@ -46,11 +45,6 @@ def precision_problems() -> list[str]:
     if jnp.result_type(float) == np.float32:
         return []
     return ["Warp computes in float32 only. Turn jax_enable_x64 off, or use another back end."]
-
-
-def runs_on_cuda() -> bool:
-    """Whether JAX has an NVIDIA GPU. Warp runs wherever JAX puts the envs."""
-    return "cuda" in jax.extend.backend.backends()
 
 
 def path_of(field: str) -> str | None:
