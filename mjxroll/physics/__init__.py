@@ -46,10 +46,10 @@ def problems(backend: str, plan: Plan) -> list[str]:
 
 
 def cautions(backend: str, plan: Plan) -> list[str]:
-    """What a back end can run, but will be slow to compile."""
-    if backend != "mjx":
+    """What a back end can run, but not as C MuJoCo does, or only slowly."""
+    if backend == "native" or not is_installed(backend):
         return []
-    return importlib.import_module(f"{__name__}.mjx_support").dense_meshes(plan.model)
+    return importlib.import_module(f"{__name__}.{backend}").cautions(plan)
 
 
 def usable_cores() -> int:

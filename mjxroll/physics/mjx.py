@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from mjxroll.physics import differences, fields, mjx_constants, mjx_support, model_fields
+from mjxroll.physics import backend_fields, differences, fields, mjx_constants, mjx_support
 from mjxroll.physics.forward_only import forward_only
 from mjxroll.physics.interface import Fault, Fields, Plan, is_sane
 from mjxroll.physics.lean import stepping_model
@@ -37,16 +37,21 @@ def problems(plan: Plan) -> list[str]:
     """Every reason why this back end cannot run the plan."""
     traced = {field.name for field in mjx.Model.fields() if field.type is jax.Array}
     traced |= {f"opt.{field.name}" for field in mjx.Option.fields() if field.type is jax.Array}
-    return mjx_support.problems(plan.model) + [
+    shared = [
         f"MJX cannot give each env its own {name!r}. Leave that field as the model has it."
         for name in plan.model_fields
         if name not in traced
     ]
+    return [*mjx_support.problems(plan.model), *shared, *backend_fields.problems("mjx", plan)]
 
 
 def cautions(plan: Plan) -> list[str]:
     """What this back end runs, but not as C MuJoCo does, or only after compiling for long."""
-    return [*differences.on_mjx(plan.model), *mjx_support.dense_meshes(plan.model)]
+    return [
+        *differences.on_mjx(plan.model),
+        *backend_fields.cautions("mjx", plan),
+        *mjx_support.dense_meshes(plan.model),
+    ]
 
 
 class Mjx:
@@ -143,9 +148,7 @@ class Mjx:
     def _put(self, precision: np.dtype, is_lean: bool) -> tuple[Any, Any]:
         """The shared model and an empty `Data`, made once for each `precision` of JAX."""
         model = copy.copy(self._lean.model if is_lean else self._plan.model)
-        for name in {"dof_frictionloss", "tendon_frictionloss"} & set(self._plan.model_fields):
-            # MJX only makes room for friction where the model has some.
-            model_fields.nominal(model, name)[:] = 1.0
+        backend_fields.make_room("mjx", model, self._plan.model_fields)
         # MJX would pick the job's first device, which only process 0 can reach.
         where = {"impl": "jax", "device": jax.local_devices()[0]}
         with jax.ensure_compile_time_eval():

@@ -11,11 +11,11 @@ import mujoco
 import numpy as np
 
 from mjxroll.physics import (
+    backend_fields,
     contact_sensors,
     differences,
     fields,
     mjx_constants,
-    model_fields,
     warp_devices,
     warp_limits,
 )
@@ -32,11 +32,6 @@ from mjxroll.physics.warp_support import (
     problems,
 )
 
-# Warp leaves out the work for these where the model has none.
-_SKIPPED_IF_ZERO = {
-    "dof_frictionloss", "tendon_frictionloss", "tendon_stiffness", "tendon_stiffnesspoly",
-    "tendon_damping", "tendon_dampingpoly",
-}  # fmt: skip
 _PLACE_GEOMS = {"body_pos", "body_quat", "geom_pos", "geom_quat"}
 _SENSOR_TYPE_MASKS = ("sensor_plain_types", "sensor_maybe_plain_types", "sensor_delayed_types")
 _FINEST_TOLERANCE = 1e-6  # Warp's own floor for float32, which MJX does not pass on.
@@ -44,7 +39,11 @@ _FINEST_TOLERANCE = 1e-6  # Warp's own floor for float32, which MJX does not pas
 
 def cautions(plan: Plan) -> list[str]:
     """What this back end runs, but not as C MuJoCo does, or not on the hardware that is there."""
-    return [*differences.on_warp(plan.model), *warp_devices.unused_gpu()]
+    return [
+        *differences.on_warp(plan.model),
+        *backend_fields.cautions("warp", plan),
+        *warp_devices.unused_gpu(),
+    ]
 
 
 class Warp:
@@ -192,8 +191,7 @@ class Warp:
         plan = self._plan
         whole = stepping_model(plan, add_sensors=True, discard=False)
         model, self._first_sensors = whole.model, whole.first_sensors
-        for name in _SKIPPED_IF_ZERO.intersection(plan.model_fields):
-            model_fields.nominal(model, name)[:] = 1.0
+        backend_fields.make_room("warp", model, plan.model_fields)
         model.opt.tolerance = max(model.opt.tolerance, _FINEST_TOLERANCE)
         return model
 

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import mujoco
 import numpy as np
 
-from mjxroll.physics import contact_sensors, warp_limits
+from mjxroll.physics import backend_fields, contact_sensors, warp_limits
 from mjxroll.physics.interface import Plan
 from mjxroll.physics.mjx_import import mjx, mjx_warp
 from mjxroll.physics.refusals import enum_word, missing_types, named, plugins
@@ -32,6 +32,7 @@ def problems(plan: Plan) -> list[str]:
         *_elements(plan.model),
         *warp_limits.problems(plan.model),
         *contact_sensors.problems(plan),
+        *backend_fields.problems("warp", plan),
         *(
             f"Warp cannot give each env its own {name!r}. Leave that field as the model has it."
             for name in plan.model_fields
