@@ -6,11 +6,13 @@ import re
 import jax
 import numpy as np
 import pytest
+from checkpoint_helpers import rewrite
 from learn_helpers import arrays, task
 from toys import KEY, SLIDER, assert_same, at_step, counter_task
 
 import mjxroll as mr
 from mjxroll import terms as T
+from mjxroll.learn import checkpoints
 
 TRANSFER = re.compile(r"= (.*?) (all-\w+|all-to-all|collective-\w+|reduce-scatter)(?:-start)?\(")
 LEARNERS = [
@@ -104,3 +106,18 @@ def test_training_takes_every_device_and_resumes_on_fewer(puck, tmp_path):
     parts = mr.train(puck[0], first.path, resume=True, video_seconds=0, **options)
     assert len(parts.history) == 4
     assert_same(parts.policy(), whole.policy(), atol=1e-4)
+
+
+def test_a_split_run_resumes_when_the_envs_state_has_changed(puck, tmp_path):
+    def as_another_version(held):
+        held["env_state:clock:tick"] = np.zeros(3, np.uint32)  # which two devices cannot share
+
+    options = {"learner": LEARNERS[0].replace(steps=2048), "eval_episodes": 0, "progress": False}
+    options |= {"video_seconds": 0, "resume": True}
+    mr.train(puck[1], tmp_path, callback=lambda row, _: row["update"] == 2, **options)
+    rewrite(checkpoints.latest(tmp_path), tmp_path, as_another_version)
+    with pytest.warns(UserWarning, match="clock:tick was.*restarted"):
+        run = mr.train(puck[1], tmp_path, **options)
+    held = checkpoints.read(checkpoints.latest(tmp_path), "state")
+    assert held["env_state:clock:total_steps"].tolist() == [256] * 8
+    assert [row["length_mean"] for row in run.history] == [20] * 4  # no cut episode is counted

@@ -158,8 +158,8 @@ def _change(old: str, new: str) -> str:
     (old_rows, *before), (new_rows, *after) = old.split(), new.split()
     if old_rows != new_rows:
         return f"had {old_rows} rows, and now has {new_rows}"
-    sums = (np.array(part or [0], float) for part in (before, after))
-    return "" if np.allclose(*sums, rtol=0, atol=_TOLERANCE) else "has changed"
+    old_sums, new_sums = (np.array(part or ["0"], float) for part in (before, after))
+    return "" if np.allclose(old_sums, new_sums, rtol=0, atol=_TOLERANCE) else "has changed"
 
 
 def _moved_names(old: Mapping[str, list[str]], new: Mapping[str, list[str]]) -> Iterator[str]:
