@@ -1,7 +1,8 @@
 """`GymEnv` and `GymVectorEnv`: any task behind Gymnasium's two interfaces."""
 
+import copy
 import numbers
-from typing import Any
+from typing import Any, Self
 
 import jax
 import numpy as np
@@ -39,6 +40,9 @@ class GymEnv(gymnasium.Env):
         self.observation_space, self.action_space = runner.observation_space, runner.action_space
         self.metadata = {**self.metadata, "render_fps": 1 / self.inner_env.dt}
 
+    def __copy__(self) -> Self:
+        return copy.deepcopy(self)  # or stepping the copy would step this one too
+
     @property
     def state(self) -> State:
         """The present `State`, to branch from or to inspect."""
@@ -67,7 +71,10 @@ class GymEnv(gymnasium.Env):
         return obs, reward, terminated, truncated, info
 
     def render(self) -> Any:
-        """uint8 `[height, width, 3]`, or None without a `render_mode`."""
+        """uint8 `[height, width, 3]`, or None without a `render_mode`.
+
+        A list of cameras gives a dict of such pictures, by name.
+        """
         return None if self.render_mode is None else self._runner.render()
 
     def close(self) -> None:
@@ -136,6 +143,9 @@ class GymVectorEnv(gymnasium.vector.VectorEnv):
         }
         self._ended = np.zeros(self.num_envs, bool)
 
+    def __copy__(self) -> Self:
+        return copy.deepcopy(self)  # or stepping the copy would step this one too
+
     @property
     def state(self) -> State:
         """The present `State` of all the envs."""
@@ -180,8 +190,13 @@ class GymVectorEnv(gymnasium.vector.VectorEnv):
         return obs, reward.astype(np.float64), terminated, truncated, info
 
     def render(self) -> Any:
-        """A tuple of each env's uint8 `[height, width, 3]`, or None without a `render_mode`."""
-        return None if self.render_mode is None else tuple(self._runner.render())
+        """A tuple of what `GymEnv.render` gives for each env, or None without a `render_mode`."""
+        if self.render_mode is None:
+            return None
+        frames = self._runner.render()
+        if not isinstance(frames, dict):
+            return tuple(frames)
+        return tuple({name: each[i] for name, each in frames.items()} for i in range(self.num_envs))
 
     def close_extras(self, **kwargs: Any) -> None:
         """Frees the renderer; `close` calls this."""

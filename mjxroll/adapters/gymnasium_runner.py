@@ -1,5 +1,6 @@
 """`Runner`: the `State` that a Gymnasium env hides, with NumPy arrays going in and out."""
 
+import copy
 import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -9,6 +10,7 @@ import numpy as np
 
 from mjxroll.adapters import gymnasium_spaces as spaces
 from mjxroll.env.env import Env
+from mjxroll.env.forks import refuse_forked
 from mjxroll.env.make import make
 from mjxroll.env.state import State
 from mjxroll.errors import InputError, suggest
@@ -57,7 +59,7 @@ class Runner:
         backend: str | None = None,
         overrides: Overrides = (),
         threads: int | None = None,
-        camera: CameraLike = None,
+        camera: CameraLike | Sequence[CameraLike] = None,
         width: int = 640,
         height: int = 480,
         quality: str = "default",
@@ -87,6 +89,12 @@ class Runner:
             overlays=overlays,
         )
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_renderer": None}  # a copy opens its own
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Runner":
+        return copy.copy(self)  # neither an `Env` nor a `State` ever changes
+
     @property
     def state(self) -> State:
         if self._state is None:
@@ -97,6 +105,7 @@ class Runner:
         self, seed: int | None, rng: np.random.Generator, mask: Any = None, start_ids: Any = None
     ) -> None:
         """With a seed, makes new envs. With none, those that exist keep their curricula."""
+        refuse_forked()
         if seed is None and self._state is not None:
             self._state = self.env.reset_where(
                 self.state, True if mask is None else mask, start_ids
@@ -118,7 +127,7 @@ class Runner:
     def observation(self) -> Any:
         return _own_copy(spaces.pick(self.state.obs, self._groups))
 
-    def render(self) -> np.ndarray:
+    def render(self) -> Any:
         state = self.state
         if self._renderer is None:
             self._renderer = self._open_renderer()
@@ -130,7 +139,8 @@ class Runner:
         self._renderer = None
 
     def _advance(self, action: np.ndarray) -> Report:
-        self._state, report = self.env._jit(_step, self._groups)(self.state, action)
+        with self.env._running():
+            self._state, report = self.env._jit(_step, self._groups)(self.state, action)
         return _own_copy(report)
 
 

@@ -1,5 +1,6 @@
 """The `mjxroll` command. It parses, calls the Python API, and prints."""
 
+import functools
 import re
 import sys
 import warnings
@@ -14,7 +15,9 @@ from mjxroll.cli.cache import keep_compiled_programs
 from mjxroll.cli.flags import Command, option
 from mjxroll.cli.output import note, say
 from mjxroll.data.recording import versions
+from mjxroll.env import shutdown
 from mjxroll.errors import InputError
+from mjxroll.physics import ctrl_c
 
 _REFUSED = 2
 _USE_LESS = "Ask for fewer envs, steps or pixels."
@@ -28,6 +31,20 @@ _COMMANDS: dict[str, tuple[Callable[..., None], str]] = {
     "export": (export.export, "Write a LeRobot dataset, or a policy as ONNX."),
 }
 
+
+def _reporting_ctrl_c(command: Callable[..., None]) -> Callable[..., None]:
+    @functools.wraps(command)
+    def run(*args: Any, **kwargs: Any) -> None:
+        try:
+            with ctrl_c.outside_callbacks():
+                command(*args, **kwargs)
+        except KeyboardInterrupt:
+            note("Interrupted.")
+            raise typer.Exit(shutdown.INTERRUPTED) from None
+
+    return run
+
+
 app = typer.Typer(
     no_args_is_help=True,
     add_completion=False,
@@ -36,7 +53,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 for _name, (_function, _summary) in _COMMANDS.items():
-    app.command(_name, cls=Command, short_help=_summary)(_function)
+    app.command(_name, cls=Command, short_help=_summary)(_reporting_ctrl_c(_function))
 
 
 def _show_version(asked: bool) -> None:
@@ -65,6 +82,10 @@ def main(arguments: list[str] | None = None) -> None:
         warnings.showwarning = _show_warning
         try:
             app(arguments, prog_name="mjxroll")
+        except SystemExit as ending:
+            if ending.code == shutdown.INTERRUPTED and arguments is None:
+                shutdown.abandon_work()
+            raise
         except InputError as error:
             _refuse(str(error))
         except OSError as error:

@@ -1,8 +1,11 @@
-"""Shows that work is under way: a bar on a terminal, and plain lines in a log."""
+"""Waits for long work: with a bar on a terminal or plain lines in a log, and open to Ctrl-C."""
 
 import contextlib
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
+import jax
 from rich import console, progress
 
 from mjxroll.cli.output import note
@@ -28,3 +31,12 @@ def working(first: str, total: int) -> Iterator[Update]:
     with progress.Progress(*columns, console=terminal, transient=True) as bar:
         task = bar.add_task(first, total=None)
         yield lambda text, done: bar.update(task, description=text, completed=done, total=total)
+
+
+def interruptibly(program: Callable[..., Any], *arguments: Any) -> Any:
+    """The results of a compiled program. It runs in a thread, since on `native` it would block."""
+    pool = ThreadPoolExecutor(1)
+    try:
+        return pool.submit(lambda: jax.block_until_ready(program(*arguments))).result()
+    finally:
+        pool.shutdown(wait=False)

@@ -14,7 +14,7 @@ from mjxroll import memory
 from mjxroll.cli import flags
 from mjxroll.cli.flags import option, refuse_unused
 from mjxroll.cli.output import counted, say, say_json
-from mjxroll.cli.progress import working
+from mjxroll.cli.progress import interruptibly, working
 from mjxroll.cli.render import wrote
 from mjxroll.data import rollout as rollouts
 from mjxroll.data.recording import Recording
@@ -157,7 +157,7 @@ def _run(
         compiled = lowered.compile()
         ready = time.perf_counter()
         for index in range(steps // block):
-            state, results, part = compiled(state, key, np.int32(index))
+            state, results, part = interruptibly(compiled, state, key, np.int32(index))
             ends, so_far = jax.device_get(results)
             # Only each env's first episode counts: short episodes would otherwise be counted more.
             last = np.where(ends.any(axis=1), ends.argmax(axis=1), -1)

@@ -1,5 +1,7 @@
 """`evaluate`: a set number of episodes, with no bias toward short ones."""
 
+import dataclasses
+import functools
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,6 +12,7 @@ import numpy as np
 from mjxroll import distributed, memory
 from mjxroll.data import rollout
 from mjxroll.data.foreign import Foreign, Simulator
+from mjxroll.data.rollout_loop import Options
 from mjxroll.data.scores import Evaluation
 from mjxroll.env.env import Env
 from mjxroll.errors import InputError, check_count, check_key
@@ -82,10 +85,12 @@ def evaluate(
                 "Set the rest in the simulator."
             )
         state = steppable.env.reset(reset_key, count)
-        plan = rollout.Plan(steppable, _STEPS_A_CALL, round_up=True, keep=_foreign_results)
+        steps, keep = _STEPS_A_CALL, _foreign_results
     else:
-        ours = _for_evaluation(steppable, episodes, ignore_terminations, episode_seconds)
-        state = ours.reset(
+        steppable = _for_evaluation(
+            steppable, episodes, total, ignore_terminations, episode_seconds
+        )
+        state = steppable.reset(
             reset_key,
             count,
             tune={**(tune or {}), **({} if noise else {"noise": 0.0})},
@@ -93,15 +98,15 @@ def evaluate(
             first_index=first_index,
             total_envs=total,
         )
-        steps = min(ours.max_steps or _STEPS_A_CALL, _STEPS_A_CALL)
-        plan = rollout.Plan(ours, steps, round_up=True, keep=_results)
+        steps, keep = min(steppable.max_steps or _STEPS_A_CALL, _STEPS_A_CALL), _results
+    run = functools.partial(rollout.run, steppable, Options(round_up=True, keep=keep), steps)
 
     carry = jax.tree.map(lambda x: np.broadcast_to(x, (count, *np.shape(x))), initial_carry)
     initial_carry, key = carry, jax.random.fold_in(key, first_index)
     ledger = _Ledger(first_index + np.arange(count), total, episodes)
     while True:
         key, part = jax.random.split(key)
-        state, results, carry = rollout.run(plan, state, policy, part, carry, initial_carry)
+        state, results, carry = run(state, policy, part, carry, initial_carry)
         if ledger.add(distributed.to_host(results)):
             return ledger.close(starts)
         if isinstance(steppable, Foreign) and ledger.longest > _MAX_FOREIGN_STEPS:
@@ -117,7 +122,9 @@ def time_outs(env: Env) -> list[str]:
     return [name for name, term in terms if term.factory._traits.ends == "time_out"]
 
 
-def _for_evaluation(env: Env, episodes: int, ignore: bool, seconds: float | None) -> Env:
+def _for_evaluation(
+    env: Env, episodes: int, total: int, ignore: bool, seconds: float | None
+) -> Env:
     task = env.task
     wanted: dict[str, Any] = {"group_size": 1, "fixed_seed": False}
     wanted["ignore_terminations"] = ignore or task.ignore_terminations
@@ -130,15 +137,20 @@ def _for_evaluation(env: Env, episodes: int, ignore: bool, seconds: float | None
         wanted["start_order"] = "once" if episodes == len(env.starts) else "shuffle"
     changes = tuple((name, value) for name, value in wanted.items() if getattr(task, name) != value)
     replaced = () if seconds is None else tuple(limits)
-    if env.auto_reset and not changes and not replaced:
+    # Otherwise the variant of an env's later episodes would depend on the number of envs.
+    take_turns = episodes > total and total % env._setup.compiled.variants > 0
+    if env.auto_reset and not (changes or replaced or take_turns):
         return env
+
+    def create() -> Env:
+        kept = {name: term for name, term in task.terminations.items() if name not in replaced}
+        changed = task.replace(terminations=kept, **dict(changes))
+        if take_turns:
+            changed = dataclasses.replace(changed, _variants_take_turns=True)
+        return Env(changed, env.backend, threads=env.threads, devices=env.devices)
+
     # The env keeps it, so that evaluating again compiles nothing.
-    return env._derived.get((changes, replaced), lambda: _changed(env, changes, replaced))
-
-
-def _changed(env: Env, changes: tuple[tuple[str, Any], ...], without: tuple[str, ...]) -> Env:
-    kept = {name: term for name, term in env.task.terminations.items() if name not in without}
-    return env.replace(auto_reset=True, terminations=kept, **dict(changes))
+    return env._derived.get((changes, replaced, take_turns), create)
 
 
 def _results(traj: Trajectory) -> dict[str, Any]:

@@ -1,17 +1,21 @@
 """Envs that are not ours: any object with our `reset` and `step`, for `rollout` and `evaluate`."""
 
-import functools
 import weakref
 from collections.abc import Callable, Hashable
-from typing import Any, Protocol
+from contextlib import AbstractContextManager
+from typing import Any, Protocol, TypeVar
 
 import jax
 import jax.numpy as jnp
 
+from mjxroll.env.forks import refuse_forked
 from mjxroll.env.lifetime import MAX_PROGRAMS, Cache
 from mjxroll.env.state import State
 from mjxroll.errors import InputError, listing
+from mjxroll.physics import ctrl_c
 from mjxroll.trajectory import Trajectory, masked
+
+_T = TypeVar("_T")
 
 _FLAGS = ("terminated", "truncated", "valid")
 _FIELDS = ("obs", "final_obs", "reward", *_FLAGS)
@@ -54,16 +58,21 @@ class Foreign:
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Foreign) and other.env is self.env
 
-    def _jit(self, function: Callable[..., Any], *static: Hashable, **options: Hashable) -> Any:
-        """As `Env._jit`. The programs are kept here, as the simulator is not ours to change."""
-        key: Hashable = function, static, tuple(options.items())
+    def _program(self, create: Callable[..., _T], *static: Hashable) -> _T:
+        """As `Env._program`. It is kept in this module, as the simulator is not ours to change."""
         try:
-            cache, bound = _programs_of(self.env), Foreign(weakref.proxy(self.env))
+            simulator = weakref.ref(self.env)
         except TypeError:
-            cache, bound, key = _programs_of_others, self, (self, key)
-        return cache.get(
-            key, lambda: jax.jit(functools.partial(function, bound, *static), **options)
+            key = self, create, static
+            return _programs_of_others.get(key, lambda: create(lambda: self, *static))
+        return _programs_of(self.env).get(
+            (create, static), lambda: create(lambda: Foreign(simulator()), *static)
         )
+
+    def _running(self) -> AbstractContextManager[None]:
+        """As `Env._running`, since the simulator may wrap an `Env`."""
+        refuse_forked()
+        return ctrl_c.outside_callbacks()
 
     def transition(self, state: Any, action: jax.Array) -> tuple[Any, Trajectory]:
         after = self.env.step(state, action)

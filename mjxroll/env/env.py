@@ -1,10 +1,12 @@
 """`Env`: a task on a physics back end, as pure functions of a `State`."""
 
+import contextlib
 import copy
 import functools
 import numbers
+import weakref
 from collections.abc import Callable, Hashable, Mapping
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -14,17 +16,21 @@ from jax.sharding import NamedSharding
 from jax.typing import ArrayLike
 
 from mjxroll import memory, physics
-from mjxroll.env import episodes, stepping
+from mjxroll.env import env_pickle, episodes, shutdown, stepping
 from mjxroll.env.describe import Description, describe, observation_spec
 from mjxroll.env.devices import Devices, check_divides, listed, on_each_device, rows_over
+from mjxroll.env.forks import refuse_forked
 from mjxroll.env.lifetime import MAX_PROGRAMS, Cache, Handle, jit_for
 from mjxroll.env.probe import probe
 from mjxroll.env.state import State, tuned
 from mjxroll.errors import MAX_COUNT, InputError, check_count, check_key
+from mjxroll.physics import ctrl_c
 from mjxroll.physics.tiles import batch_of
 from mjxroll.task.setup import Setup
 from mjxroll.task.task import Task
 from mjxroll.trajectory import Trajectory
+
+_T = TypeVar("_T")
 
 # A step holds the state, the next one, and at least as much again on the way.
 _STATES_IN_A_STEP = 4
@@ -35,7 +41,8 @@ _MAX_DERIVED_ENVS = 4
 class Env:
     """A task, ready to run. It holds no state and never changes, so any code can share it.
 
-    Every method takes one env or a batch, and works under `jit`, `vmap` and `scan`.
+    Every method takes one env or a batch, and works under `jit`, `vmap` and `scan`. An env
+    pickles as its arguments, and is freed with its compiled programs when nothing refers to it.
 
     Args:
         backend: "native" (C MuJoCo on threads), "mjx", "warp", or "auto": `native` on a CPU, else
@@ -75,6 +82,8 @@ class Env:
         if threads is not None:
             check_count("threads", threads)
         backend, devices = physics.resolve(backend), listed(devices)
+        if backend == "warp":  # the others use no device until they run
+            refuse_forked()
         setup, plan = probe(task, backend)
         setup.physics = physics.create(backend, plan, threads)
         self._assemble(setup, backend, auto_reset, threads, devices)
@@ -98,15 +107,27 @@ class Env:
         self._chunk_step = for_any_batch(stepping.chunk_step, setup, self.auto_reset)
         self._restart = for_any_batch(episodes.restart, setup)
         self._place = for_any_batch(episodes.place, setup)
+        shutdown.watch(self.devices)
         self._programs, self._derived = Cache(MAX_PROGRAMS), Cache(_MAX_DERIVED_ENVS)
         arguments = self.task, backend, self.auto_reset, threads
         self._handle = Handle(self, functools.partial(Env, *arguments, devices=self.devices))
         self._setup = setup
 
+    def _program(self, create: Callable[..., _T], *static: Hashable) -> _T:
+        """`create(reference, *static)`, kept as long as this env is.
+
+        The reference to the env is weak, so that the two need not wait for the cycle collector.
+        """
+        return self._programs.get((create, static), lambda: create(weakref.ref(self), *static))
+
     def _jit(self, function: Callable[..., Any], *static: Hashable, **options: Hashable) -> Any:
         """`jax.jit(partial(function, env, *static), **options)`, kept as long as this env is."""
-        key = function, static, tuple(options.items())
-        return self._programs.get(key, lambda: jit_for(self, function, *static, **options))
+        return self._program(jit_for, function, static, tuple(options.items()))
+
+    def _running(self) -> contextlib.AbstractContextManager[None]:
+        """The context for a call that runs physics."""
+        refuse_forked()
+        return contextlib.nullcontext() if self.backend == "mjx" else ctrl_c.outside_callbacks()
 
     def _replaced(self, **changes: Hashable) -> "Env":
         """`replace`, kept as long as this env is, so that asking again compiles nothing."""
@@ -116,6 +137,15 @@ class Env:
         if "_setup" in vars(self):
             raise AttributeError(f"An Env never changes. For another {name}, use env.replace.")
         super().__setattr__(name, value)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return env_pickle.reduce(self)
+
+    def __copy__(self) -> "Env":
+        return self  # it never changes, and another would have to compile again
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Env":
+        return self
 
     @functools.cached_property
     def model(self) -> mujoco.MjModel:
@@ -175,6 +205,7 @@ class Env:
             stagger: Cut each env's first time limit at random, so that time-outs do not coincide.
             total_steps: Where the count that schedules follow begins.
         """
+        refuse_forked()
         envs = () if num_envs is None else (check_count("num_envs", num_envs),)
         count, size = num_envs or 1, self.task.group_size
         if envs:
@@ -211,12 +242,13 @@ class Env:
             self._check_fits(count, shared)
         program = self._setup.program
         values = jnp.asarray(np.broadcast_to(program.values, (*envs, len(program.values))), float)
-        return self._create(
-            *shared,
-            jnp.asarray(first_index + np.arange(count).reshape(envs), jnp.int32),
-            tuned(program.layout, values, {} if tune is None else tune),
-            self._start_rows(start_ids, envs),
-        )
+        with self._running():
+            return self._create(
+                *shared,
+                jnp.asarray(first_index + np.arange(count).reshape(envs), jnp.int32),
+                tuned(program.layout, values, {} if tune is None else tune),
+                self._start_rows(start_ids, envs),
+            )
 
     def step(self, state: State, action: ArrayLike) -> State:
         """Advances by `dt`; `action` is `[env, action_size]`. In order:
@@ -226,11 +258,13 @@ class Env:
         3. Step and interval events, commands, and observations, which are `final_obs`.
         4. Envs that ended restart: curricula, reset events, commands, and the new `obs`.
         """
-        return self._step(state, self._action(state, action))
+        with self._running():
+            return self._step(state, self._action(state, action))
 
     def transition(self, state: State, action: ArrayLike) -> tuple[State, Trajectory]:
         """`step`, which also returns the step as a `Trajectory` of `[env, ...]`: no time axis."""
-        return self._transition(state, self._action(state, action))
+        with self._running():
+            return self._transition(state, self._action(state, action))
 
     def chunk_step(self, state: State, actions: ArrayLike) -> tuple[State, Trajectory]:
         """Runs `[env, chunk, action_size]` in one call, and returns the `[env, chunk]` steps too.
@@ -241,7 +275,8 @@ class Env:
         envs, given = self._envs(state), np.shape(actions)
         chunk = given[-2] if len(given) == len(envs) + 2 and given[-2] else "chunk"
         shape = (*envs, chunk, self.action_size)
-        return self._chunk_step(state, _floats("The chunk of actions", actions, shape))
+        with self._running():
+            return self._chunk_step(state, _floats("The chunk of actions", actions, shape))
 
     def reset_where(
         self, state: State, mask: ArrayLike, start_ids: ArrayLike | None = None
@@ -251,7 +286,8 @@ class Env:
         It refreshes `obs`, and leaves `reward`, the flags, `valid` and `final_obs` as they were.
         """
         envs = self._envs(state)
-        return self._restart(state, _mask(mask, envs), self._start_rows(start_ids, envs))
+        with self._running():
+            return self._restart(state, _mask(mask, envs), self._start_rows(start_ids, envs))
 
     def set_state(
         self,
@@ -275,12 +311,14 @@ class Env:
                 shared = np.shape(value) == shape[-1:]
                 value = _floats(name, value, shape[-1:] if shared else shape)
                 values[name] = jnp.broadcast_to(value, shape)
-        return self._place(state, _mask(mask, envs), values)
+        with self._running():
+            return self._place(state, _mask(mask, envs), values)
 
     def __repr__(self) -> str:
         return f"Env({self.task.name or 'task'}, backend={self.backend!r})"
 
     def _envs(self, state: State) -> tuple[int, ...]:
+        refuse_forked()
         if not isinstance(state, State):
             raise InputError(f"Expected a State, not {type(state).__name__}. Get one from reset.")
         setup = self._setup

@@ -36,18 +36,19 @@ class Cache:
             return self._values[key]
 
 
-def jit_for(owner: Any, function: Callable[..., Any], *static: Any, **options: Any) -> Any:
-    """`jax.jit` of `function(owner, *static, ...)`, for `owner` to keep.
-
-    It refers to `owner` weakly, so that the two do not have to wait for the cycle collector.
-    """
-    reference = weakref.ref(owner)
+def jit_for(
+    owner: Callable[[], Any],
+    function: Callable[..., Any],
+    static: tuple[Any, ...],
+    options: tuple[tuple[str, Any], ...],
+) -> Any:
+    """`jax.jit` of `function(owner(), *static, ...)`, where `owner` is a weak reference."""
 
     def bound(*args: Any) -> Any:
-        return function(reference(), *static, *args)
+        return function(owner(), *static, *args)
 
     bound.__name__ = bound.__qualname__ = function.__name__
-    return jax.jit(bound, **options)
+    return jax.jit(bound, **dict(options))
 
 
 class Handle(Generic[_T]):

@@ -8,6 +8,7 @@ import jax
 import numpy as np
 from jax.experimental.buffer_callback import buffer_callback
 
+from mjxroll.physics import ctrl_c
 from mjxroll.physics.interface import Fields
 from mjxroll.physics.refusals import no_gradients
 
@@ -26,6 +27,7 @@ def host_call(
     out_sizes = {name: math.prod(value.shape) for name, value in outputs.items()}
 
     def run(results: dict[str, Any], arguments: dict[str, Any]) -> None:
+        ctrl_c.install()  # a notebook puts Python's handler back before each cell
         envs = math.prod(arguments["active"].shape)
         fill(
             {k: np.asarray(v).reshape(envs, out_sizes[k]) for k, v in results.items()},

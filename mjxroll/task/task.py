@@ -12,6 +12,7 @@ from mjxroll.task.arguments import convert
 from mjxroll.task.model_source import ModelSource
 from mjxroll.task.scene import Scene
 from mjxroll.task.settings import count, located
+from mjxroll.task.spec_pickle import picklable
 from mjxroll.task.start_bank import StartBank
 from mjxroll.task.term import Term
 
@@ -141,6 +142,12 @@ class Task:
             raise InputError(f"A Task has no {name!r}. {suggest(name, known)}")
         origins = {name: place for name, place in self._origins.items() if name not in changes}
         return dataclasses.replace(self, **changes, _origins=origins)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "model": picklable(self.model)}
+
+    def __copy__(self) -> "Task":
+        return dataclasses.replace(self)
 
     def _where(self, field: str) -> str:
         """A field's name, with the file and line that set it if there is one."""

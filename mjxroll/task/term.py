@@ -3,10 +3,12 @@
 import dataclasses
 import functools
 import inspect
+import sys
 from collections.abc import Callable, Mapping
 from typing import Annotated, Any, Literal, TypeVar, overload
 
 from mjxroll.errors import InputError, suggest
+from mjxroll.task import term_modules
 
 _T = TypeVar("_T")
 
@@ -52,6 +54,7 @@ class TermFactory:
     """
 
     __name__: str
+    __qualname__: str
 
     def __init__(self, function: Callable[..., Any], _traits: Traits = _DEFAULT_TRAITS) -> None:
         if not callable(function):
@@ -106,6 +109,39 @@ class TermFactory:
             resolved[name] = Any if annotation is parameter.empty else annotation
         return resolved
 
+    @functools.cached_property
+    def _parts(self) -> Callable[[], tuple[Callable[..., Any], Traits]]:
+        """A function that returns this factory's arguments, and is named as this attribute.
+
+        For a term in `__main__`, `pickle` then sends that name, which a spawned worker can look up,
+        and `cloudpickle` sends the code, which any process can load.
+        """
+        function, traits = self.function, self._traits
+
+        def parts() -> tuple[Callable[..., Any], Traits]:
+            return function, traits
+
+        parts.__module__, parts.__qualname__ = "__main__", f"{self.__qualname__}._parts"
+        return parts
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """By name if a module has it, as functions are; otherwise as its function and traits."""
+        module, name = self.__module__, getattr(self, "__qualname__", "")
+        found: Any = sys.modules.get(module)
+        for part in name.split("."):
+            found = getattr(found, part, None)
+        if found is not self:
+            return object.__new__, (type(self),), (self.function, self._traits)
+        if module == "__main__":
+            return object.__new__, (type(self),), self._parts
+        return term_modules.load, (*term_modules.address(module), name)
+
+    def __setstate__(self, parts: Any) -> None:
+        TermFactory.__init__(self, *(parts() if callable(parts) else parts))
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "TermFactory":
+        return self
+
     def __repr__(self) -> str:
         return f"<term factory {self.__name__}{self.__signature__}>"
 
@@ -129,13 +165,22 @@ class Term:
     _origin: str = ""
     _argument_origins: Mapping[str, str] = dataclasses.field(default_factory=dict)
 
-    def __repr__(self) -> str:
+    def _given(self) -> dict[str, Any]:
+        """The arguments that were not left at their defaults."""
         parameters = self.factory.__signature__.parameters
-        shown = [
-            f"{name}={value!r}"
-            for name, value in self.arguments.items()
-            if value is not parameters[name].default
-        ]
+        return {k: v for k, v in self.arguments.items() if v is not parameters[k].default}
+
+    def __getstate__(self) -> dict[str, Any]:
+        # A default may be a marker that is known by its identity, or a function with no name.
+        return {**vars(self), "arguments": self._given()}
+
+    def __setstate__(self, fields: dict[str, Any]) -> None:
+        bound = fields["factory"].__signature__.bind(**fields["arguments"])
+        bound.apply_defaults()
+        vars(self).update(fields, arguments=dict(bound.arguments))
+
+    def __repr__(self) -> str:
+        shown = [f"{name}={value!r}" for name, value in self._given().items()]
         weight = [] if self.weight is None else [f"weight={self.weight!r}"]
         return f"{self.factory.__name__}({', '.join(shown + weight)})"
 

@@ -1,0 +1,315 @@
+"""The compiled loop of a rollout: one `scan`, or the same steps in pieces that Ctrl-C can stop."""
+
+import dataclasses
+import functools
+import time
+from collections.abc import Callable, Hashable, Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from mjxroll import memory
+from mjxroll.data.foreign import Foreign, is_fresh
+from mjxroll.env.env import Env
+from mjxroll.env.state import State
+from mjxroll.errors import InputError, listing
+from mjxroll.physics.ctrl_c import is_tracing
+from mjxroll.trajectory import PyTree, Trajectory, chosen, masked
+
+Policy = Callable[..., Any]
+
+_SECONDS_A_PIECE = 0.5
+# Rollouts up to this size end soon anyway. A small batch takes about as long as one of 16 envs.
+_MAX_STEPS_UNSPLIT, _SMALL_BATCH = 2048, 16
+
+
+@dataclasses.dataclass(frozen=True)
+class Options:
+    """How a rollout runs.
+
+    Attributes:
+        remat: Under `jax.grad`, recompute each step rather than store its intermediates.
+        round_up: Finish the last chunk, rather than refuse steps that cut it.
+        must_fit: Refuse a trajectory that is larger than the free memory.
+        keep: Picks the part of the trajectory that is wanted, so that the rest is never stored.
+    """
+
+    remat: bool = False
+    round_up: bool = False
+    must_fit: bool = True
+    keep: Callable[[Trajectory], PyTree] | None = None
+
+
+@dataclasses.dataclass(frozen=True)
+class Fixed:
+    """A policy's leaf that is not an array, such as the function itself."""
+
+    value: Any
+
+    def __hash__(self) -> int:
+        return hash(self.value) if isinstance(self.value, Hashable) else id(self.value)
+
+
+class Loop:
+    """The compiled programs that roll one policy out on one env. The policy's weights may vary.
+
+    Args:
+        env: Returns the env, which keeps this loop and so is referred to weakly.
+        structure, fixed: The policy as a pytree, and its leaves; None for each that is a weight.
+    """
+
+    def __init__(
+        self,
+        env: Callable[[], Env | Foreign],
+        options: Options,
+        structure: Any,
+        fixed: tuple[Fixed | None, ...],
+    ) -> None:
+        # Under jit, finding the action's shape and running the loop share one trace of the policy.
+        act = jax.jit(_partial(_act, structure, fixed))
+        one = _partial(_one_call, env, options, act)
+        self._whole = jax.jit(_partial(_rollout, options, act, one), static_argnums=0)
+        # With every argument kept, the results are placed as those of each piece will be.
+        self._begin = jax.jit(
+            _partial(_begin, act, self._whole), static_argnums=0, keep_unused=True
+        )
+        self._piece = jax.jit(_partial(_piece, one), donate_argnums=0)
+        self._calls_a_piece: dict[int, int] = {}
+
+    def run(
+        self, steps: int, weights: Any, state: State, key: jax.Array, carry: PyTree, initial: PyTree
+    ) -> tuple[State, Any, PyTree]:
+        """The last state, what is kept of the trajectory, and the last carry."""
+        arguments, envs = (weights, state, key, carry, initial), state.reward.size
+        is_short = steps == 1 or steps * max(envs, _SMALL_BATCH) <= _MAX_STEPS_UNSPLIT
+        if is_short or is_tracing() or _spans_devices(arguments):
+            return self._whole(steps, *arguments)
+        traj, now, initial, keys = self._begin(steps, *arguments)
+        start = 0
+        while start < len(keys):
+            stop = min(start + self._calls_a_piece.get(envs, 1), len(keys))
+            began = time.perf_counter()
+            traj, now = self._piece(traj, now, weights, initial, keys, start, stop)
+            if stop < len(keys):  # the last piece runs on in the background, as JAX's calls do
+                jax.block_until_ready(now)
+                pace = (stop - start) / (time.perf_counter() - began)
+                self._calls_a_piece[envs] = max(1, int(pace * _SECONDS_A_PIECE))
+            start = stop
+        return now[0], traj, now[1]
+
+
+def _partial(function: Callable[..., Any], *fixed: Any) -> Callable[..., Any]:
+    """`functools.partial` with a name, for JAX's logs and profiles."""
+    bound = functools.partial(function, *fixed)
+    vars(bound)["__name__"] = function.__name__
+    return bound
+
+
+def _spans_devices(tree: PyTree) -> bool:
+    """Pieces are cut by the clock, on which several processes would not agree."""
+    arrays = (leaf for leaf in jax.tree.leaves(tree) if isinstance(leaf, jax.Array))
+    return any(array.sharding.num_devices > 1 for array in arrays)
+
+
+def _rollout(
+    options: Options,
+    act: Any,
+    one: Any,
+    steps: int,
+    weights: Any,
+    state: State,
+    key: jax.Array,
+    carry: PyTree,
+    initial_carry: PyTree,
+) -> tuple[State, Any, PyTree]:
+    axes = state.reward.ndim
+    carry, initial_carry = _carries(state, carry, initial_carry)
+    chunk = _chunk(act, weights, state, key, carry)
+    if chunk and steps % chunk and not options.round_up:
+        raise InputError(
+            f"rollout: the policy returns chunks of {chunk}, which do not divide steps="
+            f"{steps}. Use a multiple, such as {-(-steps // chunk) * chunk}."
+        )
+
+    def env_major(leaf: jax.Array) -> jax.Array:
+        leaf = jnp.moveaxis(leaf, 0, axes)
+        return jax.lax.collapse(leaf, axes, axes + 2) if chunk else leaf
+
+    body = functools.partial(one, weights, initial_carry)
+    (state, carry), traj = jax.lax.scan(
+        jax.checkpoint(body) if options.remat else body, (state, carry), _keys(key, steps, chunk)
+    )
+    if options.must_fit:  # while tracing, so a compiled call pays nothing
+        what = f"A rollout of {state.reward.size:,} envs for {steps:,} steps"
+        fix = "Use fewer envs, or fewer steps at a time."
+        memory.check_fits(what, (traj, memory.largest(traj)), None, fix)
+    return state, jax.tree.map(env_major, traj), carry
+
+
+def _begin(
+    act: Any,
+    whole: Any,
+    steps: int,
+    weights: Any,
+    state: State,
+    key: jax.Array,
+    carry: PyTree,
+    initial_carry: PyTree,
+) -> tuple[Any, tuple[State, PyTree], PyTree, jax.Array]:
+    """The arguments of the first piece: an empty trajectory, the start, and all the keys."""
+    last_state, traj, last_carry = whole.eval_shape(
+        steps, weights, state, key, carry, initial_carry
+    )
+    carry, initial_carry = _carries(state, carry, initial_carry)
+    keys = _keys(key, steps, _chunk(act, weights, state, key, carry))
+    traj = jax.tree.map(lambda like: jnp.zeros(like.shape, like.dtype), traj)
+    # As `scan` does, give a weakly typed start the type that the steps return.
+    now = jax.tree.map(
+        lambda leaf, like: leaf if like.weak_type else leaf.astype(like.dtype),
+        (state, carry),
+        (last_state, last_carry),
+    )
+    return traj, now, initial_carry, keys
+
+
+def _piece(
+    one: Any,
+    traj: Any,
+    now: tuple[State, PyTree],
+    weights: Any,
+    initial_carry: PyTree,
+    keys: jax.Array,
+    start: jax.Array,
+    stop: jax.Array,
+) -> tuple[Any, tuple[State, PyTree]]:
+    """Runs the policy's calls from `start` to `stop`, and writes their steps into `traj`."""
+    axes = now[0].reward.ndim
+
+    def advance(index: jax.Array, both: Any) -> Any:
+        def write(whole: jax.Array, part: jax.Array) -> jax.Array:
+            part = part if part.ndim == whole.ndim else jnp.expand_dims(part, axes)
+            return jax.lax.dynamic_update_slice_in_dim(whole, part, index * part.shape[axes], axes)
+
+        now, steps = one(weights, initial_carry, both[1], keys[index])
+        return jax.tree.map(write, both[0], steps), now
+
+    return jax.lax.fori_loop(start, stop, advance, (traj, now))
+
+
+def _one_call(
+    env: Callable[[], Env | Foreign],
+    options: Options,
+    act: Any,
+    weights: Any,
+    initial_carry: PyTree,
+    now: tuple[State, PyTree],
+    key: jax.Array,
+) -> tuple[tuple[State, PyTree], Any]:
+    """Calls the policy, and takes its step or its chunk of steps."""
+    state, carry = now
+    axes = state.reward.ndim
+    action, extras, next_carry = act(weights, state.obs, key, carry)
+    _check_extras(state, extras)
+    if chunk := _chunk_of(action, state):
+        state, steps = env().chunk_step(state, action)
+        extras = jax.tree.map(lambda x: jnp.repeat(jnp.expand_dims(x, axes), chunk, axes), extras)
+    else:
+        state, steps = env().transition(state, action)
+    steps = steps.replace(extras=_joined(_unless(steps.diverged, extras), steps.extras))
+    carry = chosen(is_fresh(state), initial_carry, chosen(state.valid, next_carry, carry))
+    return (state, carry), steps if options.keep is None else options.keep(steps)
+
+
+def _chunk(act: Any, weights: Any, state: State, key: jax.Array, carry: PyTree) -> int | None:
+    """The steps in one of the policy's chunks; None if it returns single actions."""
+    action, _, next_carry = act.eval_shape(weights, state.obs, key, carry)
+    _check_carry(carry, next_carry)
+    return _chunk_of(action, state)
+
+
+def _chunk_of(action: Any, state: State) -> int | None:
+    return action.shape[-2] if action.ndim == state.reward.ndim + 2 else None
+
+
+def _keys(key: jax.Array, steps: int, chunk: int | None) -> jax.Array:
+    return jax.random.split(key, -(-steps // (chunk or 1)))
+
+
+def _act(
+    structure: Any,
+    fixed: tuple[Fixed | None, ...],
+    weights: Any,
+    obs: PyTree,
+    key: jax.Array,
+    carry: PyTree,
+) -> tuple[Any, Any, Any]:
+    policy = structure.unflatten(
+        w if f is None else f.value for w, f in zip(weights, fixed, strict=True)
+    )
+    result = policy(obs, key) if carry is None else policy(obs, key, carry)
+    parts = result if isinstance(result, tuple) else (result,)
+    if len(parts) not in ((1, 2) if carry is None else (3,)):
+        wanted = "action or (action, extras)" if carry is None else "(action, extras, carry)"
+        raise InputError(f"rollout: the policy returned {len(parts)} values. Return {wanted}.")
+    action, extras, carry = (*parts, None, None)[:3]
+    return jnp.asarray(action), {} if extras is None else extras, carry
+
+
+def _carries(state: State, carry: PyTree, initial: PyTree) -> tuple[PyTree, PyTree]:
+    """The carry to begin with, and the initial one, each with the state's env axes."""
+    envs = state.reward.shape
+    if carry is None:
+        carry = jax.tree.map(lambda x: jnp.broadcast_to(x, envs + x.shape), initial)
+    for path, leaf in jax.tree.leaves_with_path(carry):
+        if leaf.shape[: len(envs)] != envs:
+            raise InputError(
+                f"rollout: carry{jax.tree_util.keystr(path)} has shape {leaf.shape}. Give it the "
+                f"env axes {envs} first, so that each env's can restart alone."
+            )
+    carry = jax.tree.map(lambda x: x.astype(x.dtype), carry)
+    try:
+        initial = jax.tree.map(jnp.zeros_like, carry) if initial is None else initial
+        initial = jax.tree.map(lambda x, like: jnp.broadcast_to(x, like.shape), initial, carry)
+    except ValueError as error:
+        raise InputError(
+            f"rollout: initial_carry does not fit carry ({error}). Give it the same structure, "
+            "for one env or for each."
+        ) from None
+    return chosen(is_fresh(state), initial, carry), initial
+
+
+def _check_carry(given: PyTree, returned: PyTree) -> None:
+    before, after = (jax.tree.map(lambda leaf: list(leaf.shape), x) for x in (given, returned))
+    if before != after:
+        raise InputError(
+            f"rollout: the policy was given a carry of shape {before}, and returned {after}. "
+            "Return the structure and shapes that it gets."
+        )
+
+
+def _check_extras(state: State, extras: PyTree) -> None:
+    envs = state.reward.shape
+    for path, leaf in jax.tree.leaves_with_path(extras):
+        if leaf.shape[: len(envs)] != envs:
+            raise InputError(
+                f"rollout: the policy's extras{jax.tree_util.keystr(path)} has shape {leaf.shape}. "
+                f"Give it the env axes {envs} first."
+            )
+
+
+def _joined(extras: PyTree, records: dict[str, Any]) -> PyTree:
+    if not records:
+        return extras
+    extras = extras if isinstance(extras, Mapping) else {"policy": extras}
+    if shared := extras.keys() & records.keys():
+        raise InputError(
+            f"rollout: the policy's extras and a recorder are both called {listing(shared)}. "
+            "Rename one."
+        )
+    return {**extras, **records}
+
+
+def _unless(diverged: Any, extras: PyTree) -> PyTree:
+    """A policy whose action was NaN will have given NaN extras too."""
+    return extras if diverged is None else masked(~diverged, extras)
