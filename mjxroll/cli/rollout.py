@@ -41,7 +41,12 @@ def rollout(
     ] = None,
     run: Annotated[
         Path | None,
-        option("RUN", "The folder that train wrote.", "--policy", show_default="random actions"),
+        option(
+            "RUN",
+            f"The folder that train wrote. Without TASK: {flags.RUNS_CODE}",
+            "--policy",
+            show_default="random actions",
+        ),
     ] = None,
     sample: flags.Sample = False,
     num_envs: Annotated[int, option("N", "How many envs run at once.", min=1)] = 64,
@@ -120,7 +125,11 @@ def _env(task: str | None, run: Path | None, backend: str, overrides: list[str])
 
         if os.path.isfile(Path(task, RECORD)):
             raise InputError(f"{task} is a run, not a task. Give --policy {shlex.quote(task)}.")
-    return make(task, backend, overrides=overrides)
+    if run is None:
+        return make(task, backend, overrides=overrides)
+    from mjxroll.learn.run import Run
+
+    return Run(run)._env(task, backend, overrides)
 
 
 def _policy(env: Env, run: Path | None, sample: bool) -> tuple[rollouts.Policy, int]:

@@ -18,6 +18,7 @@ def make(
 ) -> Env:
     """An `Env` from a built-in task's name, a task file, or a bare model file.
 
-    `overrides` are as for `load_task`, and the other arguments as for `Env`.
+    `overrides` are as for `load_task`, and the other arguments as for `Env`. A task file runs
+    code, since the modules of its own terms are imported. Trust it as you would a script.
     """
     return Env(load_task(what, overrides), backend, auto_reset, threads, devices=devices)
