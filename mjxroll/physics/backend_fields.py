@@ -4,7 +4,9 @@ Both decide what work a model needs from its compiled values, which each env's o
 """
 
 from collections.abc import Collection
+from typing import Any
 
+import jax.numpy as jnp
 import mujoco
 import numpy as np
 
@@ -15,9 +17,11 @@ from mjxroll.physics.refusals import named
 _IGNORED_BY_MJX = (
     "jnt_stiffnesspoly", "dof_dampingpoly", "tendon_stiffnesspoly", "tendon_dampingpoly",
 )  # fmt: skip
-_FRICTION_LOSS = ("dof_frictionloss", "tendon_frictionloss")
+# Each kind of dry friction, and the impedance of its constraint.
+_FRICTION_LOSS = {"dof_frictionloss": "dof_solimp", "tendon_frictionloss": "tendon_solimp_fri"}
+_NO_FRICTION = 1e-12
 _SKIPPED_IF_ZERO = {
-    "mjx": _FRICTION_LOSS,
+    "mjx": (*_FRICTION_LOSS,),
     "warp": (
         *_FRICTION_LOSS, "tendon_stiffness", "tendon_stiffnesspoly", "tendon_damping",
         "tendon_dampingpoly",
@@ -43,10 +47,7 @@ def problems(backend: str, plan: Plan) -> list[str]:
                 "MJX has no margin in contacts with meshes and height fields, so it would ignore "
                 f"each env's own 'pair_margin' for the {named(model, 'pair', pairs)}. {_LEAVE_IT}"
             )
-        return found
-    if "cam_distortion" in plan.model_fields and model_fields.senses_cameras(model):
-        found.append(f"Warp's sensors would ignore each env's own 'cam_distortion'. {_LEAVE_IT}")
-    if "flexedge_invweight0" in plan.constants:
+    elif "flexedge_invweight0" in plan.constants:
         found.append(
             "Warp cannot give each env its own 'flexedge_invweight0', which follows from the "
             "masses and armatures of a flex's bodies. Leave those as the model has them."
@@ -81,3 +82,20 @@ def make_room(backend: str, model: mujoco.MjModel, fields: Collection[str]) -> N
         # The discrete integrator leaves out actuators with no term in length or velocity.
         velocity_terms = model_fields.nominal(model, name)[:, 2]
         velocity_terms[velocity_terms == 0] = 1.0
+
+
+def free_frictionless(m: Any, fields: Collection[str]) -> Any:
+    """One env's model for MJX, which would lock a joint or tendon whose friction loss is zero.
+
+    Its solver takes such a row for an equality. A negligible loss slips, and the least impedance
+    keeps the row from slowing the solver down while the joint is at rest.
+    """
+    for name, impedance in _FRICTION_LOSS.items():
+        if name in fields:
+            loss, solimp = getattr(m, name), getattr(m, impedance)
+            is_unused = (loss <= 0)[:, None] & (np.arange(mujoco.mjNIMP) < 2)
+            m = m.replace(**{
+                name: jnp.where(loss <= 0, _NO_FRICTION, loss),
+                impedance: jnp.where(is_unused, mujoco.mjMINIMP, solimp),
+            })  # fmt: skip
+    return m

@@ -140,13 +140,8 @@ def _moves_tracking_cameras(model: mujoco.MjModel, fields: Collection[str]) -> b
     return bool(inputs.intersection(fields) and np.isin(model.cam_mode, _TRACKING).any())
 
 
-def senses_cameras(model: mujoco.MjModel) -> bool:
-    """Whether a sensor is attached to a camera, or measures relative to one."""
-    return int(mujoco.mjtObj.mjOBJ_CAMERA) in (*model.sensor_objtype, *model.sensor_reftype)
-
-
 def _reads_cameras(model: mujoco.MjModel, reads: Collection[str]) -> bool:
-    sensed = senses_cameras(model)
+    sensed = int(mujoco.mjtObj.mjOBJ_CAMERA) in (*model.sensor_objtype, *model.sensor_reftype)
     return any(name.startswith("cam_") or (sensed and name.endswith("_sensors")) for name in reads)
 
 

@@ -37,7 +37,7 @@ def warn_of_writes(
             warnings.warn(f"{path}: {message}", stacklevel=2)
         if spec is None:
             continue
-        for kept, kind, ids, source, fix in _conventions(model, spec, field, sorted(rows)):
+        for kept, kind, ids, source, fix in _conventions(model, spec, field, sorted(rows), written):
             if ids := sorted(set(ids) - _elements(model, kept, written.get(kept, ()))):
                 warnings.warn(
                     f"{path}: it changes {field}, and the {named(model, kind, ids)} will keep the "
@@ -56,6 +56,12 @@ def switched_off(
     elif field in ("jnt_springyield", "tendon_springyield"):
         kind = "joint" if field.startswith("jnt") else "tendon"
         is_on, fix = getattr(model, field.replace("springyield", "plasticadr")) >= 0, "springyield"
+    elif field in ("qpos_spring", "tendon_lengthspring"):
+        # A plastic spring's rest position is part of the state.
+        kind, fix = "joint" if field == "qpos_spring" else "tendon", "springyield to 0"
+        is_on = model.tendon_plasticadr < 0
+        if kind == "joint":
+            is_on = model.jnt_plasticadr[_owners(model, field)] < 0
     elif field in ("actuator_delay", "sensor_delay", "sensor_interval"):
         kind = field.partition("_")[0]
         is_on, fix = getattr(model, f"{kind}_history")[:, 0] > 0, "nsample"
@@ -67,7 +73,7 @@ def switched_off(
         return ""
     ids = np.array(sorted(rows), int)
     off = ids[~is_on[ids]]
-    if kind == "joint" and len(off) < len(ids):  # A free joint can have none of these.
+    if field.startswith("jnt") and len(off) < len(ids):  # A free joint can have none of these.
         off = off[model.jnt_type[off] != int(mujoco.mjtJoint.mjJNT_FREE)]
     if not off.size or (only_if_all and is_on[ids].any()):
         return ""
@@ -78,18 +84,28 @@ def switched_off(
 
 
 def _elements(model: mujoco.MjModel, field: str, rows: Collection[int]) -> set[int]:
-    """The elements that own these rows: a joint or an actuator may have several."""
-    owners = {
-        "actuator_ctrlrange": np.repeat(np.arange(model.nactuator), model.actuator_ctrlnum),
-        "actuator_gear": np.repeat(np.arange(model.nactuator), model.actuator_outnum),
-        "actuator_lengthrange": np.repeat(np.arange(model.nactuator), model.actuator_outnum),
-        "dof_damping": model.dof_jntid,
+    """The elements that own these rows."""
+    return set(_owners(model, field)[list(rows)].tolist())
+
+
+def _owners(model: mujoco.MjModel, field: str) -> np.ndarray:
+    """The element of each row of a field: a joint or an actuator may have several rows."""
+    rows = np.arange(len(getattr(model, field)))
+    starts = {
+        "qpos_spring": model.jnt_qposadr,
+        "actuator_ctrlrange": np.cumsum(model.actuator_ctrlnum) - model.actuator_ctrlnum,
+        "actuator_gear": model.actuator_outadr,
+        "actuator_lengthrange": model.actuator_outadr,
     }
-    return {int(owners[field][row] if field in owners else row) for row in rows}
+    return np.searchsorted(starts[field], rows, side="right") - 1 if field in starts else rows
 
 
 def _conventions(
-    model: mujoco.MjModel, spec: mujoco.MjSpec, field: str, rows: list[int]
+    model: mujoco.MjModel,
+    spec: mujoco.MjSpec,
+    field: str,
+    rows: list[int],
+    written: model_fields.Changes,
 ) -> Iterator[tuple[str, str, list[int], str, str]]:
     """What only the compiler derives from these rows: field, kind, ids, attribute and remedy."""
     if field in model_fields.INERTIA_INPUTS:
@@ -111,6 +127,7 @@ def _conventions(
         ]
         yield "actuator_biasprm", "actuator", ids, "dampratio", "write out kv"
     springs = model.tendon_stiffness.astype(bool) | model.tendon_stiffnesspoly.any(axis=1)
+    springs[list(written.get("tendon_stiffness", ()))] = True
     ids = [
         tendon.id
         for tendon in spec.tendons

@@ -107,6 +107,8 @@ def _check_switches(s: View, field: str, rows: np.ndarray, raised: np.ndarray) -
     message = field_warnings.switched_off(model, field, rows, only_if_all=False)
     if message and not field_warnings.switched_off(model, field, rows, only_if_all=True):
         _warn(s, message)
+    if field == "flex_yield" and not message and raised.any():
+        _warn(s, "flex_yield has no effect where it is 0 in the model. Leave those columns out.")
     if (switches := field_values.state_switches(model, field)) is not None:
         entries, columns = np.nonzero(switches[rows] & raised)
         if entries.size:
