@@ -1,18 +1,13 @@
 """The tasks that ship with the package."""
 
-import os
-
 import jax
 import numpy as np
 import pytest
+from menagerie_helpers import needs_menagerie
 from toys import KEY, forwarded, run
 
 import mjxroll as mr
 from mjxroll.task.config import built_in_tasks
-
-needs_menagerie = pytest.mark.skipif(
-    "MENAGERIE_ROOT" not in os.environ, reason="set MENAGERIE_ROOT, so that nothing is downloaded"
-)
 
 
 def cases(names):

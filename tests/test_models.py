@@ -3,6 +3,7 @@
 import mujoco
 import numpy as np
 import pytest
+from menagerie_helpers import needs_menagerie
 
 from mjxroll.physics.mjx_import import mjx
 from mjxroll.physics.mjx_support import dense_meshes, problems
@@ -64,11 +65,8 @@ def test_the_arm_lifts_and_holds_the_cube():
     np.testing.assert_allclose(data.body("cube").xpos, [0.4, 0, 0.245], atol=0.005)
 
 
+@needs_menagerie
 def test_a_scene_makes_menageries_go1_fit_for_mjx():
-    menagerie = pytest.importorskip("mujoco_menagerie")
-    cache = menagerie.Cache()
-    if cache.root is None and not cache.is_cached(menagerie.get("unitree_go1")):
-        pytest.skip("Menagerie's Go1 is not downloaded.")
     source = "menagerie://unitree_go1/scene"
     (problem,) = problems(compile_model(load_model(source)))
     assert "cone: pyramidal" in problem
