@@ -24,6 +24,7 @@ def export_onnx(path: PathLike, run: PathLike, *, overwrite: bool = False) -> di
 
     The graph takes `obs`, float32 `[batch, observation]` and raw, and gives `action`, float32
     `[batch, action]`, as `env.step` takes it. The metadata is JSON, under the key "mjxroll".
+    It does not import the task's terms, so no code in the run's folder runs.
     """
     from mjxroll.learn.run import Run
     from mjxroll.learn.stored_deployment import stored_deployment

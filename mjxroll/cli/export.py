@@ -23,7 +23,8 @@ def export(
     source: Annotated[
         Path,
         typer.Argument(
-            metavar="SOURCE", help="A saved recording (.npz), or the folder that train wrote."
+            metavar="SOURCE",
+            help="A saved recording (.npz), or the folder that train wrote. No code in it is run.",
         ),
     ],
     format: Annotated[

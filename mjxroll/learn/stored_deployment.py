@@ -160,8 +160,7 @@ def _checkpoint_numbers(run: Run) -> dict[str, np.ndarray]:
     if (path := run._checkpoint()) is None:
         return {}
     try:
-        names = stored.read_json(path / "progress.json")["columns"]["env_state:numbers"]
-        return dict(zip(names, checkpoints.read(path, "state")["env_state:numbers"].T, strict=True))
+        return checkpoints.tunable(path)
     except InputError as error:  # the policy is whole, and only a learner of one's own tunes
         warnings.warn(
             f"The export takes the task's numbers as written, without checking that the learner "
