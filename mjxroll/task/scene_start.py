@@ -97,7 +97,7 @@ def set_pose(model: mujoco.MjModel, data: mujoco.MjData, pose: Mapping[str, Any]
                 placed[joint] = couplings.PINNED if by_name else couplings.MOVED
     moved = [*placed, *couplings.follow_in(model, data, placed)]
     for actuator in np.flatnonzero(np.isin(model.actuator_trnid[:, 0], moved)):
-        hold_pose(model, data, actuator)
+        hold_pose(model, data, int(actuator))
 
 
 def set_ctrl(model: mujoco.MjModel, data: mujoco.MjData, ctrl: Mapping[str, Any]) -> None:
