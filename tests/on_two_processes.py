@@ -10,7 +10,6 @@ import jax
 from learn_helpers import task
 
 import mjxroll as mr
-from mjxroll import terms as T
 
 SETTINGS = {"eval_episodes": 0, "video_seconds": 0, "tensorboard": False, "progress": False}
 STEPS = 16
@@ -18,8 +17,7 @@ STEPS = 16
 
 def train(backend, out, stops, devices=None):
     """Trains up to each number of steps in turn."""
-    events = {**task().events, "mass": T.randomize_mass("puck", scale=(0.5, 2.0))}
-    env = mr.Env(task(events=events), backend, devices=devices)
+    env = mr.Env(task(), backend, devices=devices)
     learner = mr.PPO(
         num_envs=2, rollout_steps=4, epochs=1, minibatches=1, hidden=(4,), schedule="constant"
     )

@@ -143,6 +143,7 @@ class Mjx:
         m = m.tree_replace(
             {k: v.reshape(operator.attrgetter(k)(m).shape) for k, v in model.items()}
         )
+        m = backend_fields.free_frictionless(m, model)
         return m, d.replace(**{k: v.astype(getattr(d, k).dtype) for k, v in state.items()})
 
     def _put(self, precision: np.dtype, is_lean: bool) -> tuple[Any, Any]:
