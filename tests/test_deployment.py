@@ -74,6 +74,11 @@ SIMPLE = {
         T.position_action("geared", scale={"gea.*": 0.7}, offset=0.1, about="zero"),
         lambda x: 16 * (x - 0.2),
     ),
+    "counts": (
+        'general gainprm="0.02" biastype="affine" biasprm="-1 -4 0" ctrlrange="0 255"',
+        T.position_action("counts"),
+        lambda x: 4 * (x - 0.2),
+    ),
     "clipped": (
         f'{SERVO} ctrlrange="-9 0.4"',
         T.position_action("clipped", clip={".*": (-0.3, np.inf)}, clip_action="true"),
@@ -121,6 +126,7 @@ NOT_SIMPLE = {
     "own.term": (SERVO, halved(T.position_action("own.term"))),
     "inside": (MOTOR, T.pd(T.smooth(T.position_action("inside")), kp={"i.*": 3.0}, kv=0.1)),
     "outside": (MOTOR, T.smooth(T.pd(T.position_action("outside"), kp=3.0, kv=0.1))),
+    "late": (MOTOR, T.pd(T.delay_substeps(T.position_action("late"), 1), kp=3.0, kv=0.1)),
     "weak": (MOTOR, T.dc_motor(T.effort_action("weak"), 0.5, 10.0)),
     "ramped": (SERVO, T.position_action("ramped", scale=T.scale(T.height("world"), 0.1))),
     "bounded": (SERVO, T.position_action("bounded", about="current", clip=(0.0, 1.0))),

@@ -134,17 +134,17 @@ def _target_limits(setup: Setup, joints: np.ndarray, quantity: Any) -> np.ndarra
     """`[joint, 2]`: the targets that the actuators can follow; None if envs differ in them."""
     model, is_effort = setup.compiled.model, quantity == "effort"
     force_fields = {"actuator_forcerange", "actuator_gear", "actuator_gainprm", "jnt_actfrcrange"}
-    if "actuator_gear" in setup.compiled.variant_fields:
+    if {"actuator_gear", "actuator_gainprm", "actuator_biasprm"} & {*setup.compiled.variant_fields}:
         return None
     if is_effort and force_fields & set(setup.model_fields):
         return None
     if (controls := _control_limits(setup, np.arange(model.nu))) is None:
         return None
-    limits = []
-    for joint, slopes in zip(joints, _control_slopes(setup, joints, quantity), strict=True):
+    limits, (at_zero, *at_one) = [], _controls(setup, joints, quantity)
+    for joint, slopes in zip(joints, at_one - at_zero, strict=True):
         if len(rows := np.flatnonzero(slopes)) != 1:
             return None
-        span = np.sort(controls[rows[0]] / slopes[rows[0]])
+        span = np.sort((controls[rows[0]] - at_zero[rows[0]]) / slopes[rows[0]])
         if is_effort:
             actuator = np.searchsorted(model.actuator_ctrladr, rows[0], "right") - 1
             gear = model.actuator_gear[model.actuator_outadr[actuator], 0]
@@ -155,17 +155,17 @@ def _target_limits(setup: Setup, joints: np.ndarray, quantity: Any) -> np.ndarra
     return np.array(limits)
 
 
-def _control_slopes(setup: Setup, joints: np.ndarray, quantity: Any) -> np.ndarray:
-    """`[joint, nu]`: the controls that the env itself makes of a target of 1 for each joint."""
+def _controls(setup: Setup, joints: np.ndarray, quantity: Any) -> np.ndarray:
+    """`[1 + joint, nu]`: the env's own controls for targets of 0, then for 1 at each joint."""
     clock = episodes.first_clock(jnp.zeros(2, jnp.uint32), 1, 0)
     view = View(World(setup, clock, jnp.asarray(setup.program.values, float)), "actions")
-    slopes = np.zeros((len(joints), setup.compiled.model.nu))
-    for row, unit in zip(slopes, np.eye(len(joints)), strict=True):
+    controls = np.zeros((1 + len(joints), setup.compiled.model.nu))
+    for row, unit in zip(controls, np.eye(1 + len(joints), len(joints), -1), strict=True):
         target = JointTarget(jnp.asarray(unit, float), tuple(joints.tolist()), quantity)
         for write in target.to_patch(view)._writes:
             if write.field == "ctrl":
                 row[np.array(write.rows)] = write.value
-    return slopes
+    return controls
 
 
 def _where_limited(limited: np.ndarray, ranges: np.ndarray) -> np.ndarray:

@@ -163,8 +163,10 @@ class Policy:
             "train in a new folder.",
             stacklevel=2,
         )
-        kept = {"low": stored.low, "high": stored.high, "open_below": (), "open_above": ()}
-        return dataclasses.replace(self, _architecture=dataclasses.replace(own, **kept))
+        kept = dataclasses.replace(
+            own, low=stored.low, high=stored.high, open_below=(), open_above=()
+        )
+        return dataclasses.replace(self, _architecture=kept)
 
     def check(self, env: Env) -> None:
         """Refuses an env whose observations or actions have other shapes."""
