@@ -236,7 +236,7 @@ def test_rebuilding_the_task_warns_of_an_edit_but_not_of_what_was_asked_for(proj
     assert "gravity" not in str(said[0].message)
     for command in (
         ("eval", run.path, "--episodes", 1, "--task", project / "puck.yaml"),
-        ("rollout", "--policy", run.path, "--steps", 1),
+        ("rollout", project / "puck.yaml", "--policy", run.path, "--steps", 1),
     ):
         code, _, errors = cli(*command)
         assert code == 0 and errors.count("body_mass has changed") == 1

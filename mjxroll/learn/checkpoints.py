@@ -184,8 +184,7 @@ def read(
     ):
         held = handler.metadata(folder / item).tree
         ways = {name: how(name, held[name].shape) for name in (held if only is None else only)}
-        # An empty table of transforms restores only the arrays that the item names.
-        some = {} if only is None else {"item": dict.fromkeys(only, 0), "transforms": {}}
+        some = {} if only is None else {"item": dict.fromkeys(only, 0), "partial_restore": True}
         return handler.restore(
             folder / item, args=ocp.args.PyTreeRestore(restore_args=ways, **some)
         )

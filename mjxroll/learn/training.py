@@ -28,6 +28,7 @@ from mjxroll.learn.policy import Policy
 from mjxroll.learn.run import Run
 from mjxroll.learn.run_settings import RunSettings, resolve
 from mjxroll.learn.stored import CURVE, RECORD, RESULT, VIDEO, write_json
+from mjxroll.physics import ctrl_c
 from mjxroll.printing import as_json, in_notebook
 from mjxroll.task.config import Overrides, load_tree
 from mjxroll.task.task import Task
@@ -41,6 +42,7 @@ _LEARNING, _CHECKS, _EVALUATION, _VIDEO = range(4)
 
 
 @distributed.noticing_loss()
+@ctrl_c.outside_callbacks()
 def train(
     task: PathLike | Task | Env | None,
     out: PathLike | None = None,
