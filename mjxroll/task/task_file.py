@@ -2,10 +2,6 @@
 
 import dataclasses
 import importlib
-import importlib.machinery
-import importlib.util
-import os
-import sys
 from collections.abc import Callable
 from pathlib import Path
 from types import ModuleType
@@ -19,6 +15,7 @@ from mjxroll.task.scene import Part, Scene
 from mjxroll.task.settings import located
 from mjxroll.task.task import SECTIONS, Task
 from mjxroll.task.term import Term, TermFactory
+from mjxroll.task.term_modules import import_beside
 from mjxroll.task.text import written_path
 from mjxroll.task.yaml_tree import Place, Table
 
@@ -137,38 +134,7 @@ def _import(name: str, folder: Path) -> ModuleType:
             f"{name!r} is a path, not a module. Write folder.module:function, for a file that is "
             "beside the task file or below it."
         )
-    top = name.partition(".")[0]
-    importlib.invalidate_caches()
-    beside = importlib.machinery.PathFinder.find_spec(top, [str(folder)]) if top else None
-    loaded = getattr(sys.modules.get(top), "__spec__", None)
-    sys.path.insert(0, str(folder))
-    try:
-        if (
-            beside
-            and beside.origin
-            and top in sys.modules
-            and getattr(loaded, "origin", "") != beside.origin
-        ):
-            return _import_apart(name, folder)
-        return importlib.import_module(name)
-    except ModuleNotFoundError as error:
-        raise InputError(
-            f"Cannot import {name!r} ({error}). Put {top}.py beside the task file, or install it."
-        ) from error
-    except Exception as error:
-        raise InputError(f"Importing {name!r} raised {type(error).__name__}: {error}") from error
-    finally:
-        sys.path.remove(str(folder))
-
-
-def _import_apart(name: str, folder: Path) -> ModuleType:
-    """Imports from `folder` a name that another module has taken, as two tasks' `terms.py` do."""
-    package = "mjxroll_folder_" + os.fsencode(folder).hex()
-    if package not in sys.modules:
-        spec = importlib.machinery.ModuleSpec(package, None, is_package=True)
-        spec.submodule_search_locations = [str(folder)]
-        sys.modules[package] = importlib.util.module_from_spec(spec)
-    return importlib.import_module(f"{package}.{name}")
+    return import_beside(name, folder)
 
 
 def _scene(kind: Any, table: Any, path: str, place: Place) -> Any:
