@@ -73,7 +73,7 @@ def rig(names, kp=1.0, kv=1.0):
     return f"""<mujoco><option gravity="0 0 0" timestep="0.002"/>
     <extension><plugin plugin="mujoco.pid"/></extension>
     <worldbody>{bodies}<site name="base" pos="0 0 4"/><geom size="0.1" pos="0 0 -3"/>
-    <body name="foot" pos="0 0 -2.801"><joint type="slide"/><geom size="0.1"/></body>
+    <body name="foot" pos="0 0 -2.8001"><joint type="slide"/><geom size="0.1"/></body>
     <body pos="0 0 2"><joint name="ball" type="ball" armature="0.1"/><geom size="0.1"/></body>
     <body pos="0 0 3"><joint name="pulley" armature="0.1"/><geom size="0.1"/>
     <site name="rim" pos="0.5 0 0"/></body>
