@@ -66,7 +66,11 @@ def servos(attributes):
 PD = T.pd(T.position_action(), 5.0, 0.1)
 SERVO = {"a": T.position_action()}
 SECOND_SERVO = SERVO_ARM.replace("</actuator>", '<position joint="c"/></actuator>')
+INTEGRATING = ARM.replace("<motor", "<intvelocity")
+SPEEDS = {"a": T.velocity_action("b")}
 WARNINGS = [
+    (INTEGRATING, SPEEDS, None, "'b' will not.*first pull it"),
+    (mr.Scene(INTEGRATING, pose={"b": 0.2}), SPEEDS, T.reset_joints(pos=(0, 1)), "first pull it"),
     (ARM, {"a": T.delay(PD, (0, 2))}, None, r"feedback late.*pd\(delay_substeps\(..., \(0, 2\)"),
     (ARM, {"a": T.delay_substeps(T.dc_motor(PD, 5, 5), 2)}, None, r"around pd\(...\)"),
     (ARM, {"a": T.delay(T.dc_motor(T.effort_action(), 5, 5), 2)}, None, "around dc_motor"),

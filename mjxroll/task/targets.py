@@ -78,7 +78,7 @@ class JointTarget:
             raise InputError(
                 f"The motor of the joint {name!r} has a gear of 0. Leave the joint out."
             )
-        for problem in _why_it_would_be_missed(model, joint, actuator, self.quantity):
+        for problem in _why_it_would_be_missed(s, joint, actuator, self.quantity):
             warn_once(
                 s, f"the joint {name!r} will not follow its {self.quantity} target. {problem}"
             )
@@ -123,10 +123,9 @@ def _a(noun: str) -> str:
     return f"{'an' if noun[0] in 'aeiou' else 'a'} {noun}"
 
 
-def _why_it_would_be_missed(
-    model: mujoco.MjModel, joint: int, actuator: int, quantity: str
-) -> Iterator[str]:
+def _why_it_would_be_missed(s: View, joint: int, actuator: int, quantity: str) -> Iterator[str]:
     """What in the model keeps a fitting actuator from doing what a target says."""
+    model = s.mj_model
     law, gear = ForceLaw.of(model, actuator), _gear(model, actuator)
     if is_disabled(model, actuator):
         yield "Its actuator's group is disabled. Change the option `actuatorgroupdisable`."
@@ -134,6 +133,11 @@ def _why_it_would_be_missed(
         yield (
             f"Its servo adds a constant force of {law.constant_force:g}. Unless that balances a "
             "load, set the first entry of `biasprm` to 0."
+        )
+    if law.type == "intvelocity" and _starts_off_its_setpoint(s, joint, actuator):
+        yield (
+            "Its intvelocity servo will first pull it to the position in `act`, which is not where "
+            "the joint starts. Set `act` along with `qpos`, or use a velocity servo."
         )
     others = [i for i in actuators_of(model, joint) if i != actuator and not is_disabled(model, i)]
     if quantity != "effort" and any(ForceLaw.of(model, i).quantity == quantity for i in others):
@@ -148,6 +152,16 @@ def _why_it_would_be_missed(
                 f"Its servo has a gear of {gear:g} and the joint's own range as `ctrlrange`, which "
                 f"cuts targets short. Set `ctrlrange` to [{low:.6g}, {high:.6g}]."
             )
+
+
+def _starts_off_its_setpoint(s: View, joint: int, actuator: int) -> bool:
+    model, setup = s.mj_model, s._world.setup
+    rows = {"qpos": model.jnt_qposadr[joint], "act": model.actuator_actadr[actuator]}
+    moved = {field for (field, _), written in setup.writers.items() if rows.get(field) in written}
+    if moved:
+        return "act" not in moved
+    qpos, act = (setup.compiled.start[field][:, row] for field, row in rows.items())
+    return not np.allclose(act, qpos * _gear(model, actuator), atol=1e-3)
 
 
 def _gear(model: mujoco.MjModel, actuator: int) -> float:

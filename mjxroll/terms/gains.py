@@ -48,13 +48,13 @@ def _check_gains(s: View, actuators: Pattern, **arguments: Any) -> None:
             f"it leaves {listing(described[has_none].tolist())} unchanged, for lack of a kp or a "
             "kv. Select other actuators, and use randomize('actuator_gainprm', ...) for these.",
         )
-    for name, is_used in zip(("kp", "kv"), has_gain.any(axis=0), strict=True):
+    for name, has_it in zip(("kp", "kv"), has_gain.T, strict=True):
         bounds = arguments[name]
         is_scheduled = any(isinstance(leaf, Term) for leaf in jax.tree.leaves(bounds))
         if not is_scheduled and np.min(bounds[0]) < 0:
             raise InputError(f"{name} is {list(bounds)}. Give factors, such as [0.8, 1.2].")
         is_given = is_scheduled or any(value != 1 for value in jax.tree.leaves(bounds))
-        if is_given and not is_used and not has_none.all():
+        if is_given and not has_it.any() and not has_none.all():
             fix = "Leave it out" + (", or use randomize_damping." if name == "kv" else ".")
             warn_once(s, f"{name} has no effect, as it is 0 or absent in each actuator. {fix}")
 
