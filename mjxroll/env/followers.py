@@ -21,11 +21,14 @@ def following(world: World) -> Iterator[None]:
     coupled = couplings.couplings_of(model)
     qpos, qvel = world.read("qpos"), world.read("qvel")
     yield
-    if not coupled or (world.read("qpos") is qpos and world.read("qvel") is qvel):
-        return
-    values = {name: world.read(name) for name in ("qpos", "qvel", "eq_active", *couplings.FIELDS)}
     joints = couplings.joints_of(coupled)
     rows = {"qpos": model.jnt_qposadr[joints], "qvel": model.jnt_dofadr[joints]}
+    # A task that writes no coupled joint compiles nothing more, and so keeps its rounding.
+    writers = world.setup.writers.items()
+    is_written = any(written.intersection(rows.get(field, ())) for (field, _), written in writers)
+    if not is_written or (world.read("qpos") is qpos and world.read("qvel") is qvel):
+        return
+    values = {name: world.read(name) for name in ("qpos", "qvel", "eq_active", *couplings.FIELDS)}
     placed, pushed = (
         dict(
             zip(joints, np.int32(couplings.MOVED) * (values[name] != old)[rows[name]], strict=True)
