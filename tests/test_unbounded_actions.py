@@ -1,4 +1,4 @@
-"""Policies for actions with an infinite bound: they keep the finite bound, and invent no other."""
+"""Policies keep an action's only bound, and invent no other. With none, they span -1 to 1."""
 
 import dataclasses
 
@@ -17,6 +17,7 @@ from mjxroll.learn.policy import Architecture
 
 LOW = np.array([0, -np.inf, -np.inf, -2, 3.3, -np.inf])
 HIGH = np.array([np.inf, 5, np.inf, 4, np.inf, -7])
+REACH = np.where(np.isinf(LOW) & np.isinf(HIGH), [[-1], [1]], [LOW, HIGH])
 QUIET = {"eval_episodes": 0, "video_seconds": 0, "tensorboard": False, "progress": False}
 TINY = {"num_envs": 2, "rollout_steps": 4, "minibatches": 1, "epochs": 1, "hidden": (4,)}
 
@@ -58,8 +59,8 @@ def test_a_policy_and_its_export_reach_far_on_an_open_side_and_stop_at_a_bound(
     act = jax.jit(mr.Policy.__call__)
     action = np.asarray(act(policy, obs))
     assert (action >= np.float32(LOW)).all() and (action <= np.float32(HIGH)).all()
-    np.testing.assert_allclose(action[0].clip(-100, None), LOW.clip(-100, None), atol=1e-5)
-    np.testing.assert_allclose(action[-1].clip(None, 100), HIGH.clip(None, 100), atol=1e-5)
+    np.testing.assert_allclose(action[0].clip(-100, None), REACH[0].clip(-100, None), atol=1e-5)
+    np.testing.assert_allclose(action[-1].clip(None, 100), REACH[1].clip(None, 100), atol=1e-5)
     np.testing.assert_allclose(action[3], [1, 0, 0, 1, 4.3, -8], atol=1e-5)
 
     monkeypatch.setattr(mr.Run, "policy", lambda self: policy)
@@ -78,7 +79,7 @@ def test_the_density_of_each_kind_of_entry_is_that_of_its_samples():
     key = jax.random.key(0)
 
     def draw(mean):
-        return Squashed(mean, log_std, (1, 2), (0, 2)).sample_and_log_prob(key)
+        return Squashed(mean, log_std, (1, 2), (0,)).sample_and_log_prob(key)
 
     slopes, log_prob = jax.jit(jax.jacfwd(draw, has_aux=True))(mean)
     noise = np.asarray(jax.random.normal(key, (4,)))
@@ -88,7 +89,7 @@ def test_the_density_of_each_kind_of_entry_is_that_of_its_samples():
 
 def test_a_run_keeps_its_open_sides(run):
     low, high = run.policy()._architecture.bounds()
-    np.testing.assert_array_equal([low, high], [LOW, HIGH])
+    np.testing.assert_array_equal([low, high], REACH)
 
 
 def test_a_policy_that_was_stored_with_bounds_of_one_acts_and_resumes_with_them(env, run):
@@ -98,6 +99,6 @@ def test_a_policy_that_was_stored_with_bounds_of_one_acts_and_resumes_with_them(
     own = Architecture.from_json(old)
     np.testing.assert_array_equal(own.to_action(jnp.full(6, 9.0)), old["high"])
     policy = run.policy()
-    with pytest.warns(UserWarning, match=r"entries \[0, 1, 2, 4, 5\].*train in a new folder"):
+    with pytest.warns(UserWarning, match=r"entries \[0, 1, 4, 5\].*train in a new folder"):
         assert policy._as_trained(old)._architecture == own
     assert policy._as_trained(dataclasses.asdict(policy._architecture)) is policy

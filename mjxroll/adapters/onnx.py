@@ -116,10 +116,10 @@ def _squashed(graph: _Graph, x: str, own: "Architecture") -> str:
     bounded = graph("Tanh", x)
     if not (own.open_below or own.open_above):
         return bounded
-    side, is_free = open_sides(len(own.bins), own.open_below, own.open_above)
+    side = open_sides(len(own.bins), own.open_below, own.open_above)
     softplus = graph("Softplus", graph("Mul", x, side))
     one_sided = graph("Sub", graph("Mul", softplus, side / np.log(2)), side)
-    return graph("Where", is_free, x, graph("Where", side != 0, one_sided, bounded))
+    return graph("Where", side != 0, one_sided, bounded)
 
 
 def _activation(graph: _Graph, x: str, name: str) -> str:

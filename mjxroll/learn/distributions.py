@@ -65,8 +65,8 @@ class Squashed:
 
     Attributes:
         mean, log_std: `[..., action]`.
-        open_below, open_above: The entries that have no bound on that side. In place of `tanh`, one
-            that is open on one side takes a softplus, and one that is open on both takes nothing.
+        open_below, open_above: The entries that lack a bound on that side only. They take a
+            softplus in place of `tanh`.
     """
 
     mean: jax.Array
@@ -92,21 +92,21 @@ class Squashed:
         log_slope = 2 * (math.log(2) - wide - jax.nn.softplus(-2 * wide))  # exact where tanh is 1
         if not (self.open_below or self.open_above):
             return jnp.tanh(wide), log_slope
-        side, is_free = open_sides(wide.shape[-1], self.open_below, self.open_above)
+        side = open_sides(wide.shape[-1], self.open_below, self.open_above)
         one_sided = side * (jax.nn.softplus(side * wide) / math.log(2) - 1)
         one_sided_slope = jax.nn.log_sigmoid(side * wide) - math.log(math.log(2))
         return (
-            jnp.where(is_free, wide, jnp.where(side != 0, one_sided, jnp.tanh(wide))),
-            jnp.where(is_free, 0, jnp.where(side != 0, one_sided_slope, log_slope)),
+            jnp.where(side != 0, one_sided, jnp.tanh(wide)),
+            jnp.where(side != 0, one_sided_slope, log_slope),
         )
 
 
 def open_sides(
     size: int, below: tuple[int, ...], above: tuple[int, ...]
-) -> tuple[np.ndarray, np.ndarray]:
-    """For each entry: 1 or -1 if it is open only above or below, and whether it is both."""
+) -> np.ndarray:
+    """For each entry: 1 if it is open above, -1 if it is open below, and otherwise 0."""
     is_below, is_above = (np.isin(np.arange(size), side) for side in (below, above))
-    return is_above.astype(float) - is_below, is_below & is_above
+    return is_above.astype(float) - is_below
 
 
 def entries(bins: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:

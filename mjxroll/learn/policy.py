@@ -24,7 +24,7 @@ class Architecture:
         squashed: The actor's samples pass through `tanh`, as SAC's do.
         clip: Continuous entries are clipped to their bounds.
         low, high, bins: For each entry of the action. A sample from -1 to 1 spans `low` to `high`.
-        open_below, open_above: The entries that have no bound on that side. There, `low` or `high`
+        open_below, open_above: The entries that lack a bound on that side only. There, `low` or `high`
             only sets the scale, and actions may pass it.
     """
 
@@ -43,15 +43,16 @@ class Architecture:
     def of(cls, env: Env, **network: Any) -> "Architecture":
         """Takes the action's bounds from `env`.
 
-        An entry with one bound is centred on 0, but at least 1 inside its bound. A policy
-        that enforces no bounds gives such an entry's sample as it is.
+        An entry with no bound gets -1 and 1. One with a single bound is centred on 0, but at least
+        1 inside that bound; a policy that enforces no bounds gives its sample as it is.
         """
         low, high = env.action_low, env.action_high
         no_low, no_high = np.isinf(low), np.isinf(high)
         if network["clip"] or network["squashed"]:
-            low = np.where(no_low & no_high, -1.0, low)
+            low, high = np.where(no_low & no_high, [[-1.0], [1.0]], [low, high])
+            no_low, no_high = np.isinf(low), np.isinf(high)
             high = np.where(no_high, np.maximum(-low, low + 2), high)
-            low = np.where(np.isinf(low), np.minimum(-high, high - 2), low)
+            low = np.where(no_low, np.minimum(-high, high - 2), low)
             network["open_below"] = tuple(np.flatnonzero(no_low).tolist())
             network["open_above"] = tuple(np.flatnonzero(no_high).tolist())
         else:
