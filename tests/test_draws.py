@@ -10,13 +10,15 @@ from mjxroll.task import draws
 from mjxroll.task.binding import salt
 
 
-@pytest.fixture(scope="module")
-def noise():
+@pytest.fixture(scope="module", params=[draws.split, draws.split_own_key])
+def noise(request):
     """`[env, tick, path, entry]`, keyed as an env keys its terms, from the plainest root."""
 
     def draw(env, tick):
         words = draws.fold_words(draws.fold_words(jnp.zeros(2, jnp.uint32), env), tick)
-        keys = [key for path in ("a", "b") for key in draws.split(draws.as_key(words ^ salt(path)))]
+        keys = [
+            key for path in ("a", "b") for key in request.param(draws.as_key(words ^ salt(path)))
+        ]
         return jnp.stack([draws.uniform(key, (8,)) for key in keys])
 
     return np.asarray(jax.vmap(jax.vmap(draw, (None, 0)), (0, None))(*[jnp.arange(128)] * 2), float)
@@ -39,3 +41,12 @@ def test_normal_and_whole_draws_have_their_distributions():
     assert stats.kstest(np.asarray(draws.normal(key, (100_000,))), "norm").pvalue > 1e-3
     whole = jax.vmap(lambda i: draws.below(draws.fold(key, i), 7))(jnp.arange(20_000))
     assert stats.chisquare(np.bincount(whole)).pvalue > 1e-3 and whole.max() == 6
+
+
+@pytest.mark.parametrize("first", [draws.split, draws.split_own_key])
+def test_keys_that_are_split_again_never_repeat(first):
+    levels = [[jax.random.key(0)], first(jax.random.key(0), 3)]
+    for _ in range(2):
+        levels.append([part for key in levels[-1] for part in draws.split(key, 3)])
+    words = [tuple(jax.random.key_data(key).tolist()) for keys in levels for key in keys]
+    assert len(set(words)) == len(words) == 40

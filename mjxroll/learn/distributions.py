@@ -101,9 +101,7 @@ class Squashed:
         )
 
 
-def open_sides(
-    size: int, below: tuple[int, ...], above: tuple[int, ...]
-) -> np.ndarray:
+def open_sides(size: int, below: tuple[int, ...], above: tuple[int, ...]) -> np.ndarray:
     """For each entry: 1 if it is open above, -1 if it is open below, and otherwise 0."""
     is_below, is_above = (np.isin(np.arange(size), side) for side in (below, above))
     return is_above.astype(float) - is_below

@@ -24,8 +24,8 @@ class Architecture:
         squashed: The actor's samples pass through `tanh`, as SAC's do.
         clip: Continuous entries are clipped to their bounds.
         low, high, bins: For each entry of the action. A sample from -1 to 1 spans `low` to `high`.
-        open_below, open_above: The entries that lack a bound on that side only. There, `low` or `high`
-            only sets the scale, and actions may pass it.
+        open_below, open_above: The entries that lack a bound on that side only. There, `low` or
+            `high` only sets the scale, and actions may pass it.
     """
 
     group: Group

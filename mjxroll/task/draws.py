@@ -36,6 +36,15 @@ def fold(key: jax.Array, data: Any) -> jax.Array:
 
 
 def split(key: jax.Array, count: int = 2) -> list[jax.Array]:
+    """Independent keys, each of which can be split again."""
+    return [fold(key, index) for index in range(count)]
+
+
+def split_own_key(key: jax.Array, count: int = 2) -> list[jax.Array]:
+    """`split` for `s.key` alone, with no hashing. Applied to its own results, it repeats keys.
+
+    The numbers of the terms that use it depend on it, so it must not change.
+    """
     words = jax.random.key_data(key)
     tweaks = mix(np.arange(1, 2 * count + 1, dtype=np.uint32)).reshape(count, 2)
     return [as_key(words ^ tweak) for tweak in tweaks]

@@ -31,7 +31,7 @@ def gaussian(s: View, mean: Floats, std: Floats) -> jax.Array:
 @term
 def uniform_pose(s: View, pos: Bounds, euler: Bounds = (0.0, 0.0)) -> jax.Array:
     """`[7]`: a position (m), then a quaternion from roll, pitch and yaw (rad), within bounds."""
-    keys = draws.split(s.key)
+    keys = draws.split_own_key(s.key)
     return jnp.concatenate(
         [draw(keys[0], pos, (3,)), rotations.from_euler(draw(keys[1], euler, (3,)))]
     )
@@ -67,7 +67,7 @@ def velocity(
     It is zero for a `standing_share` of draws. Given a `body`, a `heading_share` of draws steer it
     toward a world `heading` (rad): the yaw rate is `heading_gain` times the error, in `yaw_rate`.
     """
-    keys = draws.split(s.key)
+    keys = draws.split_own_key(s.key)
     bounds = jnp.array([forward, left, yaw_rate, heading, (0, 1), (0, 1)]).T
     carry = _held(carry, draw(keys[0], bounds, (6,)), draw_steps(s, keys[1], seconds))
     ahead, aside, turn, toward, steers, stands = carry[0]

@@ -179,7 +179,7 @@ def impulse(
     torque: Bounds = _NONE,
 ) -> tuple[Patch, Any]:
     """Waits for `seconds`, applies a wrench (N, N m) for `duration`, and so on; ranges fit too."""
-    chosen, keys = s.bodies(bodies), draws.split(s.key, 3)
+    chosen, keys = s.bodies(bodies), draws.split_own_key(s.key, 3)
     pause, burst = draw_steps(s, keys[0], seconds), draw_steps(s, keys[1], duration)
     left, pushing = (pause + 1, jnp.array(False)) if carry is None else carry
     switches = left <= 1

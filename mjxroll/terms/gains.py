@@ -75,7 +75,7 @@ def randomize_gains(
     Force limits stay as they are. A factor is never below 0, and `[1, 1]` leaves a gain alone in
     any `distribution`.
     """
-    chosen, keys = s.actuators(actuators), draws.split(s.key)
+    chosen, keys = s.actuators(actuators), draws.split_own_key(s.key)
     shape = (1 if shared else len(chosen),)
     drawn = [_factor(keys[0], kp, shape, distribution), _factor(keys[1], kv, shape, distribution)]
     factors = jnp.broadcast_to(jnp.stack(drawn, axis=1), (len(chosen), 2))

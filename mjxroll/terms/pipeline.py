@@ -38,7 +38,7 @@ def noise(
     if len(leaves) != 1:
         raise InputError("x is not one array. Put noise around each of its parts.")
     shape, error = jnp.shape(leaves[0]), jnp.zeros(())
-    keys = draws.split(s.key)
+    keys = draws.split_own_key(s.key)
     if std is not None:
         error += std * draws.normal(keys[0], shape)
     if uniform is not None:
