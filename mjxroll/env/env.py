@@ -20,7 +20,7 @@ from mjxroll.env import env_pickle, episodes, shutdown, stepping
 from mjxroll.env.describe import Description, describe, observation_spec
 from mjxroll.env.devices import Devices, check_divides, listed, on_each_device, rows_over
 from mjxroll.env.forks import refuse_forked
-from mjxroll.env.lifetime import MAX_PROGRAMS, Cache, Handle, jit_for
+from mjxroll.env.lifetime import MAX_PROGRAMS, Cache, Handle, jit_for, return_free_memory
 from mjxroll.env.probe import probe
 from mjxroll.env.state import State, tuned
 from mjxroll.errors import MAX_COUNT, InputError, check_count, check_key
@@ -87,6 +87,7 @@ class Env:
         setup, plan = probe(task, backend)
         setup.physics = physics.create(backend, plan, threads)
         self._assemble(setup, backend, auto_reset, threads, devices)
+        return_free_memory()
 
     def _assemble(
         self, setup: Setup, backend: str, auto_reset: bool, threads: int | None, devices: Devices

@@ -5,7 +5,9 @@ function that closes over one, must therefore never be a static argument of `jax
 """
 
 import collections
+import ctypes
 import functools
+import sys
 import threading
 import weakref
 from collections.abc import Callable, Hashable
@@ -67,3 +69,13 @@ class Handle(Generic[_T]):
             # The new object takes this handle over, so that it has the old one's structure.
             vars(target)["_handle"] = self
         return target
+
+
+def return_free_memory() -> None:
+    """Asks glibc to give its free pages back to the system. Elsewhere it does nothing.
+
+    MuJoCo compiles meshes on many threads, and each thread's heap keeps what it has freed. A
+    process that makes one env after another would otherwise grow by tens of megabytes with each.
+    """
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(ctypes.c_size_t(0))
