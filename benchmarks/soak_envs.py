@@ -2,8 +2,8 @@
 
     python benchmarks/soak_envs.py
 
-It fails if resident memory, the count of threads or the count of memory mappings grows. Linux allows
-a process 65,530 mappings by default, and XLA crashes when it runs out. It reads `/proc`.
+It fails if resident memory, the count of threads or the count of memory mappings grows. Linux
+allows a process 65,530 mappings by default, and XLA crashes when it runs out. It reads `/proc`.
 """
 
 import argparse
