@@ -150,7 +150,7 @@ def _weighs_on_flex_edges(model: mujoco.MjModel, field: str, rows: list[int]) ->
         field_rows.shares_a_tree(
             model, field_rows.bodies(model, field, rows), field_rows.flex_bodies(model, flex)
         )
-        for flex in np.flatnonzero(model.flex_edgeequality)
+        for flex in np.flatnonzero(model.flex_edgeequality).tolist()
     )
 
 

@@ -16,7 +16,7 @@ from mjxroll.task.names import Pattern
 from mjxroll.task.term import Term
 from mjxroll.task.view import View
 
-_CHANGES = {"set": lambda _, bound: bound, "scale": np.multiply, "add": np.add}
+_CHANGES: dict[str, Any] = {"set": lambda _, bound: bound, "scale": np.multiply, "add": np.add}
 
 
 def check_bounds(s: View, distribution: str = "uniform", **arguments: Any) -> None:
