@@ -4,6 +4,7 @@ import importlib.metadata
 import sys
 from typing import TYPE_CHECKING, Any
 
+from mjxroll import command_start as _command_start  # noqa: F401 (it must come first)
 from mjxroll import overlay, terms
 from mjxroll.adapters import gymnasium_ids as _gymnasium_ids
 from mjxroll.data.buffer import Buffer

@@ -19,8 +19,8 @@ from mjxroll.data import rollout_loop
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="sends SIGINT")
 
 # A shell starts its background jobs with SIGINT ignored, and their children inherit that.
-PRELUDE = f"""
-import signal; signal.signal(signal.SIGINT, signal.default_int_handler)
+HEAR_CTRL_C = "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)\n"
+PRELUDE = f"""{HEAR_CTRL_C}
 import jax, numpy as np, mjxroll as mr
 key, SLIDER = jax.random.key(0), {SLIDER!r}
 """
@@ -28,8 +28,8 @@ HANG_SECONDS = 240
 
 
 @contextlib.contextmanager
-def child(script, *arguments):
-    command = [sys.executable, "-uc", PRELUDE + script, *arguments]
+def child(script, *arguments, prelude=PRELUDE):
+    command = [sys.executable, "-uc", prelude + script, *arguments]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     with subprocess.Popen(command, text=True, **pipes) as process:
         watchdog = threading.Timer(HANG_SECONDS, process.kill)
@@ -126,6 +126,16 @@ def test_the_command_exits_with_130_and_one_line(moment):
         interrupt_after(process, moment, 0.05)
         errors = process.communicate()[1]
     assert (process.returncode, errors) == (130, "Compiling for native...\nInterrupted.\n")
+
+
+def test_the_command_does_so_while_it_is_still_importing(tmp_path):
+    (tmp_path / "jax.py").write_text("import time; print('importing'); time.sleep(1000)")
+    start = f"import os, sys; os.chdir({str(tmp_path)!r})\n"
+    start += "os.execl(sys.executable, sys.executable, '-um', 'mjxroll', 'list')"
+    with child(start, prelude=HEAR_CTRL_C) as process:
+        interrupt_after(process, "importing", 0)
+        errors = process.communicate()[1]
+    assert (process.returncode, errors) == (130, "Interrupted.\n")
 
 
 IN_FLIGHT = """

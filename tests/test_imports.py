@@ -8,6 +8,7 @@ import mjxroll
 PACKAGE = Path(mjxroll.__file__).parent
 # Each may import from those before it.
 LAYERS = [
+    "command_start",
     "errors", "printing", "files", "memory", "archive", "trajectory", "overlay", "distributed",
     "physics", "task", "terms", "env", "data", "render", "learn", "adapters", "cli",
     "__init__", "__main__",

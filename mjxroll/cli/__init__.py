@@ -10,6 +10,7 @@ from typing import Annotated, Any, NoReturn
 import jax
 import typer
 
+from mjxroll import command_start
 from mjxroll.cli import evaluate, export, render, rollout, tasks, train
 from mjxroll.cli.cache import keep_compiled_programs
 from mjxroll.cli.flags import Command, option
@@ -36,11 +37,12 @@ def _reporting_ctrl_c(command: Callable[..., None]) -> Callable[..., None]:
     @functools.wraps(command)
     def run(*args: Any, **kwargs: Any) -> None:
         try:
+            command_start.finish()
             with ctrl_c.outside_callbacks():
                 command(*args, **kwargs)
         except KeyboardInterrupt:
             note("Interrupted.")
-            raise typer.Exit(shutdown.INTERRUPTED) from None
+            raise typer.Exit(command_start.INTERRUPTED) from None
 
     return run
 
@@ -83,7 +85,7 @@ def main(arguments: list[str] | None = None) -> None:
         try:
             app(arguments, prog_name="mjxroll")
         except SystemExit as ending:
-            if ending.code == shutdown.INTERRUPTED and arguments is None:
+            if ending.code == command_start.INTERRUPTED and arguments is None:
                 shutdown.abandon_work()
             raise
         except InputError as error:

@@ -11,7 +11,6 @@ import functools
 import gc
 import io
 import os
-import signal
 import sys
 import time
 import traceback
@@ -21,10 +20,8 @@ from typing import Any, NoReturn
 import jax
 import numpy as np
 
+from mjxroll.command_start import INTERRUPTED
 from mjxroll.env.forks import has_lost_threads
-
-INTERRUPTED = 128 + signal.SIGINT
-"""The exit status after Ctrl-C."""
 
 _SECONDS_AFTER_CTRL_C, _SECONDS_A_POLL = 2.0, 0.005
 

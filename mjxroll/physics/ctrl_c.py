@@ -5,9 +5,9 @@ XLA turns it into a `ValueError`, and Warp's `ctypes` drops it along with the st
 handler here waits until the callback has returned, and otherwise acts as Python's own does.
 """
 
+import _signal as signal  # type: ignore[import-not-found]  # `signal` would add 15 us to a step
 import _thread
 import contextlib
-import signal
 import threading
 import traceback
 from collections.abc import Iterator
