@@ -66,7 +66,7 @@ interrupted(lambda: env.step(state, action))
 interrupted(lambda: gym.step(action))
 own = jax.jit(lambda state: env.step(state, action))
 interrupted(lambda: own(state))
-signal.signal(signal.SIGINT, signal.default_int_handler)  # as a notebook does between cells
+signal.signal(signal.SIGINT, signal.default_int_handler)  # after tracing, as another library may
 interrupted(lambda: own(state))
 
 def announce(obs, key):  # the cart is pushed, so it passes this speed once

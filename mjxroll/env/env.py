@@ -111,7 +111,9 @@ class Env:
         shutdown.watch(self.devices)
         self._programs, self._derived = Cache(MAX_PROGRAMS), Cache(_MAX_DERIVED_ENVS)
         arguments = self.task, backend, self.auto_reset, threads
-        self._handle = Handle(self, functools.partial(Env, *arguments, devices=self.devices))
+        self._handle: Handle[Env] = Handle(
+            self, functools.partial(Env, *arguments, devices=self.devices)
+        )
         self._setup = setup
 
     def _program(self, create: Callable[..., _T], *static: Hashable) -> _T:

@@ -8,12 +8,16 @@ handler here waits until the callback has returned, and otherwise acts as Python
 import _signal as signal  # type: ignore[import-not-found]  # `signal` would add 15 us to a step
 import _thread
 import contextlib
+import functools
+import sys
 import threading
 import traceback
 from collections.abc import Iterator
 from types import FrameType
 
 from jax.extend.core import get_opaque_trace_state
+
+from mjxroll.printing import in_notebook
 
 # The last of these has the function that JAX gives to the garbage collector, which drops errors.
 _CALLBACK_MODULES = ("jax._src.buffer_callback", "warp.", "jax._src.lib")
@@ -44,8 +48,17 @@ def outside_callbacks() -> Iterator[None]:
     try:
         yield
     finally:
-        if was_installed and signal.getsignal(signal.SIGINT) is _handle and not is_tracing():
+        if was_installed and is_tracing():
+            _install_in_each_cell()
+        elif was_installed and signal.getsignal(signal.SIGINT) is _handle:
             signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+@functools.cache
+def _install_in_each_cell() -> None:
+    """A notebook's kernel puts Python's handler back before it runs a cell."""
+    if in_notebook():
+        sys.modules["IPython"].get_ipython().events.register("pre_run_cell", lambda *_: install())
 
 
 class _Retry:

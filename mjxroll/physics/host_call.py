@@ -27,7 +27,7 @@ def host_call(
     out_sizes = {name: math.prod(value.shape) for name, value in outputs.items()}
 
     def run(results: dict[str, Any], arguments: dict[str, Any]) -> None:
-        ctrl_c.install()  # a notebook puts Python's handler back before each cell
+        ctrl_c.install()  # in case the caller has put Python's handler back since tracing
         envs = math.prod(arguments["active"].shape)
         fill(
             {k: np.asarray(v).reshape(envs, out_sizes[k]) for k, v in results.items()},
