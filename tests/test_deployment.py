@@ -294,7 +294,8 @@ def test_a_run_that_stored_one_variants_default_pose_is_exported_without_it(run,
         tree = {"version": 1, "model": {"variants": [wheels(joints), wheels(joints, 0.5)]}}
         record["task"] = {"tree": tree, "module_folders": {}, "written_in": str(tmp_path)}
 
-    metadata = mr.export_onnx(tmp_path / "old.onnx", first_form(run, tmp_path, with_variants))
+    with pytest.warns(UserWarning, match="variants may differ in their default pose"):
+        metadata = mr.export_onnx(tmp_path / "old.onnx", first_form(run, tmp_path, with_variants))
     assert [x["names"] for x in metadata["actions"] if has_formula(x)] == [["dc"]]
     assert not any(metadata["default_qpos"])
 

@@ -103,19 +103,19 @@ def test_a_run_resumes_when_a_later_version_has_more_settings_and_arguments(run)
     assert numbers["rewards.near.gain"].tolist() == [3, 3]
     assert numbers["rewards.near.std"].tolist() == [0.5, 2]
 
-    def resume(learner, **changes):
+    def resume(learner):
         settings, learner = resolve(env.task, learner, {})
         record = run_folder.describe(run, env, None, settings, learner, state.policy._architecture)
-        record["model_facts"] |= changes
-        with run_folder.claimed(run, record, learner, resume=True):
+        with run_folder.claimed(run, record, learner, env, resume=True):
             return learner
 
     learner = resume(None)
     with pytest.raises(mr.InputError, match=r"gae_lambda was 0\.95, and is now 0\.5\. Leave"):
         resume(learner.replace(gae_lambda=0.5))
     edit(run / "run.json", lambda record: record["versions"].update(mujoco="1.0"))
-    with pytest.warns(UserWarning, match=r"another version.*ngeom was 1, and is now 2"):
-        resume(None, **{"the model's ngeom": 2})
+    edit(run / "run.json", lambda record: record["model_facts"].update({"the model's ngeom": 2}))
+    with pytest.warns(UserWarning, match=r"another version.*ngeom was 2, and is now 1"):
+        resume(None)
 
 
 def test_every_file_of_a_newer_format_is_refused(run):

@@ -15,7 +15,7 @@ import shutil
 import tempfile
 import warnings
 import zlib
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -34,6 +34,7 @@ _Read = TypeVar("_Read")
 
 _NUMBERED, _SCRATCH = re.compile(r"[0-9]+"), re.compile(r"[0-9]+\.partial")
 _ITEMS, _PROGRESS = ("policy", "state"), "progress.json"
+_MODEL = "env_state:model:"
 _NEVER_READ = "commit_success.txt"  # Orbax's note of where it wrote
 _CHECKED_BYTES = 2**24
 """Of each file. One process checks them all, and must not read a whole pod's buffer."""
@@ -129,7 +130,12 @@ def restore_policy(path: Path, like: PyTree) -> Any:
 
 
 def restore(
-    path: Path, env: Env, like: Any, shardings: Any = None, init: Callable[[], Any] | None = None
+    path: Path,
+    env: Env,
+    like: Any,
+    shardings: Any = None,
+    init: Callable[[], Any] | None = None,
+    has_new_model: bool = False,
 ) -> tuple[Any, dict[str, Any]]:
     """What `save` took: the state and the progress. It may have had other `shardings`.
 
@@ -137,6 +143,7 @@ def restore(
         like: A learner's state, or its shapes.
         init: Makes the state that the run began with. With it, a checkpoint whose env state has
             other arrays than `like` gives its durable part and new episodes, with a warning.
+        has_new_model: The model has changed since, so the envs' own fields of it are out of date.
     """
     places = by_name(shardings)
     progress, policy_arrays, arrays = _read_everywhere(path, places)
@@ -144,6 +151,9 @@ def restore(
     like = like.replace(policy=None)
     resized = packed_columns.rearrange(arrays, progress["columns"], env)
     changed = state_change.differences(arrays, state_change.specs_of(like))
+    if has_new_model:
+        outdated = (name for name in arrays if name.startswith(_MODEL) and name not in changed)
+        changed |= dict.fromkeys(outdated, "belongs to the earlier model")
     if init is not None and (changed or resized):
         for name in changed.keys() & by_name(like).keys() - state_change.renewable(like):
             raise _misfit(path, name, by_name(like)[name], arrays.get(name))
@@ -158,17 +168,26 @@ def restore(
 def tunable(checkpoint: Path) -> dict[str, np.ndarray]:
     """The name of each tunable number's column, such as `actions.a.scale[0]` -> `[env]` values."""
     names = stored.read_json(checkpoint / _PROGRESS)["columns"][packed_columns.NUMBERS]
-    found = read(checkpoint, "state", only=[packed_columns.NUMBERS])
+    found = read(checkpoint, "state", prefix=packed_columns.NUMBERS)
     return dict(zip(names, found[packed_columns.NUMBERS].T, strict=True))
+
+
+def per_env_model(checkpoint: Path) -> dict[str, np.ndarray]:
+    """The name of each model field of which every env has its own -> `[env, ...]` values."""
+    found = read(checkpoint, "state", prefix=_MODEL)
+    return {name.removeprefix(_MODEL): values for name, values in found.items()}
 
 
 def read(
     checkpoint: Path,
     item: str,
     places: Mapping[str, Any] | None = None,
-    only: Collection[str] | None = None,
+    prefix: str = "",
 ) -> dict[str, Any]:
-    """An item's arrays by name: NumPy's, but for those that `places` splits over devices."""
+    """An item's arrays by name: NumPy's, but for those that `places` splits over devices.
+
+    Only those whose names begin with `prefix` are read.
+    """
 
     def how(name: str, shape: tuple[int, ...]) -> Any:
         place = (places or {}).get(name)
@@ -183,8 +202,10 @@ def read(
         contextlib.closing(ocp.PyTreeCheckpointHandler()) as handler,
     ):
         held = handler.metadata(folder / item).tree
-        ways = {name: how(name, held[name].shape) for name in (held if only is None else only)}
-        some = {} if only is None else {"item": dict.fromkeys(only, 0), "partial_restore": True}
+        ways = {name: how(name, held[name].shape) for name in held if name.startswith(prefix)}
+        if not ways:
+            return {}
+        some = {"item": dict.fromkeys(ways, 0), "partial_restore": True} if prefix else {}
         return handler.restore(
             folder / item, args=ocp.args.PyTreeRestore(restore_args=ways, **some)
         )

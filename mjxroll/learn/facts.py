@@ -32,6 +32,7 @@ _MODEL_ARRAYS = (
     "dof_frictionloss", "actuator_trnid", "actuator_gainprm", "actuator_biasprm", "actuator_dynprm",
     "actuator_gear", "actuator_ctrlrange", "actuator_forcerange", "eq_data", "qpos0", "key_qpos",
 )  # fmt: skip
+MODEL_CHECKSUM = "the checksum of the model's "
 OF_STARTS = ("the number of starts", "the checksum of the starts")
 """How the names of the facts about stored starts begin."""
 OPTIONS = tuple(name for name in dir(mujoco.MjOption) if not name.startswith("_"))
@@ -56,7 +57,7 @@ def of_task(env: Env | Setup) -> Facts:
     if env.starts is not None:
         found["the number of starts"] = len(env.starts)
         for name, table in env.starts.fields.items():
-            found[f"the checksum of the starts' {name}"] = _checksum(table)
+            found[f"the checksum of the starts' {name}"] = checksum(table)
     return found
 
 
@@ -65,8 +66,8 @@ def of_model(model: mujoco.MjModel) -> Facts:
     found = {f"the model's {name}": int(getattr(model, name)) for name in _MODEL_SIZES}
     for name in OPTIONS:
         found.update(flat(f"the model's {name}", written(np.asarray(getattr(model.opt, name)))))
-    checksums = {name: _checksum(getattr(model, name)) for name in _MODEL_ARRAYS}
-    return found | {f"the checksum of the model's {k}": v for k, v in checksums.items()}
+    checksums = {name: checksum(getattr(model, name)) for name in _MODEL_ARRAYS}
+    return found | {MODEL_CHECKSUM + k: v for k, v in checksums.items()}
 
 
 def differences(old: Facts, new: Facts) -> list[str]:
@@ -86,6 +87,12 @@ def differences(old: Facts, new: Facts) -> list[str]:
         for name in old | new
         if not (name in old and name in new and is_same(old[name], new[name]))
     ]
+
+
+def shared_differences(old: Facts, new: Facts) -> list[str]:
+    """As `differences`, but what one of the two lacks is not known, and so is not a difference."""
+    shared = [name for name in new if name in old]
+    return differences(*({name: known[name] for name in shared} for known in (old, new)))
 
 
 def some(clauses: list[str]) -> str:
@@ -135,7 +142,7 @@ def as_large_array(value: Any) -> np.ndarray | None:
 
 def _written_sequence(value: Any) -> Any:
     if (array := as_large_array(value)) is not None:
-        return {"shape": list(array.shape), "checksum": _checksum(array)}
+        return {"shape": list(array.shape), "checksum": checksum(array)}
     if isinstance(value, list | tuple):
         return list(map(written, value))
     try:
@@ -144,7 +151,7 @@ def _written_sequence(value: Any) -> Any:
         return None
 
 
-def _checksum(array: Any) -> float:
+def checksum(array: Any) -> float:
     """A sum in which signs and places count, and columns of zeros that MuJoCo may add do not."""
     if not np.size(array):
         return 0.0

@@ -8,11 +8,9 @@ from typing import Any
 from mjxroll.env.env import Env
 from mjxroll.env.probe import probe
 from mjxroll.errors import InputError
-from mjxroll.learn import facts, fingerprints
+from mjxroll.learn import facts, fingerprints, first_release
 from mjxroll.task.setup import Setup
 from mjxroll.task.task import Task
-
-_CHECKSUMS = "the checksum of "
 
 
 def of(setup: Setup) -> dict[str, Any]:
@@ -24,18 +22,10 @@ def of(setup: Setup) -> dict[str, Any]:
 
 
 def differences(old: Mapping[str, Any], new: Mapping[str, Any]) -> tuple[list[str], list[str]]:
-    """A clause for each edit, and for each difference that another machine could also cause.
-
-    What one of the two records lacks is not known, and so is not a difference.
-    """
-    shared = [name for name in new["model_facts"] if name in old["model_facts"]]
-    edits: list[str] = []
-    doubts: list[str] = []
-    if "fingerprints" in old:
-        shared = [name for name in shared if not name.startswith(_CHECKSUMS)]
-        edits, doubts = fingerprints.differences(old["fingerprints"], new["fingerprints"])
-    models = ({name: record["model_facts"][name] for name in shared} for record in (old, new))
-    return facts.differences(*models) + edits, doubts
+    """A clause for each edit, and for each difference that another machine could also cause."""
+    known = {k: v for k, v in new["model_facts"].items() if not k.startswith(facts.MODEL_CHECKSUM)}
+    edits, doubts = fingerprints.differences(old["fingerprints"], new["fingerprints"])
+    return facts.shared_differences(old["model_facts"], known) + edits, doubts
 
 
 def warn_if_edited(
@@ -66,11 +56,12 @@ def warn_if_edited(
 
 
 def _edits(record: Mapping[str, Any], setup: Setup) -> list[str]:
-    edits, doubts = differences(record, of(setup))
-    if "fingerprints" not in record:
-        starts = (
-            {name: value for name, value in known.items() if name.startswith(facts.OF_STARTS)}
-            for known in (record["task_facts"], facts.of_task(setup))
-        )
-        edits += facts.differences(*starts)
-    return edits + doubts
+    if "fingerprints" in record:
+        edits, doubts = differences(record, of(setup))
+        return edits + doubts
+    edits, corrected = first_release.differences(record, setup)
+    starts = (
+        {name: value for name, value in known.items() if name.startswith(facts.OF_STARTS)}
+        for known in (record["task_facts"], facts.of_task(setup))
+    )
+    return edits + facts.differences(*starts) + corrected

@@ -94,6 +94,18 @@ class Architecture:
         low[list(self.open_below)], high[list(self.open_above)] = -np.inf, np.inf
         return low, high
 
+    def warn_if_not(self, untrained: "Architecture") -> None:
+        """Warns if a resumed policy has other bounds than a new one would get."""
+        own, new = np.array(self.bounds()), np.array(untrained.bounds())
+        if entries := np.flatnonzero(~np.isclose(own, new).all(axis=0)).tolist():
+            (low, high), (new_low, new_high) = own[:, entries].tolist(), new[:, entries].tolist()
+            warnings.warn(
+                f"The entries {entries} of the action range from {new_low} to {new_high}, but this "
+                f"run began with a policy that keeps them from {low} to {high}, and it goes on so. "
+                "To use their own range, train in a new folder.",
+                stacklevel=2,
+            )
+
     def to_action(self, sample: jax.Array) -> jax.Array:
         scale, offset = self.affine()
         action = sample * scale + offset
@@ -151,23 +163,12 @@ class Policy:
         return self.replace(normalizer=self.normalizer.update(flat, valid))
 
     def _as_trained(self, saved: dict[str, Any]) -> "Policy":
-        """For resuming: a copy that treats infinite bounds as the run's stored policy does."""
+        """For resuming: a copy with the stored policy's bounds, which scale what it has learned."""
         own, stored = self._architecture, Architecture.from_json(saved)
-        is_open = own.open_below or own.open_above
-        if not is_open or stored.open_below or stored.open_above or own.bins != stored.bins:
+        if own.bins != stored.bins:
             return self
-        entries = sorted({*own.open_below, *own.open_above})
-        warnings.warn(
-            f"The entries {entries} of the action have an infinite bound, but this run began with "
-            f"a policy that keeps them from {[stored.low[i] for i in entries]} to "
-            f"{[stored.high[i] for i in entries]}, and it goes on so. To use their whole range, "
-            "train in a new folder.",
-            stacklevel=2,
-        )
-        kept = dataclasses.replace(
-            own, low=stored.low, high=stored.high, open_below=(), open_above=()
-        )
-        return dataclasses.replace(self, _architecture=kept)
+        bounds = {x: getattr(stored, x) for x in ("low", "high", "open_below", "open_above")}
+        return dataclasses.replace(self, _architecture=dataclasses.replace(own, **bounds))
 
     def check(self, env: Env) -> None:
         """Refuses an env whose observations or actions have other shapes."""

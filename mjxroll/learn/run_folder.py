@@ -17,7 +17,7 @@ from mjxroll import distributed, files
 from mjxroll.data.recording import versions
 from mjxroll.env.env import Env
 from mjxroll.errors import InputError
-from mjxroll.learn import checkpoints, facts, model_record, run, stored, task_record
+from mjxroll.learn import checkpoints, facts, first_release, model_record, run, stored, task_record
 from mjxroll.learn.deployment import deployment
 from mjxroll.learn.learner import Learner
 from mjxroll.learn.policy import Architecture
@@ -110,10 +110,15 @@ def describe(
 
 
 @contextlib.contextmanager
-def claimed(folder: Path, record: Record, learner: Learner, resume: bool) -> Iterator[None]:
-    """Holds the folder for all the processes of this job, once it is new or the same run."""
+def claimed(
+    folder: Path, record: Record, learner: Learner, env: Env, resume: bool
+) -> Iterator[bool]:
+    """Holds the folder for all the processes of this job, once it is new or the same run.
 
-    def claim() -> Record:
+    Yields whether an upgrade has changed the run's model.
+    """
+
+    def claim() -> tuple[Record, bool]:
         with files.writing(folder):
             folder.mkdir(parents=True, exist_ok=True)
             try:
@@ -123,13 +128,14 @@ def claimed(folder: Path, record: Record, learner: Learner, resume: bool) -> Ite
                     f"Another process is training in {folder}. Stop it, or choose another folder."
                 ) from None
         check(folder, resume)
-        if (folder / stored.RECORD).exists():
-            _check_same(folder, run.Run(folder)._record, record, learner)
-        return record
+        if not (folder / stored.RECORD).exists():
+            return record, False
+        return record, _check_same(folder, run.Run(folder)._record, record, learner, env)
 
     with contextlib.ExitStack() as stack:
-        leaders = distributed.by_leader(claim)
-        is_other = any(_differences(leaders, record, learner)[:2])
+        leaders, has_new_model = distributed.by_leader(claim)
+        is_other = bool(_differences(leaders, record, learner))
+        is_other |= bool(model_record.differences(leaders, record)[0])
         is_other |= leaders["learner_class"] != record["learner_class"]
         is_apart, is_other = distributed.anywhere(not (folder / _LOCK).exists(), is_other)
         if is_apart:
@@ -138,12 +144,23 @@ def claimed(folder: Path, record: Record, learner: Learner, resume: bool) -> Ite
             )
         if is_other:
             raise InputError("The processes have different tasks or settings. Start them alike.")
-        yield
+        yield has_new_model
 
 
-def begin(folder: Path, record: Record, checkpoint: Path | None) -> None:
-    """Clears what a killed run left, and writes `run.json` and `config.yaml`."""
+def begin(folder: Path, record: Record, checkpoint: Path | None, has_new_model: bool) -> None:
+    """Clears what a killed run left, and writes the record.
+
+    An export must describe the model that the stored policy has trained on. So a new model is not
+    recorded here, but by `write` once there is a checkpoint of it.
+    """
     checkpoints.continue_from(folder, checkpoint)
+    if has_new_model and checkpoint is not None:
+        record = run.Run(folder)._record | {name: record[name] for name in ("task", "train")}
+    write(folder, record)
+
+
+def write(folder: Path, record: Record) -> None:
+    """Writes `run.json` and `config.yaml`."""
     earlier = run.Run(folder) if (folder / stored.RECORD).exists() else None
     if record["task"] is None and earlier and earlier._record["task"]:  # resumed with an `Env`
         record = {**record, "task": task_record.pack(earlier._tree(), folder)}
@@ -153,7 +170,7 @@ def begin(folder: Path, record: Record, checkpoint: Path | None) -> None:
     note = "" if record["task"] else " The task was built in Python."
     if record["task"] and record["task"]["module_folders"]:
         note = " To use it as a task file, put your terms' modules beside it."
-    if subclass := record["learner_class"]:
+    if subclass := record.get("learner_class"):
         note += f" The learner was the subclass {subclass}, which a task file cannot name."
     options: dict[str, Any] = {"sort_keys": False, "default_flow_style": None, "width": 100}
     text = yaml.dump(config, Dumper=_Dumper, allow_unicode=True, **options)
@@ -175,21 +192,28 @@ def _class_name(learner: str | Learner | None) -> str | None:
     return type(learner).__name__ if is_subclass else None
 
 
-def _check_same(folder: Path, saved: Record, given: Record, learner: Learner) -> None:
-    asked, compiled, doubts = _differences(saved, given, learner)
+def _check_same(folder: Path, saved: Record, given: Record, learner: Learner, env: Env) -> bool:
+    """Refuses what would be another run. Returns whether an upgrade has changed the model."""
+    asked = _differences(saved, given, learner)
+    upgraded: list[str] = []
+    doubts: list[str] = []
+    if "fingerprints" in saved:
+        edits, doubts = model_record.differences(saved, given)
+    else:
+        edits, upgraded = first_release.differences(saved, env._setup)
     is_upgraded = any(saved["versions"].get(x) != versions()[x] for x in ("mjxroll", "mujoco"))
-    if asked or (compiled and not is_upgraded):
+    if asked or (edits and not is_upgraded):
         fix = "Leave the task out to resume with the run's own settings"
         if saved["task"] is None:  # it was built in Python, so it cannot be left out
             fix = "Give the task and settings that the run began with"
         if not asked:
             fix = "Undo the edit of the model or its files"
-        found = facts.some(asked + compiled)
+        found = facts.some(asked + edits)
         raise InputError(f"Cannot resume {folder}: {found}. {fix}, or train in a new folder.")
-    if compiled:  # it cannot be told from an edit, and an upgrade must not strand a run
+    if upgraded := edits + upgraded:  # it may be an edit, but an upgrade must not strand a run
         warnings.warn(
             f"{folder} was trained with another version of mjxroll or MuJoCo, and its model now "
-            f"differs: {facts.some(compiled)}.",
+            f"differs: {facts.some(upgraded)}.",
             stacklevel=2,
         )
     elif doubts:
@@ -198,10 +222,11 @@ def _check_same(folder: Path, saved: Record, given: Record, learner: Learner) ->
             "A mesh's settings have been edited, or this machine rounds differently.",
             stacklevel=2,
         )
+    return bool(upgraded)
 
 
-def _differences(old: Record, new: Record, learner: Learner) -> tuple[list[str], ...]:
-    """Those in what was asked for, and the two kinds that `model_record` finds in the model.
+def _differences(old: Record, new: Record, learner: Learner) -> list[str]:
+    """Those in what was asked for: the task's terms and settings, the back end and the learner.
 
     The budget and the run's own settings may change. A learner's setting that one record lacks is
     at its default.
@@ -216,4 +241,4 @@ def _differences(old: Record, new: Record, learner: Learner) -> tuple[list[str],
         found = dict(facts.flat("train", facts.written(fixed)))
         return {**found, "the back end": record["backend"], **record["task_facts"]}
 
-    return facts.differences(asked(old), asked(new)), *model_record.differences(old, new)
+    return facts.differences(asked(old), asked(new))

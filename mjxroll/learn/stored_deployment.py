@@ -9,7 +9,8 @@ import copy
 import itertools
 import math
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -21,10 +22,13 @@ from mjxroll.learn.action_formulas import NO_FORMULA, setpoint_path
 from mjxroll.learn.deployment import default_qpos
 from mjxroll.learn.run import Run
 from mjxroll.task.compiled import Compiled
+from mjxroll.task.names import names_of
 from mjxroll.task.task_file import build_task
 
 Metadata = dict[str, Any]
+_Arrays = dict[str, np.ndarray]
 
+_COMPARED_ENVS = 512
 _REFRESH = "Resume the run, which stores the metadata again even if it has ended, and export again."
 
 
@@ -34,7 +38,7 @@ def stored_deployment(run: Run) -> Metadata:
     if "action_terms" not in metadata:
         _check_observations(run, metadata)
         _restore_wrappers(run, metadata)
-        _compare_variants(run, metadata)
+        _drop_what_the_model_contradicts(run, metadata)
     metadata["tuned"] = _tuned(run, metadata)
     for entry in metadata["actions"]:
         if any(path.startswith(f"{entry['name']}.") for path in metadata["tuned"]):
@@ -54,10 +58,7 @@ def _restore_wrappers(run: Run, metadata: Metadata) -> None:
     whole = _nested(_below(run._record["task_facts"], "actions"))
     metadata["action_terms"] = whole
     drivers = collections.Counter(
-        (entry["target"] == "ctrl", name)
-        for entry in metadata["actions"]
-        for name in entry["names"]
-        if entry["target"]
+        name for entry in metadata["actions"] for name in set(entry["names"]) if entry["target"]
     )
     for entry in metadata["actions"]:
         entry["limits"] = None  # they were not stored
@@ -66,36 +67,80 @@ def _restore_wrappers(run: Run, metadata: Metadata) -> None:
         name = max((x for x in whole if f"{entry['name']}.".startswith(f"actions.{x}.")), key=len)
         entry["term"] = whole[name]
         is_wrapped = entry["name"] != setpoint_path(f"actions.{name}", whole[name])
-        is_shared = any(drivers[entry["target"] == "ctrl", x] > 1 for x in entry["names"])
+        is_shared = any(drivers[x] > 1 for x in entry["names"])
         if is_wrapped or is_shared or (entry["target"] == "position_change" and entry["clip"]):
             entry.update(NO_FORMULA)
 
 
-def _compare_variants(run: Run, metadata: Metadata) -> None:
-    """The first records took the first variant's default pose for that of all."""
+def _drop_what_the_model_contradicts(run: Run, metadata: Metadata) -> None:
+    """The first records took one env's model for that of all, and left out its limits."""
+    written, per_env = run._record["task_facts"], _from_checkpoint(run, checkpoints.per_env_model)
+    packed, is_shared = run._record["task"], [True] * len(metadata["joints"])
+    paths = [path for path, _ in facts.flat("model", packed["tree"]["model"])] if packed else []
+    has_variants = any(".variants." in path for path in paths)
+    has_gears = any(path.removesuffix(".0").endswith(".gear") for path in paths)
+    scene = _compiled_scene(run) if has_variants or has_gears else None
+    if has_variants and scene is not None:
+        is_shared = [default is not None for default in default_qpos(scene)]
+    elif has_variants or (packed is None and _shows_variants(per_env)):
+        is_shared = [False] * len(is_shared)
+    metadata["default_qpos"] = [
+        default if shared else None
+        for default, shared in zip(metadata["default_qpos"], is_shared, strict=True)
+    ]
+    unknown = {x for x, shared in zip(metadata["joints"], is_shared, strict=True) if not shared}
+    is_cut_short = (has_gears or packed is None) and _may_be_cut_short(run, scene)
+    for entry in metadata["actions"]:
+        about = written.get(f"{entry['name']}.about", "default")
+        if entry["target"] == "position" and about == "default" and unknown & {*entry["names"]}:
+            why = "the scene's variants may differ in their default pose"
+        elif is_cut_short and entry["term"] and entry["term"]["term"] == "position_action":
+            why = "the gears of its servos may have cut their targets short in training"
+        elif written.get(f"{entry['name']}.normalized") and "actuator_ctrlrange" in per_env:
+            why = "its envs differ in `ctrlrange`"
+        else:
+            continue
+        if entry["target"] is not None:
+            warnings.warn(
+                f"The export of {run.path} states no formula for {entry['name']}, since {why}.",
+                stacklevel=4,
+            )
+        entry.update(NO_FORMULA)
+
+
+def _compiled_scene(run: Run) -> Compiled | None:
+    """The run's scene, with no terms and so no imports; None if its files are gone or others."""
     packed = run._record["task"]
-    if packed is None:
-        return
-    scene = packed["tree"]["model"]
-    if not any(".variants." in path for path, _ in facts.flat("model", scene)):
-        return
-    tree = {"version": packed["tree"]["version"], "model": scene}  # no terms, so no imports
+    tree = {name: packed["tree"][name] for name in ("version", "model")}
     try:
         task = build_task(task_record.unpack({**packed, "tree": tree}, run.path / stored.RECORD))
-        defaults = default_qpos(Compiled.of(task, "native"))
-    except InputError as error:
-        raise InputError(
-            f"Cannot tell whether the variants of {run.path} share one default pose: {error}"
-        ) from None
-    differing = {i for i, default in enumerate(defaults) if default is None}
-    metadata["default_qpos"] = [
-        None if i in differing else default for i, default in enumerate(metadata["default_qpos"])
-    ]
-    names = {name for i, name in enumerate(metadata["joints"]) if i in differing}
-    for entry in metadata["actions"]:
-        if entry["target"] == "position" and names & set(entry["names"]):
-            about = run._record["task_facts"].get(f"{entry['name']}.about", "default")
-            entry.update(NO_FORMULA if about == "default" else {})
+        scene = Compiled.of(task, "native")
+    except InputError:
+        return None
+    return scene if names_of(scene.model, "joint") == run._record["deployment"]["joints"] else None
+
+
+def _may_be_cut_short(run: Run, scene: Compiled | None) -> bool:
+    """The first release ignored a scene's gears in `ctrlrange`, which cut targets short."""
+    trained = run._record["model_facts"]
+    if scene is None:
+        field, wanted = "actuator_gear", np.ones(trained["the model's nu"])
+    else:
+        field, wanted = "actuator_ctrlrange", scene.model.actuator_ctrlrange
+    return bool(
+        facts.shared_differences(trained, {facts.MODEL_CHECKSUM + field: facts.checksum(wanted)})
+    )
+
+
+def _shows_variants(per_env: Mapping[str, np.ndarray]) -> bool:
+    """Envs take the variants in turn, so their values repeat, which random samples do not."""
+    for values in per_env.values():
+        table = values.reshape(len(values), -1)[:_COMPARED_ENVS]
+        table = table[:, (table != table[0]).any(axis=0)]
+        periods = range(2, len(table) // 2 + 1)
+        if any((table[period:] == table[:-period]).all(axis=0).any() for period in periods):
+            return True
+    return False
 
 
 def _below(flat: Mapping[str, Any], path: str) -> dict[str, Any]:
@@ -131,7 +176,7 @@ def _tuned(run: Run, metadata: Metadata) -> dict[str, list[float] | None]:
         }
     )
     columns = collections.defaultdict(list)
-    for name, values in _checkpoint_numbers(run).items():
+    for name, values in _from_checkpoint(run, checkpoints.tunable).items():
         columns[name.rpartition("[")[0]].append(values)
     tuned = {}
     for path, by_column in columns.items():
@@ -155,13 +200,13 @@ def _with_defaults(sections: Mapping[str, Any]) -> dict[str, Any]:
     return flat
 
 
-def _checkpoint_numbers(run: Run) -> dict[str, np.ndarray]:
-    """Each tunable number's `[env]` values, under a name such as "actions.legs.scale[0]"."""
+def _from_checkpoint(run: Run, read: Callable[[Path], _Arrays]) -> _Arrays:
+    """What `read` takes from the envs' state at the policy's checkpoint, if that is whole."""
     if (path := run._checkpoint()) is None:
         return {}
     try:
-        return checkpoints.tunable(path)
-    except InputError as error:  # the policy is whole, and only a learner of one's own tunes
+        return read(path)
+    except InputError as error:  # the policy is whole, and the state seldom changes the export
         warnings.warn(
             f"The export takes the task's numbers as written, without checking that the learner "
             f"left them so: {error}",

@@ -105,20 +105,23 @@ def train(
         monitor.say(f"Compiling {chosen._name.upper()} for {env.backend}...")
         key = _key(run_settings, _LEARNING)
         init = env._jit(_init, chosen).trace(key)  # what is wrong with the settings shows here
-        like = init.out_info
+        like, untrained = init.out_info, init.out_info.policy._architecture
         if folder is not None and checkpoints.latest(folder) is not None:
             like = like.replace(policy=like.policy._as_trained(Run(folder)._record["policy"]))
         policy = like.policy._architecture
         folder = folder or Path(by_leader(lambda: str(run_folder.new_folder(env.task.name))))
         record = run_folder.describe(folder, env, tree, run_settings, chosen, policy)
-        with run_folder.claimed(folder, record, chosen, resume):
+        with run_folder.claimed(folder, record, chosen, env, resume) as has_new_model:
+            policy.warn_if_not(untrained)
             if checkpoints.latest(folder) is None:
                 checkpoint, state, done = None, init.lower().compile()(key), {"seconds": 0.0}
             else:
-                checkpoint, (state, done) = _restore(folder, env, chosen, like, key)
-            job = _Job(env, chosen, run_settings, folder, monitor)
+                checkpoint, (state, done) = _restore(folder, env, chosen, like, key, has_new_model)
+            job = _Job(
+                env, chosen, run_settings, folder, monitor, record if has_new_model else None
+            )
             with _offering_to_resume(folder):
-                by_leader(lambda: run_folder.begin(folder, record, checkpoint))
+                by_leader(lambda: run_folder.begin(folder, record, checkpoint, has_new_model))
                 state, result, failure = job.learn(state, done, callback)
                 if failure is None:
                     job.finish(state.policy, result, progress)
@@ -137,12 +140,12 @@ def _update(env: Env, learner: Learner, state: Any) -> Any:
 
 
 def _restore(
-    folder: Path, env: Env, learner: Learner, like: Any, key: jax.Array
+    folder: Path, env: Env, learner: Learner, like: Any, key: jax.Array, has_new_model: bool
 ) -> tuple[Path, tuple[Any, dict[str, Any]]]:
     """The run's newest whole checkpoint, with its state and progress."""
     places, init = learner._shardings(env, like), functools.partial(learner.init, env, key)
     return checkpoints.newest_whole(
-        folder, lambda path: checkpoints.restore(path, env, like, places, init)
+        folder, lambda path: checkpoints.restore(path, env, like, places, init, has_new_model)
     )
 
 
@@ -205,6 +208,8 @@ class _Job:
     settings: RunSettings
     folder: Path
     monitor: Monitor
+    new_record: run_folder.Record | None
+    """What to record with a checkpoint, if an upgrade has changed the model."""
 
     def learn(
         self, state: Any, done: dict[str, Any], callback: Callback | None
@@ -253,12 +258,17 @@ class _Job:
                     done = {"seconds": seconds} | (
                         {"reached": target} if stopped == "stop_at" else {}
                     )
-                    checkpoints.save(self.folder, steps, self.env, state, done)
+                    self._save(steps, state, done)
                     saved = time.monotonic()
         if distributed.anywhere(interrupted or interrupt.is_set())[0] and failure is None:
             how = _how_to_resume(self.folder)
             failure = KeyboardInterrupt(f"Saved at {steps:,} steps. Continue with {how}.")
         return state, {"stopped": stopped, "steps": steps, "seconds": seconds}, failure
+
+    def _save(self, steps: int, state: Any, done: dict[str, Any]) -> None:
+        checkpoints.save(self.folder, steps, self.env, state, done)
+        if (record := self.new_record) is not None:
+            by_leader(lambda: run_folder.write(self.folder, record))
 
     @contextlib.contextmanager
     def _log(self, steps: int) -> Iterator[logs.Append]:
