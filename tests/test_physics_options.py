@@ -66,6 +66,7 @@ CASES = {
         "sleep_tolerance": 1e-2, "o_margin": 0.01, "o_solref": [0.1, 1],
         "o_solimp": [0.5, 0.6, 0.01, 0.5, 2], "o_friction": [0.1] * 5,
     }),
+    "implicitfast in a fluid": (SERVOS_AND_BOX, {"integrator": "implicitfast", "density": 10}),
     "discrete": (SMALL_RIG, {"integrator": "discrete", "fricmix": "max"}),
 }
 # These leave a converged step as it is, or act only with a flag or a geom that is refused.
@@ -165,6 +166,7 @@ def test_no_option_hides_another_in_c_mujoco(case):
         for backend in BACKENDS
         for case, (_, options) in CASES.items()
         if any(x not in DEFAULTS for x in runnable(backend, options).items())
+        and (backend, case) != ("mjx", "implicitfast in a fluid")  # refused
     ],
 )
 def test_what_runs_without_a_message_steps_as_c_mujoco_does(backend, case):
@@ -182,6 +184,8 @@ def test_every_other_option_is_named(backend):
     assert not messages(backend, model_of(RIG + HULLS, {}))
     for (name, value), word in NAMED[backend].items():
         assert word in messages(backend, model_of(RIG + HULLS, {name: value})), name
+    if backend == "mjx":
+        assert "fluid" in messages(backend, model_of(*CASES["implicitfast in a fluid"]))
     assert "20 or more" in messages(backend, model_of(RIG, {"solver": "cg", "iterations": 6}))
 
 
