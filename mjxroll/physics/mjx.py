@@ -10,7 +10,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from mjxroll.physics import backend_fields, differences, fields, mjx_constants, mjx_support
+from mjxroll.physics import (
+    backend_fields,
+    differences,
+    fields,
+    mjx_constants,
+    mjx_limits,
+    mjx_support,
+)
 from mjxroll.physics.forward_only import forward_only
 from mjxroll.physics.interface import Fault, Fields, Plan, is_sane
 from mjxroll.physics.lean import stepping_model
@@ -67,6 +74,7 @@ class Mjx:
         self._plan = plan
         self._force_entries = fields.force_sensor_mask(plan.model)
         self._lean = stepping_model(plan, add_sensors=False)
+        self._contact_limit = mjx_limits.choose(plan.model)
         self._on_device = functools.cache(self._put)
         # A step refreshes in several places; under jit they share one trace.
         self._kinematics = jax.jit(self._kinematics)  # type: ignore[method-assign]
@@ -103,19 +111,22 @@ class Mjx:
             d = mjx.forward(m, d)
             # C MuJoCo's sensors see this first stage of a Runge-Kutta step too.
             contacts = contact_forces(m, d, plan.contacts, self._lean.geoms)
-            sane = is_sane({"qacc": d.qacc})
+            fault = jnp.where(is_sane({"qacc": d.qacc}), Fault.NONE, Fault.INSTABILITY)
+            if self._contact_limit:
+                is_full = mjx_limits.overflowed(m, d, self._contact_limit)
+                fault = jnp.where(is_full, Fault.OVERFLOW, fault)
             d = integrate(self._lean.model, m, d)
             forces = {
                 x: contacts if x == "contact_force" else self._read(d, x) for x in plan.forces
             }
             stepped = {name: getattr(d, name).astype(state[name].dtype) for name in state}
-            return stepped, (forces, sane)
+            return stepped, (forces, fault)
 
-        state, (forces, sane) = jax.lax.scan(substep, state, length=substeps)
+        state, (forces, faults) = jax.lax.scan(substep, state, length=substeps)
         data = {
             name: each if name == "contact_force" else each[-1] for name, each in forces.items()
         }
-        fault = jnp.where(jnp.all(sane), jnp.int32(Fault.NONE), jnp.int32(Fault.INSTABILITY))
+        fault = faults.max().astype(jnp.int32)
         return state, data | (self._kinematics(state, model) if plan.kinematic else {}), fault
 
     def _derive(self, model: Fields) -> Fields:
@@ -153,7 +164,10 @@ class Mjx:
         # MJX would pick the job's first device, which only process 0 can reach.
         where = {"impl": "jax", "device": jax.local_devices()[0]}
         with jax.ensure_compile_time_eval():
-            m, d = mjx.put_model(model, **where), mjx.make_data(model, **where)
+            m = mjx.put_model(model, **where)
+            if self._contact_limit:
+                m = mjx_limits.limited(m, self._contact_limit)
+            d = mjx.make_data(m if self._contact_limit else model, **where)
             if not model.nmat:
                 # MJX's rays look up every geom's material, and fail on an empty table.
                 m = m.replace(mat_rgba=jnp.ones((1, 4)))
