@@ -9,8 +9,7 @@ import copy
 import itertools
 import math
 import warnings
-from collections.abc import Callable, Mapping
-from pathlib import Path
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -35,11 +34,13 @@ _REFRESH = "Resume the run, which stores the metadata again even if it has ended
 def stored_deployment(run: Run) -> Metadata:
     """What `deployment` gave for the run, with nothing stated that its policy did not train on."""
     metadata = copy.deepcopy(run._record["deployment"])
-    if "action_terms" not in metadata:
+    is_first_form = "action_terms" not in metadata
+    numbers, per_env = _from_checkpoint(run, with_model=is_first_form)
+    if is_first_form:
         _check_observations(run, metadata)
         _restore_wrappers(run, metadata)
-        _drop_what_the_model_contradicts(run, metadata)
-    metadata["tuned"] = _tuned(run, metadata)
+        _drop_what_the_model_contradicts(run, metadata, per_env)
+    metadata["tuned"] = _tuned(metadata, numbers)
     for entry in metadata["actions"]:
         if any(path.startswith(f"{entry['name']}.") for path in metadata["tuned"]):
             entry.update(NO_FORMULA)
@@ -72,9 +73,9 @@ def _restore_wrappers(run: Run, metadata: Metadata) -> None:
             entry.update(NO_FORMULA)
 
 
-def _drop_what_the_model_contradicts(run: Run, metadata: Metadata) -> None:
+def _drop_what_the_model_contradicts(run: Run, metadata: Metadata, per_env: _Arrays) -> None:
     """The first records took one env's model for that of all, and left out its limits."""
-    written, per_env = run._record["task_facts"], _from_checkpoint(run, checkpoints.per_env_model)
+    written = run._record["task_facts"]
     packed, is_shared = run._record["task"], [True] * len(metadata["joints"])
     paths = [path for path, _ in facts.flat("model", packed["tree"]["model"])] if packed else []
     has_variants = any(".variants." in path for path in paths)
@@ -132,7 +133,7 @@ def _may_be_cut_short(run: Run, scene: Compiled | None) -> bool:
     )
 
 
-def _shows_variants(per_env: Mapping[str, np.ndarray]) -> bool:
+def _shows_variants(per_env: _Arrays) -> bool:
     """Envs take the variants in turn, so their values repeat, which random samples do not."""
     for values in per_env.values():
         table = values.reshape(len(values), -1)[:_COMPARED_ENVS]
@@ -166,7 +167,7 @@ def _nested(flat: Mapping[str, Any]) -> Any:
     return {key: _nested(inside) for key, inside in table.items()}
 
 
-def _tuned(run: Run, metadata: Metadata) -> dict[str, list[float] | None]:
+def _tuned(metadata: Metadata, numbers: _Arrays) -> dict[str, list[float] | None]:
     """The arguments whose numbers at the checkpoint are not those written; None if envs differ."""
     group = metadata["observation_group"]
     written = _with_defaults(
@@ -176,7 +177,7 @@ def _tuned(run: Run, metadata: Metadata) -> dict[str, list[float] | None]:
         }
     )
     columns = collections.defaultdict(list)
-    for name, values in _from_checkpoint(run, checkpoints.tunable).items():
+    for name, values in numbers.items():
         columns[name.rpartition("[")[0]].append(values)
     tuned = {}
     for path, by_column in columns.items():
@@ -200,16 +201,16 @@ def _with_defaults(sections: Mapping[str, Any]) -> dict[str, Any]:
     return flat
 
 
-def _from_checkpoint(run: Run, read: Callable[[Path], _Arrays]) -> _Arrays:
-    """What `read` takes from the envs' state at the policy's checkpoint, if that is whole."""
+def _from_checkpoint(run: Run, with_model: bool) -> tuple[_Arrays, _Arrays]:
+    """The envs' tunable numbers at the policy's checkpoint, and their own model fields if asked."""
     if (path := run._checkpoint()) is None:
-        return {}
+        return {}, {}
     try:
-        return read(path)
+        return checkpoints.tunable(path), checkpoints.per_env_model(path) if with_model else {}
     except InputError as error:  # the policy is whole, and the state seldom changes the export
         warnings.warn(
-            f"The export takes the task's numbers as written, without checking that the learner "
-            f"left them so: {error}",
+            "The export takes the task's numbers as written, without checking that the learner "
+            f"left them so, since the envs' state in {path} cannot be read: {error}",
             stacklevel=2,
         )
-        return {}
+        return {}, {}
