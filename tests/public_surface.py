@@ -123,7 +123,8 @@ def surface():
         if inspect.isclass(thing):
             found |= dict.fromkeys(f"{name}.{attribute}" for attribute in attributes(thing))
     # What `**options` hides, and names that are given as text.
-    found["term(**)"], found["train(**)"] = ["*", *parameters(Traits)], parameters(RunSettings)
+    options = [one for one in parameters(Traits) if not one.startswith("given=")]
+    found["term(**)"], found["train(**)"] = ["*", *options], parameters(RunSettings)
     found["GymEnv(**)"] = parameters(Runner)[parameters(Runner).index("*") :]
     for task in built_in_tasks():
         found[f"make({task!r})"] = found[f"gymnasium.make({gymnasium_id(task)!r})"] = None
