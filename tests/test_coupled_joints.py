@@ -128,3 +128,10 @@ def test_followers_follow_at_later_resets_too():
     state = env.step(env.reset(KEY, 4), jnp.zeros((4, 0)))
     assert (state.episode == 1).all()
     assert_satisfied(env.model, state)
+
+
+@pytest.mark.parametrize("polycoef", ["0 -1", "0 1 1"])
+def test_a_leader_that_is_clipped_back_to_its_start_still_decides(polycoef):
+    model = joints(tie("b", "a", polycoef), "ab").replace('name="a"', 'name="a" range="0 1"')
+    _, state = start(model, events={"e": T.reset_joints(pos=(-0.5, -0.1))})
+    np.testing.assert_array_equal(state.qpos, 0)

@@ -10,12 +10,18 @@ from mjxroll import terms as T
 
 def test_a_staggered_cut_is_no_time_out_and_moves_no_curriculum():
     curricula = {"level": T.level(T.ended_by("time_out"), one(), start=0.5)}
+    curricula |= {"ramp": T.ramp(0.0, 5.0, 5), "score": T.episode_return()}
+    curricula |= {"copy": T.curriculum("ramp")}
     env = mr.Env(counter_task(8, curricula=curricula, terminations={"fell": at_step(5.0)}))
     state, traj = run(env, env.reset(KEY, 64, stagger=True), 5)
     fell, cut = traj.terminated.any(axis=1), traj.truncated[:, :4].any(axis=1)
     assert cut.sum() > 16 and (fell == ~cut).all()
     assert not traj.ended_by["time_out"].any() and not state.endings["time_out"].any()
     np.testing.assert_allclose(state.curricula["level"], np.where(fell, 0.4, 0.5))
+    assert ((state.curricula["score"] > 0) == fell).all()
+    # A schedule says nothing about the policy, so it moves at the end of any episode.
+    for name in ("ramp", "copy"):
+        np.testing.assert_allclose(state.curricula[name], 1 + traj.done.argmax(axis=1), rtol=1e-6)
 
 
 def test_levels_read_themselves_and_each_other():

@@ -127,3 +127,11 @@ def test_flexes_and_skins_have_ids_depths_and_colours(renderer):
     assert ids.tolist() == [0, 1, 2, 3, 4, 5]
     np.testing.assert_allclose(depths, seen[:, 2], atol=0.006)
     assert (colours[:, 0] > colours[:, 1] + 50.0).tolist() == [False] * 2 + [True] * 4
+
+
+def test_one_flex_of_two_is_randomised_by_its_name():
+    rope = FLEX.format("rope", "3 1 1", "0 1 .5", 1, "")
+    model = SHELF.replace("</worldbody>", f"{rope}</worldbody>")
+    events = {"grip": T.randomize("flex_friction", "rope", set=(0.25, 0.25), columns=[0])}
+    state = mr.Env(mr.Task(model, events=events), "native").reset(jax.random.key(0))
+    assert state.model["flex_friction"][:, 0].tolist() == [1, 0.25]

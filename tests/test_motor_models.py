@@ -117,6 +117,8 @@ def test_a_warning_is_not_repeated_by_the_first_step_and_an_enabled_servo_is_pre
         ({"actions": {"a": T.dc_motor(T.effort_action(), 1, {"a": 0})}}, "no_load_speed is 0"),
         ({"actions": {"a": T.pd(T.position_action(), 1, 1, effort_limit=-5)}}, "limit is -5"),
         ({"actions": {"a": T.delay_substeps(T.effort_action(), (3, 1))}}, "substeps is 1"),
+        ({"actions": {"a": T.delay(T.delay_substeps(T.effort_action(), 1), 2)}}, "Swap the two"),
+        ({"actions": {"a": T.smooth(T.delay_substeps(T.effort_action(), 1), 0.5)}}, "Swap the"),
         ({"events": {"e": T.randomize_gains(kp=(-0.2, 0.2))}}, "Give factors"),
     ],
 )

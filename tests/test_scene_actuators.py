@@ -155,3 +155,17 @@ def test_a_control_arrives_as_late_as_the_scene_says(actuator, fields, substeps)
 def test_an_attribute_that_cannot_work_is_refused_by_name(actuator, attributes, message):
     with pytest.raises(mr.InputError, match=f"actuators, for 'j'.*{message}"):
         build(actuator, actuators={"j": attributes})
+
+
+def test_a_cubic_delay_remembers_enough_controls_for_its_slopes():
+    def forces(**more):
+        late = {"delay": 0.012, "interp": "cubic", **more}
+        model = build('<motor joint="j"/>', actuators={"j": late})
+        data, found = mujoco.MjData(model), []
+        for step in range(10):
+            data.ctrl = step**2
+            mujoco.mj_step(model, data)
+            found.append(data.actuator_force[0])
+        return found
+
+    np.testing.assert_allclose(forces(), forces(nsample=20), atol=1e-9)

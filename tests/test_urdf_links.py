@@ -136,3 +136,17 @@ def test_a_urdf_as_a_part_has_all_its_links():
 def test_a_misspelt_link_is_offered_its_name():
     with pytest.raises(mr.InputError, match=r"policy\.at.*Did you mean 'left_foot'"):
         env_of(BIPED, imu=places("imu"), at=places("left_fot"))
+
+
+def test_terms_that_take_a_site_take_a_link():
+    scene = mr.Scene(BIPED, add_actuators={"left_leg_joint": {"type": "position", "kp": 10}})
+    terms = {
+        "near": T.reach("left_foot", "right_foot", 0.2),
+        "low": T.feet_clearance_cost(".*_foot"),
+    }
+    actions = {"foot": T.task_space("left_foot", scale=0.01, damping=0.001)}
+    env = mr.Env(mr.Task(scene, actions=actions, observations={"policy": terms}), "native")
+    state = env.reset(jax.random.key(0))
+    np.testing.assert_allclose(state.obs["policy"], [1 - np.tanh(1), 0], atol=1e-6)
+    # The foot hangs 0.2 m below a hinge about y, so 0.01 m along x is -0.05 rad.
+    assert env.step(state, jnp.array([1.0, 0, 0])).sim["ctrl"] == pytest.approx(-0.05, abs=1e-4)

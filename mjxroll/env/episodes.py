@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from mjxroll.env import packing, stages
+from mjxroll.env.curricula import advance_curricula
 from mjxroll.env.delays import fill_history
 from mjxroll.env.followers import following
 from mjxroll.env.start_order import episode_variant, next_start
@@ -63,26 +64,11 @@ def restart(setup: Setup, state: State, mask: jax.Array, start_row: Any = NEXT_I
 
     def restarted() -> State:
         world = packing.unpack(setup, state, mask)
-        before = dict(world.curricula), dict(world.carries)
-        if not setup.task.freeze_curricula:
-            stages.update_curricula(world)
-        has_result = (state.steps > 0) & ~state.this_episode.diverged & ~_was_cut(setup, state)
-        world.curricula, world.carries = select(
-            has_result, (world.curricula, world.carries), before
-        )
+        advance_curricula(world)
         world.clock = world.clock.replace(episode=state.episode + 1)
         return state.replace(**begin(world, start_row))
 
     return update_where(mask, restarted, state, setup.physics.skips_inactive)
-
-
-def _was_cut(setup: Setup, state: State) -> jax.Array:
-    """Whether staggering alone ended the episode, which then says nothing about the policy."""
-    tally, nodes = state.this_episode, setup.program.terminations.values()
-    ignored = setup.task.ignore_terminations
-    can_end = [node.traits.ends == "time_out" or not ignored for node in nodes]
-    can_end += [True] * (setup.max_steps is not None)
-    return tally.truncated & ~jnp.any(tally._fired & np.array(can_end, bool))
 
 
 def place(setup: Setup, state: State, mask: jax.Array, values: dict[str, jax.Array]) -> State:

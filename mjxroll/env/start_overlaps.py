@@ -10,6 +10,7 @@ import numpy as np
 
 from mjxroll.env import episodes
 from mjxroll.task.compiled import Compiled
+from mjxroll.task.names import flex_names
 from mjxroll.task.overlaps import (
     Collider,
     Depths,
@@ -101,7 +102,7 @@ def _by_name(compiled: Compiled, depths: Depths) -> list[Overlap]:
 
     def name(kind: str, index: int) -> str:
         if kind == "flex":
-            return mujoco.mj_id2name(model, mujoco.mjtObj.mjOBJ_FLEX, index) or f"flex{index}"
+            return flex_names(model)[index] or f"flex{index}"
         body = model.body(model.geom_bodyid[index])
         return (links and links[index]) or body.name or f"body{body.id}"
 

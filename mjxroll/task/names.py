@@ -53,6 +53,11 @@ def names_of(model: mujoco.MjModel, kind: str) -> list[str]:
     return [mujoco.mj_id2name(model, of.object, i) or "" for i in range(getattr(model, of.size))]
 
 
+def flex_names(model: mujoco.MjModel) -> list[str]:
+    """The name of every flex; "" where it has none."""
+    return [mujoco.mj_id2name(model, mujoco.mjtObj.mjOBJ_FLEX, i) or "" for i in range(model.nflex)]
+
+
 def match(
     pattern: Pattern, names: Sequence[str], kind: str, exact_only: Collection[int] = ()
 ) -> list[int]:
@@ -115,12 +120,13 @@ def select(model: mujoco.MjModel, kind: str, pattern: Pattern) -> np.ndarray:
 
 
 def _refuse_flexes(model: mujoco.MjModel, pattern: Pattern, names: list[str], kind: str) -> None:
-    flexes = [mujoco.mj_id2name(model, mujoco.mjtObj.mjOBJ_FLEX, i) for i in range(model.nflex)]
+    flexes = flex_names(model)
     for name in pattern if isinstance(pattern, list | tuple) else [pattern]:
         if name and name in flexes and name not in names:
             raise InputError(
                 f"{name!r} is a flex, and this takes a {kind}. For the flex's place, name the "
-                "bodies of its vertices; for its contacts, name the geoms that it touches."
+                "bodies of its vertices; for its contacts, name the geoms that it touches; to "
+                f"randomise it, use a field of its own: randomize('flex_friction', {name!r}, ...)."
             )
 
 

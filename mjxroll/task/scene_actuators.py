@@ -110,6 +110,9 @@ def _configure(
             f"nsample is {actuator.nsample}, and a delay of {actuator.delay:g} s needs {needed}. "
             "Leave nsample out."
         )
+    if "nsample" not in attributes and attributes.get("interp") == "cubic":
+        # The curve takes its slope from one sample further back.
+        actuator.nsample = max(actuator.nsample, _samples_needed(spec, actuator) + 1)
     return is_converted
 
 

@@ -53,6 +53,8 @@ class World:
         self.tally: Tally = Tally._empty(setup.program.layout)
         self.action: jax.Array = jnp.zeros(0)
         self.reward: jax.Array = jnp.zeros(())
+        self.log: list[tuple[Write, jax.Array, jax.Array]] | None = None
+        """If it is a list, it gets each write, with the field's value before and after."""
         self._moved: Any = False
         self._reshaped: Any = False
         self._key_sources: tuple[Any, Any] = (None, None)
@@ -146,6 +148,8 @@ class World:
             if home is self.model:
                 model, nominal = self.setup.compiled.model, self.nominal(write.field)
                 value = field_values.as_compiled(model, write.field, value, nominal)
+            if self.log is not None:
+                self.log.append((write, home[write.field], value))
             home[write.field] = value
             self.outdate(write.field, True if write.when is None else write.when)
 

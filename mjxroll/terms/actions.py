@@ -21,7 +21,7 @@ from mjxroll.task.term import term
 from mjxroll.task.transmissions import control_bounds
 from mjxroll.task.view import View
 from mjxroll.task.world import spans
-from mjxroll.terms.kinds import Floats, PerName, RangePerName, driven, per_name
+from mjxroll.terms.kinds import Floats, PerName, RangePerName, driven, per_name, sites_or_bodies
 
 Bins = int | Sequence[int] | None
 MAX_BINS = 1_000_000
@@ -165,7 +165,7 @@ def task_space(
         raise InputError(
             "Give rotation_scale to steer the site, or orientation to hold it; not both."
         )
-    tip, chosen = s.sites(site).one(), driven(s, joints)
+    tip, chosen = sites_or_bodies(s, site).one(), driven(s, joints)
     axes = ["x", "y", "z", *([] if rotation_scale is None else ["rx", "ry", "rz"])]
     share = _share(s, [f"{site}.{axis}" for axis in axes], clip_action, bins)
     error = share[:3] * scale

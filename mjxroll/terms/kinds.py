@@ -1,5 +1,6 @@
 """The kinds of argument that built-in terms share, and how they are read."""
 
+import contextlib
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
@@ -97,6 +98,16 @@ def frames(s: View, **patterns: Pattern | None) -> Frames:
         raise InputError(f"Give exactly one of {', '.join(patterns)}.")
     ((kind, pattern),) = given.items()
     return getattr(s, kind)(pattern)
+
+
+def sites_or_bodies(s: View, pattern: Pattern) -> Frames:
+    """The sites that `pattern` names, or else the bodies, since a URDF has links and no sites."""
+    try:
+        return s.sites(pattern)
+    except InputError:
+        with contextlib.suppress(InputError):
+            return s.bodies(pattern)
+        raise
 
 
 def contacts(

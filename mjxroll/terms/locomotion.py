@@ -10,7 +10,7 @@ from mjxroll.task.names import Pattern
 from mjxroll.task.term import term
 from mjxroll.task.view import View
 from mjxroll.terms.contacts import pressed, steps_since
-from mjxroll.terms.kinds import contacts
+from mjxroll.terms.kinds import contacts, sites_or_bodies
 from mjxroll.terms.rewards import commanded, joint_deviation_cost
 
 _STANDING = 0.05
@@ -96,7 +96,7 @@ def feet_alternate(
 @term
 def feet_clearance_cost(s: View, sites: Pattern, target: float = 0.1) -> jax.Array:
     """Each foot's distance from the height `target` (m), times its planar speed, summed."""
-    feet = s.sites(sites)
+    feet = sites_or_bodies(s, sites)
     return jnp.sum(jnp.abs(feet.xpos[:, 2] - target) * rotations.norm(feet.linvel_world[:, :2]))
 
 

@@ -69,7 +69,20 @@ def _motor_model_in(x: Any) -> str | None:
     return inner or (x.factory.__name__ if x.factory in (pd, dc_motor) else None)
 
 
-@term(check=_warn_of_late_feedback)
+def _refuse_substeps(s: View, x: Any, **_: Any) -> None:
+    if isinstance(x, Term) and x.factory is delay_substeps:
+        raise InputError(
+            "Around delay_substeps it would run on every substep, and so count substeps as steps. "
+            "Swap the two, so that delay_substeps is the outer term."
+        )
+
+
+def _check_delay(s: View, x: Any, steps: Any) -> None:
+    _refuse_substeps(s, x)
+    _warn_of_late_feedback(s, x, steps=steps)
+
+
+@term(check=_check_delay)
 def delay(s: View, carry: Any, x: Any, steps: int | tuple[int, int]) -> tuple[Any, Any]:
     """`x` as it was `steps` ago, or at the start; a range is drawn from once an episode.
 
@@ -96,7 +109,7 @@ def history(s: View, carry: Any, x: Any, length: int) -> tuple[Any, Any]:
     return frames, frames
 
 
-@term
+@term(check=_refuse_substeps)
 def smooth(s: View, carry: Any, x: Any, share: float = 0.5) -> tuple[Any, Any]:
     """A low-pass filter, of an action term too: each step moves a `share` of the way to `x`."""
     x = jax.tree.map(lambda leaf: jnp.asarray(leaf, float), x)

@@ -12,7 +12,7 @@ import numpy as np
 
 from mjxroll.errors import InputError
 from mjxroll.physics import field_values, model_fields
-from mjxroll.task.names import KIND_BY_PREFIX, Pattern
+from mjxroll.task.names import KIND_BY_PREFIX, Pattern, flex_names, match
 from mjxroll.task.patch import Patch, Write, patch_of
 from mjxroll.task.selections import Selection
 from mjxroll.task.term import term
@@ -55,7 +55,7 @@ def randomize(
     rows = _rows(s, field, names)
     holders = (s.model.opt, s.nominal.opt) if field.startswith("opt.") else (s.model, s.nominal)
     now, nominal = (jnp.asarray(getattr(x, field.removeprefix("opt.")), float) for x in holders)
-    if _kind(field) is not None:
+    if names is not None or _kind(field) is not None:
         values = how.rows(field, now[rows], nominal[rows], columns)
         values = values.reshape(rows.size, *nominal.shape[1:])
         return patch_of(Write(field, tuple(rows.ravel().tolist()), values))
@@ -240,8 +240,6 @@ class _Draw:
 
 def _kind(field: str) -> str | None:
     """The kind of named element that a field has rows for."""
-    if field == "flex_texcoord":  # It has a row for each vertex.
-        return None
     return next((kind for prefix, kind in _KINDS.items() if field.startswith(prefix)), None)
 
 
@@ -249,6 +247,9 @@ def _rows(s: View, field: str, names: Pattern | None) -> np.ndarray:
     """The rows of a field that belong to `names`; `[joint, width]` for free or ball joints."""
     if (kind := _kind(field)) is not None:
         return s.select(kind, ".*" if names is None else names)._rows(field)
+    # flex_texcoord has a row for each vertex.
+    if names is not None and field.startswith("flex_") and field != "flex_texcoord":
+        return np.array(match(names, flex_names(s.mj_model), "flex"))
     if names is not None:
         raise InputError(f"{field} belongs to no named element. Leave names out.")
     return np.arange(len(np.atleast_1d(model_fields.nominal(s.mj_model, field))))

@@ -12,7 +12,7 @@ from mjxroll.task.settings import count
 from mjxroll.task.term import term
 from mjxroll.task.view import View
 from mjxroll.terms.contacts import pressed
-from mjxroll.terms.kinds import PerName, contacts, driven, per_name
+from mjxroll.terms.kinds import PerName, contacts, driven, per_name, sites_or_bodies
 
 
 @term
@@ -142,7 +142,8 @@ def contact_cost(
 @term
 def reach(s: View, site: str, body: str, std: float = 0.1) -> jax.Array:
     """1 with the site at the body: `1 - tanh(distance / std)`, with `std` in metres."""
-    return _nearness(s.sites(site).one().xpos[0] - s.bodies(body).one().xpos[0], std)
+    tip = sites_or_bodies(s, site).one()
+    return _nearness(tip.xpos[0] - s.bodies(body).one().xpos[0], std)
 
 
 @term

@@ -1,0 +1,55 @@
+"""Moves an env's curricula on when one of its episodes is over."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from mjxroll.env import stages
+from mjxroll.task.masks import select
+from mjxroll.task.world import World
+
+_OUTCOME = ("sim", "model", "data", "tally", "action", "commands", "curricula", "carries")
+
+
+def advance_curricula(world: World) -> None:
+    """An episode that diverged or took no step moves none; one that was cut moves the schedules."""
+    if world.setup.task.freeze_curricula or not world.curricula:
+        return
+    ran = (world.tally.length > 0) & ~world.tally.diverged
+    has_result, reads_outcome = ran & ~_was_cut(world), _reads_outcome(world)
+    values, carries = dict(world.curricula), dict(world.carries)
+    stages.update_curricula(world)
+    world.carries = select(has_result, world.carries, carries)
+    world.curricula = {
+        name: select(has_result if reads_outcome[name] else ran, new, values[name])
+        for name, new in world.curricula.items()
+    }
+
+
+def _was_cut(world: World) -> jax.Array:
+    """Whether staggering alone ended the episode, which then says nothing about the policy."""
+    setup, tally = world.setup, world.tally
+    ignored, nodes = setup.task.ignore_terminations, setup.program.terminations.values()
+    can_end = [node.traits.ends == "time_out" or not ignored for node in nodes]
+    can_end += [True] * (setup.max_steps is not None)
+    return tally.truncated & ~jnp.any(tally._fired & np.array(can_end, bool))
+
+
+def _reads_outcome(world: World) -> dict[str, bool]:
+    """For each curriculum, whether it depends on more than the clock, as a schedule does not."""
+
+    def update(outcome: dict[str, Any]) -> dict[str, jax.Array]:
+        other = world.fork()
+        vars(other).update(outcome)
+        stages.update_curricula(other)
+        return other.curricula
+
+    jaxpr = jax.make_jaxpr(update)({name: getattr(world, name) for name in _OUTCOME}).jaxpr
+    reached = set(map(id, jaxpr.invars))
+    for equation in jaxpr.eqns:
+        if not reached.isdisjoint(map(id, equation.invars)):
+            reached.update(map(id, equation.outvars))
+    names = sorted(world.curricula)  # the order in which JAX flattens a dict
+    return {name: id(out) in reached for name, out in zip(names, jaxpr.outvars, strict=True)}
