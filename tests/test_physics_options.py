@@ -102,7 +102,7 @@ NAMED = {
 # fmt: on
 if os.environ.get("MJXROLL_EACH_OPTION"):
     CASES |= {
-        f"{name} = {value}": (RIG, {name: value})
+        f"{name} = {value}": (SMALL_RIG + CLOCK, {name: value})
         for _, options in CASES.values()
         for name, value in options.items()
     }
