@@ -2,6 +2,7 @@
 
 import gc
 import importlib.metadata
+import importlib.util
 import os
 
 import pytest
@@ -28,6 +29,15 @@ def pytest_collection_modifyitems(items):
 
 def pytest_sessionfinish():
     gc.freeze()  # or a worker's last collections outlast xdist's patience
+
+
+@pytest.fixture(autouse=True)
+def quick_kernels(request):
+    """Tests take far less time to run Warp's kernels than to optimise them."""
+    if "warp" in request.node.name and importlib.util.find_spec("warp"):
+        import warp
+
+        warp.config.optimization_level = 0
 
 
 @pytest.fixture

@@ -129,12 +129,7 @@ def assert_as_compiled(xml, chosen, env, state):
 
 
 @pytest.mark.parametrize("backend", ["native", *OTHERS])
-def test_each_env_of_the_robot_moves_as_a_model_compiled_with_its_value(backend, monkeypatch):
-    if backend == "warp":
-        from mjxroll.physics.mjx_import import mjx_warp
-
-        # One step takes far less time to run than to optimise.
-        monkeypatch.setattr(mjx_warp.warp.config, "optimization_level", 0)
+def test_each_env_of_the_robot_moves_as_a_model_compiled_with_its_value(backend):
     xml = cases.robot(backend)
     chosen = [
         case
