@@ -22,7 +22,7 @@ def unused_gpu() -> list[str]:
     if jax.default_backend() != "cpu" or not _has_nvidia_gpu():
         return []
     fix = "Install a CUDA JAX: pip install 'jax[cuda13]'. Warp needs a driver for CUDA 13 too."
-    if platforms := jax.config.jax_platforms:
+    if platforms := jax.config.values["jax_platforms"]:
         fix = f"JAX_PLATFORMS is {platforms!r}: unset it. If that is not enough: {fix}"
     return [
         "Warp will run on the CPU, which is very slow, although this machine has an NVIDIA GPU: it "
