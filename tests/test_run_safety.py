@@ -16,6 +16,7 @@ from render_helpers import cli_fixture  # noqa: F401
 
 import mjxroll as mr
 from mjxroll import distributed
+from mjxroll.files import as_path
 from mjxroll.learn import checkpoints, logs, run_folder, stored, training
 
 KEPT = Path(__file__).parent / "data" / "run_format_1"
@@ -165,9 +166,15 @@ def test_eval_falls_back_too(tmp_path, cli):
 
 
 @pytest.mark.parametrize("scheme", ["gs", "s3", "HTTPS", "file", "simplecache::s3"])
-def test_a_url_is_refused_before_any_work(trained, scheme, tmp_path, monkeypatch, cli):
+def test_any_scheme_makes_a_url(scheme):
+    with pytest.raises(mr.InputError, match="is a URL"):
+        as_path(f"{scheme}://127.0.0.1/name")  # it only parses text
+
+
+def test_a_url_is_refused_before_any_work(trained, tmp_path, monkeypatch, cli):
+    # No library knows this scheme, so a writer that missed the check could reach nothing.
     env, run, _ = trained
-    key, url = jax.random.key(0), f"{scheme}://bucket/name"
+    key, url = jax.random.key(0), "bucket://127.0.0.1/name"
     _, traj = mr.rollout(env, env.reset(key, 2), mr.random_policy(env), key, 2)
     recording, saved = mr.Recording(env, traj), tmp_path / "saved.npz"
     recording.save(saved)
