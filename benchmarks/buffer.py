@@ -30,8 +30,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from mjxroll.data.buffer import Buffer
-from mjxroll.memory import nbytes
+from mjxroll.data.buffer.buffer import Buffer
+from mjxroll.support.memory import nbytes
 from mjxroll.trajectory import Trajectory
 
 FLASHBAX = "flashbax==0.1.3"

@@ -17,7 +17,7 @@ import mujoco
 from mujoco.rendering.classic import gl_context as mujoco_gl
 
 import mjxroll as mr
-from mjxroll.render import gl_context
+from mjxroll.render.opengl import gl_context
 from mjxroll.render.renderer import pose
 
 STOCK = "mujoco.Renderer"

@@ -23,7 +23,8 @@ import numpy as np
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import mjxroll as mr
-from mjxroll.learn import checkpoints, logs
+from mjxroll.training import logs
+from mjxroll.training.checkpoints import checkpoints
 
 SETTINGS = {
     "ppo": "{steps: 1_024_000, num_envs: 32, rollout_steps: 32, hidden: [32]}",

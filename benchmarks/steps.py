@@ -24,7 +24,8 @@ from mujoco.batch import Batch
 
 import mjxroll as mr
 from mjxroll import terms as T
-from mjxroll.physics import BACKENDS, is_installed, usable_cores, warp_limits
+from mjxroll.physics import BACKENDS, is_installed, usable_cores
+from mjxroll.physics.warp import buffer_sizes
 
 FIRST_STEP = """
 import sys, time
@@ -85,11 +86,11 @@ def bare_native(env: mr.Env, num_envs: int, substeps: int) -> Bare:
 
 
 def bare_mjx(env: mr.Env, num_envs: int, substeps: int) -> Bare:
-    from mjxroll.physics.mjx_import import mjx
+    from mjxroll.physics.mjx.library import mjx
 
     impl, room = "jax", {}
     if env.backend == "warp":
-        contacts, rows = warp_limits.choose(env.model)
+        contacts, rows = buffer_sizes.choose(env.model)
         impl, room = "warp", {"naconmax": contacts * num_envs, "njmax": rows}
     model, empty = mjx.put_model(env.model, impl=impl), mjx.make_data(env.model, impl=impl, **room)
     if impl == "warp":  # or it prints whenever a solver uses all its iterations

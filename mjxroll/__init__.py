@@ -4,33 +4,43 @@ import importlib.metadata
 import sys
 from typing import TYPE_CHECKING, Any
 
-from mjxroll import command_start as _command_start  # noqa: F401 (it must come first)
+from mjxroll.support import command_start as _command_start  # noqa: F401 (it must come first)
+
+# isort: split
 from mjxroll import overlay, terms
 from mjxroll.adapters import gymnasium_ids as _gymnasium_ids
-from mjxroll.data.buffer import Buffer
+from mjxroll.data.buffer.buffer import Buffer
 from mjxroll.data.chunks import fold_chunks
-from mjxroll.data.episode import Episode
 from mjxroll.data.evaluate import evaluate
-from mjxroll.data.foreign import Simulator
-from mjxroll.data.recording import Recording
+from mjxroll.data.evaluation_results import Evaluation
+from mjxroll.data.other_simulators import Simulator
+from mjxroll.data.recording import episode as _episode
+from mjxroll.data.recording.episode import Episode
+from mjxroll.data.recording.recording import Recording
 from mjxroll.data.returns import NStep, advantages, n_step
 from mjxroll.data.rollout import random_policy, rollout
-from mjxroll.data.scores import Evaluation
 from mjxroll.env.env import Env
 from mjxroll.env.make import make
 from mjxroll.env.state import State
-from mjxroll.errors import InputError
-from mjxroll.render import Calibration, Camera, Film, Renderer, save_video, show_video
+from mjxroll.render import notebook as _notebook
+from mjxroll.render.calibration import Calibration
+from mjxroll.render.cameras import Camera
+from mjxroll.render.notebook import show_video
+from mjxroll.render.renderer import Renderer
+from mjxroll.render.video.film import Film
+from mjxroll.render.video.save import save_video
+from mjxroll.scene.scene import Part, Scene
+from mjxroll.support import old_pickles as _old_pickles
+from mjxroll.support.errors import InputError
 from mjxroll.task.patch import Command, Patch
-from mjxroll.task.scene import Part, Scene
 from mjxroll.task.start_bank import StartBank
-from mjxroll.task.tally import Tally
-from mjxroll.task.targets import JointTarget
 from mjxroll.task.task import Task
-from mjxroll.task.task_file import load_task
 from mjxroll.task.term import Static, Term, TermFactory, term
-from mjxroll.task.view import View
+from mjxroll.taskfile.loader import load_task
 from mjxroll.trajectory import Trajectory
+from mjxroll.view.tally import Tally
+from mjxroll.view.targets import JointTarget
+from mjxroll.view.view import View
 
 if TYPE_CHECKING:
     from mjxroll.adapters.gymnasium import GymEnv, GymVectorEnv
@@ -38,13 +48,13 @@ if TYPE_CHECKING:
     from mjxroll.adapters.lightzero import LightZeroEnv
     from mjxroll.adapters.onnx import export_onnx
     from mjxroll.adapters.search import SearchModel, branch
-    from mjxroll.distributed import connect
     from mjxroll.learn.normalizers import Normalizer, ReturnNormalizer
     from mjxroll.learn.policy import Policy
     from mjxroll.learn.ppo import PPO
-    from mjxroll.learn.run import Run, load_policy
     from mjxroll.learn.sac import SAC
-    from mjxroll.learn.training import train
+    from mjxroll.support.distributed import connect
+    from mjxroll.training.loop import train
+    from mjxroll.training.run import Run, load_policy
 
 # Imported on first use: flax, optax and Orbax are slow to load, and most programs need none.
 _LAZY = {
@@ -55,20 +65,22 @@ _LAZY = {
     "PPO": "learn.ppo",
     "Policy": "learn.policy",
     "ReturnNormalizer": "learn.normalizers",
-    "Run": "learn.run",
+    "Run": "training.run",
     "SAC": "learn.sac",
     "SearchModel": "adapters.search",
     "branch": "adapters.search",
-    "connect": "distributed",
+    "connect": "support.distributed",
     "export_lerobot": "adapters.lerobot",
     "export_onnx": "adapters.onnx",
-    "load_policy": "learn.run",
-    "train": "learn.training",
+    "load_policy": "training.run",
+    "train": "training.loop",
 }
 
 __version__ = importlib.metadata.version(__name__)
 
+_episode.display_with(_notebook)
 _gymnasium_ids.register()
+_old_pickles.register()
 
 __all__ = [
     "PPO",

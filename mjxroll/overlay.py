@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from mjxroll.errors import InputError
+from mjxroll.support.errors import InputError
 
 __all__ = ["arrow", "sphere"]
 

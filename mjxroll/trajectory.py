@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from mjxroll.errors import InputError
+from mjxroll.support.errors import InputError
 
 PyTree = Any
 

@@ -22,8 +22,16 @@ gc.set_threshold(100_000, 50, 100)
 LONG_FILES = "devices", "docs", "train", "built_in_tasks", "gradients", "notebooks", "warp"
 
 
+@pytest.hookimpl(tryfirst=True)  # before `-m` reads the marks
 def pytest_collection_modifyitems(items):
-    """Long files go first, so that no worker ends alone on one."""
+    """Marks the cases of each back end, and puts long files first, so no worker ends alone."""
+    for item in items:
+        parameters = item.callspec.params if hasattr(item, "callspec") else {}
+        for backend in ("mjx", "warp"):
+            if parameters.get("backend") == backend:
+                item.add_marker(backend)
+            if item.get_closest_marker(backend):
+                item.add_marker("slow")
     items.sort(key=lambda item: item.path.stem.removeprefix("test_") not in LONG_FILES)
 
 
@@ -34,7 +42,7 @@ def pytest_sessionfinish():
 @pytest.fixture(autouse=True)
 def quick_kernels(request):
     """Tests take far less time to run Warp's kernels than to optimise them."""
-    if "warp" in request.node.name and importlib.util.find_spec("warp"):
+    if request.node.get_closest_marker("warp") and importlib.util.find_spec("warp"):
         import warp
 
         warp.config.optimization_level = 0

@@ -10,7 +10,7 @@ import numpy as np
 from mjxroll.adapters.gymnasium_import import AutoresetMode, gymnasium
 from mjxroll.adapters.gymnasium_runner import Runner, Source
 from mjxroll.env.state import State
-from mjxroll.errors import InputError, check_count, suggest
+from mjxroll.support.errors import InputError, check_count, suggest
 
 Info = dict[str, Any]
 

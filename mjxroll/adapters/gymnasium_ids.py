@@ -2,7 +2,7 @@
 
 import re
 
-from mjxroll.task.config import built_in_tasks
+from mjxroll.taskfile.config import built_in_tasks
 
 
 def gymnasium_id(name: str) -> str:

@@ -1,6 +1,6 @@
 """Gymnasium, or an error that says how to get it."""
 
-from mjxroll.errors import InputError
+from mjxroll.support.errors import InputError
 
 try:
     import gymnasium

@@ -10,15 +10,15 @@ import numpy as np
 
 from mjxroll.adapters import gymnasium_spaces as spaces
 from mjxroll.env.env import Env
-from mjxroll.env.forks import refuse_forked
 from mjxroll.env.make import make
+from mjxroll.env.runtime.forks import refuse_forked
 from mjxroll.env.state import State
-from mjxroll.errors import InputError, suggest
-from mjxroll.files import PathLike
 from mjxroll.render.cameras import CameraLike
 from mjxroll.render.renderer import Renderer, check_options
-from mjxroll.task.config import Overrides
+from mjxroll.support.errors import InputError, suggest
+from mjxroll.support.files import PathLike
 from mjxroll.task.task import Task
+from mjxroll.taskfile.config import Overrides
 from mjxroll.trajectory import chosen, succeeded
 
 Source = Env | Task | PathLike

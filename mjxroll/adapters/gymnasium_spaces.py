@@ -7,7 +7,7 @@ import numpy as np
 
 from mjxroll.adapters.gymnasium_import import gymnasium
 from mjxroll.env.env import Env
-from mjxroll.errors import InputError, suggest
+from mjxroll.support.errors import InputError, suggest
 
 Groups = str | tuple[str, ...]
 """One observation group, which is given bare, or several, which are given as a dict."""

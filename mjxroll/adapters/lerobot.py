@@ -11,17 +11,18 @@ import numpy as np
 
 from mjxroll.adapters import lerobot_files as files
 from mjxroll.adapters import lerobot_stats as stats
-from mjxroll.data.episode import Episode
-from mjxroll.data.recording import Recording
-from mjxroll.errors import InputError, listing
-from mjxroll.files import PathLike
-from mjxroll.printing import as_json
-from mjxroll.render import cameras, ffmpeg
+from mjxroll.data.recording.episode import Episode
+from mjxroll.data.recording.recording import Recording
+from mjxroll.render import cameras
 from mjxroll.render.cameras import CameraLike
-from mjxroll.render.film import as_episodes
-from mjxroll.render.folders import atomic_folder, check_folder, safe_name
-from mjxroll.render.progress import counting
 from mjxroll.render.renderer import Renderer, check_options, pose
+from mjxroll.render.video import ffmpeg
+from mjxroll.render.video.film import as_episodes
+from mjxroll.render.video.folders import atomic_folder, check_folder, safe_name
+from mjxroll.render.video.progress import counting
+from mjxroll.support.errors import InputError, listing
+from mjxroll.support.files import PathLike
+from mjxroll.support.printing import as_json
 
 _KIND, _VERSION = "mjxroll dataset", 1  # of meta/mjxroll.json; the rest is LeRobot's format
 _KEYFRAMES = 2  # as LeRobot's own videos have it, since training reads frames at random

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from mjxroll.errors import InputError
+from mjxroll.support.errors import InputError
 
 VERSION = "v3.0"
 FILES_PER_CHUNK = 1000

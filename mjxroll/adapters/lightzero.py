@@ -9,7 +9,7 @@ from mjxroll.adapters.gymnasium_import import gymnasium
 from mjxroll.adapters.gymnasium_runner import Source
 from mjxroll.adapters.search import count_actions
 from mjxroll.env.state import State
-from mjxroll.errors import InputError, check_count
+from mjxroll.support.errors import InputError, check_count
 
 _NO_OPPONENT = -1
 

@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from mjxroll.data.recording import versions
-from mjxroll.errors import InputError
-from mjxroll.files import PathLike, as_path, atomic_file, check_writable
+from mjxroll.data.recording.recording import versions
+from mjxroll.support.errors import InputError
+from mjxroll.support.files import PathLike, as_path, atomic_file, check_writable
 
 if TYPE_CHECKING:
     from mjxroll.learn.policy import Architecture, Policy
@@ -26,8 +26,8 @@ def export_onnx(path: PathLike, run: PathLike, *, overwrite: bool = False) -> di
     `[batch, action]`, as `env.step` takes it. The metadata is JSON, under the key "mjxroll".
     It does not import the task's terms, so no code in the run's folder runs.
     """
-    from mjxroll.learn.run import Run
-    from mjxroll.learn.stored_deployment import stored_deployment
+    from mjxroll.training.deployment.stored_metadata import stored_deployment
+    from mjxroll.training.run import Run
 
     try:
         import onnx

@@ -13,7 +13,7 @@ from jax.typing import ArrayLike
 from mjxroll.data.returns import check_fraction
 from mjxroll.env.env import Env
 from mjxroll.env.state import State
-from mjxroll.errors import InputError, check_count, check_key
+from mjxroll.support.errors import InputError, check_count, check_key
 
 Network = Callable[[Any, Any], tuple[jax.Array, jax.Array]]
 

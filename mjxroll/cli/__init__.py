@@ -10,15 +10,15 @@ from typing import Annotated, Any, NoReturn
 import jax
 import typer
 
-from mjxroll import command_start
 from mjxroll.cli import evaluate, export, render, rollout, tasks, train
 from mjxroll.cli.cache import keep_compiled_programs
 from mjxroll.cli.flags import Command, option
-from mjxroll.cli.output import note, say
-from mjxroll.data.recording import versions
-from mjxroll.env import shutdown
-from mjxroll.errors import InputError
-from mjxroll.physics import ctrl_c
+from mjxroll.cli.output import say
+from mjxroll.data.recording.recording import versions
+from mjxroll.env.runtime import shutdown
+from mjxroll.support import command_start, ctrl_c
+from mjxroll.support.errors import InputError
+from mjxroll.support.printing import note
 
 _REFUSED = 2
 _USE_LESS = "Ask for fewer envs, steps or pixels."

@@ -10,7 +10,7 @@ from mjxroll.cli import flags
 from mjxroll.cli.flags import option
 from mjxroll.cli.output import counted, say, say_json
 from mjxroll.cli.progress import working
-from mjxroll.env.devices import every_device
+from mjxroll.env.runtime.devices import every_device
 
 
 def evaluate(
@@ -40,8 +40,8 @@ def evaluate(
     as_json: flags.AsJson = False,
 ) -> None:
     """Evaluate a run's policy on new episodes: return, metrics and endings, with intervals."""
-    from mjxroll.learn.assessment import score
-    from mjxroll.learn.run import Run
+    from mjxroll.training.assessment import score
+    from mjxroll.training.run import Run
 
     saved = Run(run)
     policy = saved.policy(deterministic=not sample)

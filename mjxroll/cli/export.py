@@ -10,9 +10,9 @@ from mjxroll.adapters.onnx import export_onnx
 from mjxroll.cli import flags
 from mjxroll.cli.flags import CAMERAS, PICTURE, option, refuse_unused
 from mjxroll.cli.output import counted, say, say_json
-from mjxroll.data.recording import Recording
-from mjxroll.errors import InputError, suggest
-from mjxroll.files import as_path
+from mjxroll.data.recording.recording import Recording
+from mjxroll.support.errors import InputError, suggest
+from mjxroll.support.files import as_path
 
 _FORMATS = ("lerobot", "onnx")
 _DATASET = "Dataset"

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperCommand
 
-from mjxroll.errors import InputError
+from mjxroll.support.errors import InputError
 
 CAMERAS, PICTURE = "Cameras", "Picture"
 

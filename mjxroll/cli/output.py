@@ -3,9 +3,8 @@
 import sys
 from typing import Any
 
-from mjxroll.files import writing
-from mjxroll.printing import as_json, write
-from mjxroll.printing import note as note
+from mjxroll.support.files import writing
+from mjxroll.support.printing import as_json, write
 
 
 def say(text: str) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 import jax
 from rich import console, progress
 
-from mjxroll.cli.output import note
+from mjxroll.support.printing import note
 
 Update = Callable[[str, int], None]
 """Takes what is being done, and how much of the total is finished."""

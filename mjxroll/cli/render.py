@@ -9,13 +9,12 @@ import typer
 from mjxroll.cli import flags
 from mjxroll.cli.flags import CAMERAS, PICTURE, option, refuse_unused
 from mjxroll.cli.output import counted, say, say_json
-from mjxroll.data.episode import Episode
-from mjxroll.data.recording import Recording
-from mjxroll.errors import InputError
-from mjxroll.files import as_path
-from mjxroll.render import Camera, save_video
-from mjxroll.render.cameras import CameraLike
-from mjxroll.render.video import check_suffix, check_target
+from mjxroll.data.recording.episode import Episode
+from mjxroll.data.recording.recording import Recording
+from mjxroll.render.cameras import Camera, CameraLike
+from mjxroll.render.video.save import check_suffix, check_target, save_video
+from mjxroll.support.errors import InputError
+from mjxroll.support.files import as_path
 
 _GRID_EPISODES = 64
 _EPISODES, _POSES = "Episodes", "Plain poses"

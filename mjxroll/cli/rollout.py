@@ -10,21 +10,21 @@ import jax
 import numpy as np
 import typer
 
-from mjxroll import memory
 from mjxroll.cli import flags
 from mjxroll.cli.flags import option, refuse_unused
 from mjxroll.cli.output import counted, say, say_json
 from mjxroll.cli.progress import interruptibly, working
 from mjxroll.cli.render import wrote
 from mjxroll.data import rollout as rollouts
-from mjxroll.data.recording import Recording
+from mjxroll.data.recording.recording import Recording
 from mjxroll.env.env import Env
 from mjxroll.env.make import make
 from mjxroll.env.state import State
-from mjxroll.errors import InputError
 from mjxroll.render import cameras
-from mjxroll.render.video import check_target, save_video
-from mjxroll.task.config import built_in_tasks
+from mjxroll.render.video.save import check_target, save_video
+from mjxroll.support import memory
+from mjxroll.support.errors import InputError
+from mjxroll.taskfile.config import built_in_tasks
 from mjxroll.trajectory import Trajectory
 
 _SECONDS_WITH_NO_LIMIT, _MAX_STEPS_A_CALL, _ENVS_FOR_A_VIDEO = 4.0, 50, 16
@@ -116,27 +116,27 @@ def _env(task: str | None, run: Path | None, backend: str, overrides: list[str])
     if task is None:
         if run is None:
             raise InputError("Give a TASK, such as cartpole, or a trained --policy RUN.")
-        from mjxroll.learn.run import Run
+        from mjxroll.training.run import Run
 
         return Run(run).env(backend, overrides=overrides)
     # `eval` and `export` take a run in this place, so it is an easy mistake.
     if os.path.isdir(task) and task not in built_in_tasks():
-        from mjxroll.learn.stored import RECORD
+        from mjxroll.training.run_files import RECORD
 
         if os.path.isfile(Path(task, RECORD)):
             raise InputError(f"{task} is a run, not a task. Give --policy {shlex.quote(task)}.")
     if run is None:
         return make(task, backend, overrides=overrides)
-    from mjxroll.learn.run import Run
+    from mjxroll.training.run import Run
 
     return Run(run)._env(task, backend, overrides)
 
 
-def _policy(env: Env, run: Path | None, sample: bool) -> tuple[rollouts.Policy, int]:
+def _policy(env: Env, run: Path | None, sample: bool) -> tuple[rollouts.PolicyFunction, int]:
     """The policy, and the `total_steps` at which its training left the schedules."""
     if run is None:
         return rollouts.random_policy(env), 0
-    from mjxroll.learn.run import Run
+    from mjxroll.training.run import Run
 
     saved = Run(run)
     policy = saved.policy(deterministic=not sample)
@@ -145,7 +145,13 @@ def _policy(env: Env, run: Path | None, sample: bool) -> tuple[rollouts.Policy, 
 
 
 def _run(
-    env: Env, policy: rollouts.Policy, age: int, seed: int, num_envs: int, steps: int, recorded: int
+    env: Env,
+    policy: rollouts.PolicyFunction,
+    age: int,
+    seed: int,
+    num_envs: int,
+    steps: int,
+    recorded: int,
 ) -> tuple[dict[str, Any], Trajectory]:
     """Runs in equal blocks, which share one compilation and let a bar move."""
     block = max(size for size in range(1, _MAX_STEPS_A_CALL + 1) if steps % size == 0)

@@ -6,17 +6,17 @@ from typing import Annotated, Any
 from mjxroll import physics
 from mjxroll.cli.flags import AsJson, Overrides, TaskName, option
 from mjxroll.cli.output import say, say_json
+from mjxroll.env.building.probe import probe
+from mjxroll.env.building.start_overlaps import start_overlaps
 from mjxroll.env.describe import describe as describe_setup
 from mjxroll.env.describe import observation_layout
-from mjxroll.env.probe import probe
-from mjxroll.env.start_overlaps import start_overlaps
-from mjxroll.errors import InputError
-from mjxroll.task import overlaps
+from mjxroll.scene import overlaps
+from mjxroll.scene.names import names_of
+from mjxroll.support.errors import InputError
 from mjxroll.task.compiled import backend_options
-from mjxroll.task.config import built_in_tasks, load_tree
-from mjxroll.task.names import names_of
 from mjxroll.task.task import Task
-from mjxroll.task.task_file import load_task
+from mjxroll.taskfile.config import built_in_tasks, load_tree
+from mjxroll.taskfile.loader import load_task
 
 
 def list_tasks(as_json: AsJson = False) -> None:
@@ -43,7 +43,7 @@ def check(
     """Show a task's terms, joint order and shapes, and which back ends can run it."""
     loaded, auto = load_task(task, overrides or ()), physics.resolve("auto")
     if loaded.train:
-        from mjxroll.learn import run_settings
+        from mjxroll.training import run_settings
 
         run_settings.resolve(loaded, None, {})
     shown = physics.resolve(backend or "native")  # so that the report is alike on every machine

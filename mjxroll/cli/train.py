@@ -10,13 +10,14 @@ from typing import Annotated
 
 import typer
 
-from mjxroll import distributed
 from mjxroll.cli import flags
 from mjxroll.cli.evaluate import in_words
 from mjxroll.cli.flags import option
-from mjxroll.cli.output import note, say, say_json
-from mjxroll.errors import InputError
-from mjxroll.files import as_path
+from mjxroll.cli.output import say, say_json
+from mjxroll.support import distributed
+from mjxroll.support.errors import InputError
+from mjxroll.support.files import as_path
+from mjxroll.support.printing import note
 
 _STATUSES = (
     (KeyboardInterrupt, 130),
@@ -88,7 +89,7 @@ def train(
     if is_shared := in_cluster or job != (None, None, None) or distributed.was_launched():
         distributed.connect(coordinator, num_processes=num_processes, process_id=process_id)
         _keep_stdout_for_python()
-    from mjxroll.learn import training
+    from mjxroll.training import loop as training
 
     try:
         with _leaving_at_once() if is_shared else contextlib.nullcontext():

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 
 from mjxroll.data.returns import check_fraction
-from mjxroll.errors import InputError, check_count
+from mjxroll.support.errors import InputError, check_count
 from mjxroll.trajectory import PyTree, Trajectory, check_experience, masked
 
 

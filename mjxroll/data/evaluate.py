@@ -9,13 +9,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from mjxroll import distributed, memory
 from mjxroll.data import rollout
-from mjxroll.data.foreign import Foreign, Simulator
+from mjxroll.data.evaluation_results import Evaluation
+from mjxroll.data.other_simulators import Foreign, Simulator
 from mjxroll.data.rollout_loop import Options
-from mjxroll.data.scores import Evaluation
 from mjxroll.env.env import Env
-from mjxroll.errors import InputError, check_count, check_key
+from mjxroll.support import distributed, memory
+from mjxroll.support.errors import InputError, check_count, check_key
 from mjxroll.task.start_bank import StartBank
 from mjxroll.trajectory import PyTree, Trajectory, succeeded
 
@@ -26,7 +26,7 @@ _LEAST_EPISODE_BYTES = 32  # its number, return and length, held twice while the
 
 def evaluate(
     env: Env | Simulator,
-    policy: rollout.Policy,
+    policy: rollout.PolicyFunction,
     key: jax.Array,
     episodes: int | None = None,
     *,

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from mjxroll.errors import InputError
+from mjxroll.support.errors import InputError
 from mjxroll.trajectory import PyTree, Trajectory, check_experience, masked
 
 

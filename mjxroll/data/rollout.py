@@ -8,19 +8,19 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from mjxroll.data.foreign import Foreign, Simulator, check_state
+from mjxroll.data.other_simulators import Foreign, Simulator, check_state
 from mjxroll.data.rollout_loop import Fixed, Loop, Options
-from mjxroll.data.rollout_loop import Policy as Policy
+from mjxroll.data.rollout_loop import PolicyFunction as PolicyFunction
 from mjxroll.env.env import Env
 from mjxroll.env.state import State
-from mjxroll.errors import MAX_COUNT, InputError, check_count, check_key
+from mjxroll.support.errors import MAX_COUNT, InputError, check_count, check_key
 from mjxroll.trajectory import PyTree
 
 
 def rollout(
     env: Env | Simulator,
     state: Any,
-    policy: Policy,
+    policy: PolicyFunction,
     key: jax.Array,
     steps: int,
     *,
@@ -58,7 +58,7 @@ def rollout(
     return (state, traj) if carry is None and initial_carry is None else (state, traj, new_carry)
 
 
-def random_policy(env: Env) -> Policy:
+def random_policy(env: Env) -> PolicyFunction:
     """A policy that samples `[env, action_size]` uniformly, within the bounds or from the bins.
 
     An entry with one bound is sampled within 2 of it, and one with none from -1 to 1.
@@ -97,7 +97,7 @@ def run(
     options: Options,
     steps: int,
     state: State,
-    policy: Policy,
+    policy: PolicyFunction,
     key: jax.Array,
     carry: PyTree,
     initial_carry: PyTree,

@@ -9,15 +9,15 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from mjxroll import memory
-from mjxroll.data.foreign import Foreign, is_fresh
+from mjxroll.data.other_simulators import Foreign, is_fresh
 from mjxroll.env.env import Env
 from mjxroll.env.state import State
-from mjxroll.errors import InputError, listing
-from mjxroll.physics.ctrl_c import is_tracing
+from mjxroll.support import memory
+from mjxroll.support.ctrl_c import is_tracing
+from mjxroll.support.errors import InputError, listing
 from mjxroll.trajectory import PyTree, Trajectory, chosen, masked
 
-Policy = Callable[..., Any]
+PolicyFunction = Callable[..., Any]
 
 _SECONDS_A_PIECE = 0.5
 # Rollouts up to this size end soon anyway. A small batch takes about as long as one of 16 envs.

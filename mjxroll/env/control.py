@@ -6,14 +6,14 @@ import jax
 import jax.numpy as jnp
 
 from mjxroll.env import stages
-from mjxroll.errors import InputError
+from mjxroll.support.errors import InputError
 from mjxroll.task.binding import Node
-from mjxroll.task.evaluation import blame, evaluate
 from mjxroll.task.patch import Patch
-from mjxroll.task.tally import count_up
-from mjxroll.task.targets import JointTarget
-from mjxroll.task.view import View
-from mjxroll.task.world import World
+from mjxroll.view.tally import count_up
+from mjxroll.view.targets import JointTarget
+from mjxroll.view.term_calls import blame, run_term
+from mjxroll.view.view import View
+from mjxroll.view.world import World
 
 
 def act_and_simulate(world: World) -> jax.Array:
@@ -24,7 +24,7 @@ def act_and_simulate(world: World) -> jax.Array:
         if node.per_substep:
             held.update(_once_a_step(world, node))
         else:
-            apply_action(world, node, evaluate(world, node))
+            apply_action(world, node, run_term(world, node))
     if program.per_substep:
         fault = _substep_by_substep(world, held)
     else:
@@ -41,7 +41,7 @@ def _count_step(world: World) -> None:
 def _once_a_step(world: World, node: Node) -> dict[str, Any]:
     """The values of the terms inside `node` that need no feedback, such as a PD loop's target."""
     if not node.per_substep:
-        return {node.path: evaluate(world, node)}
+        return {node.path: run_term(world, node)}
     return {k: v for child in node.children for k, v in _once_a_step(world, child).items()}
 
 
@@ -58,7 +58,7 @@ def _substep_by_substep(world: World, held: dict[str, Any]) -> jax.Array:
         inner.tally, inner.substep = inner.tally._replace(_metric_values=metrics), index
         for node in setup.program.actions.values():
             if node.per_substep:
-                apply_action(inner, node, evaluate(inner, node, known=held))
+                apply_action(inner, node, run_term(inner, node, known=held))
         fault = inner.simulate(1)
         _count_step(inner)
         stages.measure(inner, per_substep=True)

@@ -7,8 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from mjxroll.env import stages
-from mjxroll.task.masks import select
-from mjxroll.task.world import World
+from mjxroll.ops.masks import tree_where
+from mjxroll.view.world import World
 
 _OUTCOME = ("sim", "model", "data", "tally", "action", "commands", "curricula", "carries")
 
@@ -21,9 +21,9 @@ def advance_curricula(world: World) -> None:
     has_result, reads_outcome = ran & ~_was_cut(world), _reads_outcome(world)
     values, carries = dict(world.curricula), dict(world.carries)
     stages.update_curricula(world)
-    world.carries = select(has_result, world.carries, carries)
+    world.carries = tree_where(has_result, world.carries, carries)
     world.curricula = {
-        name: select(has_result if reads_outcome[name] else ran, new, values[name])
+        name: tree_where(has_result if reads_outcome[name] else ran, new, values[name])
         for name, new in world.curricula.items()
     }
 

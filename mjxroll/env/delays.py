@@ -7,10 +7,10 @@ import jax
 import jax.numpy as jnp
 
 from mjxroll.env.control import apply_action
-from mjxroll.physics import fields
+from mjxroll.physics import data_fields
 from mjxroll.physics.history import Ring, rings
-from mjxroll.task.evaluation import evaluate
-from mjxroll.task.world import World
+from mjxroll.view.term_calls import run_term
+from mjxroll.view.world import World
 
 _LONG_AGO = 1e6
 
@@ -25,7 +25,7 @@ def fill_history(world: World) -> None:
         for ring in actuators:
             first = model.actuator_ctrladr[ring.element]
             history = _filled(history, ring, ctrl[first : first + ring.width])
-    needs_forces = fields.force_sensor_mask(model)[model.sensor_adr]
+    needs_forces = data_fields.force_sensor_mask(model)[model.sensor_adr]
     sensors = rings(model, "sensor")
     # Forces read zero at a start, as everywhere else.
     for ring in (ring for ring in sensors if needs_forces[ring.element]):
@@ -42,7 +42,7 @@ def _held_ctrl(world: World) -> jax.Array:
     scratch = world.fork()
     if world.setup.task.actions:
         for node in world.setup.program.actions.values():
-            apply_action(scratch, node, evaluate(scratch, node, trial=True))
+            apply_action(scratch, node, run_term(scratch, node, trial=True))
     return scratch.read("ctrl")
 
 

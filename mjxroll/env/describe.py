@@ -8,9 +8,9 @@ import jax
 import jax.numpy as jnp
 
 from mjxroll import physics
-from mjxroll.env.probe import probe
+from mjxroll.env.building.probe import probe
+from mjxroll.scene.names import names_of
 from mjxroll.task.binding import Node
-from mjxroll.task.names import names_of
 from mjxroll.task.setup import Setup
 from mjxroll.task.task import Task
 

@@ -15,17 +15,18 @@ import numpy as np
 from jax.sharding import NamedSharding
 from jax.typing import ArrayLike
 
-from mjxroll import memory, physics
-from mjxroll.env import env_pickle, episodes, shutdown, stepping
+from mjxroll import physics
+from mjxroll.env import episodes, stepping
+from mjxroll.env.building.probe import probe
 from mjxroll.env.describe import Description, describe, observation_spec
-from mjxroll.env.devices import Devices, check_divides, listed, on_each_device, rows_over
-from mjxroll.env.forks import refuse_forked
-from mjxroll.env.lifetime import MAX_PROGRAMS, Cache, Handle, jit_for, return_free_memory
-from mjxroll.env.probe import probe
+from mjxroll.env.runtime import pickling, shutdown
+from mjxroll.env.runtime.devices import Devices, check_divides, listed, on_each_device, rows_over
+from mjxroll.env.runtime.forks import refuse_forked
+from mjxroll.env.runtime.lifetime import MAX_PROGRAMS, Cache, Handle, jit_for, return_free_memory
 from mjxroll.env.state import State, tuned
-from mjxroll.errors import MAX_COUNT, InputError, check_count, check_key
-from mjxroll.physics import ctrl_c
-from mjxroll.physics.tiles import batch_of
+from mjxroll.physics.mjx.tiles import batch_of
+from mjxroll.support import ctrl_c, memory
+from mjxroll.support.errors import MAX_COUNT, InputError, check_count, check_key
 from mjxroll.task.setup import Setup
 from mjxroll.task.task import Task
 from mjxroll.trajectory import Trajectory
@@ -142,7 +143,7 @@ class Env:
         super().__setattr__(name, value)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return env_pickle.reduce(self)
+        return pickling.reduce(self)
 
     def __copy__(self) -> "Env":
         return self  # it never changes, and another would have to compile again

@@ -12,13 +12,13 @@ from mjxroll.env.delays import fill_history
 from mjxroll.env.followers import following
 from mjxroll.env.start_order import episode_variant, next_start
 from mjxroll.env.state import CAUSES, State
-from mjxroll.task import draws
+from mjxroll.ops import rng
+from mjxroll.ops.masks import tree_where, update_where
 from mjxroll.task.binding import salt
-from mjxroll.task.masks import select, update_where
 from mjxroll.task.patch import Write, patch_of
 from mjxroll.task.setup import Setup
-from mjxroll.task.tally import Clock, Deal, Tally
-from mjxroll.task.world import Moment, World
+from mjxroll.view.tally import Clock, Deal, Tally
+from mjxroll.view.world import Moment, World
 
 NEXT_IN_ORDER = -1
 """In place of a stored start's row: let the task's order choose."""
@@ -40,8 +40,8 @@ def create(
     come_to_life(world)
     started = begin(world, start_row)
     if stagger and setup.max_steps is not None:
-        key = draws.as_key(world.clock.episode_key ^ salt("stagger"))
-        limit = 1 + draws.below(key, setup.max_steps)
+        key = rng.as_key(world.clock.episode_key ^ salt("stagger"))
+        limit = 1 + rng.below(key, setup.max_steps)
         started["_clock"] = world.clock.replace(time_limit=limit)
     layout, no = setup.program.layout, jnp.zeros((), bool)
     return State(
@@ -81,7 +81,7 @@ def place(setup: Setup, state: State, mask: jax.Array, values: dict[str, jax.Arr
     fill_history(world)
     stages.prime(world)
     placed = packing.fields_at_start(world, *stages.observe(world, trial=True))
-    return select(mask, state.replace(**placed), state)
+    return tree_where(mask, state.replace(**placed), state)
 
 
 def first_clock(root_key: jax.Array, groups: Any, env_index: Any) -> Clock:
@@ -131,7 +131,7 @@ def _change_variant(world: World, changed: jax.Array) -> None:
     _load_nominal_model(reborn)
     stages.run_events(reborn, "startup")
     reborn.update_constants()
-    world.model = select(changed, reborn.model, world.model)
+    world.model = tree_where(changed, reborn.model, world.model)
 
 
 def begin(world: World, start_row: Any) -> dict[str, Any]:
@@ -195,7 +195,7 @@ def _rewind(world: World, start_row: Any) -> jax.Array:
 
 def _episode_key(world: World, episode: Any) -> jax.Array:
     group = world.clock.env_index // world.setup.task.group_size
-    return draws.fold_words(draws.fold_words(world.clock.root_key, group), episode)
+    return rng.fold_words(rng.fold_words(world.clock.root_key, group), episode)
 
 
 def _zero_episode(world: World) -> None:

@@ -7,9 +7,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from mjxroll.task import couplings
+from mjxroll.scene import couplings
 from mjxroll.task.patch import Write, patch_of
-from mjxroll.task.world import World
+from mjxroll.view.world import World
 
 
 @contextlib.contextmanager

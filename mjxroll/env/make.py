@@ -1,10 +1,10 @@
 """`make`: from a name or a file to an `Env`."""
 
-from mjxroll.env.devices import Devices
 from mjxroll.env.env import Env
-from mjxroll.files import PathLike
-from mjxroll.task.config import Overrides
-from mjxroll.task.task_file import load_task
+from mjxroll.env.runtime.devices import Devices
+from mjxroll.support.files import PathLike
+from mjxroll.taskfile.config import Overrides
+from mjxroll.taskfile.loader import load_task
 
 
 def make(

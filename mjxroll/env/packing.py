@@ -6,9 +6,9 @@ import jax
 import jax.numpy as jnp
 
 from mjxroll.env.state import State
-from mjxroll.task.masks import all_finite, finite_or_zero
+from mjxroll.ops.masks import all_finite, finite_or_zero
 from mjxroll.task.setup import Setup
-from mjxroll.task.world import World
+from mjxroll.view.world import World
 
 
 def unpack(setup: Setup, state: State, active: Any) -> World:

@@ -6,17 +6,17 @@ import jax
 import jax.numpy as jnp
 
 from mjxroll import overlay
-from mjxroll.errors import InputError
-from mjxroll.physics import fields
+from mjxroll.physics import data_fields
+from mjxroll.support.errors import InputError
 from mjxroll.task.binding import Node
-from mjxroll.task.evaluation import blame, check_alike, evaluate, solid
 from mjxroll.task.patch import Command, Patch
-from mjxroll.task.world import Moment, World
+from mjxroll.view.term_calls import blame, check_alike, run_term, solid
+from mjxroll.view.world import Moment, World
 
 
 def scalar(world: World, node: Node, dtype: type = float, **how: Any) -> jax.Array:
     """A term's value, which must be one number."""
-    value = evaluate(world, node, **how)
+    value = run_term(world, node, **how)
     with blame(node):
         value = _array(value)
         if value.size != 1:
@@ -57,7 +57,7 @@ def pay_rewards(world: World) -> tuple[jax.Array, jax.Array]:
     setup, program, parts = world.setup, world.setup.program, []
     for name, node in program.rewards.items():
         value, bound = scalar(world, node), program.weights[name]
-        weight = scalar(world, bound) if isinstance(bound, Node) else evaluate(world, bound)
+        weight = scalar(world, bound) if isinstance(bound, Node) else run_term(world, bound)
         scale = setup.dt if setup.task.scale_rewards_by_dt and node.traits.scale_by_dt else 1.0
         # A term that is weighted out must not end the episode with a NaN.
         parts.append(jnp.where((weight == 0) & ~jnp.isfinite(value), 0, value) * weight * scale)
@@ -85,14 +85,14 @@ def record(world: World) -> dict[str, Any]:
 
 def run_events(world: World, when: str) -> None:
     for node in world.setup.program.events_at(when):
-        patch = evaluate(world, node)
+        patch = run_term(world, node)
         with blame(node):
             if not isinstance(patch, Patch):
                 raise InputError(
                     f"It gave {type(patch).__name__}, and an event must give a Patch. "
                     "Return Patch(qvel=...), or a selection's .set(...)."
                 )
-            lost = [write.field for write in patch._writes if write.field in fields.STATE]
+            lost = [write.field for write in patch._writes if write.field in data_fields.STATE]
             if when == "startup" and lost:
                 raise InputError(
                     f"It sets {lost[0]} at startup, which every reset would undo. Run it at reset."
@@ -103,7 +103,7 @@ def run_events(world: World, when: str) -> None:
 def update_commands(world: World, starting: bool = False, trial: bool = False) -> None:
     """Evaluates the commands in order; `starting` also applies what they say of the start."""
     for name, node in world.setup.program.commands.items():
-        result = evaluate(world, node, trial=trial)
+        result = run_term(world, node, trial=trial)
         with blame(node):
             if isinstance(result, Command):
                 if starting:
@@ -142,11 +142,11 @@ def prime(world: World) -> None:
         nodes += [*program.events_at("step"), *filter(None, [program.settle_until])]
     for node in nodes:
         if node.remembers:
-            evaluate(world, node, trial=True)
+            run_term(world, node, trial=True)
 
 
 def _value(world: World, node: Node, trial: bool = False) -> Any:
-    value = evaluate(world, node, trial=trial)
+    value = run_term(world, node, trial=trial)
     with blame(node):
         return _steady(world, node, value)
 

@@ -4,10 +4,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from mjxroll.task import draws
+from mjxroll.ops import rng
 from mjxroll.task.binding import salt
 from mjxroll.task.setup import Setup
-from mjxroll.task.tally import Clock
+from mjxroll.view.tally import Clock
 
 _SHUFFLE_ROUNDS = 48
 
@@ -16,12 +16,12 @@ def next_start(setup: Setup, clock: Clock, count: int) -> tuple[jax.Array, jax.A
     """The bank's row for the clock's episode, and whether the order has run out."""
     task, never = setup.task, jnp.zeros((), bool)
     if task.start_order == "random":
-        key = draws.as_key(clock.episode_key ^ salt("starts"))
-        return draws.below(key, count), never
+        key = rng.as_key(clock.episode_key ^ salt("starts"))
+        return rng.below(key, count), never
     turn = _turn(setup, clock)
     if task.start_order == "once":
         return jnp.minimum(turn, count - 1).astype(jnp.int32), turn >= count
-    key = draws.as_key(draws.fold_words(clock.root_key ^ salt("starts"), turn // count))
+    key = rng.as_key(rng.fold_words(clock.root_key ^ salt("starts"), turn // count))
     return _shuffled(key, turn % count, count).astype(jnp.int32), never
 
 
@@ -46,8 +46,8 @@ def _shuffled(key: jax.Array, position: jax.Array, count: int) -> jax.Array:
 
     def swap_or_not(x: jax.Array, words: jax.Array) -> tuple[jax.Array, None]:
         partner = (words[0] % size + size - x) % size
-        coin = draws.mix(jnp.maximum(x, partner) ^ words[1])
+        coin = rng.mix(jnp.maximum(x, partner) ^ words[1])
         return jnp.where(coin >> 31, partner, x), None
 
-    rounds = draws.bits(key, (_SHUFFLE_ROUNDS, 2))
+    rounds = rng.bits(key, (_SHUFFLE_ROUNDS, 2))
     return jax.lax.scan(swap_or_not, position, rounds)[0]

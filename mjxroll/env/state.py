@@ -7,11 +7,11 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from mjxroll.errors import InputError, suggest
 from mjxroll.physics import model_fields
 from mjxroll.physics.interface import Fault, Fields
+from mjxroll.support.errors import InputError, suggest
 from mjxroll.task.program import Layout
-from mjxroll.task.tally import Clock, Tally, by_name
+from mjxroll.view.tally import Clock, Tally, by_name
 
 CAUSES = tuple(fault.name.lower() for fault in Fault if fault)
 """Why an env can diverge."""

@@ -8,12 +8,12 @@ import jax.numpy as jnp
 from mjxroll.env import episodes, packing, stages
 from mjxroll.env.control import act_and_simulate
 from mjxroll.env.state import CAUSES, State
+from mjxroll.ops.masks import all_finite, finite_or_zero, tree_where, update_where
 from mjxroll.physics.interface import Fault, is_sane
-from mjxroll.task.masks import all_finite, finite_or_zero, select, update_where
 from mjxroll.task.setup import Setup
-from mjxroll.task.tally import Tally, count_up
-from mjxroll.task.world import World
 from mjxroll.trajectory import Trajectory, masked
+from mjxroll.view.tally import Tally, count_up
+from mjxroll.view.world import World
 
 
 def step(
@@ -91,15 +91,15 @@ def _advance(
     diverged = (live | settling) & (fault != Fault.NONE)
     valid = live & ~diverged
 
-    after = select(valid, state.replace(**stepped), state)
+    after = tree_where(valid, state.replace(**stepped), state)
     if state._settle_left is not None:
         after = _settle(simulated, after, settling & ~diverged)
-    tally = select(diverged, _failed(after.this_episode), after.this_episode)
+    tally = tree_where(diverged, _failed(after.this_episode), after.this_episode)
     terminated, truncated = valid & tally.terminated, valid & tally.truncated
     done = terminated | truncated
     causes = diverged & (fault == 1 + jnp.arange(len(CAUSES)))
     after = after.replace(
-        final_obs=select(live | settling, after.obs, state.final_obs),
+        final_obs=tree_where(live | settling, after.obs, state.final_obs),
         reward=jnp.where(valid, reward, 0),
         _reward_parts=jnp.where(valid, parts, 0),
         terminated=terminated,
@@ -107,7 +107,7 @@ def _advance(
         valid=valid,
         diverged=diverged,
         this_episode=tally,
-        last_episode=select(done | diverged, tally, state.last_episode),
+        last_episode=tree_where(done | diverged, tally, state.last_episode),
         waiting=state.waiting | done | diverged,
         _fresh=after._fresh & ~valid,
         _counts=count_up(state._counts, jnp.concatenate([causes, done & tally._fired])),
@@ -141,7 +141,7 @@ def _settle(world: World, state: State, settling: jax.Array) -> State:
         for path, carry in world.carries.items()
     }
     moved = state.replace(**packing.physics_of(world), carries=world.carries, _settle_left=left)
-    state = select(settling, moved, state)
+    state = tree_where(settling, moved, state)
 
     def begun() -> State:
         settled = world.fork()

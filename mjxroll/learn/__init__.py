@@ -1,1 +1,1 @@
-"""Learners, their parts, and training runs. Importing one of these modules loads flax and optax."""
+"""Learning algorithms as pure functions. Importing one of these modules loads Flax and Optax."""

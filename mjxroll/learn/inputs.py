@@ -1,4 +1,4 @@
-"""`Group`: one group of observations, as a network's flat input."""
+"""`ObservationGroup`: one group of observations, as a network's flat input."""
 
 import dataclasses
 import math
@@ -8,12 +8,12 @@ import jax
 import jax.numpy as jnp
 
 from mjxroll.env.env import Env
-from mjxroll.errors import InputError, suggest
+from mjxroll.support.errors import InputError, suggest
 from mjxroll.trajectory import PyTree
 
 
 @dataclasses.dataclass(frozen=True)
-class Group:
+class ObservationGroup:
     """A group's name, and the shapes of its arrays. A dict's are joined in the order of its keys,
     sorted."""
 
@@ -21,7 +21,7 @@ class Group:
     shapes: tuple[tuple[int, ...], ...]
 
     @classmethod
-    def of(cls, env: Env, name: str, setting: str) -> "Group":
+    def of(cls, env: Env, name: str, setting: str) -> "ObservationGroup":
         if name not in env.observation_spec:
             raise InputError(
                 f"{setting}: the task has no observation group {name!r}. "
@@ -45,3 +45,7 @@ class Group:
             )
         pairs = zip(leaves, self.shapes, strict=True)
         return jnp.concatenate([x.reshape(*batch, math.prod(s)) for x, s in pairs], axis=-1)
+
+
+Group = ObservationGroup
+"""The name that pickles of the first release have for it."""

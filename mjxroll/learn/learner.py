@@ -9,15 +9,15 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from mjxroll import memory
 from mjxroll.env.env import Env
 from mjxroll.env.state import State
-from mjxroll.errors import InputError, suggest
-from mjxroll.learn.inputs import Group
+from mjxroll.learn.inputs import ObservationGroup
 from mjxroll.learn.networks import Activation
 from mjxroll.learn.normalizers import Normalizer, ReturnNormalizer
 from mjxroll.learn.policy import Policy
 from mjxroll.learn.settings import Settings, number
+from mjxroll.support import memory
+from mjxroll.support.errors import InputError, suggest
 from mjxroll.trajectory import PyTree
 
 Metrics = dict[str, jax.Array]
@@ -157,12 +157,12 @@ class Learner(Settings, abc.ABC):
     def _critic_widths(self) -> tuple[int, ...]:
         return self.hidden if self.critic_hidden is None else self.critic_hidden
 
-    def _groups(self, env: Env) -> tuple[Group, Group]:
+    def _groups(self, env: Env) -> tuple[ObservationGroup, ObservationGroup]:
         """What the policy sees, and what the critic sees."""
         default = "critic" if "critic" in env.observation_spec else self.policy_group
         return (
-            Group.of(env, self.policy_group, f"{self._path}.policy_group"),
-            Group.of(env, self.critic_group or default, f"{self._path}.critic_group"),
+            ObservationGroup.of(env, self.policy_group, f"{self._path}.policy_group"),
+            ObservationGroup.of(env, self.critic_group or default, f"{self._path}.critic_group"),
         )
 
     def _check_fits(self, env: Env) -> None:

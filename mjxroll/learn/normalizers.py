@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from mjxroll.errors import InputError, check_count
+from mjxroll.support.errors import InputError, check_count
 from mjxroll.trajectory import Trajectory, masked
 
 EPSILON = 1e-4

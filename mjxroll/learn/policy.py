@@ -9,10 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from mjxroll.env.env import Env
-from mjxroll.errors import InputError, suggest
-from mjxroll.learn.inputs import Group
+from mjxroll.learn.inputs import ObservationGroup
 from mjxroll.learn.networks import Activation, Actor, SquashedActor
 from mjxroll.learn.normalizers import Normalizer
+from mjxroll.support.errors import InputError, suggest
 from mjxroll.trajectory import PyTree
 
 
@@ -28,7 +28,7 @@ class Architecture:
             `high` only sets the scale, and actions may pass it.
     """
 
-    group: Group
+    group: ObservationGroup
     hidden: tuple[int, ...]
     activation: Activation
     squashed: bool
@@ -63,7 +63,9 @@ class Architecture:
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> "Architecture":
         """The inverse of `dataclasses.asdict`."""
-        group = Group(saved["group"]["name"], tuple(map(tuple, saved["group"]["shapes"])))
+        group = ObservationGroup(
+            saved["group"]["name"], tuple(map(tuple, saved["group"]["shapes"]))
+        )
         rest: dict[str, Any] = {k: tuple(v) if isinstance(v, list) else v for k, v in saved.items()}
         return cls(**{**rest, "group": group})
 
@@ -173,7 +175,10 @@ class Policy:
     def check(self, env: Env) -> None:
         """Refuses an env whose observations or actions have other shapes."""
         own = self._architecture
-        group, bins = Group.of(env, own.group.name, "The policy"), tuple(map(int, env.action_bins))
+        group, bins = (
+            ObservationGroup.of(env, own.group.name, "The policy"),
+            tuple(map(int, env.action_bins)),
+        )
         if (group, bins) != (own.group, own.bins):
             raise InputError(
                 f"The policy takes {_in_words(own.group, own.bins)}, but "
@@ -196,6 +201,6 @@ class Policy:
         )
 
 
-def _in_words(group: Group, bins: tuple[int, ...]) -> str:
+def _in_words(group: ObservationGroup, bins: tuple[int, ...]) -> str:
     binned = f" with bins {list(bins)}" if any(bins) else ""
     return f"{group.size} observations and {len(bins)} actions{binned}"

@@ -17,7 +17,6 @@ import jax.numpy as jnp
 from mjxroll.data.returns import advantages
 from mjxroll.data.rollout import rollout
 from mjxroll.env.env import Env
-from mjxroll.errors import InputError, check_key
 from mjxroll.learn import losses
 from mjxroll.learn.episode_stats import episode_stats
 from mjxroll.learn.learner import Adam, Learner, LearnerState, Metrics
@@ -25,6 +24,7 @@ from mjxroll.learn.networks import Critic
 from mjxroll.learn.normalizers import Normalizer, ReturnNormalizer, masked_mean
 from mjxroll.learn.policy import Architecture, Policy
 from mjxroll.learn.settings import number
+from mjxroll.support.errors import InputError, check_key
 from mjxroll.trajectory import PyTree, Trajectory, masked
 
 _EXTRAS = "mjxroll_ppo"

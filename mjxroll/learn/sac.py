@@ -16,11 +16,10 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from mjxroll.data.buffer import Buffer
+from mjxroll.data.buffer.buffer import Buffer
 from mjxroll.data.returns import NStep, n_step
 from mjxroll.data.rollout import rollout
 from mjxroll.env.env import Env
-from mjxroll.errors import InputError, check_key
 from mjxroll.learn import losses
 from mjxroll.learn.episode_stats import episode_stats
 from mjxroll.learn.learner import Adam, Learner, LearnerState, Metrics
@@ -28,6 +27,7 @@ from mjxroll.learn.networks import Activation, TwinCritic
 from mjxroll.learn.normalizers import Normalizer, ReturnNormalizer, masked_mean
 from mjxroll.learn.policy import Architecture, Policy
 from mjxroll.learn.settings import number
+from mjxroll.support.errors import InputError, check_key
 from mjxroll.trajectory import PyTree, Trajectory
 
 _LOGGED = ("actor_loss", "critic_loss", "entropy", "value")

@@ -5,8 +5,8 @@ import math
 from collections.abc import Mapping
 from typing import Any, ClassVar, Self
 
-from mjxroll.errors import InputError, suggest
-from mjxroll.task.arguments import convert
+from mjxroll.support.arguments import convert
+from mjxroll.support.errors import InputError, suggest
 
 
 def number(default: Any, least: float = 0, most: float = math.inf, strict: bool = False) -> Any:

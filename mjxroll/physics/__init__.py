@@ -6,8 +6,8 @@ import os
 
 import jax
 
-from mjxroll.errors import InputError, suggest
 from mjxroll.physics.interface import Physics, Plan
+from mjxroll.support.errors import InputError, suggest
 
 BACKENDS = ("native", "mjx", "warp")
 _NO_WARP = "The warp back end is not installed. Run: pip install 'mujoco-mjx[warp]'"
@@ -32,7 +32,7 @@ def is_installed(backend: str) -> bool:
 
 def create(backend: str, plan: Plan, threads: int | None) -> Physics:
     """Builds a back end, or says in one message all that stops it."""
-    module = importlib.import_module(f"{__name__}.{backend}")
+    module = importlib.import_module(f"{__name__}.{backend}.backend")
     if backend == "native":
         return module.Native(plan, threads or usable_cores())
     return module.Mjx(plan) if backend == "mjx" else module.Warp(plan)
@@ -42,14 +42,14 @@ def problems(backend: str, plan: Plan) -> list[str]:
     """Every reason why a back end cannot run the plan, found without compiling."""
     if not is_installed(backend):
         return [_NO_WARP]
-    return importlib.import_module(f"{__name__}.{backend}").problems(plan)
+    return importlib.import_module(f"{__name__}.{backend}.backend").problems(plan)
 
 
 def cautions(backend: str, plan: Plan) -> list[str]:
     """What a back end can run, but not as C MuJoCo does, or only slowly."""
     if backend == "native" or not is_installed(backend):
         return []
-    return importlib.import_module(f"{__name__}.{backend}").cautions(plan)
+    return importlib.import_module(f"{__name__}.{backend}.backend").cautions(plan)
 
 
 def usable_cores() -> int:

@@ -12,7 +12,7 @@ import numpy as np
 
 from mjxroll.physics import model_fields
 from mjxroll.physics.interface import Plan
-from mjxroll.physics.refusals import named
+from mjxroll.physics.unsupported import named
 
 _IGNORED_BY_MJX = (
     "jnt_stiffnesspoly", "dof_dampingpoly", "tendon_stiffnesspoly", "tendon_dampingpoly",

@@ -9,8 +9,8 @@ import mujoco
 import numpy as np
 
 from mjxroll.physics import dof_chains
-from mjxroll.physics.mjx_import import collision_driver
-from mjxroll.physics.refusals import enum_word, named
+from mjxroll.physics.mjx.library import collision_driver
+from mjxroll.physics.unsupported import enum_word, named
 
 # With fewer, the back ends disagree even on a few separate constraints.
 _LEAST_ITERATIONS = {"newton": 4, "cg": 20}

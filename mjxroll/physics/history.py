@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import mujoco
 import numpy as np
 
-from mjxroll.physics import fields
+from mjxroll.physics import data_fields
 from mjxroll.physics.interface import Fields
 
 _MAX_TICKS = 2**23
@@ -79,7 +79,7 @@ class Timestamps:
     """Undoes the rounding of a model's timestamps, so that delays are those of `mj_step`."""
 
     def __init__(self, model: mujoco.MjModel) -> None:
-        start = fields.start_state(model)
+        start = data_fields.start_state(model)
         sensors = rings(model, "sensor")
         self._steps = _Clock(float(start["time"]), model.opt.timestep)
         entries = np.arange(model.nhistory)

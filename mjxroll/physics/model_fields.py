@@ -7,9 +7,9 @@ import mujoco
 import numpy as np
 from mujoco.batch import MODEL_FIELDS
 
-from mjxroll.errors import InputError, suggest
 from mjxroll.physics import field_rows
-from mjxroll.physics.refusals import named
+from mjxroll.physics.unsupported import named
+from mjxroll.support.errors import InputError, suggest
 
 ENCODER_BIAS = "jnt_encoder_bias"
 """`[njnt]`: what each joint's encoder adds to its position. Terms read it; MuJoCo does not."""

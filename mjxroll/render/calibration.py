@@ -6,7 +6,7 @@ import mujoco
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mjxroll.errors import InputError
+from mjxroll.support.errors import InputError
 
 
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)

@@ -9,8 +9,8 @@ from typing import Any, TypeAlias
 import mujoco
 import numpy as np
 
-from mjxroll.errors import InputError, listing, suggest
 from mjxroll.render.stage import Stage
+from mjxroll.support.errors import InputError, listing, suggest
 
 AUTO = "auto"
 

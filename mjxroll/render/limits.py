@@ -3,7 +3,7 @@
 import numbers
 from typing import Any
 
-from mjxroll.errors import InputError
+from mjxroll.support.errors import InputError
 
 LONGEST_SIDE = 16384
 MAX_PIXELS = 2**25  # 8K video has 33.2 million

@@ -12,14 +12,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from mjxroll.data.episode import Episode
-from mjxroll.data.recording import Recording
-from mjxroll.errors import InputError
-from mjxroll.files import writing
-from mjxroll.printing import printable
-from mjxroll.render import ffmpeg
+from mjxroll.data.recording.episode import Episode
+from mjxroll.data.recording.recording import Recording
 from mjxroll.render.cameras import CameraLike
-from mjxroll.render.film import Film, as_episodes
+from mjxroll.render.video import ffmpeg
+from mjxroll.render.video.film import Film, as_episodes
+from mjxroll.support.errors import InputError
+from mjxroll.support.files import writing
+from mjxroll.support.printing import printable
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

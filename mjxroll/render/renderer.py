@@ -10,16 +10,17 @@ import jax
 import mujoco
 import numpy as np
 
-from mjxroll import memory
-from mjxroll.data.episode import Episode, as_model, as_qpos
-from mjxroll.errors import InputError, suggest
-from mjxroll.render import cameras, framing, gl_context, limits
+from mjxroll.data.recording.episode import Episode, as_model, as_qpos
+from mjxroll.render import cameras, framing, limits
 from mjxroll.render.calibration import Calibration, calibrate
 from mjxroll.render.cameras import Camera, CameraLike
-from mjxroll.render.opengl import OpenGL
+from mjxroll.render.opengl import gl_context
+from mjxroll.render.opengl.backend import OpenGL
 from mjxroll.render.quality import QUALITIES, Quality
-from mjxroll.render.rays import RayCaster
+from mjxroll.render.raycast.backend import RayCaster
 from mjxroll.render.stage import Pose, Stage
+from mjxroll.support import memory
+from mjxroll.support.errors import InputError, suggest
 
 Mode = Literal["rgb", "depth", "segmentation"]
 

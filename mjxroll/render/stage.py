@@ -8,9 +8,9 @@ import mujoco
 import numpy as np
 
 from mjxroll import overlay
-from mjxroll.errors import InputError, suggest
 from mjxroll.physics.field_values import UNIT_ROWS
-from mjxroll.physics.quiet import quiet
+from mjxroll.physics.mujoco_warnings import quiet
+from mjxroll.support.errors import InputError, suggest
 
 OVERLAYS = "overlays"
 BACKDROP = np.array([0.80, 0.84, 0.90])

@@ -1,1 +1,1 @@
-"""What a task is: the model, the terms, and the view that terms read."""
+"""What a task and a term are, and how a task is bound to its compiled model."""

@@ -9,9 +9,9 @@ from typing import Any
 import jax
 import numpy as np
 
-from mjxroll.errors import InputError
-from mjxroll.task.arguments import convert, is_static, takes_floats
-from mjxroll.task.settings import located
+from mjxroll.support.arguments import convert, is_static, takes_floats
+from mjxroll.support.errors import InputError
+from mjxroll.support.settings import located
 from mjxroll.task.term import Switch, Term, TermFactory, Traits
 
 MAX_TERMS = 5_000
@@ -35,7 +35,7 @@ class Number:
 
 
 @dataclasses.dataclass(frozen=True)
-class Group:
+class Container:
     """A list or dict argument with terms or numbers inside it."""
 
     items: tuple[Any, ...] | dict[str, Any]
@@ -44,7 +44,7 @@ class Group:
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Node:
-    """A term at its place in a task. An argument is a `Node`, `Number`, `Group` or a constant."""
+    """A term at its place in a task. Arguments are nodes, numbers, containers or constants."""
 
     path: str
     term: Term
@@ -156,11 +156,13 @@ class Binder:
         if _is_floats(value):
             return self.number(path, value)
         if isinstance(value, Mapping):
-            return Group({k: self._bind(f"{path}.{k}", annotation, v) for k, v in value.items()})
+            return Container(
+                {k: self._bind(f"{path}.{k}", annotation, v) for k, v in value.items()}
+            )
         if isinstance(value, list | tuple):
             items = tuple(self._bind(f"{path}.{i}", annotation, v) for i, v in enumerate(value))
-            if any(isinstance(item, Node | Number | Group) for item in items):
-                return Group(items, as_array=takes_floats(annotation))
+            if any(isinstance(item, Node | Number | Container) for item in items):
+                return Container(items, as_array=takes_floats(annotation))
         return value
 
 
@@ -178,7 +180,7 @@ def _is_floats(value: Any) -> bool:
 
 
 def _nodes_in(argument: Any) -> list[Node]:
-    if isinstance(argument, Group):
+    if isinstance(argument, Container):
         items = argument.items.values() if isinstance(argument.items, dict) else argument.items
         return [node for item in items for node in _nodes_in(item)]
     return [argument] if isinstance(argument, Node) else []

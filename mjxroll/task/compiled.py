@@ -6,18 +6,19 @@ from typing import Any
 import mujoco
 import numpy as np
 
-from mjxroll.errors import InputError
-from mjxroll.physics import fields, model_fields, warp_limits
-from mjxroll.task import couplings
-from mjxroll.task.fused_links import FusedLinks
-from mjxroll.task.model_source import compile_model, load_model
-from mjxroll.task.options import apply_options
-from mjxroll.task.overlaps import deep_contacts
-from mjxroll.task.scene import Scene
-from mjxroll.task.sensors import Request
-from mjxroll.task.settings import located, mapping, scalar
+from mjxroll.physics import data_fields, model_fields
+from mjxroll.physics.warp import buffer_sizes
+from mjxroll.scene import couplings
+from mjxroll.scene.fused_links import FusedLinks
+from mjxroll.scene.loading.model_source import compile_model, load_model
+from mjxroll.scene.options import apply_options
+from mjxroll.scene.overlaps import deep_contacts
+from mjxroll.scene.scene import Scene
+from mjxroll.scene.sensors import Request
+from mjxroll.scene.variants import variant_fields
+from mjxroll.support.errors import InputError
+from mjxroll.support.settings import located, mapping, scalar
 from mjxroll.task.task import Task
-from mjxroll.task.variants import variant_fields
 
 
 def backend_options(task: Task, backend: str) -> dict[str, Any]:
@@ -53,22 +54,22 @@ class Compiled:
         starts = [_start_state(model) for model in models]
         self.deep_contacts = list(map(deep_contacts, models, starts))
         self.start = {name: np.stack([start[name] for start in starts]) for name in starts[0]}
-        self.shapes = fields.data_shapes(self.model)
+        self.shapes = data_fields.data_shapes(self.model)
 
     @classmethod
     def of(cls, task: Task, backend: str) -> "Compiled":
         """Loads the task's model, with the options that it has on `backend`."""
         options, limits = backend_options(task, backend), {}
         if backend == "warp":
-            for name in options.keys() & set(warp_limits.LIMITS):
+            for name in options.keys() & set(buffer_sizes.LIMITS):
                 with located(f"{task._where('backend_options')}.warp.{name}"):
-                    limits[name] = warp_limits.checked(scalar(int, options.pop(name)))
+                    limits[name] = buffer_sizes.checked(scalar(int, options.pop(name)))
         try:
             scene = task.model
             sources = scene.build() if isinstance(scene, Scene) else [load_model(scene)]
             for source in sources:
                 apply_options(source, options)
-                warp_limits.store(source, limits)
+                buffer_sizes.store(source, limits)
             return cls(sources)
         except InputError as error:
             if isinstance(task.model, Scene) or task._origins.get("model"):
@@ -101,7 +102,7 @@ class Compiled:
 
 
 def _start_state(model: mujoco.MjModel) -> dict[str, np.ndarray]:
-    start = fields.start_state(model)
+    start = data_fields.start_state(model)
     if not model.nkey:
         start["qpos"] = couplings.rest_position(model)
     return start

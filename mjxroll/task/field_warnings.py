@@ -7,7 +7,7 @@ import mujoco
 import numpy as np
 
 from mjxroll.physics import field_rows, model_fields
-from mjxroll.physics.refusals import named
+from mjxroll.physics.unsupported import named
 
 # Field -> its element, and the field that says whether the compiler switched it on.
 _LIMITS = {

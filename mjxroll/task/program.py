@@ -2,26 +2,26 @@
 
 import dataclasses
 from collections.abc import Iterator
+from typing import Any
 
 import jax
 
-from mjxroll.errors import InputError, suggest
+from mjxroll.support.errors import InputError, suggest
 from mjxroll.task.binding import Binder, Node, Number
 from mjxroll.task.task import Task, Terms
 from mjxroll.task.term import term
-from mjxroll.task.view import View
 
 TIME_OUT = "time_out"
 """The name under which `episode_seconds` ends episodes."""
 
 
 @term
-def raw_ctrl(s: View) -> jax.Array:
+def raw_ctrl(s: Any) -> jax.Array:
     return s.action
 
 
 @term
-def raw_state(s: View, field: str) -> jax.Array:
+def raw_state(s: Any, field: str) -> jax.Array:
     return getattr(s, field)
 
 

@@ -2,20 +2,16 @@
 
 import dataclasses
 import math
-from typing import TYPE_CHECKING
 
+import jax
 import numpy as np
 
-from mjxroll.errors import MAX_COUNT, InputError
 from mjxroll.physics.interface import ContactQuery, Physics
+from mjxroll.support.errors import MAX_COUNT, InputError
 from mjxroll.task.compiled import Compiled
+from mjxroll.task.program import Program
 from mjxroll.task.start_bank import StartBank
 from mjxroll.task.task import Task
-
-if TYPE_CHECKING:
-    import jax
-
-    from mjxroll.task.program import Program
 
 MAX_SUBSTEPS = 10_000
 _ROUNDING = 1e-6
@@ -39,7 +35,7 @@ class Setup:
     """The task and its model, and what tracing its terms once has found."""
 
     task: Task
-    program: "Program"
+    program: Program
     compiled: Compiled
     starts: StartBank | None
     physics: Physics = dataclasses.field(init=False)
@@ -52,7 +48,7 @@ class Setup:
     """(Field, the path of a term) -> the rows that it writes."""
     warned: set[str] = dataclasses.field(default_factory=set)
     """The warnings that terms gave while they were traced, so that a later trace is silent."""
-    shapes: dict[str, "jax.ShapeDtypeStruct"] = dataclasses.field(default_factory=dict)
+    shapes: dict[str, jax.ShapeDtypeStruct] = dataclasses.field(default_factory=dict)
     """Of each term's value, by path."""
     state_fields: tuple[str, ...] = ()
     model_fields: tuple[str, ...] = ()

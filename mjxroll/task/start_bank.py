@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from mjxroll.archive import damaged, load_archive, save_archive
-from mjxroll.errors import InputError, listing, suggest
-from mjxroll.files import PathLike
+from mjxroll.support.archive import damaged, load_archive, save_archive
+from mjxroll.support.errors import InputError, listing, suggest
+from mjxroll.support.files import PathLike
 
 FIELDS = ("qpos", "qvel", "act", "ctrl", "mocap_pos", "mocap_quat")
 """What a start may hold. The rest comes from the model's own start."""

@@ -6,13 +6,13 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
-from mjxroll.errors import InputError, suggest
 from mjxroll.physics import BACKENDS
-from mjxroll.task.arguments import convert
-from mjxroll.task.model_source import ModelSource
-from mjxroll.task.scene import Scene
-from mjxroll.task.settings import count, located
-from mjxroll.task.spec_pickle import picklable
+from mjxroll.scene.loading.model_source import ModelSource
+from mjxroll.scene.scene import Scene
+from mjxroll.scene.spec_pickle import picklable
+from mjxroll.support.arguments import convert
+from mjxroll.support.errors import InputError, suggest
+from mjxroll.support.settings import count, located
 from mjxroll.task.start_bank import StartBank
 from mjxroll.task.term import Term
 

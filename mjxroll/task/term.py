@@ -7,12 +7,12 @@ import sys
 from collections.abc import Callable, Mapping
 from typing import Annotated, Any, Literal, TypeVar, overload
 
-from mjxroll.errors import InputError, suggest
+from mjxroll.support.arguments import STATIC, Computed
+from mjxroll.support.errors import InputError, suggest
 from mjxroll.task import term_modules
 
 _T = TypeVar("_T")
 
-STATIC = "mjxroll.Static"
 Static = Annotated[_T, STATIC]
 """`Static[float]`: an argument that stays a Python value, and so cannot be tuned or scheduled."""
 
@@ -147,7 +147,7 @@ class TermFactory:
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class Term:
+class Term(Computed):
     """A term function with its arguments, made by calling a factory: `T.joint_pos("knee")`.
 
     It holds no state, so tasks can share it.

@@ -10,7 +10,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from mjxroll.errors import InputError
+from mjxroll.support.errors import InputError
 
 _APART = "mjxroll_folder_"
 

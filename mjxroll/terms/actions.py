@@ -10,18 +10,18 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from mjxroll.errors import InputError, listing
-from mjxroll.physics.fields import start_state
-from mjxroll.task import rotations
-from mjxroll.task.names import Pattern
+from mjxroll.ops import rotations
+from mjxroll.physics.data_fields import start_state
+from mjxroll.scene.names import Pattern
+from mjxroll.scene.transmissions import control_bounds
+from mjxroll.support.errors import InputError, listing
 from mjxroll.task.patch import Patch
-from mjxroll.task.selections import Joints
-from mjxroll.task.targets import JointTarget, Quantity
 from mjxroll.task.term import term
-from mjxroll.task.transmissions import control_bounds
-from mjxroll.task.view import View
-from mjxroll.task.world import spans
 from mjxroll.terms.kinds import Floats, PerName, RangePerName, driven, per_name, sites_or_bodies
+from mjxroll.view.selections import Joints
+from mjxroll.view.targets import JointTarget, Quantity
+from mjxroll.view.view import View
+from mjxroll.view.world import spans
 
 Bins = int | Sequence[int] | None
 MAX_BINS = 1_000_000

@@ -7,11 +7,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from mjxroll.errors import InputError
-from mjxroll.task import rotations
+from mjxroll.ops import rotations
+from mjxroll.support.errors import InputError
 from mjxroll.task.term import Term, term
-from mjxroll.task.view import View
 from mjxroll.terms.kinds import Floats
+from mjxroll.view.view import View
 
 
 @term

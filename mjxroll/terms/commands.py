@@ -6,14 +6,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from mjxroll.errors import InputError
-from mjxroll.task import draws, rotations
-from mjxroll.task.masks import select
-from mjxroll.task.names import Pattern
+from mjxroll.ops import rng, rotations
+from mjxroll.ops.masks import tree_where
+from mjxroll.scene.names import Pattern
+from mjxroll.support.errors import InputError
 from mjxroll.task.patch import Command
 from mjxroll.task.term import term
-from mjxroll.task.view import View
 from mjxroll.terms.kinds import Bounds, Floats, Range, draw, draw_steps
+from mjxroll.view.view import View
 
 
 @term
@@ -31,7 +31,7 @@ def gaussian(s: View, mean: Floats, std: Floats) -> jax.Array:
 @term
 def uniform_pose(s: View, pos: Bounds, euler: Bounds = (0.0, 0.0)) -> jax.Array:
     """`[7]`: a position (m), then a quaternion from roll, pitch and yaw (rad), within bounds."""
-    keys = draws.split_own_key(s.key)
+    keys = rng.split_own_key(s.key)
     return jnp.concatenate(
         [draw(keys[0], pos, (3,)), rotations.from_euler(draw(keys[1], euler, (3,)))]
     )
@@ -67,7 +67,7 @@ def velocity(
     It is zero for a `standing_share` of draws. Given a `body`, a `heading_share` of draws steer it
     toward a world `heading` (rad): the yaw rate is `heading_gain` times the error, in `yaw_rate`.
     """
-    keys = draws.split_own_key(s.key)
+    keys = rng.split_own_key(s.key)
     bounds = jnp.array([forward, left, yaw_rate, heading, (0, 1), (0, 1)]).T
     carry = _held(carry, draw(keys[0], bounds, (6,)), draw_steps(s, keys[1], seconds))
     ahead, aside, turn, toward, steers, stands = carry[0]
@@ -101,4 +101,4 @@ def _held(carry: Any, new: Any, steps: jax.Array) -> tuple[Any, jax.Array]:
     """A value and its steps left: the `new` one when the last has run out."""
     if carry is None:
         return new, steps
-    return select(carry[1] <= 1, (new, steps), (carry[0], carry[1] - 1))
+    return tree_where(carry[1] <= 1, (new, steps), (carry[0], carry[1] - 1))

@@ -7,11 +7,11 @@ that is pinched counts as pressed, although the net force on it is zero.
 import jax
 import jax.numpy as jnp
 
-from mjxroll.task.frames import Contacts
-from mjxroll.task.names import Pattern
+from mjxroll.scene.names import Pattern
 from mjxroll.task.term import term
-from mjxroll.task.view import View
 from mjxroll.terms.kinds import contacts
+from mjxroll.view.frames import Contacts
+from mjxroll.view.view import View
 
 
 @term

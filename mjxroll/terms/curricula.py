@@ -10,11 +10,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from mjxroll.errors import InputError
-from mjxroll.task.settings import count
+from mjxroll.support.errors import InputError
+from mjxroll.support.settings import count
 from mjxroll.task.term import term
-from mjxroll.task.view import View
 from mjxroll.terms.kinds import Floats
+from mjxroll.view.view import View
 
 
 @term

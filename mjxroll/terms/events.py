@@ -8,14 +8,14 @@ import jax.numpy as jnp
 import mujoco
 import numpy as np
 
-from mjxroll.errors import InputError, suggest
-from mjxroll.task import draws, rotations
-from mjxroll.task.names import Pattern, names_of
+from mjxroll.ops import rng, rotations
+from mjxroll.scene.names import Pattern, names_of
+from mjxroll.support.errors import InputError, suggest
+from mjxroll.support.settings import count
 from mjxroll.task.patch import Patch
-from mjxroll.task.settings import count
 from mjxroll.task.term import term
-from mjxroll.task.view import View
 from mjxroll.terms.kinds import Bounds, Distribution, Floats, between, draw, draw_steps
+from mjxroll.view.view import View
 
 _NONE = (0.0, 0.0)
 
@@ -73,7 +73,7 @@ def every(
     now = s.steps.astype(jnp.uint32) if clock == "episode" else s.total_steps
     last = now if carry is None else carry
     # On the shared clock the draw depends only on the last deadline, which all envs have alike.
-    key = draws.fold(s.shared_key, last) if clock == "shared" else s.key
+    key = rng.fold(s.shared_key, last) if clock == "shared" else s.key
     deadline = (last if clock == "shared" else now) + draw_steps(s, key, seconds).astype(jnp.uint32)
     if carry is None:
         return _patch(event).where(False), deadline
@@ -92,7 +92,7 @@ def reset_root(
 ) -> Patch:
     """Adds to free bodies' start: metres, roll, pitch and yaw (rad), and world m/s and rad/s."""
     root = s.bodies(body)
-    shares = draws.uniform(s.key, (4, len(root), 3))
+    shares = rng.uniform(s.key, (4, len(root), 3))
     shift, angles, linear, angular = map(between, (pos, euler, linvel, angvel), shares)
     return root.set(
         xpos=root.xpos + shift,
@@ -116,7 +116,7 @@ def reset_joints(
     They are in rad and rad/s for a hinge, and in m and m/s for a slide. Coupled joints follow.
     """
     chosen = s.joints(joints).scalar()
-    shift, speed, factor = map(between, (pos, vel, scale), draws.uniform(s.key, (3, len(chosen))))
+    shift, speed, factor = map(between, (pos, vel, scale), rng.uniform(s.key, (3, len(chosen))))
     qpos = jnp.clip(chosen.qpos * factor + shift, *chosen.limits)
     return chosen.set(qpos=qpos, qvel=chosen.qvel + speed)
 
@@ -151,7 +151,7 @@ def push(s: View, name: str, velocity: Bounds, *, angvel: Bounds | None = None) 
             raise InputError(f"angvel is for a free body, and {name!r} is none. Leave it out.")
         joints = s.joints(name)
         return joints.set(qvel=joints.qvel + draw(s.key, velocity, joints.qvel.shape))
-    root, shares = s.select("body", np.array([owners[name]])), draws.uniform(s.key, (2, 3))
+    root, shares = s.select("body", np.array([owners[name]])), rng.uniform(s.key, (2, 3))
     spin = (
         {} if angvel is None else {"angvel_world": root.angvel_world + between(angvel, shares[1])}
     )
@@ -179,7 +179,7 @@ def impulse(
     torque: Bounds = _NONE,
 ) -> tuple[Patch, Any]:
     """Waits for `seconds`, applies a wrench (N, N m) for `duration`, and so on; ranges fit too."""
-    chosen, keys = s.bodies(bodies), draws.split_own_key(s.key, 3)
+    chosen, keys = s.bodies(bodies), rng.split_own_key(s.key, 3)
     pause, burst = draw_steps(s, keys[0], seconds), draw_steps(s, keys[1], duration)
     left, pushing = (pause + 1, jnp.array(False)) if carry is None else carry
     switches = left <= 1
@@ -204,7 +204,7 @@ def move_mocap(s: View, body: str, pos: jax.Array, quat: jax.Array | None = None
 
 
 def _wrench(key: jax.Array, bodies: int, force: Bounds, torque: Bounds) -> jax.Array:
-    return jnp.hstack(list(map(between, (force, torque), draws.uniform(key, (2, bodies, 3)))))
+    return jnp.hstack(list(map(between, (force, torque), rng.uniform(key, (2, bodies, 3)))))
 
 
 def _patch(event: Any) -> Patch:

@@ -7,18 +7,18 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from mjxroll.errors import InputError, listing
-from mjxroll.task import draws
-from mjxroll.task.actuator_types import Columns, ForceLaw
-from mjxroll.task.names import Pattern
+from mjxroll.ops import rng
+from mjxroll.scene.actuator_types import Columns, ForceLaw
+from mjxroll.scene.names import Pattern
+from mjxroll.scene.transmissions import actuator_for
+from mjxroll.support.errors import InputError, listing
 from mjxroll.task.patch import Patch
-from mjxroll.task.targets import warn_once
 from mjxroll.task.term import Term, term
-from mjxroll.task.transmissions import actuator_for
-from mjxroll.task.view import View
 from mjxroll.terms.kinds import Bounds, Distribution, draw
 from mjxroll.terms.motors import motor_models
 from mjxroll.terms.randomization_checks import check_bounds
+from mjxroll.view.targets import warn_once
+from mjxroll.view.view import View
 
 # Whether a motor model has a `kp` and a `kv`, by the quantity that it takes.
 _GAINS_OF_MOTOR_MODELS = {
@@ -75,7 +75,7 @@ def randomize_gains(
     Force limits stay as they are. A factor is never below 0, and `[1, 1]` leaves a gain alone in
     any `distribution`.
     """
-    chosen, keys = s.actuators(actuators), draws.split_own_key(s.key)
+    chosen, keys = s.actuators(actuators), rng.split_own_key(s.key)
     shape = (1 if shared else len(chosen),)
     drawn = [_factor(keys[0], kp, shape, distribution), _factor(keys[1], kv, shape, distribution)]
     factors = jnp.broadcast_to(jnp.stack(drawn, axis=1), (len(chosen), 2))

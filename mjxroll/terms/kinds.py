@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 import jax
 import jax.numpy as jnp
 
-from mjxroll.errors import InputError
-from mjxroll.task import draws
-from mjxroll.task.frames import Contacts, Frames
-from mjxroll.task.names import Pattern, by_pattern
-from mjxroll.task.selections import Joints
-from mjxroll.task.transmissions import actuated_joints
-from mjxroll.task.view import View
+from mjxroll.ops import rng
+from mjxroll.scene.names import Pattern, by_pattern
+from mjxroll.scene.transmissions import actuated_joints
+from mjxroll.support.errors import InputError
+from mjxroll.view.frames import Contacts, Frames
+from mjxroll.view.selections import Joints
+from mjxroll.view.view import View
 
 # The annotations say what may be written; what a term's function gets is an array.
 if TYPE_CHECKING:
@@ -37,11 +37,11 @@ def draw(
 ) -> jax.Array:
     """Random numbers between `bounds`; for "gaussian", `bounds` are the mean and deviation."""
     if distribution == "uniform":
-        return between(bounds, draws.uniform(key, shape))
+        return between(bounds, rng.uniform(key, shape))
     first, second = _spread(bounds, shape)
     if distribution == "gaussian":
-        return first + second * draws.normal(key, shape)
-    return first * (second / first) ** draws.uniform(key, shape)
+        return first + second * rng.normal(key, shape)
+    return first * (second / first) ** rng.uniform(key, shape)
 
 
 def between(bounds: Bounds, share: jax.Array) -> jax.Array:

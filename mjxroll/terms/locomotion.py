@@ -5,13 +5,13 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from mjxroll.task import rotations
-from mjxroll.task.names import Pattern
+from mjxroll.ops import rotations
+from mjxroll.scene.names import Pattern
 from mjxroll.task.term import term
-from mjxroll.task.view import View
 from mjxroll.terms.contacts import pressed, steps_since
 from mjxroll.terms.kinds import contacts, sites_or_bodies
 from mjxroll.terms.rewards import commanded, joint_deviation_cost
+from mjxroll.view.view import View
 
 _STANDING = 0.05
 """A velocity command shorter than this means: stand."""

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 
 from mjxroll.task.term import term
-from mjxroll.task.view import View
+from mjxroll.view.view import View
 
 _metric = term(survives_set_state=True, per_substep=lambda arguments: arguments["per_substep"])
 

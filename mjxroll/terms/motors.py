@@ -7,14 +7,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from mjxroll.errors import InputError, listing
-from mjxroll.task.names import by_pattern
-from mjxroll.task.selections import Joints
-from mjxroll.task.targets import JointTarget, warn_once
+from mjxroll.scene.names import by_pattern
+from mjxroll.scene.transmissions import actuator_for
+from mjxroll.support.errors import InputError, listing
 from mjxroll.task.term import Term, term
-from mjxroll.task.transmissions import actuator_for
-from mjxroll.task.view import View
 from mjxroll.terms.kinds import PerName, per_name
+from mjxroll.view.selections import Joints
+from mjxroll.view.targets import JointTarget, warn_once
+from mjxroll.view.view import View
 
 
 def _check_limits(s: View, **arguments: Any) -> None:

@@ -6,13 +6,13 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from mjxroll.errors import InputError
-from mjxroll.task import rotations
-from mjxroll.task.frames import Frames
-from mjxroll.task.names import Pattern
+from mjxroll.ops import rotations
+from mjxroll.scene.names import Pattern
+from mjxroll.support.errors import InputError
 from mjxroll.task.term import Static, term
-from mjxroll.task.view import View
 from mjxroll.terms.kinds import driven, frames
+from mjxroll.view.frames import Frames
+from mjxroll.view.view import View
 
 Vectors = Static[Sequence[float] | Sequence[Sequence[float]]]
 

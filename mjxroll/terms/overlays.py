@@ -6,10 +6,10 @@ import jax
 import jax.numpy as jnp
 
 from mjxroll import overlay
-from mjxroll.task import rotations
+from mjxroll.ops import rotations
 from mjxroll.task.term import Static, term
-from mjxroll.task.view import View
 from mjxroll.terms.rewards import commanded
+from mjxroll.view.view import View
 
 Color = Static[Sequence[float]]
 

@@ -7,13 +7,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from mjxroll.errors import InputError
-from mjxroll.task import draws
-from mjxroll.task.settings import count
+from mjxroll.ops import rng
+from mjxroll.support.errors import InputError
+from mjxroll.support.settings import count
 from mjxroll.task.term import Term, term
-from mjxroll.task.view import View
 from mjxroll.terms.kinds import Floats
 from mjxroll.terms.motors import dc_motor, pd
+from mjxroll.view.view import View
 
 MAX_REMEMBERED = 1_000_000
 """The numbers that one `history` or `delay` may keep for each env."""
@@ -38,13 +38,13 @@ def noise(
     if len(leaves) != 1:
         raise InputError("x is not one array. Put noise around each of its parts.")
     shape, error = jnp.shape(leaves[0]), jnp.zeros(())
-    keys = draws.split_own_key(s.key)
+    keys = rng.split_own_key(s.key)
     if std is not None:
-        error += std * draws.normal(keys[0], shape)
+        error += std * rng.normal(keys[0], shape)
     if uniform is not None:
-        error += uniform * (2 * draws.uniform(keys[1], shape) - 1)
+        error += uniform * (2 * rng.uniform(keys[1], shape) - 1)
     if bias is not None:
-        error += bias * (2 * draws.uniform(s.episode_key, shape) - 1)
+        error += bias * (2 * rng.uniform(s.episode_key, shape) - 1)
     return jax.tree.map(lambda value: value + s.noise * error, x)
 
 
@@ -133,7 +133,7 @@ def _delayed(
     frames = _pushed(None if carry is None else carry[0], x, most + 1)
     if least == most:
         return jax.tree.map(lambda past: past[0], frames), (frames,)
-    lag = least + draws.below(s.episode_key, most + 1 - least) if carry is None else carry[1]
+    lag = least + rng.below(s.episode_key, most + 1 - least) if carry is None else carry[1]
     return jax.tree.map(lambda past: past[most - lag], frames), (frames, lag)
 
 

@@ -10,15 +10,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from mjxroll.errors import InputError
 from mjxroll.physics import field_values, model_fields
-from mjxroll.task.names import KIND_BY_PREFIX, Pattern, flex_names, match
+from mjxroll.scene.names import KIND_BY_PREFIX, Pattern, flex_names, match
+from mjxroll.support.errors import InputError
 from mjxroll.task.patch import Patch, Write, patch_of
-from mjxroll.task.selections import Selection
 from mjxroll.task.term import term
-from mjxroll.task.view import View
 from mjxroll.terms.kinds import Bounds, Distribution, draw
 from mjxroll.terms.randomization_checks import check_bounds, check_friction, check_values
+from mjxroll.view.selections import Selection
+from mjxroll.view.view import View
 
 _KINDS = {**KIND_BY_PREFIX, "dof_": "joint", "qpos": "joint"}
 

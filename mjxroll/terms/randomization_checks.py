@@ -8,13 +8,13 @@ import jax
 import mujoco
 import numpy as np
 
-from mjxroll.errors import InputError, listing
 from mjxroll.physics import field_values, model_fields
-from mjxroll.physics.refusals import named
+from mjxroll.physics.unsupported import named
+from mjxroll.scene.names import Pattern
+from mjxroll.support.errors import InputError, listing
 from mjxroll.task import field_warnings
-from mjxroll.task.names import Pattern
 from mjxroll.task.term import Term
-from mjxroll.task.view import View
+from mjxroll.view.view import View
 
 _CHANGES: dict[str, Any] = {"set": lambda _, bound: bound, "scale": np.multiply, "add": np.add}
 

@@ -5,14 +5,14 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from mjxroll.errors import InputError
-from mjxroll.task import rotations
-from mjxroll.task.names import Pattern
-from mjxroll.task.settings import count
+from mjxroll.ops import rotations
+from mjxroll.scene.names import Pattern
+from mjxroll.support.errors import InputError
+from mjxroll.support.settings import count
 from mjxroll.task.term import term
-from mjxroll.task.view import View
 from mjxroll.terms.contacts import pressed
 from mjxroll.terms.kinds import PerName, contacts, driven, per_name, sites_or_bodies
+from mjxroll.view.view import View
 
 
 @term

@@ -6,14 +6,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from mjxroll.task import rotations
-from mjxroll.task.names import Pattern
-from mjxroll.task.settings import count
+from mjxroll.ops import rotations
+from mjxroll.scene.names import Pattern
+from mjxroll.support.settings import count
 from mjxroll.task.term import term
-from mjxroll.task.view import View
 from mjxroll.terms.contacts import pressed, steps_since
 from mjxroll.terms.kinds import PerName, contacts, per_name
 from mjxroll.terms.rewards import commanded, up_in
+from mjxroll.view.view import View
 
 
 @term(ends="time_out")

@@ -1,0 +1,202 @@
+"""`Episode`: one env's stretch of a recording, as NumPy arrays."""
+
+import dataclasses
+import math
+import numbers
+from typing import TYPE_CHECKING, Any, Protocol
+
+import mujoco
+import numpy as np
+
+from mjxroll.scene.loading.model_source import compile_model, load_model
+from mjxroll.support.errors import InputError
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+class Display(Protocol):
+    """What shows an episode in a notebook. The renderer imports episodes, so it is passed in."""
+
+    def show_video(self, episodes: "Episode", **options: Any) -> None: ...
+
+    def plot_rewards(self, episode: "Episode", axes: "Axes | None") -> "Axes": ...
+
+    def episode_html(self, episode: "Episode") -> str: ...
+
+
+_display: Display
+
+
+def display_with(display: Display) -> None:
+    """Sets what episodes show themselves with. Importing mjxroll calls this."""
+    global _display
+    _display = display
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Episode:
+    """T steps and their T+1 poses, from the start to the terminal one.
+
+    As the last value of a notebook's cell, it plays itself.
+
+    Attributes:
+        model: The `MjModel` that the poses belong to.
+        dt: Seconds between poses.
+        qpos: `[T+1, nq]`.
+        scene: Name -> `[T+1, ...]`: mocap poses, this env's visible model fields and overlays.
+        obs: `[T+1, ...]` leaves. `obs[t]` is what `action[t]` was chosen from.
+        action, reward: `[T, ...]` and `[T]`.
+        reward_terms, metrics, extras: Name -> `[T, ...]`.
+        env, index: Its env, and its place among that env's recorded episodes.
+        settle_steps: How many of the T steps, at the front, are settling rather than experience.
+        terminated, truncated, diverged: How it ended. All false if the recording stopped first.
+        complete: The recording holds both its start and its end.
+        ended_by: The terminations that fired on its last step.
+        success: The termination, or else the metric, named "success" held on its last step. None
+            if the task has neither.
+        start_id: The stored start that it began from, if the task has a bank of them.
+        instruction: What the task asks for, in words.
+        metadata: The recording's.
+    """
+
+    model: mujoco.MjModel
+    dt: float
+    qpos: np.ndarray
+    _: dataclasses.KW_ONLY
+    scene: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
+    obs: Any = None
+    action: Any = None
+    reward: np.ndarray | None = None
+    reward_terms: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
+    metrics: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
+    extras: Any = dataclasses.field(default_factory=dict)
+    env: int = 0
+    index: int = 0
+    settle_steps: int = 0
+    terminated: bool = False
+    truncated: bool = False
+    diverged: bool = False
+    complete: bool = False
+    ended_by: tuple[str, ...] = ()
+    success: bool | None = None
+    start_id: int | None = None
+    instruction: str = ""
+    metadata: dict[str, Any] = dataclasses.field(default_factory=dict)
+
+    @classmethod
+    def from_qpos(
+        cls, model: Any, qpos: Any, dt: float | None = None, *, scene: dict[str, Any] | None = None
+    ) -> "Episode":
+        """An episode from poses that came from anywhere.
+
+        Args:
+            model: An `Env`, an `MjModel`, an `MjSpec`, a path or XML text.
+            qpos: `[time, nq]`.
+            dt: Seconds between poses: by default the env's `dt`, or the model's timestep.
+            scene: `mocap_pos`, `mocap_quat` or model fields, as name -> `[time, ...]`.
+        """
+        where = "Episode.from_qpos"
+        compiled = as_model(model)
+        qpos = as_qpos(where, compiled, qpos)
+        if qpos.ndim != 2 or not len(qpos):
+            raise InputError(
+                f"{where}: qpos has shape {qpos.shape}. Give one env's poses, as [time, nq]."
+            )
+        scene = {name: np.asarray(value) for name, value in (scene or {}).items()}
+        for name, value in scene.items():
+            if value.shape[:1] != qpos.shape[:1]:
+                raise InputError(
+                    f"{where}: scene[{name!r}] has shape {value.shape}, but there are "
+                    f"{len(qpos)} poses. Give it a leading time axis of that length."
+                )
+        dt = getattr(model, "dt", compiled.opt.timestep) if dt is None else dt
+        return cls(compiled, positive(where, "dt", dt), qpos, scene=scene)
+
+    @property
+    def length(self) -> int:
+        """T, the number of steps."""
+        return len(self.qpos) - 1
+
+    @property
+    def seconds(self) -> float:
+        """The simulated seconds from the first pose to the last."""
+        return self.length * self.dt
+
+    @property
+    def raw_reward(self) -> np.ndarray | None:
+        """`[T]`: the sum of the terms. It is `reward`, unless the task has a `total_reward`."""
+        return np.sum([*self.reward_terms.values()], axis=0) if self.reward_terms else self.reward
+
+    @property
+    def episode_return(self) -> float | None:
+        """The sum of `raw_reward` after any settling; None if the episode is only poses."""
+        raw = self.raw_reward
+        return None if raw is None else float(raw[self.settle_steps :].sum(dtype=np.float64))
+
+    def describe(self) -> dict[str, Any]:
+        """Which episode this is and how it went, ready for JSON."""
+        return {
+            "env": self.env,
+            "index": self.index,
+            "length": self.length,
+            "return": self.episode_return,
+            "settle_steps": self.settle_steps,
+            "complete": self.complete,
+            "terminated": self.terminated,
+            "truncated": self.truncated,
+            "diverged": self.diverged,
+            "ended_by": list(self.ended_by),
+            "success": self.success,
+            "start_id": self.start_id,
+            "instruction": self.instruction,
+        }
+
+    def __repr__(self) -> str:
+        total = "" if self.reward is None else f", return={self.episode_return:.4g}"
+        return f"Episode(env={self.env}, index={self.index}, length={self.length}{total})"
+
+    def show(self, **options: Any) -> None:
+        """Plays the episode in a notebook. Takes the options of `Film`."""
+        _display.show_video(self, **options)
+
+    def plot_rewards(self, axes: "Axes | None" = None) -> "Axes":
+        """Plots each reward term, and the reward, against time."""
+        return _display.plot_rewards(self, axes)
+
+    def _repr_html_(self) -> str:
+        return _display.episode_html(self)
+
+
+def as_model(source: Any) -> mujoco.MjModel:
+    """The `MjModel` of an env, a recording or an episode, or of any source of models."""
+    source = getattr(source, "model", source)
+    if not isinstance(source, mujoco.MjModel):
+        source = load_model(source)
+    return source if isinstance(source, mujoco.MjModel) else compile_model(source)
+
+
+def as_qpos(where: str, model: mujoco.MjModel, qpos: Any) -> np.ndarray:
+    """`qpos` as a `[..., nq]` array on the host."""
+    try:
+        array = np.asarray(qpos)
+    except (TypeError, ValueError):
+        array = np.asarray(None)
+    if array.dtype.kind not in "fiu" or not array.ndim:
+        raise InputError(
+            f"{where}: qpos is a {type(qpos).__name__}, not an array of numbers. Give "
+            "[..., nq] values, outside jit and vmap: pictures are made on the host."
+        )
+    if array.shape[-1] != model.nq:
+        raise InputError(
+            f"{where}: qpos is {array.shape[-1]} wide, but the model's is {model.nq} wide. "
+            "Give the model that these poses came from."
+        )
+    return array
+
+
+def positive(where: str, name: str, value: Any) -> float:
+    """`value`, once it is seen to be a finite number above zero."""
+    if not isinstance(value, numbers.Real) or not 0 < float(value) < math.inf:
+        raise InputError(f"{where}: {name} is {value!r}. Give a number above 0.")
+    return float(value)

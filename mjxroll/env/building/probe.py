@@ -1,0 +1,326 @@
+"""Traces every term once, with no physics, to find its mistakes and what it needs."""
+
+import dataclasses
+import itertools
+import os
+import re
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import mujoco
+import numpy as np
+
+from mjxroll.env import episodes, stages, stepping
+from mjxroll.env.building.start_overlaps import start_overlaps
+from mjxroll.env.building.task_warnings import warn_of_surprises
+from mjxroll.env.control import act_and_simulate
+from mjxroll.physics import data_fields, model_fields
+from mjxroll.physics.interface import ContactQuery, Plan
+from mjxroll.scene import overlaps
+from mjxroll.scene.names import Pattern
+from mjxroll.scene.sensors import ENABLED_BY, Request
+from mjxroll.scene.transmissions import control_bounds
+from mjxroll.support.errors import InputError, listing, suggest
+from mjxroll.task import field_warnings
+from mjxroll.task.compiled import Compiled
+from mjxroll.task.patch import Patch
+from mjxroll.task.program import Program
+from mjxroll.task.setup import Claim, Setup
+from mjxroll.task.start_bank import StartBank
+from mjxroll.task.task import Task
+from mjxroll.view.term_calls import blame, run_term
+from mjxroll.view.view import View
+from mjxroll.view.world import Moment, World, written
+
+_READ_BEFORE_PHYSICS = ("actions.", "curricula.")
+
+
+@dataclasses.dataclass
+class _Findings:
+    reads: set[str] = dataclasses.field(default_factory=set)
+    early_reads: set[str] = dataclasses.field(default_factory=set)
+    writes: dict[str, set[int]] = dataclasses.field(default_factory=dict)
+    writers: dict[tuple[str, str], set[int]] = dataclasses.field(default_factory=dict)
+    """(Field, the path of a term) -> the rows that it writes."""
+    missing: dict[Request, None] = dataclasses.field(default_factory=dict)
+    named_links: set[str] = dataclasses.field(default_factory=set)
+    """The fused links that terms name."""
+    skipped_links: dict[str, list[str]] = dataclasses.field(default_factory=dict)
+    """The path of a term -> the fused links that it matches, and works without."""
+
+
+class _Probe(World):
+    """A world that gives zeros for all that physics would, and notes who asked."""
+
+    def __init__(self, setup: Setup, findings: _Findings) -> None:
+        clock = episodes.first_clock(jnp.zeros(2, jnp.uint32), 1, 0)
+        super().__init__(setup, clock, jnp.asarray(setup.program.values, float))
+        self.findings = findings
+
+    def select(self, kind: str, pattern: Pattern) -> np.ndarray:
+        fused = self.setup.compiled.fused
+        if kind == "body" and fused.names:
+            named, skipped = fused.matching(pattern)
+            self.findings.named_links.update(named)
+            if skipped:
+                self.findings.skipped_links[self.reader] = skipped
+        return super().select(kind, pattern)
+
+    def derived(self, name: str) -> jax.Array:
+        self.findings.reads.add(name)
+        # A curriculum's positions are refreshed when it runs; its forces cannot be.
+        if self.reader.startswith(_READ_BEFORE_PHYSICS[: 1 + (name in data_fields.FORCES)]):
+            self.findings.early_reads.add(name)
+        if name in ENABLED_BY:
+            self._require([ENABLED_BY[name]])
+        return jnp.zeros(self.setup.data_shape(name))
+
+    def contact_forces(self, queries: Sequence[ContactQuery]) -> jax.Array:
+        self.setup.contacts += [query for query in queries if query not in self.setup.contacts]
+        return super().contact_forces(queries)
+
+    def added_sensors(self, requests: Sequence[Request]) -> jax.Array:
+        if self._require(requests):
+            return super().added_sensors(requests)
+        return jnp.zeros(sum(request.size for request in requests))
+
+    def claimed(self, index: int, claim: Claim) -> jax.Array:
+        claims = self.setup.claims
+        claims.setdefault(
+            (self.reader, index), dataclasses.replace(claim, offset=self.setup.action_size)
+        )
+        return jnp.zeros(len(claim.names))
+
+    def apply(self, patch: Patch) -> None:
+        model = self.setup.compiled.model
+        for write in patch._writes:
+            if write.field in (*data_fields.KINEMATIC, *data_fields.FORCES):
+                raise InputError(
+                    f"It sets {write.field}, which MuJoCo derives. "
+                    + suggest(write.field, data_fields.STATE)
+                )
+            if write.field not in data_fields.STATE:
+                model_fields.check_exists(model, write.field)
+            old = jnp.asarray(self.read(write.field))
+            rows = write.rows or range(len(old) if old.ndim else 0)
+            if write.field not in data_fields.STATE:
+                model_fields.check_per_env(model, write.field, rows)
+                _check_takes_effect(model, write.field, list(rows))
+            written(old, write)
+            self.findings.writes.setdefault(write.field, set()).update(rows)
+            self.findings.writers.setdefault((write.field, self.reader), set()).update(rows)
+
+    def outdate(self, field: str, when: Any = True) -> None:
+        pass
+
+    def simulate(self, substeps: int) -> jax.Array:
+        return jnp.int32(0)
+
+    def _require(self, requests: Sequence[Request]) -> bool:
+        compiled = self.setup.compiled
+        missing = [request for request in requests if not compiled.has(request)]
+        if missing and compiled.spec is None:
+            raise InputError(
+                "It needs a sensor, which cannot be added to a compiled MjModel. Give the model "
+                "as a path, XML text or an MjSpec."
+            )
+        self.findings.missing.update(dict.fromkeys(missing))
+        return not missing
+
+
+def probe(task: Task, backend: str) -> tuple[Setup, Plan]:
+    """Binds and checks a task; returns its `Setup`, still with no physics, and what that needs."""
+    program, compiled = Program(task), Compiled.of(task, backend)
+    starts = _load_starts(task, compiled)
+    setup, findings = _trace_keeping_links(Setup(task, program, compiled, starts))
+    compiled = setup.compiled
+    full_bodies = compiled.simple_bodies(findings.writes)
+    if full_bodies and compiled.spec is None:
+        raise InputError(
+            f"The task moves the inertial frame of {compiled.model.body(min(full_bodies)).name!r}, "
+            "which this MjModel has compiled in. Give the model as a path, XML text or an MjSpec."
+        )
+    if findings.missing or full_bodies:
+        compiled = compiled.extended(findings.missing, full_bodies)
+        setup, findings = Setup(task, program, compiled, starts), _Findings()
+        _trace(setup, findings)
+    _run_checks(setup)
+    _warn_of_shared_controls(setup, findings)
+    field_warnings.warn_of_writes(compiled.model, compiled.spec, findings.writers)
+    warn_of_surprises(setup)
+    _warn_of_skipped_links(findings)
+    plan = _plan(setup, findings)
+    if found := start_overlaps(setup):
+        warnings.warn(overlaps.in_words(found), stacklevel=3)
+    return setup, plan
+
+
+def _trace_keeping_links(setup: Setup) -> tuple[Setup, _Findings]:
+    """Traces the terms, and again with a new model for as long as they name fused links."""
+    while True:
+        findings, compiled = _Findings(), setup.compiled
+        try:
+            _trace(setup, findings)
+        except InputError as error:
+            # A term may also ask MuJoCo itself, as in `s.mj_model.body("tool")`.
+            if unknown := re.search(r"KeyError.*Invalid name '(.*?)'\. Valid", str(error)):
+                findings.named_links.update({unknown[1]}.intersection(compiled.fused.names))
+            if not findings.named_links:
+                raise
+        if not findings.named_links:
+            return setup, findings
+        setup = Setup(
+            setup.task, setup.program, compiled.keeping(findings.named_links), setup.starts
+        )
+
+
+def _trace(setup: Setup, findings: _Findings) -> None:
+    def live_a_little() -> None:
+        _find_claims(_blank(setup, findings))
+        world = _Probe(setup, findings)
+        episodes.come_to_life(world)
+        episodes.begin(world, episodes.NEXT_IN_ORDER)
+        world.moment = Moment.STEP
+        act_and_simulate(world)
+        if setup.program.settle_until is not None:
+            stages.scalar(world, setup.program.settle_until, bool)
+        stepping.finish_step(world)
+        stages.update_curricula(world)
+
+    setup.state_fields, setup.writers = ("qpos", "qvel"), findings.writers
+    jax.eval_shape(live_a_little)
+
+
+def _blank(setup: Setup, findings: _Findings) -> _Probe:
+    world = _Probe(setup, findings)
+    world.moment = Moment.START
+    world.action = jnp.zeros(setup.action_size or setup.compiled.model.nu)
+    world.curricula = {name: jnp.zeros(()) for name in setup.program.curricula}
+    return world
+
+
+def _find_claims(world: _Probe) -> None:
+    """Finds the action's layout and the commands' shapes, which all other terms may read."""
+    setup, model = world.setup, world.setup.compiled.model
+    stages.update_commands(world)
+    for node in setup.program.actions.values():
+        run_term(world, node)
+    if not setup.claims:
+        owners = np.repeat(np.arange(model.nactuator), model.actuator_ctrlnum)
+        names = tuple(View(world, "").select("actuator", owners).names)
+        low, high = control_bounds(model)
+        zeros = np.zeros(model.nu, int)
+        setup.claims["actions", 0] = Claim(names, 0, low, high, zeros, zeros)
+
+
+def _run_checks(setup: Setup) -> None:
+    def run() -> None:
+        world = _blank(setup, _Findings())
+        for node in setup.program.walk():
+            if node.traits.check is not None:
+                with blame(node):
+                    node.traits.check(View(world, node.path), **node.written)
+
+    jax.eval_shape(run)
+
+
+def _check_takes_effect(model: mujoco.MjModel, field: str, rows: list[int]) -> None:
+    if field in ("body_pos", "body_quat"):
+        free = model.jnt_bodyid[model.jnt_type == int(mujoco.mjtJoint.mjJNT_FREE)]
+        if (np.isin(rows, free) | (model.body_mocapid[rows] >= 0)).all():
+            raise InputError(
+                f"{field} does not move {model.body(rows[0]).name!r}, whose pose is in the state. "
+                "Use reset_root for a free body, or move_mocap."
+            )
+
+
+def _warn_of_shared_controls(setup: Setup, findings: _Findings) -> None:
+    paths = [node.path for node in setup.program.actions.values()]
+    for first, second in itertools.combinations(paths, 2):
+        rows = [findings.writers.get(("ctrl", path), set()) for path in (first, second)]
+        if shared := sorted(rows[0] & rows[1]):
+            warnings.warn(
+                f"{first} and {second} both set ctrl{shared}, and only one takes effect. Give "
+                "each its own joints.",
+                stacklevel=2,
+            )
+
+
+def _warn_of_skipped_links(findings: _Findings) -> None:
+    for path, links in findings.skipped_links.items():
+        warnings.warn(
+            f"{path} does not select the links {listing(links)}, which its pattern matches: they "
+            "are on fixed joints, and fused into their parents. To select them, add them to a list "
+            "of names, or give the scene `bodies`: {PATTERN: {fuse: false}}.",
+            stacklevel=2,
+        )
+
+
+def _episodic_rows(setup: Setup, findings: _Findings) -> dict[str, tuple[int, ...] | None]:
+    """What step events change in the model, but for what is meant to outlast an episode."""
+    passing: dict[str, set[int]] = {}
+    lasting: dict[str, set[int]] = {}
+    for node in setup.program.events.values():
+        lasts = node.traits.when == "startup" or any(inner.persistent for inner in node.walk())
+        for (field, path), rows in findings.writers.items():
+            if (
+                path == node.path
+                and field not in data_fields.STATE
+                and (lasts or node.traits.when == "step")
+            ):
+                (lasting if lasts else passing).setdefault(field, set()).update(rows or {-1})
+    left = {field: rows - lasting.get(field, set()) for field, rows in passing.items()}
+    return {
+        field: None if -1 in rows else tuple(sorted(rows)) for field, rows in left.items() if rows
+    }
+
+
+def _plan(setup: Setup, findings: _Findings) -> Plan:
+    compiled, writes = setup.compiled, findings.writes
+
+    def needed(name: str) -> bool:
+        if name in data_fields.STATE_IF_PATCHED and name not in writes:
+            return False
+        return name in ("qpos", "qvel") or compiled.start[name].size > 0
+
+    own = sorted({*compiled.variant_fields, *writes} - set(data_fields.STATE))
+    setup.state_fields = tuple(filter(needed, data_fields.STATE))
+    rows = {name: writes.get(name, ()) for name in own}
+    changed = model_fields.changes(compiled.variant_fields, rows)
+    setup.constants = model_fields.constants_of(compiled.model, changed, findings.reads)
+    setup.model_fields = (*own, *setup.constants)
+    setup.kinematic = tuple(name for name in data_fields.KINEMATIC if name in findings.reads)
+    setup.forces = tuple(name for name in data_fields.FORCES if name in findings.reads)
+    setup.episodic_rows = _episodic_rows(setup, findings)
+    setup.kept = tuple(sorted(findings.early_reads))
+    return Plan(
+        model=compiled.model,
+        spec=compiled.spec,
+        model_fields=tuple(filter(model_fields.is_physical, setup.model_fields)),
+        constants=setup.constants,
+        kinematic=setup.kinematic,
+        forces=setup.forces,
+        contacts=tuple(setup.contacts),
+    )
+
+
+def _load_starts(task: Task, compiled: Compiled) -> StartBank | None:
+    where, bank = task._where("starts"), task.starts
+    if bank is None:
+        if task.start_order != "random":
+            raise InputError(f"{task._where('start_order')} orders stored starts. Set starts too.")
+        return None
+    if isinstance(bank, str | os.PathLike):
+        bank = StartBank.load(bank)
+    if not isinstance(bank, StartBank):
+        raise InputError(f"{where} is {bank!r}. Give a StartBank, or the path of a saved one.")
+    for name, table in bank.fields.items():
+        if table.shape[1:] != compiled.shapes[name]:
+            raise InputError(
+                f"{where}: each start's {name} has shape {table.shape[1:]}, and the model's has "
+                f"{compiled.shapes[name]}. Use a bank that was saved from this model."
+            )
+    return bank

@@ -1,0 +1,1 @@
+"""An `Env` in its process: devices, compiled programs, forks, pickling and shutdown."""

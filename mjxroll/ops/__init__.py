@@ -1,0 +1,1 @@
+"""Array helpers in JAX: rotations, random numbers and masks."""

@@ -1,0 +1,1 @@
+"""The `mjx` back end: MJX's JAX implementation, on any device."""

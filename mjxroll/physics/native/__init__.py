@@ -1,0 +1,1 @@
+"""The `native` back end: threaded C MuJoCo on the CPU."""

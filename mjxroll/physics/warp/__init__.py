@@ -1,0 +1,1 @@
+"""The `warp` back end: MuJoCo Warp, for NVIDIA GPUs."""

@@ -1,0 +1,1 @@
+"""Rendering with MuJoCo's OpenGL renderer."""

@@ -1,0 +1,1 @@
+"""Rendering by ray casting, which needs no OpenGL."""

@@ -1,0 +1,1 @@
+"""Videos: turning episodes into frames, and writing those to files."""

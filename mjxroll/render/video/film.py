@@ -1,0 +1,226 @@
+"""`Film`: episodes and cameras as one stream of frames, at real-time speed."""
+
+import contextlib
+import math
+from collections.abc import Callable, Generator, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from mjxroll.data.recording.episode import Episode, positive
+from mjxroll.data.recording.recording import Recording
+from mjxroll.render import cameras, limits
+from mjxroll.render.cameras import CameraLike
+from mjxroll.render.renderer import MODES, Mode, Renderer, check_options, choose, pose
+from mjxroll.render.video import layout
+from mjxroll.support.errors import InputError
+
+Caption = bool | str | Callable[[Episode, int], str]
+
+_FASTEST_FPS = 60
+_RESAMPLED_FPS = 50
+_SHEET = 1280  # pixels, the longest side that tiles are shrunk to by default
+_EMPTY = {"rgb": 0, "depth": 0, "segmentation": -1}
+
+
+class Film:
+    """Frames that are drawn as they are iterated; `np.stack(list(film))` holds them all.
+
+    `len(film)` is the number of frames.
+
+    Args:
+        episodes: An `Episode`, several, or a `Recording`, which stands for its best episode.
+            Short ones hold their last frame.
+        camera: A name, an id, "auto", a `Camera`, or a list of those. By default the model's first
+            camera that sees the robot from outside, else "auto".
+        width, height: Of each tile, in pixels: 640x480 by default, less when there are many.
+            With one of them given, the shape is 4:3.
+        fps: By default a frame for each step, or 50 if that would be over 60. The speed is the
+            same at any fps, since each frame shows the nearest pose.
+        speed: Simulated seconds per second; 0.25 is slow motion.
+        layout: "grid", "row" or "column".
+        mode: "rgb", "depth" or "segmentation", as `Renderer.render` gives them.
+        false_color: Turn depth and segmentation into colour pictures.
+        quality, renderer: As for `Renderer`.
+        overlays: Draw the terms' markers, such as the commanded velocity and the goal.
+        caption: True for the step, reward and return; a text; or `f(episode, step) -> text`.
+
+    Attributes:
+        fps: Frames a second.
+        times: `[frames]`: each frame's simulated time, in seconds.
+        shape, dtype: Of a frame: `[height, width, 3]` bytes, or `[height, width]` true values.
+    """
+
+    def __init__(
+        self,
+        episodes: Episode | Iterable[Episode] | Recording,
+        camera: CameraLike | Sequence[CameraLike] = None,
+        *,
+        width: int | None = None,
+        height: int | None = None,
+        fps: float | None = None,
+        speed: float = 1.0,
+        layout: str = "grid",
+        mode: Mode = "rgb",
+        false_color: bool = False,
+        quality: str = "default",
+        renderer: str = "auto",
+        overlays: bool = True,
+        caption: Caption = False,
+    ) -> None:
+        self._episodes, self._cameras = as_episodes(episodes), cameras.listed(camera)
+        self._labels = [cameras.labels(each.model, self._cameras) for each in self._episodes]
+        if not (callable(caption) or isinstance(caption, bool | str | None)):
+            raise InputError(f"caption is {caption!r}. Give True, a text, or f(episode, step).")
+        choose("mode", mode, MODES)
+        self._mode, self._caption = mode, caption
+        self._coloured = mode == "rgb" or false_color
+        if caption and not self._coloured:
+            raise InputError(f"A caption would overwrite values of the {mode}. Leave it out.")
+        self._grid, width, height = _sheet(
+            layout, len(self._episodes), len(self._cameras), width, height
+        )
+        check_options(width, height, quality, renderer)
+        self._options: dict[str, Any] = {
+            "width": width,
+            "height": height,
+            "quality": quality,
+            "renderer": renderer,
+            "overlays": overlays,
+        }
+        channels, self.dtype = MODES["rgb" if self._coloured else mode]
+        self.shape = (self._grid[0] * height, self._grid[1] * width, *channels)
+        fix = "Choose fewer tiles, smaller ones, or a file for each with the layout 'separate'."
+        limits.check_frame(self.shape[1], self.shape[0], fix)
+
+        self._speed = positive("Video", "speed", speed)
+        native = self._speed / min(episode.dt for episode in self._episodes)
+        usual = native if native <= _FASTEST_FPS + 1e-6 else _RESAMPLED_FPS
+        self.fps = usual if fps is None else positive("Video", "fps", fps)
+        seconds = max(episode.seconds for episode in self._episodes)
+        intervals = seconds * self.fps / self._speed
+        limits.check_timing(self.fps, intervals + 1)
+        count = math.floor(intervals + 1e-6) + 1
+        self.times = np.arange(max(count, 2 if seconds else 1)) * self._speed / self.fps
+        self.times[-1] = seconds  # how it ended is never skipped
+        self._drawn_by: str | None = None
+
+    def __len__(self) -> int:
+        return len(self.times)
+
+    def __iter__(self) -> Generator[np.ndarray, None, None]:
+        with contextlib.ExitStack() as stack:
+            views: dict[int, tuple[Renderer, list]] = {}
+            tiles: list[_Tile] = []
+            for episode, labels in zip(self._episodes, self._labels, strict=True):
+                if id(episode.model) not in views:
+                    renderer = stack.enter_context(Renderer(episode.model, **self._options))
+                    # Framed on all of them, so that tiles can be compared.
+                    peers = [other for other in self._episodes if other.model is episode.model]
+                    fitted = [renderer.fit(camera, peers) for camera in self._cameras]
+                    views[id(episode.model)] = renderer, fitted
+                    self._drawn_by = renderer.name
+                renderer, fitted = views[id(episode.model)]
+                tiles += [
+                    _Tile(self, renderer, episode, *view)
+                    for view in zip(fitted, labels, strict=True)
+                ]
+            empty = 0 if self._coloured else _EMPTY[self._mode]
+            for time in self.times:
+                yield layout.tile([tile.at(time) for tile in tiles], *self._grid, empty)
+
+    def describe(self) -> dict[str, Any]:
+        """How it is filmed, ready for JSON. `renderer` is None until a frame has been drawn."""
+        return {
+            "frames": len(self),
+            "fps": self.fps,
+            "speed": self._speed,
+            "width": self.shape[1],
+            "height": self.shape[0],
+            "grid": list(self._grid),
+            "cameras": self._labels[0],
+            "mode": self._mode,
+            "quality": self._options["quality"],
+            "renderer": self._drawn_by,
+        }
+
+    def _text(self, episode: Episode, step: int, camera: str) -> str:
+        if callable(self._caption):
+            return str(self._caption(episode, step))
+        if isinstance(self._caption, str):
+            return self._caption
+        who = [f"env {episode.env}", f"episode {episode.index}"] if len(self._episodes) > 1 else []
+        who += [camera] if len(self._cameras) > 1 else []
+        settle = episode.settle_steps
+        what = ["settling" if step < settle else f"step {step - settle}/{episode.length - settle}"]
+        raw = episode.raw_reward
+        if raw is not None and step > settle:
+            what += [f"reward {raw[step - 1]:z.3f}", f"return {raw[settle:step].sum():z.2f}"]
+        return "\n".join(layout.FIELD_GAP.join(line) for line in (who, what) if line)
+
+
+class _Tile:
+    """One episode through one camera. A pose that is held is drawn once."""
+
+    def __init__(
+        self, film: Film, renderer: Renderer, episode: Episode, camera: CameraLike, label: str
+    ) -> None:
+        self._film, self._renderer, self._episode = film, renderer, episode
+        self._camera, self._label = camera, label
+        self._step, self._image = -1, np.zeros(0)
+        self._typical_depth = 0.0
+
+    def at(self, time: float) -> np.ndarray:
+        step = min(math.floor(time / self._episode.dt + 0.5), self._episode.length)
+        if step != self._step:
+            self._step, self._image = step, self._draw(step)
+        return self._image
+
+    def _draw(self, step: int) -> np.ndarray:
+        film = self._film
+        image = self._renderer.render(pose(self._episode, step), self._camera, mode=film._mode)
+        if film._coloured and film._mode == "depth":
+            # Fixed by the first frame, so that a grey means one distance throughout.
+            self._typical_depth = self._typical_depth or _typical(image)
+            image = layout.depth_colours(image, self._typical_depth)
+        elif film._coloured and film._mode == "segmentation":
+            image = layout.segment_colours(image)
+        if film._caption:
+            image = layout.captioned(image, film._text(self._episode, step, self._label))
+        return image
+
+
+def as_episodes(episodes: Any) -> list[Episode]:
+    """One episode or several, as a list."""
+    if isinstance(episodes, Recording):
+        return [episodes.best()]
+    found = list(episodes) if isinstance(episodes, Iterable) else [episodes]
+    if not found:
+        raise InputError("There is no episode to draw. Give at least one.")
+    if not all(isinstance(episode, Episode) for episode in found):
+        raise InputError(
+            f"Cannot draw a {type(episodes).__name__}. Give Recording(env, traj).episode(env=0), "
+            "a list of episodes, or Episode.from_qpos(model, qpos) for a plain array."
+        )
+    return found
+
+
+def _sheet(
+    name: str, episodes: int, views: int, width: int | None, height: int | None
+) -> tuple[tuple[int, int], int, int]:
+    """The rows and columns, and a tile's width and height."""
+    choose("layout", name, layout.LAYOUTS)
+    rows, columns = grid = layout.grid_shape(name, episodes, views)
+    if height is not None:
+        height = limits.check_side("height", height)
+        return grid, limits.check_side("width", height * 4 // 3 if width is None else width), height
+    if width is None:
+        scale = min(1, _SHEET / (640 * columns), _SHEET / (480 * rows))
+        width = max(160, int(80 * scale) * 8)
+    width = limits.check_side("width", width)
+    return grid, width, max(1, width * 3 // 4)
+
+
+def _typical(depth: np.ndarray) -> float:
+    nearer = depth[depth < depth.max()]
+    return float(np.median(nearer if nearer.size else depth))

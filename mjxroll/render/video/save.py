@@ -1,0 +1,194 @@
+"""`save_video`: episodes to files, in the format that the suffix names."""
+
+import contextlib
+import itertools
+import json
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from mjxroll.data.recording.episode import Episode
+from mjxroll.data.recording.recording import Recording, versions
+from mjxroll.render import cameras
+from mjxroll.render.cameras import CameraLike
+from mjxroll.render.renderer import Mode, choose
+from mjxroll.render.video import ffmpeg, writers
+from mjxroll.render.video.film import Caption, Film, as_episodes
+from mjxroll.render.video.folders import atomic_folder, check_folder, safe_name
+from mjxroll.render.video.layout import LAYOUTS
+from mjxroll.render.video.progress import counting
+from mjxroll.support.errors import InputError, listing
+from mjxroll.support.files import PathLike, as_path, atomic_file, check_writable
+from mjxroll.support.printing import as_json
+
+SUFFIXES = (".mp4", ".gif", ".png", ".npz", ".jsonl")
+
+_SIDECAR, _SIDECAR_VERSION = "mjxroll video", 1
+_GIF_FPS = 25
+
+
+def save_video(
+    path: PathLike,
+    episodes: Episode | Iterable[Episode] | Recording,
+    camera: CameraLike | Sequence[CameraLike] = None,
+    *,
+    width: int | None = None,
+    height: int | None = None,
+    fps: float | None = None,
+    speed: float = 1.0,
+    layout: str = "grid",
+    mode: Mode = "rgb",
+    quality: str = "default",
+    renderer: str = "auto",
+    overlays: bool = True,
+    caption: Caption = False,
+    overwrite: bool = False,
+    sidecar: bool = True,
+    progress: bool = True,
+) -> list[Path]:
+    """Draws episodes into a file, one frame at a time, and returns the paths that it wrote.
+
+    Everything is checked before the first frame. A failure leaves no part of a file, and an old
+    file as it was. The arguments that are not listed here are those of `Film`.
+
+    Args:
+        path: `.mp4` or `.gif`; `name.png`, for a folder `name/` of numbered frames; `.npz`, for the
+            frames as one array, with true depths and ids; `.jsonl`, for each step's numbers.
+        layout: "grid", "row", "column", or "separate" for a file per episode and camera.
+        overwrite: Replace what is at `path`.
+        sidecar: Write the metadata beside it, under the same name with `.json` added.
+        progress: Show a bar, if standard error is a terminal.
+    """
+    path = check_suffix(path)
+    suffix = path.suffix.lower()
+    choose("layout", layout, (*LAYOUTS, "separate"))
+    found, views = as_episodes(episodes), cameras.listed(camera)
+    jobs = [(path, found, views)]
+    if layout == "separate":
+        jobs = _separate(path, found, views[:1] if suffix == ".jsonl" else views)
+    targets = [check_target(name, overwrite, sidecar) for name, _, _ in jobs]
+
+    def plan(chosen: list[Episode], seen_by: list[CameraLike], rate: float | None) -> Film:
+        film = Film(
+            chosen,
+            seen_by,
+            width=width,
+            height=height,
+            fps=rate,
+            speed=speed,
+            layout="grid" if layout == "separate" else layout,
+            mode=mode,
+            false_color=suffix != ".npz",
+            quality=quality,
+            renderer=renderer,
+            overlays=overlays,
+            caption=caption,
+        )
+        if suffix == ".gif" and rate is None and film.fps > _GIF_FPS:
+            return plan(chosen, seen_by, _GIF_FPS)
+        if suffix == ".gif" and film.fps > ffmpeg.GIF_FASTEST:
+            raise InputError(
+                f"{path}: a GIF cannot play at {film.fps:g} fps. "
+                f"Choose {ffmpeg.GIF_FASTEST} or fewer, or .mp4."
+            )
+        return film
+
+    films = [None if suffix == ".jsonl" else plan(*job[1:], fps) for job in jobs]
+    total = sum(map(len, filter(None, films))) or sum(len(episode.qpos) for episode in found)
+    with counting(path.name, total, progress) as count:
+        for (name, chosen, _), target, film in zip(jobs, targets, films, strict=True):
+            # Both are written before either takes its name, so a full disk cannot part them.
+            with contextlib.ExitStack() as stack:
+                facts = sidecar and stack.enter_context(atomic_file(_sidecar(name), overwrite=True))
+                if suffix == ".png":
+                    place = atomic_folder(target, overwrite, writers.holds_only_frames)
+                else:
+                    place = atomic_file(target, overwrite)
+                _write(stack.enter_context(place), suffix, chosen, film, count)
+                if facts:
+                    facts.write_text(as_json(_facts(chosen, film), indent=2) + "\n")
+    return targets
+
+
+def check_suffix(path: PathLike) -> Path:
+    """Refuses a path whose suffix names no format."""
+    path = as_path(path)
+    if path.suffix.lower() not in SUFFIXES:
+        raise InputError(
+            f"{path}: the suffix {path.suffix!r} names no format. Use one of {listing(SUFFIXES)}."
+        )
+    return path
+
+
+def check_target(path: PathLike, overwrite: bool, sidecar: bool = True) -> Path:
+    """The file or folder that `path` stands for, once it is seen to be free."""
+    path = check_suffix(path)
+    if path.suffix.lower() == ".png":
+        target = check_folder(path.with_suffix(""), overwrite, writers.holds_only_frames)
+    else:
+        target = check_writable(path, overwrite)
+    beside = _sidecar(path)
+    if sidecar:
+        # One that outlived its video is no reason to refuse.
+        check_writable(beside, overwrite or _is_sidecar(beside))
+    for file in [path] * (target == path) + [beside] * sidecar:
+        if file.is_dir():
+            raise InputError(f"{file} is a folder. Choose another name.")
+    return target
+
+
+def _separate(
+    path: Path, episodes: list[Episode], views: list[CameraLike]
+) -> list[tuple[Path, list[Episode], list[CameraLike]]]:
+    names, jobs = [], []
+    for episode in episodes:
+        for view, label in zip(views, cameras.labels(episode.model, views), strict=True):
+            parts = [f"env{episode.env}_episode{episode.index}"] if len(episodes) > 1 else []
+            parts += [safe_name(label)] if len(views) > 1 else []
+            names.append("_".join([path.stem, *parts]))
+            jobs.append(([episode], [view]))
+    paths = [path.with_name(name + path.suffix) for name in cameras.distinct(names)]
+    return [(name, *job) for name, job in zip(paths, jobs, strict=True)]
+
+
+def _write(
+    scratch: Path,
+    suffix: str,
+    episodes: list[Episode],
+    film: Film | None,
+    count: Callable[[Iterable], Iterator],
+) -> None:
+    if film is None:
+        writers.write_lines(scratch, count(itertools.chain(*map(writers.rows, episodes))))
+        return
+    with contextlib.closing(iter(film)) as drawn:
+        if suffix == ".png":
+            writers.write_pngs(scratch, count(drawn))
+        elif suffix == ".npz":
+            writers.write_arrays(scratch, count(drawn), film)
+        else:
+            encode = ffmpeg.write_gif if suffix == ".gif" else ffmpeg.write_mp4
+            encode(scratch, count(drawn), film.fps)
+
+
+def _facts(episodes: list[Episode], film: Film | None) -> dict[str, Any]:
+    return {
+        "versions": versions(),
+        **episodes[0].metadata,
+        "kind": _SIDECAR,
+        "version": _SIDECAR_VERSION,
+        "dt": episodes[0].dt,
+        "episodes": [episode.describe() for episode in episodes],
+        "video": film and film.describe(),
+    }
+
+
+def _sidecar(path: Path) -> Path:
+    return path.with_name(f"{path.name}.json")
+
+
+def _is_sidecar(path: Path) -> bool:
+    try:
+        return bool(json.loads(path.read_bytes())["kind"] == _SIDECAR)
+    except (OSError, ValueError, LookupError, TypeError):
+        return False

@@ -1,0 +1,1 @@
+"""Loading one MJCF or URDF model from a path, text, a package or an object."""

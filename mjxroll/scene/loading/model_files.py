@@ -1,0 +1,162 @@
+"""A model's files, where MuJoCo needs help: encodings, ROS's URLs, and what would crash it."""
+
+import codecs
+import contextlib
+import html
+import io
+import os
+import re
+import tempfile
+import urllib.parse
+import zipfile
+from collections.abc import Iterator
+from pathlib import Path
+
+import mujoco
+
+from mjxroll.support.errors import InputError
+from mjxroll.support.files import unreadable
+from mjxroll.support.text import UNDECODED, decode, written_path
+
+MAX_FILES = 1_000
+"""The XML files that one model may read, counting each use."""
+MAX_FILE_DEPTH = 50
+MAX_UNPACKED_BYTES = 2_000_000_000
+"""Of an `.mjz`."""
+
+XACRO_FIX = "Expand it first: xacro robot.urdf.xacro > robot.urdf"
+
+_DECLARED = re.compile(rb"<\?xml[^>]*encoding=[\"'](?!(?i:utf))([\w-]+)")
+_COMMENT = re.compile(r"<!--.*?(?:-->|\Z)", re.DOTALL)
+_REFERENCE = re.compile(r"<(include|model)\s[^<>]*?\bfile\s*=\s*(?:\"([^\"]*)\"|'([^']*)')")
+_XACRO = re.compile(r"<xacro:\w+")
+_ASSET_URL = re.compile(r"(package|file):/+(.*)")
+
+
+def xml_text(content: bytes, where: str) -> str:
+    """MuJoCo reads UTF-8 only. What a file declares counts only if it is not Unicode."""
+    text = decode(content)
+    if UNDECODED in text and (declared := _DECLARED.match(content)):
+        try:
+            text = decode(content, declared[1].decode())
+        except (LookupError, UnicodeError):
+            raise InputError(f"{where} declares an unknown encoding. Save it as UTF-8.") from None
+    return _legible(text, where)
+
+
+def check_xml(text: str, where: str, folder: Path) -> None:
+    """Refuses what MuJoCo would silently skip or crash on, in `text` or the files that it names."""
+    if macro := _XACRO.search(_COMMENT.sub("", text)):
+        raise InputError(f"{where} is a xacro template: it has {macro[0]}>. {XACRO_FIX}")
+    for number, chain in enumerate(_chains(text, folder, folder, ()), start=1):
+        if chain[-1] in chain[:-1]:
+            circle = " -> ".join(file.name for file in chain[chain.index(chain[-1]) :])
+            raise InputError(f"{where}: the files include each other ({circle}). Break the circle.")
+        if number > MAX_FILES or len(chain) > MAX_FILE_DEPTH:
+            raise InputError(
+                f"{where} includes over {MAX_FILES:,} files, or over {MAX_FILE_DEPTH} within each "
+                "other. Join some."
+            )
+
+
+def check_archive(content: bytes, where: str) -> None:
+    """Refuses an `.mjz` that is damaged, would fill the memory, or fails `check_xml`."""
+    with tempfile.TemporaryDirectory(prefix="mjxroll-") as scratch:
+        files = _unpack_xml(content, where, scratch)
+        labels = {file: f"{where}: {file.relative_to(scratch)}" for file in files}
+        texts = {x: _legible(x.read_bytes().decode(errors="replace"), labels[x]) for x in files}
+        top = min((len(file.parts) for file in files), default=0)
+        for file in (file for file in files if len(file.parts) == top):
+            check_xml(texts[file], labels[file], file.parent)
+
+
+def check_meshes(spec: mujoco.MjSpec, folder: Path) -> None:
+    """Refuses an OBJ file whose first vertex MuJoCo would skip, shifting every face."""
+    for mesh in (mesh for mesh in spec.meshes if mesh.file.lower().endswith(".obj")):
+        path = folder / spec.meshdir / mesh.file
+        with contextlib.suppress(OSError), path.open("rb") as file:  # MuJoCo reports the missing
+            if file.read(4) == codecs.BOM_UTF8 + b"v":
+                raise InputError(
+                    f"{path} begins with a byte-order mark, which hides its first line from "
+                    "MuJoCo. Save it as UTF-8 without one."
+                )
+
+
+def resolve_urls(spec: mujoco.MjSpec, folder: Path) -> None:
+    """Points `package://` and `file://` assets at their files. One that is not found stays."""
+    if spec.strippath:
+        return  # the model asks for its meshes by their bare names
+    for asset in (*spec.meshes, *spec.textures):
+        if url := _ASSET_URL.fullmatch(asset.file):
+            files = _package_files(url[2], folder) if url[1] == "package" else _files(url[2])
+            asset.file = next((str(file) for file in files if os.path.isfile(file)), asset.file)
+
+
+def _unpack_xml(content: bytes, where: str, folder: str) -> list[Path]:
+    try:
+        with zipfile.ZipFile(io.BytesIO(content)) as archive:
+            members = archive.infolist()
+            if (size := sum(member.file_size for member in members)) > MAX_UNPACKED_BYTES:
+                raise InputError(
+                    f"{where} unpacks to {size:,} bytes, and the limit is {MAX_UNPACKED_BYTES:,}. "
+                    "Unpack it, and give its XML file."
+                )
+            models = [x for x in members if x.filename.lower().endswith((".xml", ".urdf"))]
+            # macOS adds a binary `._name` beside each file.
+            wanted = [x for x in models if not Path(x.filename).name.startswith("._")]
+            return [Path(archive.extract(member, folder)) for member in wanted]
+    except InputError:
+        raise
+    except Exception as error:  # bad bytes make zipfile raise many kinds
+        raise InputError(
+            f"{where} is cut off or not a zip archive ({error}). Copy it again."
+        ) from None
+
+
+def _files(location: str) -> list[Path]:
+    return [Path("/", text) for text in (location, urllib.parse.unquote(location))]
+
+
+def _package_files(location: str, folder: Path) -> Iterator[Path]:
+    """Where ROS's package://name/file may be, the likeliest first."""
+    for above in (folder, *folder.parents):
+        yield above / location
+    for variable, inside in (("ROS_PACKAGE_PATH", ""), ("AMENT_PREFIX_PATH", "share")):
+        for root in filter(None, os.environ.get(variable, "").split(os.pathsep)):
+            yield Path(root, inside, location).absolute()
+    # A package that was downloaded by itself often lies in a folder of another name.
+    for above in (folder, folder.parent):
+        yield above / location.partition("/")[2]
+
+
+def _chains(
+    text: str, root: Path, folder: Path, chain: tuple[Path, ...]
+) -> Iterator[tuple[Path, ...]]:
+    """Each XML file that `text` leads to, after those that lead to it. MuJoCo reports the missing.
+
+    A path starts at the `root` of its model, or else in the `folder` of the file that holds it.
+    """
+    for tag, double_quoted, single_quoted in _REFERENCE.findall(_COMMENT.sub("", text)):
+        name = html.unescape(double_quoted or single_quoted)
+        files = [written_path(start, name) for start in (root, folder)]
+        file = next((file for file in files if os.path.isfile(file)), None)
+        if file is None or (tag == "model" and file.suffix.lower() not in (".xml", ".urdf")):
+            continue
+        yield (longer := (*chain, file.resolve()))
+        inner_root = file.parent if tag == "model" else root
+        yield from _chains(_included_text(file), inner_root, file.parent, longer)
+
+
+def _included_text(file: Path) -> str:
+    """MuJoCo opens these itself, so all but their comments must be UTF-8."""
+    try:
+        content = file.read_bytes()
+    except OSError as error:
+        raise unreadable(file, error) from None
+    return _legible(content.decode(errors="replace"), f"{file} is included by a model, and")
+
+
+def _legible(text: str, where: str) -> str:
+    if UNDECODED in _COMMENT.sub("", text):
+        raise InputError(f"{where} is not UTF-8. Save it as UTF-8.")
+    return text

@@ -1,0 +1,210 @@
+"""From whatever names a model (a path, XML text, a URL, an object) to a private copy of it."""
+
+import copy
+import importlib.util
+import os
+import re
+import warnings
+from pathlib import Path
+from typing import TypeAlias
+
+import mujoco
+import numpy as np
+
+from mjxroll.scene.loading import model_files
+from mjxroll.scene.loading.model_errors import reporting
+from mjxroll.support.errors import InputError, listing, suggest
+from mjxroll.support.files import unreadable
+from mjxroll.support.text import offer_files
+
+ModelSource: TypeAlias = str | os.PathLike | mujoco.MjSpec | mujoco.MjModel
+"""A file, XML text, `package://name/file`, `menagerie://robot[/entry]`, or a MuJoCo object."""
+
+MODEL_SUFFIXES = (".xml", ".mjcf", ".urdf", ".mjb", ".mjz")
+"""The suffixes of model files, which may be written in any case."""
+
+_URL = re.compile(r"([A-Za-z][A-Za-z0-9+.-]+)://(.*)", re.DOTALL)
+_DISTRIBUTIONS = {"gymnasium": "gymnasium", "mujoco_menagerie": "mujoco-menagerie"}
+
+
+def is_path(source: str) -> bool:
+    """Whether `source` names a file, rather than being XML text or a URL."""
+    return not _is_xml(source) and not _URL.match(source)
+
+
+def load_model(source: ModelSource) -> mujoco.MjSpec | mujoco.MjModel:
+    """A copy of the model that the caller may edit: an `MjSpec`, unless it came compiled.
+
+    Files and text are known to compile; what is wrong with them is an `InputError`.
+    """
+    if isinstance(source, mujoco.MjModel):
+        return copy.copy(source)
+    if isinstance(source, mujoco.MjSpec):
+        with reporting(f"The model {source.modelname!r}"):
+            return _bake_total_mass(source.copy())
+    if isinstance(source, os.PathLike):
+        return _load_file(Path(source))
+    if not isinstance(source, str) or not source.strip():
+        raise InputError(
+            f"{source!r} is no model. Give a file's path, XML text, an MjSpec or an MjModel."
+        )
+    if _is_xml(source):
+        text, where = source.lstrip("\ufeff"), "The model's XML"
+        model_files.check_xml(text, where, Path.cwd())
+        with reporting(where, text, Path.cwd()):
+            return _checked(mujoco.MjSpec.from_string(text), Path.cwd())
+    url = _URL.match(source)
+    if url is None:
+        return _load_file(Path(source))
+    if url[1] == "package":
+        return _load_file(_package_file(url[2]))
+    if url[1] == "menagerie":
+        return _load_file(_menagerie_file(url[2]))
+    raise InputError(
+        f"Cannot load {source!r}: the only URLs are package://name/file and menagerie://robot. "
+        "Download the model and give its path."
+    )
+
+
+def compile_model(spec: mujoco.MjSpec) -> mujoco.MjModel:
+    """Compiles `spec`. MuJoCo's errors become an `InputError`, its advice a Python warning."""
+    with reporting(f"The model {spec.modelname!r}"):
+        return spec.compile()
+
+
+def compile_copy(spec: mujoco.MjSpec) -> mujoco.MjModel:
+    """A model to look things up in. `spec` stays as it is; its own compile gives the warnings."""
+    with reporting(f"The model {spec.modelname!r}"):
+        return _trial(spec)
+
+
+def _is_xml(source: str) -> bool:
+    return source.lstrip("\ufeff \t\r\n").startswith("<")
+
+
+def _load_file(path: Path) -> mujoco.MjSpec | mujoco.MjModel:
+    # Absolute, since meshes are read at each compile, perhaps from another working folder.
+    path = Path(os.path.expanduser(path)).absolute()
+    content = _read(path)
+    suffix, where = path.suffix.lower(), str(path)
+    if suffix == ".mjb":
+        with reporting(where):
+            return mujoco.MjModel.from_binary_path("model.mjb", {"model.mjb": content})
+    if suffix == ".mjz":
+        model_files.check_archive(content, where)
+        with reporting(where):
+            name = str(path.with_suffix(suffix))
+            return _checked(mujoco.MjSpec.from_file(name, assets={name: content}), path.parent)
+    text = model_files.xml_text(content, where)
+    model_files.check_xml(text, where, path.parent)
+    # MuJoCo picks its reader by a lower-case suffix, so the text gets a name that has one, in the
+    # same folder, where includes and meshes are looked for.
+    name = where if path.suffix == ".xml" else f"{where}.xml"
+    with reporting(where, text, path.parent):
+        return _checked(mujoco.MjSpec.from_file(name, include={name: text.encode()}), path.parent)
+
+
+def _read(path: Path) -> bytes:
+    try:
+        if os.path.isdir(path):
+            fix = offer_files(path, "", MODEL_SUFFIXES)
+            raise InputError(f"{path} is a folder, not a model file. {fix}")
+        if not os.path.isfile(path):
+            fix = offer_files(path.parent, path.name, MODEL_SUFFIXES)
+            raise InputError(f"There is no model file {path}. {fix}")
+        if path.suffix.lower() == ".xacro":
+            raise InputError(f"{path} is a xacro template. {model_files.XACRO_FIX}")
+        if path.suffix.lower() not in MODEL_SUFFIXES:
+            raise InputError(
+                f"{path} is not a model file: its suffix is none of {listing(MODEL_SUFFIXES)}. "
+                "Give an MJCF or URDF file, or one that MuJoCo saved."
+            )
+        content = path.read_bytes()
+    except OSError as error:
+        raise unreadable(path, error) from None
+    if not content.strip():
+        raise InputError(f"{path} is empty. Give a file that holds a model.")
+    return content
+
+
+def _package_file(location: str) -> Path:
+    package, _, inside = location.partition("/")
+    if not package.isidentifier() or not inside:
+        raise InputError(
+            f"'package://{location}' is incomplete. Write package://name/path/to/model.xml."
+        )
+    found = importlib.util.find_spec(package)
+    if found is None or not found.submodule_search_locations:
+        raise InputError(f"'package://{location}' {_needs(package)}")
+    files = [Path(folder, inside) for folder in found.submodule_search_locations]
+    return next((file for file in files if file.exists()), files[0])
+
+
+def _menagerie_file(location: str) -> Path:
+    try:
+        import mujoco_menagerie
+    except ImportError:
+        raise InputError(f"'menagerie://{location}' {_needs('mujoco_menagerie')}") from None
+    name, _, entry = location.partition("/")
+    if name not in mujoco_menagerie.names():
+        raise InputError(
+            f"Menagerie has no robot {name!r}. {suggest(name, mujoco_menagerie.names())}"
+        )
+    robot = mujoco_menagerie.get(name)
+    entry = entry.removesuffix(".xml") or robot.default_model
+    if entry not in robot.entry_names:
+        raise InputError(
+            f"Menagerie's {name} has no model {entry!r}. {suggest(entry, robot.entry_names)}"
+        )
+    try:
+        return robot.xml(entry)
+    except (mujoco_menagerie.MenagerieError, OSError) as error:
+        raise InputError(
+            f"Cannot get 'menagerie://{location}': {error}. It is downloaded on first use; "
+            f"offline, set MENAGERIE_ROOT to a folder that holds {name}/."
+        ) from None
+
+
+def _needs(package: str) -> str:
+    known = package in _DISTRIBUTIONS
+    fix = f"Run: pip install {_DISTRIBUTIONS[package]}" if known else "Install it."
+    return f"needs the Python package {package!r}, which is not installed. {fix}"
+
+
+def _checked(spec: mujoco.MjSpec, folder: Path) -> mujoco.MjSpec:
+    """Compiles once now, while an error can still be given with the name of its file."""
+    model_files.resolve_urls(spec, folder)
+    model_files.check_meshes(spec, folder)
+    spec = _bake_total_mass(spec)
+    _trial(spec)
+    return spec
+
+
+def _trial(spec: mujoco.MjSpec) -> mujoco.MjModel:
+    # On a copy, since compiling fuses a URDF's static bodies. The real compile repeats any warning.
+    with warnings.catch_warnings(action="ignore"):
+        return spec.copy().compile()
+
+
+def _bake_total_mass(spec: mujoco.MjSpec) -> mujoco.MjSpec:
+    """Replaces `settotalmass`, which warns at every compile and is lost in a scene."""
+    total = spec.compiler.settotalmass
+    if total <= 0:
+        return spec
+    spec.compiler.settotalmass = -1
+    spec.compiler.fusestatic = False  # so that the trial has the same bodies
+    unaligned = spec.copy()  # so that inertial frames are in the bodies' frames as written
+    unaligned.compiler.alignfree = False
+    for joint in unaligned.joints:
+        joint.align = 0
+    model = _trial(unaligned)
+    # Scaling densities would round differently, and a long episode would drift from MuJoCo's.
+    mujoco.mj_setTotalmass(model, total)
+    spec.compiler.inertiafromgeom = mujoco.mjtInertiaFromGeom.mjINERTIAFROMGEOM_AUTO
+    spec.compiler.boundmass = spec.compiler.boundinertia = 0
+    for index, body in enumerate(spec.bodies[1:], 1):
+        scaled = model.body(index)
+        body.explicitinertial, body.fullinertia = True, np.full(6, np.nan)
+        body.mass, body.inertia = scaled.mass[0], scaled.inertia
+        body.ipos, body.iquat = scaled.ipos, scaled.iquat
+    return spec

@@ -1,0 +1,141 @@
+"""From name patterns to the ids of a model's elements."""
+
+import re
+import unicodedata
+from collections.abc import Collection, Mapping, Sequence
+from typing import NamedTuple, TypeVar
+
+import mujoco
+import numpy as np
+
+from mjxroll.support.errors import InputError, suggest
+
+Pattern = str | Sequence[str]
+"""A full-match regular expression (model order), or a list of them (the list's order)."""
+
+HIDDEN = "mjxroll/"
+"""The prefix of elements that the library adds to a model. No pattern matches them."""
+
+_Value = TypeVar("_Value")
+
+# A repeated group that is itself one repeat, as in (.*)* or (\w+)+, takes exponential time.
+_RUNAWAY = re.compile(r"(?<!\\)\((?:\?:)?(?:\\.|\[[^][]*\]|[^()\\])[*+]\??(?:[^()\\][*?])?\)[*+]")
+
+
+class Kind(NamedTuple):
+    """A kind of element in an `MjModel`: its type, its count's name, and how its fields begin."""
+
+    object: mujoco.mjtObj
+    size: str
+    prefix: str
+
+
+KINDS = {
+    "body": Kind(mujoco.mjtObj.mjOBJ_BODY, "nbody", "body_"),
+    "joint": Kind(mujoco.mjtObj.mjOBJ_JOINT, "njnt", "jnt_"),
+    "geom": Kind(mujoco.mjtObj.mjOBJ_GEOM, "ngeom", "geom_"),
+    "site": Kind(mujoco.mjtObj.mjOBJ_SITE, "nsite", "site_"),
+    "actuator": Kind(mujoco.mjtObj.mjOBJ_ACTUATOR, "nactuator", "actuator_"),
+    "tendon": Kind(mujoco.mjtObj.mjOBJ_TENDON, "ntendon", "tendon_"),
+    "sensor": Kind(mujoco.mjtObj.mjOBJ_SENSOR, "nsensor", "sensor_"),
+    "equality": Kind(mujoco.mjtObj.mjOBJ_EQUALITY, "neq", "eq_"),
+    "camera": Kind(mujoco.mjtObj.mjOBJ_CAMERA, "ncam", "cam_"),
+    "light": Kind(mujoco.mjtObj.mjOBJ_LIGHT, "nlight", "light_"),
+    "material": Kind(mujoco.mjtObj.mjOBJ_MATERIAL, "nmat", "mat_"),
+    "pair": Kind(mujoco.mjtObj.mjOBJ_PAIR, "npair", "pair_"),
+}
+KIND_BY_PREFIX = {kind.prefix: name for name, kind in KINDS.items()}
+
+
+def names_of(model: mujoco.MjModel, kind: str) -> list[str]:
+    """The name of every element of a `kind` ("joint", "body", ...); "" where it has none."""
+    of = KINDS[kind]
+    return [mujoco.mj_id2name(model, of.object, i) or "" for i in range(getattr(model, of.size))]
+
+
+def flex_names(model: mujoco.MjModel) -> list[str]:
+    """The name of every flex; "" where it has none."""
+    return [mujoco.mj_id2name(model, mujoco.mjtObj.mjOBJ_FLEX, i) or "" for i in range(model.nflex)]
+
+
+def match(
+    pattern: Pattern, names: Sequence[str], kind: str, exact_only: Collection[int] = ()
+) -> list[int]:
+    """The positions in `names` that `pattern` selects; `exact_only` ones need their very name."""
+    if isinstance(pattern, str):
+        pattern = [pattern]
+    if not isinstance(pattern, Sequence) or not all(isinstance(one, str) for one in pattern):
+        raise InputError(f"{pattern!r} is no {kind} pattern. Give a name, or a list of names.")
+    if not pattern:
+        raise InputError(f"The list of {kind} names is empty. Name at least one.")
+    found = [index for one in pattern for index in _match_one(one, names, kind, exact_only)]
+    return list(dict.fromkeys(found))
+
+
+def _match_one(
+    pattern: str, names: Sequence[str], kind: str, exact_only: Collection[int]
+) -> list[int]:
+    # A name is itself before it is an expression: "arm(1)" and "a.b" are names.
+    if pattern and pattern in names:
+        return [names.index(pattern)]
+    visible = {i: _composed(name) for i, name in enumerate(names) if not name.startswith(HIDDEN)}
+    pattern = _composed(pattern)
+    if found := [i for i, name in visible.items() if name and name == pattern]:
+        return found
+    if runaway := _RUNAWAY.search(pattern):
+        raise InputError(
+            f"The pattern {pattern!r} repeats a repeat, {runaway[0]}, which can take hours to "
+            "match. Repeat it once."
+        )
+    try:
+        expression = re.compile(pattern)
+    except (re.error, OverflowError, RecursionError) as error:
+        raise InputError(
+            f"{pattern!r} is neither a {kind}'s name nor a regular expression ({error}; "
+            f"'.*' matches anything). {suggest(pattern, visible.values())}"
+        ) from None
+    matching = [i for i, name in visible.items() if expression.fullmatch(name)]
+    if found := [i for i in matching if i not in exact_only]:
+        return found
+    rule = " (patterns match hinges and slides only)" if matching and kind == "joint" else ""
+    raise InputError(f"No {kind} matches {pattern!r}{rule}. {suggest(pattern, visible.values())}")
+
+
+def _composed(name: str) -> str:
+    """An accented letter may be saved as one character or as two, and looks the same."""
+    return unicodedata.normalize("NFC", name)
+
+
+def select(model: mujoco.MjModel, kind: str, pattern: Pattern) -> np.ndarray:
+    """The ids that `pattern` selects. The world, and free and ball joints, need their name."""
+    exact_only: Collection[int] = ()
+    if kind == "body":
+        exact_only = {0}
+    elif kind == "joint":
+        exact_only = set(np.flatnonzero(model.jnt_type < int(mujoco.mjtJoint.mjJNT_SLIDE)).tolist())
+    names = names_of(model, kind)
+    if kind in ("geom", "body") and model.nflex:
+        _refuse_flexes(model, pattern, names, kind)
+    return np.array(match(pattern, names, kind, exact_only))
+
+
+def _refuse_flexes(model: mujoco.MjModel, pattern: Pattern, names: list[str], kind: str) -> None:
+    flexes = flex_names(model)
+    for name in pattern if isinstance(pattern, list | tuple) else [pattern]:
+        if name and name in flexes and name not in names:
+            raise InputError(
+                f"{name!r} is a flex, and this takes a {kind}. For the flex's place, name the "
+                "bodies of its vertices; for its contacts, name the geoms that it touches; to "
+                f"randomise it, use a field of its own: randomize('flex_friction', {name!r}, ...)."
+            )
+
+
+def by_pattern(
+    values: Mapping[str, _Value], names: Sequence[str], kind: str, default: _Value
+) -> list[_Value]:
+    """One value for each of `names`, from pattern -> value; a later pattern wins."""
+    chosen = [default] * len(names)
+    for pattern, value in values.items():
+        for index in match(pattern, names, kind):
+            chosen[index] = value
+    return chosen

@@ -1,0 +1,140 @@
+"""Joins specs into one: names, free joints, attachment and a floor."""
+
+import itertools
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import mujoco
+
+from mjxroll.physics.mujoco_warnings import quiet
+from mjxroll.scene.loading.model_source import compile_copy
+from mjxroll.support.errors import InputError, listing, suggest
+
+_FREE = mujoco.mjtJoint.mjJNT_FREE
+_NAMED = (
+    "bodies", "joints", "geoms", "sites", "cameras", "lights", "actuators", "sensors", "tendons",
+    "equalities", "meshes", "materials", "textures", "hfields", "flexes", "skins",
+)  # fmt: skip
+
+
+def name_elements(spec: mujoco.MjSpec, beside: mujoco.MjSpec | None = None) -> None:
+    """Names what patterns and keyframes must reach, avoiding the names in the spec `beside`."""
+    specs = [spec] if beside is None else [spec, beside]
+    taken = {
+        kind: {element.name for each in specs for element in getattr(each, kind)}
+        for kind in ("bodies", "geoms", "joints", "actuators")
+    }
+
+    def name(kind: str, element: Any, wanted: str) -> None:
+        if not element.name:
+            tries = itertools.chain([wanted], (f"{wanted}_{n}" for n in itertools.count(1)))
+            element.name = next(free for free in tries if free not in taken[kind])
+            taken[kind].add(element.name)
+
+    for index, body in enumerate(spec.bodies):
+        name("bodies", body, f"body{index}")
+        for number, geom in enumerate(body.geoms):
+            name("geoms", geom, f"{body.name}_geom{number}")
+        for number, joint in enumerate(body.joints):
+            name("joints", joint, f"{body.name}_joint{number}")
+    for actuator in spec.actuators:
+        name("actuators", actuator, actuator.target)
+
+
+def set_free(spec: mujoco.MjSpec, free: bool) -> None:
+    """Gives the one top body of `spec` a free joint, or removes every free joint."""
+    if not free:
+        for joint in [joint for joint in spec.joints if joint.type == _FREE]:
+            spec.delete(joint)
+        return
+    roots = spec.worldbody.bodies
+    if len(roots) != 1:
+        found = listing(root.name for root in roots) or "none"
+        raise InputError(
+            f"A free part needs exactly one body in its <worldbody>; this has {found}. "
+            "Wrap the part in one <body>."
+        )
+    (root,) = roots
+    if not root.joints:
+        root.add_freejoint(name=f"{root.name}_joint0")
+    elif root.joints[0].type != _FREE:
+        raise InputError(
+            f"The body {root.name!r} already has the joint {root.joints[0].name!r}. "
+            "Leave `free` out, or wrap the part in a <body> that has mass and no joint."
+        )
+
+
+def attach(
+    scene: mujoco.MjSpec,
+    part: mujoco.MjSpec,
+    prefix: str,
+    pos: Sequence[float],
+    quat: Sequence[float],
+    site: str | None,
+) -> None:
+    """Moves `part` into `scene`, at a pose in the world or in the frame of a `site`."""
+    for kind in _NAMED:
+        names = {prefix + element.name for element in getattr(part, kind) if element.name}
+        if shared := names.intersection(e.name for e in getattr(scene, kind)) - {"world"}:
+            raise InputError(
+                f"The scene already has {kind} called {listing(sorted(shared))}. "
+                "Give this part another `prefix`."
+            )
+    if site is None:
+        frame = scene.worldbody.add_frame(pos=pos, quat=quat)
+    else:
+        frame = _mount(scene, part, site).add_frame(pos=pos, quat=quat)
+    # MuJoCo warns of every visual setting that differs; the scene's are the ones meant.
+    with quiet, warnings.catch_warnings(action="ignore"):
+        try:
+            scene.attach(part, prefix=prefix, frame=frame)
+        except ValueError as error:
+            raise InputError(f"MuJoCo cannot attach it: {error}. Try another `prefix`.") from None
+
+
+def _mount(scene: mujoco.MjSpec, part: mujoco.MjSpec, name: str) -> mujoco.MjsBody:
+    """An empty body at the site or body `name`, for the part to hang from."""
+    sites = {site.name: site for site in scene.sites if site.name}
+    bodies = {body.name: body for body in scene.bodies[1:]}  # a URDF has links, and no sites
+    if name not in sites and name not in bodies:
+        raise InputError(
+            f"site: No earlier part has a site {name!r}, or such a body. "
+            + suggest(name, [*sites, *bodies])
+        )
+    if any(joint.type == _FREE for joint in part.joints):
+        raise InputError("site: A part with a free joint cannot be mounted. Set `free` to false.")
+    if name not in sites:
+        return bodies[name].add_body()
+    # Compiled, since a site may be placed by frames, Euler angles or `fromto`.
+    copy = scene.copy()
+    copy.compiler.fusestatic = False
+    placed = compile_copy(copy).site(name)
+    return sites[name].parent.add_body(pos=placed.pos, quat=placed.quat)
+
+
+def add_floor(spec: mujoco.MjSpec) -> None:
+    """Adds a chequered plane called `floor`, a light, and a sky if there is none."""
+    if any(geom.name == "floor" for geom in spec.geoms):
+        raise InputError("The model already has a geom called 'floor'. Leave `floor` out.")
+    textures, builtin = mujoco.mjtTexture, mujoco.mjtBuiltin
+    if not any(texture.type == textures.mjTEXTURE_SKYBOX for texture in spec.textures):
+        spec.add_texture(
+            name="mjxroll/sky", type=textures.mjTEXTURE_SKYBOX, builtin=builtin.mjBUILTIN_GRADIENT,
+            rgb1=[0.45, 0.62, 0.85], rgb2=[0.95, 0.96, 0.98], width=64, height=384,
+        )  # fmt: skip
+    spec.add_texture(
+        name="mjxroll/floor", type=textures.mjTEXTURE_2D, builtin=builtin.mjBUILTIN_CHECKER,
+        rgb1=[0.56, 0.6, 0.66], rgb2=[0.47, 0.51, 0.58], width=256, height=256,
+    )  # fmt: skip
+    material = spec.add_material(name="mjxroll/floor", texuniform=True, texrepeat=[2, 2])
+    material.textures[mujoco.mjtTextureRole.mjTEXROLE_RGB] = "mjxroll/floor"
+    # Attached from a spec of its own, or the floor would take the model's default geom.
+    ground = mujoco.MjSpec()
+    ground.option = spec.option
+    ground.worldbody.add_geom(name="floor", type=mujoco.mjtGeom.mjGEOM_PLANE, size=[0, 0, 0.5])
+    ground.worldbody.add_light(
+        type=mujoco.mjtLightType.mjLIGHT_DIRECTIONAL, pos=[0, -1, 3], dir=[0.2, 0.4, -1]
+    )
+    attach(spec, ground, "", [0, 0, 0], [1, 0, 0, 0], site=None)
+    spec.geom("floor").material = material.name

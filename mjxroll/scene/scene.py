@@ -1,0 +1,224 @@
+"""`Scene`: one MuJoCo model, put together from several and adjusted without editing any."""
+
+import dataclasses
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import mujoco
+
+from mjxroll.scene import collisions as scene_collisions
+from mjxroll.scene import edits
+from mjxroll.scene import keyframes as scene_start
+from mjxroll.scene import parts as scene_parts
+from mjxroll.scene.actuators import add_actuators, set_actuators
+from mjxroll.scene.loading.model_source import ModelSource, compile_copy, load_model
+from mjxroll.scene.options import apply_options, authored_options
+from mjxroll.support.errors import InputError
+from mjxroll.support.settings import count, located, mapping, numbers, quaternion, scalar
+
+MAX_VARIANTS = 10_000
+
+
+@dataclasses.dataclass(frozen=True)
+class Part:
+    """A robot or an object in a `Scene`.
+
+    Attributes:
+        model: A path, XML text, a URL or an `MjSpec`.
+        variants: In place of `model`: several models of one structure. Each env keeps one for life.
+        prefix: Goes in front of the part's names. By default the part's own name and a slash.
+        pos: Where the part's origin goes, in metres.
+        quat: How the part is turned, as w, x, y, z.
+        site: A site or a body already in the scene to mount the part on; `pos` and `quat` are then
+            in its frame.
+        free: True gives the part a free joint, false removes those that it has.
+        keyframe: The keyframe that the part starts in. By default its first, else its `qpos0`.
+    """
+
+    model: ModelSource | None = None
+    _: dataclasses.KW_ONLY
+    variants: Sequence[ModelSource] = ()
+    prefix: str | None = None
+    pos: tuple[float, float, float] = (0.0, 0.0, 0.0)
+    quat: tuple[float, float, float, float] = (1.0, 0.0, 0.0, 0.0)
+    site: str | None = None
+    free: bool | None = None
+    keyframe: str | None = None
+
+
+@dataclasses.dataclass(frozen=True)
+class Scene:
+    """A model made of `model`, `parts` and a `floor`; the other fields edit it, in this order.
+
+    Mapping keys are name patterns, and a later one wins. Angles are in radians. A geom or joint
+    with no name is called after its body: `trunk_geom0`, `trunk_joint0`.
+
+    Attributes:
+        model: A whole model, which keeps its names.
+        variants: In place of `model`: several models of one structure. Each env keeps one for life.
+        parts: Name -> a robot or an object to add.
+        floor: Adds a plane called `floor` at height 0, a light and a sky.
+        options: MJCF's options and flags: `{"timestep": 0.005, "cone": "pyramidal", "eulerdamp":
+            False}`.
+        bodies: Bodies -> MJCF attributes: `{"hand": {"gravcomp": 1}}`.
+        geoms: Geoms, or a flex -> MJCF attributes: `{"foot_.*": {"friction": 0.8}}`.
+        meshes: Meshes -> MJCF attributes: `{".*": {"maxhullvert": 32}}`.
+        joints: Joints -> MJCF attributes: `{".*": {"damping": 0.5}}`.
+        collisions: Geoms or flexes -> those that they collide with. When given, no other pair of
+            geoms collides.
+        exclude: Bodies -> the bodies that they never collide with: `{"base": "shoulder"}`.
+        add_actuators: Joints -> a new actuator for each: `{".*": {"type": "position", "kp": 35,
+            "kv": 0.5}}`.
+        actuators: Actuators -> their `type`, `kp`, `kv`, or MJCF attributes.
+        keyframe: The keyframe of `model` to start in. By default its first, else its `qpos0`.
+        pose: Joints -> start positions. A free or mocap body takes a position, or a whole pose.
+        ctrl: Actuators -> start controls. Without it, a servo holds the `pose` that it is given.
+    """
+
+    model: ModelSource | None = None
+    _: dataclasses.KW_ONLY
+    variants: Sequence[ModelSource] = ()
+    parts: Mapping[str, Part] = dataclasses.field(default_factory=dict)
+    floor: bool = False
+    options: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    bodies: Mapping[str, Mapping[str, Any]] = dataclasses.field(default_factory=dict)
+    geoms: Mapping[str, Mapping[str, Any]] = dataclasses.field(default_factory=dict)
+    meshes: Mapping[str, Mapping[str, Any]] = dataclasses.field(default_factory=dict)
+    joints: Mapping[str, Mapping[str, Any]] = dataclasses.field(default_factory=dict)
+    collisions: Mapping[str, str | Sequence[str]] | None = None
+    exclude: Mapping[str, str | Sequence[str]] = dataclasses.field(default_factory=dict)
+    add_actuators: Mapping[str, Mapping[str, Any]] = dataclasses.field(default_factory=dict)
+    actuators: Mapping[str, Mapping[str, Any]] = dataclasses.field(default_factory=dict)
+    keyframe: str | None = None
+    pose: Mapping[str, float | Sequence[float]] = dataclasses.field(default_factory=dict)
+    ctrl: Mapping[str, float] = dataclasses.field(default_factory=dict)
+
+    def build(self) -> list[mujoco.MjSpec]:
+        """A new spec for each variant, or just one. Its start is its first keyframe."""
+        with located("parts"):
+            parts = mapping(self.parts)
+        if self.model is None and not self.variants and not parts:
+            raise InputError("The scene is empty. Give it a `model`, or `parts`.")
+        sources = {"model": _sources(self, required=False)}
+        for name, part in parts.items():
+            with located(f"parts.{name}"):
+                if not isinstance(part, Part):
+                    raise InputError(f"{part!r} is no part. Write Part(model=...).")
+                sources[f"parts.{name}"] = _sources(part, required=True)
+        counts = {where: len(each) for where, each in sources.items() if len(each) > 1}
+        if len(set(counts.values())) > 1:
+            listed = ", ".join(f"{where} has {count}" for where, count in counts.items())
+            raise InputError(
+                f"The numbers of variants differ: {listed}. Variant i of the scene takes variant i "
+                "of each, so give them the same number; a model may be repeated."
+            )
+        return [
+            self._build(parts, {where: each[i % len(each)] for where, each in sources.items()})
+            for i in range(max(counts.values(), default=1))
+        ]
+
+    def _build(self, parts: dict[str, Part], sources: dict[str, Any]) -> mujoco.MjSpec:
+        specs = {}
+        for where, source in sources.items():
+            with located(where):
+                specs[where] = _editable(source)
+        spec = specs["model"]
+        if parts:
+            self._share_options(specs)
+        apply_options(spec, self.options)
+
+        scene_parts.name_elements(spec)
+        keyframes = scene_start.take_keyframes(spec)
+        with located("keyframe"):
+            start = scene_start.choose(keyframes, self.keyframe)
+        part_starts = []
+        for name, part in parts.items():
+            with located(f"parts.{name}"):
+                part_starts.append(_attach(spec, specs[f"parts.{name}"], name, part))
+        with located("floor"):
+            if scalar(bool, self.floor):
+                scene_parts.add_floor(spec)
+
+        for section in ("bodies", "geoms", "meshes", "joints"):
+            edits.set_attributes(spec, section, getattr(self, section))
+        if self.collisions is not None:
+            scene_collisions.set_collisions(spec, self.collisions)
+        scene_collisions.add_excludes(spec, self.exclude)
+        servos = add_actuators(spec, self.add_actuators)
+        servos |= set_actuators(spec, self.actuators, [*part_starts, *keyframes.values()])
+
+        model = compile_copy(spec)
+        if parts or servos or self.pose or self.ctrl or self.keyframe:
+            data = scene_start.load(model, [*part_starts, start], servos)
+            scene_start.set_pose(model, data, self.pose)
+            scene_start.set_ctrl(model, data, self.ctrl)
+            scene_start.add_keyframe(spec, scene_start.START, data)
+            keyframes.pop(scene_start.START, None)
+        for name, keyframe in keyframes.items():
+            data = scene_start.load(model, [*part_starts, keyframe], servos)
+            scene_start.add_keyframe(spec, name, data)
+        # A copy forgets the warnings of attaching, which every compile would repeat.
+        return spec.copy()
+
+    def _share_options(self, specs: dict[str, mujoco.MjSpec]) -> None:
+        """Gives every spec each option of the first model to set it; MuJoCo would drop a part's."""
+        with located("options"):
+            settled = mapping(self.options)
+        shared: dict[str, Any] = {}
+        owners: dict[str, str] = {}
+        for where, spec in specs.items():
+            for name, value in authored_options(spec).items():
+                owners.setdefault(name, where)
+                if shared.setdefault(name, value) != value and name not in settled:
+                    warnings.warn(
+                        f"{where} wants the option {name} = {value}, but gets {shared[name]} from "
+                        f"{owners[name]}. Choose one in the scene's options.",
+                        stacklevel=2,
+                    )
+        for spec in specs.values():
+            apply_options(spec, shared)
+            apply_options(spec, settled)
+
+
+def _sources(owner: Scene | Part, required: bool) -> list[ModelSource | None]:
+    if not isinstance(owner.variants, list | tuple):
+        raise InputError(f"variants: {owner.variants!r} does not fit here. Give a list of models.")
+    count("The number of variants", len(owner.variants), 0, MAX_VARIANTS)
+    if owner.variants and owner.model is not None:
+        raise InputError("Both `model` and `variants` are given. List every model in `variants`.")
+    sources: list[ModelSource | None] = list(owner.variants) or [owner.model]
+    if (required or owner.variants) and any(source is None for source in sources):
+        raise InputError("A model is missing. Give `model`, or a list of `variants`.")
+    return sources
+
+
+def _editable(source: ModelSource | None) -> mujoco.MjSpec:
+    if source is None:
+        return mujoco.MjSpec.from_string('<mujoco model="scene"/>')
+    spec = load_model(source)
+    if not isinstance(spec, mujoco.MjSpec):
+        raise InputError(
+            "A compiled model (an MjModel or an .mjb file) cannot be edited. Give XML or an MjSpec."
+        )
+    return spec
+
+
+def _attach(
+    scene: mujoco.MjSpec, spec: mujoco.MjSpec, name: str, part: Part
+) -> scene_start.Keyframe:
+    """Adds the part to the scene, and returns its start."""
+    with located("prefix"):
+        prefix = f"{name}/" if part.prefix is None else scalar(str, part.prefix)
+    with located("pos"):
+        pos = numbers(part.pos, [3])
+    with located("quat"):
+        quat = quaternion(numbers(part.quat, [4]))
+    scene_parts.name_elements(spec, beside=None if prefix else scene)
+    with located("keyframe"):
+        start = scene_start.choose(scene_start.take_keyframes(spec, prefix), part.keyframe)
+    if part.free is not None:
+        with located("free"):
+            scene_parts.set_free(spec, scalar(bool, part.free))
+    scene_parts.attach(scene, spec, prefix, pos, quat, part.site)
+    return start

@@ -1,0 +1,96 @@
+"""Counting the bytes of arrays before they exist, and refusing those that cannot fit."""
+
+import collections
+import contextlib
+import math
+import os
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from mjxroll.support.errors import InputError
+
+_MEMINFO = Path("/proc/meminfo")
+# The limit's file, and the line of `memory.stat` that counts what cannot be given back.
+_CGROUPS = (
+    (Path("/sys/fs/cgroup/memory.max"), "anon"),
+    (Path("/sys/fs/cgroup/memory/memory.limit_in_bytes"), "total_rss"),
+)
+
+
+def nbytes(tree: Any) -> int:
+    """The bytes of a pytree of arrays or `ShapeDtypeStruct`s."""
+    return sum(math.prod(leaf.shape) * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))
+
+
+def check_fits(what: str, tree: Any, sharding: jax.sharding.Sharding | None, fix: str) -> None:
+    """Refuses `tree` if its devices lack the room. Where they do not tell, it passes.
+
+    `what` begins the message, and is followed by "needs".
+    """
+    needed = nbytes(tree)
+    probe = jnp.zeros(1)
+    devices: list[Any]
+    if sharding is not None:
+        devices = list(sharding.addressable_devices)
+        share = sum(
+            math.prod(sharding.shard_shape(leaf.shape)) * leaf.dtype.itemsize
+            for leaf in jax.tree.leaves(tree)
+        )
+    elif isinstance(probe, jax.core.Tracer):
+        # Placement is not known yet, so refuse only what fits in no way.
+        devices, share = jax.local_devices(), needed // jax.device_count()
+    else:
+        devices, share = list(probe.devices()), needed
+    # CPU devices all draw on the host's memory.
+    pools = collections.Counter(None if device.platform == "cpu" else device for device in devices)
+    for device, shares in pools.items():
+        free = _free_on_host() if device is None else _free_on(device)
+        if free is not None and share * shares > free:
+            split = f", {_size(share * shares)} of it here" if sharding is not None else ""
+            raise InputError(
+                f"{what} needs {_size(needed)}{split}, but "
+                f"{device or 'this machine'} has {_size(free)} free. {fix}"
+            )
+
+
+def check_host(what: str, needed: int, fix: str) -> None:
+    """As `check_fits`, for `needed` bytes of the host's memory."""
+    if (free := _free_on_host()) is not None and needed > free:
+        raise InputError(
+            f"{what} needs {_size(needed)}, but this machine has {_size(free)} free. {fix}"
+        )
+
+
+def largest(tree: Any) -> Any:
+    """The leaf of most bytes: work that goes leaf by leaf holds a copy of it."""
+    return max(jax.tree.leaves(tree), key=nbytes)
+
+
+def _size(count: int) -> str:
+    if count >= 2**80:  # a float may not hold it
+        return "more bytes than any machine has"
+    power = min(max(count.bit_length() - 1, 10) // 10, 5)
+    return f"{count:,} bytes ({count / 1024**power:.1f} {'KMGTP'[power - 1]}iB)"
+
+
+def _free_on(device: Any) -> int | None:
+    stats = device.memory_stats() or {}
+    return stats["bytes_limit"] - stats.get("bytes_in_use", 0) if "bytes_limit" in stats else None
+
+
+def _free_on_host() -> int | None:
+    """The tightest bound that this system offers: installed, available, or a container's limit."""
+    bounds = []
+    with contextlib.suppress(AttributeError, ValueError, OSError):
+        bounds.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
+    with contextlib.suppress(IndexError, ValueError, OSError):
+        bounds.append(1024 * int(_MEMINFO.read_text().split("MemAvailable:")[1].split()[0]))
+    for path, line in _CGROUPS:
+        with contextlib.suppress(ValueError, OSError):
+            bounds.append(limit := int(path.read_text()))
+            words = path.with_name("memory.stat").read_text().split()
+            bounds.append(max(limit - int(words[words.index(line) + 1]), 0))
+    return min(bounds, default=None)

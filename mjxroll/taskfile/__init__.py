@@ -1,0 +1,1 @@
+"""Task files: reading YAML, resolving `extends` and overrides, and building a `Task`."""

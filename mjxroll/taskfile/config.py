@@ -1,0 +1,209 @@
+"""Finds a task's file, and resolves its `extends` and any overrides into one tree."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from mjxroll.scene.loading.model_files import XACRO_FIX
+from mjxroll.scene.loading.model_source import MODEL_SUFFIXES, is_path
+from mjxroll.support.arguments import convert
+from mjxroll.support.errors import InputError, check_count, listing, suggest
+from mjxroll.support.files import PathLike, check_format
+from mjxroll.support.settings import located
+from mjxroll.support.text import offer_files, written_path
+from mjxroll.task.task import SECTIONS, Task
+from mjxroll.taskfile.yaml_tree import Budget, Place, Table, read_file, read_value
+
+Overrides = Mapping[str, Any] | Sequence[str]
+"""Path -> value, or texts of the form "path=value", whose value is YAML."""
+
+FORMAT_VERSION = 1
+"""The newest format of task files, which a file may state as `version`."""
+
+MAX_BASES = 20
+"""The longest chain of `extends`."""
+
+_TASK_SUFFIXES = (".yaml", ".yml")
+_PACKAGE = Path(__file__).parents[1]
+# A wheel has the built-in tasks inside the package, and a checkout has them beside it.
+_IN_WHEEL = _PACKAGE / "configs"
+_CONFIGS = _IN_WHEEL if _IN_WHEEL.is_dir() else _PACKAGE.parent / "configs"
+
+
+def built_in_tasks() -> dict[str, Path]:
+    """Name -> file."""
+    files = sorted(_CONFIGS.rglob("*.yaml"), key=lambda file: (len(file.parts), file))
+    return {file.relative_to(_CONFIGS).with_suffix("").as_posix(): file for file in files}
+
+
+def load_tree(what: PathLike, overrides: Overrides = ()) -> Table:
+    """The tree of a built-in task's name, a task file, or a bare model."""
+    if isinstance(what, Task):
+        raise InputError("This is a Task already, and not its name or file. Use Env(task).")
+    text = os.fspath(what) if isinstance(what, str | os.PathLike) else ""
+    if not text.strip():
+        raise InputError(f"{what!r} is no task. Give a built-in task's name, or a file's path.")
+    budget = Budget()
+    if is_path(text) and Path(text).suffix.lower() not in MODEL_SUFFIXES:
+        file = _find(text, Path())
+        tree, name = _with_bases(file, (), budget), text if text in built_in_tasks() else file.stem
+    else:
+        tree, name = Table(), Path(text).stem if is_path(text) else "model"
+        tree.put("model", text, Place("", Path.cwd()))
+    if tree.get("name") is None:
+        tree.put("name", name, Place("", Path.cwd()))
+    return apply_overrides(tree, overrides, budget)
+
+
+def apply_overrides(tree: Table, overrides: Overrides, budget: Budget | None = None) -> Table:
+    """Changes `tree` in place, and returns it."""
+    for path, value, place in _parsed(overrides, budget or Budget()):
+        if path == "extends":
+            raise InputError(f"{place}: only a file can extend a task. Put `extends` in one.")
+        _override(tree, path, value, place, "")
+    return tree
+
+
+def check_version(tree: Table) -> None:
+    """Refuses a format that this mjxroll does not know. A tree with no `version` has format 1."""
+    if tree.get("version") is None:
+        return
+    with located(f"{tree.places['version']}: version"):
+        version = check_count("It", convert(int, tree["version"]))
+        check_format("This is a task file", version, FORMAT_VERSION)
+
+
+def _find(name: str, folder: Path) -> Path:
+    tasks, path = built_in_tasks(), written_path(folder, name)
+    if name in tasks:
+        return tasks[name]
+    if path.suffix.lower() in _TASK_SUFFIXES:
+        if not os.path.isfile(path):
+            fix = offer_files(path.parent, path.name, _TASK_SUFFIXES)
+            raise InputError(f"There is no task file {path}. {fix}")
+        return path
+    if path.suffix.lower() in MODEL_SUFFIXES:
+        raise InputError(f"{name!r} is a model, not a task. Write `model: {name}`.")
+    fix = XACRO_FIX if path.suffix.lower() == ".xacro" else suggest(name, tasks)
+    raise InputError(
+        f"{name!r} is not a built-in task, nor a task or model file "
+        f"({listing((*_TASK_SUFFIXES, *MODEL_SUFFIXES))}). {fix}"
+    )
+
+
+def _with_bases(file: Path, extended_by: tuple[Path, ...], budget: Budget) -> Table:
+    tree = read_file(file, budget)
+    if not isinstance(tree, Table):
+        found = "is empty" if tree is None else "is not a mapping"
+        raise InputError(f"{file} {found}. A task file begins with `model: ...` or `extends: ...`.")
+    check_version(tree)
+    tree.pop("version", None)
+    if (name := tree.pop("extends", None)) is None:
+        return _merged(Table(), tree, "")
+    place, chain = tree.places["extends"], (*extended_by, file.resolve())
+    with located(f"{place}: extends"):
+        if not isinstance(name, str):
+            raise InputError(f"{name!r} does not fit here. Give one task's name or file.")
+        base = _find(name, place.folder)
+        if base.resolve() in chain:
+            circle = " -> ".join(path.name for path in (*chain, base))
+            raise InputError(f"the files extend each other ({circle}). Break the circle.")
+        if len(chain) > MAX_BASES:
+            raise InputError(f"the chain of bases is over {MAX_BASES} files long. Join some.")
+    inherited = _with_bases(base, chain, budget)
+    inherited.pop("name", None)
+    return _merged(inherited, tree, "")
+
+
+def _merged(base: Any, new: Any, path: str) -> Any:
+    """`new` over `base`. Mappings merge, unless they name different terms; `null` removes."""
+    if not isinstance(new, Table):
+        return new
+    is_same_kind = isinstance(base, Table) and new.get("term", base.get("term")) == base.get("term")
+    merged = base if is_same_kind else Table()
+    for key, value in new.items():
+        _set(merged, key, value, new.places[key], path)
+    return merged
+
+
+def _set(table: Table, key: str, value: Any, place: Place, parent: str) -> None:
+    path, old = f"{parent}.{key}".lstrip("."), table.get(key)
+    if value is None:
+        if key not in table and _holds_terms(parent):
+            raise InputError(f"{place}: there is no {path} to remove. {suggest(key, table)}")
+        table.pop(key, None)
+        table.places[key] = place  # so that a misspelt key is still found
+        return
+    is_plain_model = path == "model" and old is not None and not isinstance(old, Table)
+    if is_plain_model and isinstance(value, Table) and not value.keys() & {"model", "variants"}:
+        scene = Table()  # the settings of a scene go around the model that is there
+        scene.put("model", old, table.places[key])
+        old = scene
+    table.put(key, _merged(old, value, path), place)
+
+
+def _holds_terms(path: str) -> bool:
+    return path in (*SECTIONS, "observations") or path.split(".")[:-1] == ["observations"]
+
+
+def _parsed(overrides: Overrides, budget: Budget) -> Iterator[tuple[str, Any, Place]]:
+    folder = Path.cwd()
+    if isinstance(overrides, Mapping):
+        place = Place("overrides", folder)
+        for path, value in overrides.items():
+            yield str(path), _as_tree(value, place, budget, str(path).count(".") + 1), place
+        return
+    for text in overrides if isinstance(overrides, list | tuple) else [overrides]:
+        if not isinstance(text, str):
+            raise InputError(
+                f"The override {text!r} does not fit. Give a dict from paths to values, or a list "
+                "of 'path=value' texts."
+            )
+        place = Place(f"--set {text:.200}", folder)
+        path, _, value = text.partition("=")
+        # An empty value is more often an unset shell variable than a wish for null.
+        if not path.strip() or not value.strip():
+            raise InputError(
+                f"{place}: write path=value, such as rewards.alive.weight=0.5, or path=null."
+            )
+        budget.spend(path, depth := path.count(".") + 1, place)
+        yield path.strip(), read_value(value, place, budget, depth), place
+
+
+def _as_tree(value: Any, place: Place, budget: Budget, depth: int) -> Any:
+    budget.spend(value, depth, place)
+    if isinstance(value, list | tuple):
+        return [_as_tree(item, place, budget, depth + 1) for item in value]
+    if not isinstance(value, Mapping):
+        return value
+    table = Table()
+    for key, item in value.items():
+        table.put(str(key), _as_tree(item, place, budget, depth + 1), place)
+    return table
+
+
+def _override(node: Any, path: str, value: Any, place: Place, parent: str) -> None:
+    """Sets `value` at `path` below `node`. A key may itself hold dots, as patterns do."""
+    keys = list(node) if isinstance(node, Table) else list(map(str, range(len(node))))
+    fits = [key for key in keys if path == key or path.startswith(f"{key}.")]
+    key = max(fits, key=len) if fits else path.partition(".")[0] or path
+    rest, here = path[len(key) + 1 :], f"{parent}.{key}".lstrip(".")
+    child = None if not fits else node[key] if isinstance(node, Table) else node[int(key)]
+    # A new term is set whole, so a path through an unknown one is a slip. A group may be new.
+    is_slip = rest and _holds_terms(parent) and parent != "observations"
+    if not fits and (isinstance(node, list) or is_slip):
+        raise InputError(f"{place}: there is no {here}. {suggest(key, keys)}")
+    if rest and isinstance(child, Table | list):
+        _override(child, rest, value, place, here)
+        return
+    if rest:
+        if child is not None and here != "model":
+            raise InputError(f"{place}: {here} is {child!r}, with nothing inside. Set it whole.")
+        inner = Table()
+        _override(inner, rest, value, place, here)
+        value = inner
+    if isinstance(node, list):
+        node[int(key)] = _merged(child, value, here)
+    else:
+        _set(node, key, value, place, parent)

@@ -1,0 +1,175 @@
+"""Builds a `Task` from the tree of a task file."""
+
+import dataclasses
+import importlib
+from collections.abc import Callable
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from mjxroll.scene.loading.model_source import is_path
+from mjxroll.scene.scene import Part, Scene
+from mjxroll.support.errors import InputError, suggest
+from mjxroll.support.files import PathLike
+from mjxroll.support.settings import located
+from mjxroll.support.text import written_path
+from mjxroll.task.task import SECTIONS, Task
+from mjxroll.task.term import Term, TermFactory
+from mjxroll.task.term_modules import import_beside
+from mjxroll.taskfile.config import Overrides, check_version, load_tree
+from mjxroll.taskfile.yaml_tree import Place, Table
+
+_BUILT_IN = "mjxroll.terms"
+
+
+def load_task(what: PathLike, overrides: Overrides = ()) -> Task:
+    """The `Task` of a built-in task's name, a task file, or a bare model file.
+
+    A task file can import Python modules, so trust it as you would a script.
+
+    Args:
+        overrides: Path -> value, or "path=value" texts, applied in order. The paths are those of
+            the file, and of `tune`. None removes a term.
+    """
+    return build_task(load_tree(what, overrides))
+
+
+def build_task(tree: Table) -> Task:
+    """The `Task` of a tree whose `extends` has been resolved."""
+    check_version(tree)
+    _check_keys(tree, Task, "", also=("extends", "version"))
+    if "model" not in tree:
+        where = tree.places.get("model") or next(iter(tree.places.values()))
+        raise InputError(f"{where}: the task has no model. Add `model: ...`, or `extends: ...`.")
+    values: dict[str, Any] = {}
+    for key, value in tree.items():
+        place = tree.places[key]
+        if key in SECTIONS:
+            values[key] = _each(value, key, place, _term)
+        elif key == "observations":
+            values[key] = _each(value, key, place, _group)
+        elif key in ("settle_until", "total_reward"):
+            values[key] = _term(value, key, place)
+        elif key == "model" and isinstance(value, Table):
+            values[key] = _scene(Scene, value, key, place)
+        else:
+            values[key] = _path(value, place) if key in ("model", "starts") else _plain(value)
+    values.pop("version", None)
+    return Task(**values, _origins={key: str(tree.places[key]) for key in tree})
+
+
+def _each(table: Any, path: str, place: Place, build: Callable[..., Any]) -> dict[str, Any]:
+    if not isinstance(table, Table):
+        raise InputError(
+            f"{place}: {path} is {table!r:.200}. Give a mapping, with a name for each entry."
+        )
+    return {
+        name: build(value, f"{path}.{name}", table.places[name]) for name, value in table.items()
+    }
+
+
+def _group(table: Any, path: str, place: Place) -> dict[str, Term]:
+    if isinstance(table, Table) and isinstance(table.get("term"), str):
+        raise InputError(
+            f"{place}: {path} is a term, and must be a group of them. Write "
+            "`observations: {policy: {name: {term: ...}}}`."
+        )
+    return _each(table, path, place, _term)
+
+
+def _term(table: Any, path: str, place: Place) -> Term:
+    if isinstance(table, Term):
+        return table
+    if not isinstance(table, Table) or not isinstance(table.get("term"), str):
+        example = table if isinstance(table, str) else "NAME"
+        raise InputError(f"{place}: {path} names no term. Write {{term: {example}, ...}}.")
+    with located(f"{table.places['term']}: {path}"):
+        factory = _factory(table["term"], table.places["term"].folder)
+    known = [*factory.__signature__.parameters, "weight"]
+    arguments = {}
+    for name in (name for name in table.places if name != "term"):
+        if name not in known:
+            raise InputError(
+                f"{table.places[name]}: {path}: {factory.__name__} has no argument {name!r}. "
+                + suggest(name, known)
+            )
+        if table.get(name) is not None:
+            arguments[name] = _argument(table[name], f"{path}.{name}", table.places[name])
+    with located(f"{place}: {path}"):
+        term = factory(**arguments)
+    origins = {name: str(table.places[name]) for name in arguments}
+    return dataclasses.replace(term, _origin=str(place), _argument_origins=origins)
+
+
+def _argument(value: Any, path: str, place: Place) -> Any:
+    if isinstance(value, list):
+        return [_argument(item, f"{path}.{i}", place) for i, item in enumerate(value)]
+    if isinstance(value, Table):
+        return (
+            _term(value, path, place) if "term" in value else _each(value, path, place, _argument)
+        )
+    return value
+
+
+def _factory(name: str, folder: Path) -> TermFactory:
+    module_name, _, function = name.rpartition(":")
+    module = _import(module_name or _BUILT_IN, folder)
+    found = getattr(module, function, None)
+    if isinstance(found, TermFactory):
+        return found
+    if module_name and callable(found):
+        raise InputError(f"{name} is not a term. Decorate it with @mjxroll.term.")
+    known = [key for key, value in vars(module).items() if isinstance(value, TermFactory)]
+    own = "" if module_name else " A term of your own is written module:function."
+    raise InputError(f"There is no term {name!r}. {suggest(function, known)}{own}")
+
+
+def _import(name: str, folder: Path) -> ModuleType:
+    """A module from beside the task file, or else an installed one."""
+    name = name.removesuffix(".py")
+    if name == _BUILT_IN:
+        return importlib.import_module(name)
+    if "/" in name or "\\" in name or name.startswith("."):
+        raise InputError(
+            f"{name!r} is a path, not a module. Write folder.module:function, for a file that is "
+            "beside the task file or below it."
+        )
+    return import_beside(name, folder)
+
+
+def _scene(kind: Any, table: Any, path: str, place: Place) -> Any:
+    if not isinstance(table, Table):
+        return kind(model=_path(table, place))
+    _check_keys(table, kind, f"{path}: ")
+    values = {}
+    for key, value in table.items():
+        if key == "parts":
+            values[key] = _each(value, f"{path}.parts", place, lambda *entry: _scene(Part, *entry))
+        else:
+            values[key] = (
+                _path(value, table.places[key]) if key in ("model", "variants") else _plain(value)
+            )
+    return kind(**values)
+
+
+def _check_keys(table: Table, kind: Any, where: str, also: tuple[str, ...] = ()) -> None:
+    known = [field.name for field in dataclasses.fields(kind) if field.name[0] != "_"] + [*also]
+    for key in table.places:
+        if key not in known:
+            raise InputError(
+                f"{table.places[key]}: {where}there is no key {key!r}. {suggest(key, known)}"
+            )
+
+
+def _path(value: Any, place: Place) -> Any:
+    if isinstance(value, list):
+        return [_path(item, place) for item in value]
+    if not isinstance(value, str) or not value.strip() or not is_path(value):
+        return value
+    return str(written_path(place.folder, value))
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_plain(item) for item in value]
+    return {key: _plain(item) for key, item in value.items()} if isinstance(value, Table) else value

@@ -1,0 +1,73 @@
+"""Judging a policy: whether a run may stop, and the evaluation and video that end it."""
+
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import jax
+
+from mjxroll.data.evaluate import evaluate, time_outs
+from mjxroll.data.recording.recording import Recording
+from mjxroll.data.rollout import rollout
+from mjxroll.env.env import Env
+from mjxroll.learn.policy import Policy
+from mjxroll.render.video.save import save_video
+from mjxroll.training.logs import Row
+
+SECONDS_WITH_NO_LIMIT = 20.0
+
+_CHECKS_WHEN_NEAR, _CHECKS_WHEN_FAR = 50, 10
+"""How many evaluations a whole budget would have, at each of the two rates."""
+_NEAR, _RECENT_UPDATES = 0.2, 4
+_VIDEO_SIZE, _VIDEO_FPS = (480, 360), 25
+
+
+def score(
+    env: Env, policy: Policy, key: jax.Array, episodes: int | None, **options: Any
+) -> dict[str, Any]:
+    """The summary of an evaluation, which is cut off at some time if the task is not."""
+    has_limit = env.max_steps is not None or time_outs(env)
+    if not has_limit and options.get("episode_seconds") is None:
+        options["episode_seconds"] = SECONDS_WITH_NO_LIMIT
+    return evaluate(env, policy, key, episodes, **options).summary()
+
+
+def check_is_due(env: Env, rows: Sequence[Row], target: float, total_updates: int) -> bool:
+    """Whether to evaluate now: often once training says that the target is near, else seldom."""
+    checked = next((row["update"] for row in reversed(rows) if "eval/return_mean" in row), 0)
+    is_near = _expected_return(env, rows[-_RECENT_UPDATES:]) >= target - _NEAR * abs(target)
+    checks = _CHECKS_WHEN_NEAR if is_near else _CHECKS_WHEN_FAR
+    return rows[-1]["update"] - checked >= total_updates / checks
+
+
+def _expected_return(env: Env, rows: Sequence[Row]) -> float:
+    """The reward per step times the steps per episode. Finished episodes would lag far behind."""
+    steps = sum(row["valid_steps"] for row in rows)
+    reward = sum(row["valid_steps"] * (row["reward_mean"] or 0) for row in rows)
+    fewest = steps / (env.max_steps or SECONDS_WITH_NO_LIMIT / env.dt)
+    return reward / max(sum(row["episodes"] for row in rows), fewest) if steps else -math.inf
+
+
+def film(
+    path: Path, env: Env, policy: Policy, key: jax.Array, seconds: float, age: int, progress: bool
+) -> None:
+    """Draws one new episode, which is not picked from several and so is a fair sample.
+
+    `age` is the `total_steps` that schedules see.
+    """
+    steps = min(max(1, round(seconds / env.dt)), env.max_steps or math.inf) + env.task.settle_steps
+    reset_key, key = jax.random.split(key)
+    env = env if env.devices is None else env._replaced(devices=None)
+    state = env.reset(reset_key, env.task.group_size, total_steps=age)
+    _, traj = rollout(env, state, policy, key, int(steps))
+    save_video(
+        path,
+        Recording(env, traj).episode(0),
+        width=_VIDEO_SIZE[0],
+        height=_VIDEO_SIZE[1],
+        fps=min(_VIDEO_FPS, 1 / env.dt),
+        overwrite=True,
+        sidecar=False,
+        progress=progress,
+    )

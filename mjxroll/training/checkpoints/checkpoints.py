@@ -1,0 +1,385 @@
+"""Checkpoints: `checkpoints/<steps>/` holds Orbax's `policy` and `state`, and `progress.json`.
+
+Arrays are stored flat, under their paths in the pytree, so a checkpoint names no class. It is
+written under a scratch name and then renamed, so a folder whose name is a number is whole, unless
+it was copied only in part.
+"""
+
+import contextlib
+import errno
+import itertools
+import logging
+import os
+import re
+import shutil
+import tempfile
+import warnings
+import zlib
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+import orbax.checkpoint as ocp
+
+from mjxroll.env.env import Env
+from mjxroll.support import distributed, files, memory
+from mjxroll.support.errors import InputError, is_key
+from mjxroll.training import run_files
+from mjxroll.training.checkpoints import packed_columns, state_change
+from mjxroll.training.checkpoints.leaves import by_name, name_of, plain_arrays, plain_spec
+from mjxroll.trajectory import PyTree
+
+_Read = TypeVar("_Read")
+
+_NUMBERED, _SCRATCH = re.compile(r"[0-9]+"), re.compile(r"[0-9]+\.partial")
+_ITEMS, _PROGRESS = ("policy", "state"), "progress.json"
+_MODEL = "env_state:model:"
+_NEVER_READ = "commit_success.txt"  # Orbax's note of where it wrote
+_CHECKED_BYTES = 2**24
+"""Of each file. One process checks them all, and must not read a whole pod's buffer."""
+_ODD_LETTERS = re.compile(r"[*?[\\\udc80-\udcff]")  # the last are bytes that are not UTF-8
+_OVERHEAD = 2**18
+"""More bytes than Orbax's own files take."""
+
+
+def latest(run: Path) -> Path | None:
+    """The run's newest checkpoint. `newest_whole` also checks it."""
+    return next(iter(_newest_first(run)), None)
+
+
+def newest_whole(run: Path, load: Callable[[Path], _Read]) -> tuple[Path, _Read]:
+    """The newest checkpoint that `load` finds undamaged, and what it gave.
+
+    Passing over a newer one gives a warning. If none is whole, the newest one's error is raised.
+    """
+    failures = []
+    for path in _newest_first(run):
+        try:
+            loaded = load(path)
+        except run_files.Damaged as error:
+            failures.append(error)
+            continue
+        if failures:
+            warnings.warn(
+                f"Using the older checkpoint at {int(path.name):,} steps, since a newer one is "
+                f"incomplete: {failures[0]}",
+                stacklevel=3,
+            )
+        return path, loaded
+    raise failures[0] if failures else run_files.Damaged(f"{run} holds no checkpoint.")
+
+
+def policy_source(run: Path) -> Path | None:
+    """The checkpoint that the run's policy is read from: the newest in which that is whole."""
+    whole = (path for path in _newest_first(run) if _damage(path, "policy") is None)
+    return next(whole, latest(run))
+
+
+def continue_from(run: Path, checkpoint: Path | None) -> None:
+    """Makes `checkpoint` the run's only one. The damaged newer ones are renamed, not removed."""
+    if checkpoint is not None:
+        for path in _newest_first(run):
+            if int(path.name) > int(checkpoint.name):
+                _set_aside(path)
+    _tidy(run, checkpoint)
+
+
+def save(run: Path, steps: int, env: Env, state: Any, progress: Mapping[str, Any]) -> None:
+    """Writes a learner's state, and only then removes the older checkpoint.
+
+    Every process of a job calls it, and writes the parts that it holds.
+    """
+    path = run / run_files.CHECKPOINTS / str(steps)
+    scratch = path.with_suffix(".partial")
+    columns = {field: list(names) for field, names in packed_columns.of(env).items()}
+
+    def begin() -> None:
+        with files.writing(path):
+            _check_room(run, memory.nbytes(state))
+            scratch.mkdir(parents=True)
+
+    def commit() -> None:
+        with files.writing(path):
+            found = {item: _checksums(scratch, item) for item in _ITEMS}
+            run_files.write_json(
+                scratch / _PROGRESS, {**progress, "columns": columns, "files": found}
+            )
+            files.sync(*scratch.rglob("*"), scratch)
+            if path.exists():  # a copy that arrived after the run had resumed
+                _set_aside(path)
+            scratch.rename(path)
+            files.sync(path.parent)  # before the older one goes
+
+    saved = None
+    try:
+        distributed.by_leader(begin)
+        with files.writing(path):
+            _write(scratch, "policy", state.policy)
+            _write(scratch, "state", state.replace(policy=None))
+        distributed.by_leader(commit)
+        saved = path
+    finally:
+        if distributed.is_leader():
+            _tidy(run, saved)
+
+
+def restore_policy(path: Path, like: PyTree) -> Any:
+    """Only the policy; `like` gives its structure and shapes."""
+    if damage := _damage(path, "policy"):
+        raise run_files.Damaged(damage)
+    return _filled(path, read(path, "policy"), like, {})
+
+
+def restore(
+    path: Path,
+    env: Env,
+    like: Any,
+    shardings: Any = None,
+    init: Callable[[], Any] | None = None,
+    has_new_model: bool = False,
+) -> tuple[Any, dict[str, Any]]:
+    """What `save` took: the state and the progress. It may have had other `shardings`.
+
+    Args:
+        like: A learner's state, or its shapes.
+        init: Makes the state that the run began with. With it, a checkpoint whose env state has
+            other arrays than `like` gives its durable part and new episodes, with a warning.
+        has_new_model: The model has changed since, so the envs' own fields of it are out of date.
+    """
+    places = by_name(shardings)
+    progress, policy_arrays, arrays = _read_everywhere(path, places)
+    policy = _filled(path, policy_arrays, like.policy, by_name(shardings and shardings.policy))
+    like = like.replace(policy=None)
+    resized = packed_columns.rearrange(arrays, progress["columns"], env)
+    changed = state_change.differences(arrays, state_change.specs_of(like))
+    if has_new_model:
+        outdated = (name for name in arrays if name.startswith(_MODEL) and name not in changed)
+        changed |= dict.fromkeys(outdated, "belongs to the earlier model")
+    if init is not None and (changed or resized):
+        for name in changed.keys() & by_name(like).keys() - state_change.renewable(like):
+            raise _misfit(path, name, by_name(like)[name], arrays.get(name))
+        kept, lost = state_change.durable(env, like, changed)
+        arrays |= _renewed(path, env, like, init, {name: arrays.get(name) for name in kept}, places)
+        warnings.warn(
+            state_change.explain(path, changed | resized, [*lost, *resized]), stacklevel=2
+        )
+    return _filled(path, arrays, like, places).replace(policy=policy), progress
+
+
+def tunable(checkpoint: Path) -> dict[str, np.ndarray]:
+    """The name of each tunable number's column, such as `actions.a.scale[0]` -> `[env]` values."""
+    names = run_files.read_json(checkpoint / _PROGRESS)["columns"][packed_columns.NUMBERS]
+    found = read(checkpoint, "state", prefix=packed_columns.NUMBERS)
+    return dict(zip(names, found[packed_columns.NUMBERS].T, strict=True))
+
+
+def per_env_model(checkpoint: Path) -> dict[str, np.ndarray]:
+    """The name of each model field of which every env has its own -> `[env, ...]` values."""
+    found = read(checkpoint, "state", prefix=_MODEL)
+    return {name.removeprefix(_MODEL): values for name, values in found.items()}
+
+
+def read(
+    checkpoint: Path,
+    item: str,
+    places: Mapping[str, Any] | None = None,
+    prefix: str = "",
+) -> dict[str, Any]:
+    """An item's arrays by name: NumPy's, but for those that `places` splits over devices.
+
+    Only those whose names begin with `prefix` are read.
+    """
+
+    def how(name: str, shape: tuple[int, ...]) -> Any:
+        place = (places or {}).get(name)
+        if place is None or place.is_fully_replicated or not shape or shape[0] % place.num_devices:
+            return ocp.RestoreArgs(restore_type=np.ndarray)
+        return ocp.ArrayRestoreArgs(sharding=place)
+
+    # The handler alone, since a `Checkpointer` would wait for the job's other processes.
+    with (
+        run_files.reading(checkpoint),
+        _plainly_named(checkpoint) as folder,
+        contextlib.closing(ocp.PyTreeCheckpointHandler()) as handler,
+    ):
+        held = handler.metadata(folder / item).tree
+        ways = {name: how(name, held[name].shape) for name in held if name.startswith(prefix)}
+        if not ways:
+            return {}
+        some = {"item": dict.fromkeys(ways, 0), "partial_restore": True} if prefix else {}
+        return handler.restore(
+            folder / item, args=ocp.args.PyTreeRestore(restore_args=ways, **some)
+        )
+
+
+def _read_everywhere(path: Path, places: Mapping[str, Any]) -> tuple[dict[str, Any], ...]:
+    """The progress, the policy and the state. If one process finds damage, all of them raise."""
+    damage = distributed.by_leader(lambda: _damage(path, *_ITEMS))
+    if damage is None:
+        try:
+            progress = run_files.read_json(path / _PROGRESS)
+            found = progress, read(path, "policy"), read(path, "state", places)
+        except run_files.Damaged as error:
+            damage = str(error)
+    if distributed.anywhere(damage is not None)[0]:
+        raise run_files.Damaged(damage or f"{path} is damaged, as another process reads it.")
+    return found
+
+
+def _renewed(
+    path: Path,
+    env: Env,
+    like: Any,
+    init: Callable[[], Any],
+    kept: Mapping[str, Any],
+    places: Mapping[str, Any],
+) -> dict[str, Any]:
+    """The arrays that may start anew, once those `kept` are in place and the episodes restarted."""
+    specs = state_change.specs_of(like)
+    names = specs.keys() & state_change.renewable(like)
+    given = {name: kept[name] for name in names & kept.keys()}
+    if (counter := state_change.TOTAL_STEPS) in names - given.keys():
+        (envs,) = specs[counter].shape
+        given[counter] = np.full(envs, int(path.name) // envs, specs[counter].dtype)
+
+    # Compiled, so that a second buffer and second networks are never allocated.
+    def renew(given: dict[str, Any]) -> dict[str, Any]:
+        def leaf(at: Any, new: Any) -> Any:
+            return _as_leaf(given[name_of(at)], new) if name_of(at) in given else new
+
+        state = jax.tree.map_with_path(leaf, init())
+        state = state.replace(env_state=state_change.restart(env, state.env_state))
+        found = {name: leaf for name, leaf in by_name(state).items() if name in names}
+        return {name: jax.random.key_data(x) if is_key(x) else x for name, x in found.items()}
+
+    return jax.jit(renew, out_shardings={x: places[x] for x in names} if places else None)(given)
+
+
+def _write(checkpoint: Path, item: str, tree: PyTree) -> None:
+    """One item at a time: if one of several failed, the others would write on after `_tidy`."""
+    saver = ocp.Checkpointer(ocp.PyTreeCheckpointHandler())
+    try:
+        with _quiet(), _plainly_named(checkpoint) as folder, saver:
+            saver.save(folder / item, ocp.args.PyTreeSave(plain_arrays(tree)))
+    except Exception as error:  # TensorStore gives the system's error only as text
+        for code in filter(None, files.NO_ROOM):
+            if os.strerror(code) in str(error):
+                raise OSError(code, os.strerror(code)) from error
+        raise
+
+
+def _checksums(checkpoint: Path, item: str) -> dict[str, list[int]]:
+    """The name of each of an item's files -> its size, and the CRC-32 of its beginning."""
+    found = {}
+    for path in sorted((checkpoint / item).rglob("*")):
+        if path.is_file() and path.name != _NEVER_READ:
+            with path.open("rb") as file:
+                crc = zlib.crc32(file.read(_CHECKED_BYTES))
+            found[path.relative_to(checkpoint).as_posix()] = [path.stat().st_size, crc]
+    return found
+
+
+def _damage(checkpoint: Path, *items: str) -> str | None:
+    """What is wrong with the files of these items, if anything.
+
+    Orbax would take a changed byte for a weight, and print tracebacks about a missing file.
+    """
+    try:
+        wanted = run_files.read_json(checkpoint / _PROGRESS)["files"]
+        with run_files.reading(checkpoint):
+            for item in items:
+                found = _checksums(checkpoint, item)
+                for name, checksum in wanted[item].items():
+                    if found.get(name) != checksum:
+                        fault = "has changed" if name in found else "is missing"
+                        raise ValueError(f"{name} {fault}")
+    except run_files.Damaged as error:
+        return str(error)
+    return None
+
+
+@contextlib.contextmanager
+def _plainly_named(folder: Path) -> Iterator[Path]:
+    """An absolute path to `folder` that Orbax can take: a link, if its own name will not do.
+
+    Orbax reads the path as a glob pattern, and under `run[1]` saves what cannot be read back.
+    """
+    folder = folder.resolve()
+    if not _ODD_LETTERS.search(folder.as_posix()):
+        yield folder
+        return
+    with tempfile.TemporaryDirectory() as scratch:
+        (link := Path(scratch, "link")).symlink_to(folder, target_is_directory=True)
+        yield link
+
+
+def _check_room(run: Path, size: int) -> None:
+    """Asks first, since Orbax's threads print tracebacks when they run out of room."""
+    disk = shutil.disk_usage(run)
+    if disk.total and disk.free < size + _OVERHEAD:  # some network drives report nothing
+        needs = f"a checkpoint needs {size + _OVERHEAD:,} bytes, and {disk.free:,} are free"
+        raise OSError(errno.ENOSPC, needs)
+
+
+@contextlib.contextmanager
+def _quiet() -> Iterator[None]:
+    """Orbax logs a failure, with a traceback for each of its threads, and then raises it too."""
+
+    def is_shown(record: logging.LogRecord) -> bool:
+        return not (record.exc_info and "orbax" in record.pathname)
+
+    logging.getLogger("absl").addFilter(is_shown)
+    try:
+        yield
+    finally:
+        logging.getLogger("absl").removeFilter(is_shown)
+
+
+def _matching(run: Path, pattern: re.Pattern[str]) -> list[Path]:
+    return [
+        path for path in (run / run_files.CHECKPOINTS).glob("*") if pattern.fullmatch(path.name)
+    ]
+
+
+def _newest_first(run: Path) -> list[Path]:
+    return sorted(_matching(run, _NUMBERED), key=lambda path: -int(path.name))
+
+
+def _tidy(run: Path, whole: Path | None) -> None:
+    """Removes what a killed or failed save left, and the checkpoints older than a `whole` one."""
+    older = [x for x in _newest_first(run) if whole is not None and int(x.name) < int(whole.name)]
+    for path in (*older, *_matching(run, _SCRATCH)):
+        shutil.rmtree(path, ignore_errors=True)
+
+
+def _set_aside(path: Path) -> None:
+    suffixes = (".incomplete" + f"-{number}" * (number > 1) for number in itertools.count(1))
+    with files.writing(path):
+        path.rename(next(x for x in map(path.with_suffix, suffixes) if not x.exists()))
+
+
+def _filled(
+    checkpoint: Path, arrays: Mapping[str, Any], like: PyTree, places: Mapping[str, Any]
+) -> Any:
+    def leaf(path: Any, spec: Any) -> jax.Array:
+        name, plain = name_of(path), plain_spec(spec)
+        array = arrays.get(name) if spec.size else np.zeros(plain.shape, plain.dtype)
+        if array is None or np.shape(array) != plain.shape:
+            raise _misfit(checkpoint, name, spec, array)
+        return _as_leaf(jax.device_put(array.astype(plain.dtype), places.get(name)), spec)
+
+    return jax.tree.map_with_path(leaf, like)
+
+
+def _as_leaf(array: jax.Array, spec: Any) -> jax.Array:
+    return jax.random.wrap_key_data(array) if is_key(spec) else array.astype(spec.dtype)
+
+
+def _misfit(checkpoint: Path, name: str, spec: Any, array: Any) -> InputError:
+    has = "lacks it" if array is None else f"has shape {np.shape(array)}"
+    return InputError(
+        f"{checkpoint} does not fit: {name} needs shape {plain_spec(spec).shape}, and the "
+        f"checkpoint {has}. If the code of a term has changed, undo that, or train in a new folder."
+    )

@@ -1,0 +1,1 @@
+"""The metadata that a robot's controller needs to run an exported policy."""

@@ -1,0 +1,185 @@
+"""The formula `target = offset + scale * action`, for the action terms that are that simple.
+
+A controller on a real robot applies it, so it is stated only for what is known to follow it. A
+wrapper or an argument that is not listed here leaves an action without a formula.
+"""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import jax.numpy as jnp
+import mujoco
+import numpy as np
+
+from mjxroll import terms
+from mjxroll.env import episodes
+from mjxroll.scene.names import by_pattern, select
+from mjxroll.scene.transmissions import actuated_joints
+from mjxroll.task.binding import Node
+from mjxroll.task.program import raw_ctrl
+from mjxroll.task.setup import Claim, Setup
+from mjxroll.training.provenance.facts import written
+from mjxroll.view.targets import JointTarget
+from mjxroll.view.view import View
+from mjxroll.view.world import World, spans
+
+NO_FORMULA = dict.fromkeys(("target", "scale", "offset", "clip_action", "clip", "limits"))
+
+_TARGETS: dict[Any, Any] = {
+    terms.position_action: "position",
+    terms.velocity_action: "velocity",
+    terms.effort_action: "effort",
+    terms.ctrl: "ctrl",
+    raw_ctrl: "ctrl",
+}
+_KNOWN_ARGUMENTS = {
+    "term", "joints", "actuators", "scale", "offset", "about", "normalized", "clip", "clip_action",
+    "bins",
+}  # fmt: skip
+_MOTOR_MODELS = {
+    "dc_motor": {"term", "effort", "stall_effort", "no_load_speed", "effort_limit"},
+    "pd": {"term", "target", "kp", "kv", "effort_limit"},
+}
+_UNLIMITED = (-np.inf, np.inf)
+
+
+def setpoint_path(path: str, term: Mapping[str, Any]) -> str:
+    """The path of the term whose value the motors get unchanged, in the written `term` at `path`.
+
+    That is the term itself, unless it is a `pd` loop, which stands for the motors.
+    """
+
+    def is_model(value: Any, name: str) -> bool:
+        is_named = isinstance(value, Mapping) and value.get("term") == name
+        return is_named and value.keys() <= _MOTOR_MODELS[name]
+
+    if is_model(term, "dc_motor") and is_model(term["effort"], "pd"):
+        return f"{path}.effort.target"
+    return f"{path}.target" if is_model(term, "pd") else path
+
+
+def formula(setup: Setup, root: Node, node: Node, claim: Claim) -> dict[str, Any]:
+    """The formula of `node`, which is the action term `root` or the setpoint of its motor model."""
+    target, given, model = _TARGETS.get(node.term.factory), node.written, setup.compiled.model
+    if target is None or node.children or not written(node.term).keys() <= _KNOWN_ARGUMENTS:
+        return NO_FORMULA
+    if _shares_a_control(setup, root):
+        return NO_FORMULA
+    names = claim.names
+    scale, offset = _each(given.get("scale"), names, 1.0), _each(given.get("offset"), names, 0.0)
+    if target == "ctrl":
+        rows = _control_rows(model, given.get("actuators"))
+        limits = _control_limits(setup, rows)
+        if given.get("normalized"):
+            if "actuator_ctrlrange" in setup.model_fields:
+                return NO_FORMULA
+            low, high = model.actuator_ctrlrange[rows].T
+            scale, offset = scale * (high - low) / 2, low + (offset + 1) * (high - low) / 2
+    else:
+        pattern = given["joints"]
+        joints = actuated_joints(model) if pattern is None else select(model, "joint", pattern)
+        is_direct = node is root
+        limits = (
+            _target_limits(setup, joints, target) if is_direct else _each(None, names, _UNLIMITED)
+        )
+        if given.get("about") == "default":
+            defaults = setup.compiled.start["qpos"][:, model.jnt_qposadr[joints]]
+            if (defaults != defaults[0]).any():
+                return NO_FORMULA
+            offset = offset + defaults[0]
+        elif given.get("about") == "current":
+            if given["clip"] is not None:  # it limits the position, and not the change
+                return NO_FORMULA
+            target = "position_change"
+    if claim.bins.any():
+        scale, offset = 2 * scale / (claim.bins - 1), offset - scale
+    clip = given.get("clip")
+    return {
+        "target": target,
+        "scale": scale.tolist(),
+        "offset": offset.tolist(),
+        "clip_action": bool(given.get("clip_action")) and not claim.bins.any(),
+        "clip": None if clip is None else _ranges(_each(clip, names, _UNLIMITED)),
+        "limits": None if limits is None else _ranges(limits),
+    }
+
+
+def _shares_a_control(setup: Setup, root: Node) -> bool:
+    """Whether another action term sets one of `root`'s controls, so that only one has an effect."""
+    rows = {
+        node: setup.writers.get(("ctrl", node.path), set())
+        for node in setup.program.actions.values()
+    }
+    return any(rows[root] & others for node, others in rows.items() if node is not root)
+
+
+def _control_rows(model: mujoco.MjModel, actuators: Any) -> np.ndarray:
+    if actuators is None:
+        return np.arange(model.nu)
+    ids = select(model, "actuator", actuators)
+    return spans(model.actuator_ctrladr[ids], model.actuator_ctrlnum[ids])
+
+
+def _control_limits(setup: Setup, rows: np.ndarray) -> np.ndarray | None:
+    """`[row, 2]`: the range to which MuJoCo clamps each control; None if envs differ in it."""
+    model = setup.compiled.model
+    if "actuator_ctrlrange" in setup.model_fields:
+        return None
+    clamps = not model.opt.disableflags & int(mujoco.mjtDisableBit.mjDSBL_CLAMPCTRL)
+    return _where_limited(clamps & model.actuator_ctrllimited, model.actuator_ctrlrange)[rows]
+
+
+def _target_limits(setup: Setup, joints: np.ndarray, quantity: Any) -> np.ndarray | None:
+    """`[joint, 2]`: the targets that the actuators can follow; None if envs differ in them."""
+    model, is_effort = setup.compiled.model, quantity == "effort"
+    force_fields = {"actuator_forcerange", "actuator_gear", "actuator_gainprm", "jnt_actfrcrange"}
+    if {"actuator_gear", "actuator_gainprm", "actuator_biasprm"} & {*setup.compiled.variant_fields}:
+        return None
+    if is_effort and force_fields & set(setup.model_fields):
+        return None
+    if (controls := _control_limits(setup, np.arange(model.nu))) is None:
+        return None
+    limits, (at_zero, *at_one) = [], _controls(setup, joints, quantity)
+    for joint, slopes in zip(joints, at_one - at_zero, strict=True):
+        if len(rows := np.flatnonzero(slopes)) != 1:
+            return None
+        span = np.sort((controls[rows[0]] - at_zero[rows[0]]) / slopes[rows[0]])
+        if is_effort:
+            actuator = np.searchsorted(model.actuator_ctrladr, rows[0], "right") - 1
+            gear = model.actuator_gear[model.actuator_outadr[actuator], 0]
+            forces = _where_limited(model.actuator_forcelimited, model.actuator_forcerange)
+            totals = _where_limited(model.jnt_actfrclimited, model.jnt_actfrcrange)
+            span = span.clip(*np.sort(forces[actuator] * gear)).clip(*totals[joint])
+        limits.append(span)
+    return np.array(limits)
+
+
+def _controls(setup: Setup, joints: np.ndarray, quantity: Any) -> np.ndarray:
+    """`[1 + joint, nu]`: the env's own controls for targets of 0, then for 1 at each joint."""
+    clock = episodes.first_clock(jnp.zeros(2, jnp.uint32), 1, 0)
+    view = View(World(setup, clock, jnp.asarray(setup.program.values, float)), "actions")
+    controls = np.zeros((1 + len(joints), setup.compiled.model.nu))
+    for row, unit in zip(controls, np.eye(1 + len(joints), len(joints), -1), strict=True):
+        target = JointTarget(jnp.asarray(unit, float), tuple(joints.tolist()), quantity)
+        for write in target.to_patch(view)._writes:
+            if write.field == "ctrl":
+                row[np.array(write.rows)] = write.value
+    return controls
+
+
+def _where_limited(limited: np.ndarray, ranges: np.ndarray) -> np.ndarray:
+    return np.where(limited[:, None], ranges, _UNLIMITED)
+
+
+def _ranges(table: np.ndarray) -> list[list[float | None]]:
+    """For JSON, which has no infinity."""
+    return [[x if math.isfinite(x) else None for x in pair] for pair in table.tolist()]
+
+
+def _each(value: Any, names: tuple[str, ...], default: Any) -> np.ndarray:
+    """`[name, ...]` from an argument that is one value, a list, or a mapping from patterns."""
+    if isinstance(value, Mapping):
+        value = by_pattern(value, names, "joint or actuator", default)
+    shape = (len(names), *np.shape(default))
+    return np.broadcast_to(np.asarray(default if value is None else value, float), shape)

@@ -1,0 +1,97 @@
+"""The learning curve: as a file, and live in a notebook. It uses no pyplot, and so no display."""
+
+import io
+import math
+import time
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib import colormaps, ticker
+from matplotlib.figure import Figure
+
+from mjxroll.support.errors import InputError
+from mjxroll.training.logs import Row
+
+_SMOOTHED_SHARE = 0.03
+_ROWS, _MAX_LABELS, _LONGEST_LABEL = 20, 40, 32
+_AS_TEXT: dict[str, Any] = {"parse_math": False, "usetex": False}
+
+
+def learning_curve(rows: Sequence[Row], title: str = "") -> Figure:
+    """The return of training episodes and of evaluations, beside each term's reward per step."""
+    figure = Figure(figsize=(10, 3.6), layout="constrained")
+    returns, terms = figure.subplots(1, 2)
+    returns.plot(*_series(rows, "return_mean"), color="C0", alpha=0.25, linewidth=0.8)
+    returns.plot(*_series(rows, "return_mean", smooth=True), color="C0", label="training")
+    if len((checks := _series(rows, "eval/return_mean"))[0]):
+        returns.plot(*checks, "o", color="C1", label="evaluation")
+    returns.set_ylabel("return")
+    returns.set_title(_short(title), **_AS_TEXT)
+    returns.legend(frameon=False)
+    names = [name for name in (rows[0] if rows else ()) if name.startswith("rewards/")]
+    for index, name in enumerate(names):
+        colour = colormaps["tab20"]((2 * index + index // 10) % 20)
+        terms.plot(*_series(rows, name, smooth=True), color=colour)
+    terms.set(ylabel="reward per step")
+    if names:
+        lines = terms.get_lines()[:_MAX_LABELS]
+        options: dict[str, Any] = {"fontsize": 8, "frameon": False, "loc": "outside right upper"}
+        legend = figure.legend(lines, ["-"] * len(lines), ncols=-(-len(lines) // _ROWS), **options)
+        # Set afterwards, since a legend drops a label that begins with an underscore.
+        for label, name in zip(legend.get_texts(), names, strict=False):
+            label.set(text=_short(name.partition("/")[2]), **_AS_TEXT)
+    for axes in (returns, terms):
+        axes.set(xlabel="steps")
+        axes.xaxis.set_major_formatter(ticker.EngFormatter(sep=""))
+        axes.spines[["top", "right"]].set_visible(False)
+    return figure
+
+
+def as_png(figure: Figure) -> bytes:
+    picture = io.BytesIO()
+    with warnings.catch_warnings():
+        # A letter that the font lacks is drawn as a box.
+        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
+        figure.savefig(picture, format="png", dpi=100)
+    return picture.getvalue()
+
+
+class LivePlot:
+    """One picture in a notebook's output, drawn again at most every `seconds`."""
+
+    def __init__(self, title: str, seconds: float = 3.0) -> None:
+        try:
+            from IPython import display
+        except ImportError:
+            raise InputError(
+                "A live plot needs IPython. Run `pip install ipython`, or pass plot=False."
+            ) from None
+        self._display: Any = display
+        self._title, self._seconds, self._drawn = title, seconds, -math.inf
+        self._handle: Any = None
+
+    def show(self, rows: Sequence[Row], now: bool = False) -> None:
+        if now or time.monotonic() - self._drawn >= self._seconds:
+            picture = self._display.Image(as_png(learning_curve(rows, self._title)))
+            if self._handle is None:
+                self._handle = self._display.display(picture, display_id=True)
+            else:
+                self._handle.update(picture)
+            self._drawn = time.monotonic()
+
+
+def _short(name: str) -> str:
+    name = "".join(letter if letter.isprintable() else " " for letter in name)
+    return name if len(name) <= _LONGEST_LABEL else f"{name[: _LONGEST_LABEL - 3]}..."
+
+
+def _series(rows: Sequence[Row], name: str, smooth: bool = False) -> tuple[np.ndarray, np.ndarray]:
+    points = [(row["steps"], row[name]) for row in rows if row.get(name) is not None]
+    steps, values = np.array(points, float).reshape(-1, 2).T
+    if smooth and (width := int(_SMOOTHED_SHARE * len(values))) > 1:
+        window = np.ones(width)
+        counts = np.convolve(np.ones_like(values), window, "same")
+        values = np.convolve(values, window, "same") / counts
+    return steps, values

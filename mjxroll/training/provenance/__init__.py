@@ -1,0 +1,1 @@
+"""What a run records of its task and model, to rebuild them and to notice changes."""

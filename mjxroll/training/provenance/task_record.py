@@ -1,0 +1,110 @@
+"""How a run keeps its task's tree, so that it can build the task again.
+
+Files are named from the run's folder, so a project can move with its runs. For a run that has moved
+alone, `written_in` is where that folder was.
+"""
+
+import json
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from mjxroll.scene.loading.model_source import is_path
+from mjxroll.support.text import written_path
+from mjxroll.taskfile.config import FORMAT_VERSION
+from mjxroll.taskfile.yaml_tree import Place, Table
+
+_Keys = tuple[str, ...]
+
+
+def pack(tree: Table, run: Path) -> dict[str, Any] | None:
+    """The tree as JSON, for the run in the folder `run`; None if it holds Python objects."""
+    run, modules = run.resolve(), {}
+
+    def relative(path: Path) -> str:
+        try:
+            return Path(os.path.relpath(path, run)).as_posix()
+        except ValueError:  # on another of Windows' drives
+            return path.as_posix()
+
+    def plain(value: Any, keys: _Keys, folder: Path, is_file: bool) -> Any:
+        if isinstance(value, Table):
+            if module := _module(value):
+                beside = value.places["term"].folder.resolve()
+                if _holds(beside, module):  # else it is installed
+                    modules[".".join(keys)] = relative(beside)
+            return {
+                key: plain(item, (*keys, key), value.places[key].folder, _is_file(keys, key))
+                for key, item in value.items()
+            }
+        if isinstance(value, list):
+            return [plain(x, (*keys, str(i)), folder, is_file) for i, x in enumerate(value)]
+        if is_file and _names_a_file(value):
+            path = written_path(folder, os.fspath(value))
+            return relative(path.parent.resolve() / path.name)
+        return value.tolist() if isinstance(value, np.generic | np.ndarray | jax.Array) else value
+
+    packed = plain(tree, (), Path.cwd(), False)
+    packed.pop("train", None)
+    try:
+        whole = {
+            "tree": {"version": FORMAT_VERSION, **packed},
+            "module_folders": modules,
+            "written_in": str(run),
+        }
+        return json.loads(json.dumps(whole))
+    except TypeError:
+        return None
+
+
+def unpack(packed: Mapping[str, Any], file: Path) -> Table:
+    """The tree that `pack` took. `file` is in the run's folder, and errors will name it."""
+    here = file.parent.resolve()
+
+    def places(name: str) -> list[Path]:
+        return [Path(os.path.normpath(run / name)) for run in (here, Path(packed["written_in"]))]
+
+    def placed(value: Any, keys: _Keys, is_file: bool) -> Any:
+        if isinstance(value, list):
+            return [placed(item, (*keys, str(i)), is_file) for i, item in enumerate(value)]
+        if is_file and _names_a_file(value):
+            return str(next(filter(os.path.exists, places(value)), places(value)[-1]))
+        if not isinstance(value, dict):
+            return value
+        table, folder = Table(), here
+        if (name := packed["module_folders"].get(".".join(keys))) is not None:
+            folder = next((x for x in places(name) if _holds(x, _module(value))), here)
+        for key, item in value.items():
+            item = placed(item, (*keys, key), _is_file(keys, key))
+            table.put(key, item, Place(str(file), folder))
+        return table
+
+    return placed(packed["tree"], (), False)
+
+
+def _is_file(parents: _Keys, key: str) -> bool:
+    match parents:
+        case ():
+            return key in ("model", "starts")
+        case ("model", "parts"):  # a part may be just its file
+            return True
+        case ("model",) | ("model", "parts", _):
+            return key in ("model", "variants")
+    return False
+
+
+def _names_a_file(value: Any) -> bool:
+    return isinstance(value, str | os.PathLike) and is_path(os.fspath(value))
+
+
+def _module(table: Mapping[str, Any]) -> str:
+    """The top module of a user's own term; empty for anything else."""
+    return str(table.get("term", "")).rpartition(":")[0].partition(".")[0]
+
+
+def _holds(folder: Path, module: str) -> bool:
+    return any(os.path.exists(folder / name) for name in (module, f"{module}.py"))

@@ -1,0 +1,78 @@
+"""The names of the files in a run's folder, and their format's version and checksum."""
+
+import contextlib
+import json
+import re
+import zlib
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from mjxroll.support.errors import InputError
+from mjxroll.support.files import atomic_file, check_format, unreadable
+
+FORMAT = 1
+"""Each file says its own, since a run that is resumed by a later version holds both for a while."""
+
+RECORD, CONFIG, RESULT, LOG = "run.json", "config.yaml", "result.json", "log.jsonl"
+CURVE, VIDEO, CHECKPOINTS, TENSORBOARD = "curve.png", "video.mp4", "checkpoints", "tensorboard"
+
+_TEXT_OR_INFINITY = re.compile(r'("(?:[^"\\]|\\.)*")|Infinity')
+
+
+class Damaged(InputError):
+    """A run's file is missing, cut off or changed, so that an older checkpoint may serve."""
+
+
+def versioned(content: Mapping[str, Any]) -> dict[str, Any]:
+    return {"version": FORMAT, **content}
+
+
+def unversioned(path: Path, content: dict[str, Any]) -> dict[str, Any]:
+    """What `versioned` took. This is the place to bring an older format up to date."""
+    check_format(f"{path} is", content["version"], FORMAT)
+    return {name: value for name, value in content.items() if name != "version"}
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    with reading(path):
+        content = unversioned(path, json.loads(path.read_bytes()))
+        if content.pop("checksum") != _checksum(content):
+            raise ValueError("it has changed since it was written")
+        return content
+
+
+def write_json(path: Path, content: Mapping[str, Any]) -> None:
+    """With a checksum, since a changed digit could otherwise end up driving a robot."""
+    whole = versioned({**content, "checksum": _checksum(json.loads(json.dumps(content)))})
+    # JSON has no word for infinity, and every reader takes this number for it.
+    text = _TEXT_OR_INFINITY.sub(lambda found: found[1] or "1e999", json.dumps(whole, indent=1))
+    write_text(path, text + "\n")
+
+
+def _checksum(content: Mapping[str, Any]) -> int:
+    """Of the values, so that an editor's or Git's line ends do not count."""
+    return zlib.crc32(json.dumps(content).encode())
+
+
+def write_text(path: Path, text: str) -> None:
+    with atomic_file(path, overwrite=True) as scratch:
+        scratch.write_text(text, "utf-8")
+
+
+@contextlib.contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Blames `path` for whatever goes wrong while it is taken apart."""
+    try:
+        yield
+    except (InputError, MemoryError):
+        raise
+    except PermissionError as error:
+        raise unreadable(path, error) from None
+    except FileNotFoundError:
+        raise Damaged(f"{path} is missing. Copy the whole run again.") from None
+    except Exception as error:  # Orbax and TensorStore raise many kinds, plain Exception included
+        what = f"it lacks {error}" if isinstance(error, KeyError) else str(error).split("\n")[0]
+        raise Damaged(
+            f"{path} is cut off or damaged ({what[:200]}). Copy the whole run again."
+        ) from error

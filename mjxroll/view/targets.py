@@ -1,0 +1,168 @@
+"""`JointTarget`: what joints should do, and the controls that make their actuators do it."""
+
+import dataclasses
+import warnings
+from collections.abc import Iterator
+from typing import Literal
+
+import jax
+import jax.numpy as jnp
+import mujoco
+import numpy as np
+
+from mjxroll.scene.actuator_types import ForceLaw
+from mjxroll.scene.transmissions import actuator_for, actuators_of, is_disabled
+from mjxroll.support.errors import InputError, suggest
+from mjxroll.task.patch import Patch, Write, patch_of
+from mjxroll.view.selections import Joints
+from mjxroll.view.view import View
+
+Quantity = Literal["position", "velocity", "effort"]
+
+_ACTUATORS = {"position": "position servo", "velocity": "velocity servo", "effort": "motor"}
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class JointTarget:
+    """A position (as the encoders read it), velocity or effort for each of some joints.
+
+    An action term may return one, and so may the term that a motor model takes.
+
+    Attributes:
+        value: `[joint]`, in rad, rad/s or N m for a hinge, and m, m/s or N for a slide.
+        ids: MuJoCo's id of each joint.
+        quantity: "position", "velocity" or "effort".
+    """
+
+    value: jax.Array
+    ids: tuple[int, ...] = dataclasses.field(metadata={"static": True})
+    quantity: Quantity = dataclasses.field(metadata={"static": True})
+
+    @classmethod
+    def of(cls, joints: Joints, quantity: Quantity, value: jax.Array) -> "JointTarget":
+        """The target `value`, `[joint]`, for a selection of hinges and slides: `s.joints(...)`."""
+        if quantity not in _ACTUATORS:
+            raise InputError(f"There is no {quantity!r} target. {suggest(quantity, _ACTUATORS)}")
+        return cls(value, tuple(joints.scalar().ids.tolist()), quantity)
+
+    def joints(self, s: View) -> Joints:
+        """The selection of its joints."""
+        return s.select("joint", np.array(self.ids))
+
+    def to_patch(self, s: View) -> Patch:
+        """The controls that carry it out, for an action term that patches other fields too."""
+        joints, model = self.joints(s), s.mj_model
+        pairs = zip(self.ids, joints.names, strict=True)
+        ids = np.array([self._actuator(s, joint, name) for joint, name in pairs])
+        actuators, laws = s.select("actuator", ids), [ForceLaw.of(model, i) for i in ids]
+        gear, gain = actuators.nominal("gear")[:, 0], actuators.nominal("gainprm")[:, 0]
+        if self.quantity == "effort":
+            has_gain = np.array([law.gaintype == mujoco.mjtGain.mjGAIN_FIXED for law in laws])
+            ctrl = self.value / (gear * jnp.where(has_gain, gain, 1))
+        else:
+            ctrl = (self.value - (joints.encoder_bias if self.quantity == "position" else 0)) * gear
+        if (has_own_units := np.array([law.has_own_units for law in laws])).any():
+            bias = actuators.nominal("biasprm")
+            converted = -(bias[:, 0] + bias[:, 1] * ctrl) / jnp.where(has_own_units, gain, 1)
+            ctrl = jnp.where(has_own_units, converted, ctrl)
+        rows = model.actuator_ctrladr[ids] + [law.control_index for law in laws]
+        return patch_of(Write("ctrl", tuple(rows.tolist()), jnp.asarray(ctrl, float)))
+
+    def _actuator(self, s: View, joint: int, name: str) -> int:
+        model = s.mj_model
+        actuator = actuator_for(model, joint, self.quantity)
+        if actuator is None:
+            raise InputError(_why_no_actuator_fits(model, joint, name, self.quantity))
+        if self.quantity == "effort" and not _gear(model, actuator):
+            raise InputError(
+                f"The motor of the joint {name!r} has a gear of 0. Leave the joint out."
+            )
+        for problem in _why_it_would_be_missed(s, joint, actuator, self.quantity):
+            warn_once(
+                s, f"the joint {name!r} will not follow its {self.quantity} target. {problem}"
+            )
+        return actuator
+
+
+def warn_once(s: View, message: str) -> None:
+    """Warns under a term's path, the first time that the term is traced."""
+    message, warned = f"{s.path}: {message}", s._world.setup.warned
+    if message not in warned:
+        warned.add(message)
+        warnings.warn(message, stacklevel=2)
+
+
+def _why_no_actuator_fits(model: mujoco.MjModel, joint: int, name: str, quantity: str) -> str:
+    laws = [ForceLaw.of(model, i) for i in actuators_of(model, joint)]
+    quantities = [law.quantity for law in laws if law.quantity]
+    convert = f"give it `type: {_ACTUATORS[quantity].split()[0]}` in a scene's `actuators`"
+    if "effort" in quantities:
+        fix = "Wrap the term in pd(...), which turns its targets into efforts."
+    elif quantities:
+        fix = f"Use {quantities[0]}_action(...), or {convert}."
+    elif laws:
+        fix = f"Use ctrl(...) for raw controls, or {convert}."
+    else:
+        fix = (
+            "Leave the joint out, or give it an actuator with a scene's `add_actuators`. An "
+            "actuator on a tendon or a site takes ctrl(...)."
+        )
+    has = " and ".join(dict.fromkeys(map(_in_words, laws))) or "no actuator"
+    needs = f"{_a(quantity)} target needs a {_ACTUATORS[quantity]}"
+    return f"The joint {name!r} has {has}, and {needs}. {fix}"
+
+
+def _in_words(law: ForceLaw) -> str:
+    if law.type in ("motor", "position", "velocity"):
+        return _a(_ACTUATORS.get(law.quantity, "general actuator"))
+    return _a(f"{law.type} actuator")
+
+
+def _a(noun: str) -> str:
+    return f"{'an' if noun[0] in 'aeiou' else 'a'} {noun}"
+
+
+def _why_it_would_be_missed(s: View, joint: int, actuator: int, quantity: str) -> Iterator[str]:
+    """What in the model keeps a fitting actuator from doing what a target says."""
+    model = s.mj_model
+    law, gear = ForceLaw.of(model, actuator), _gear(model, actuator)
+    if is_disabled(model, actuator):
+        yield "Its actuator's group is disabled. Change the option `actuatorgroupdisable`."
+    if law.constant_force:
+        yield (
+            f"Its servo adds a constant force of {law.constant_force:g}. Unless that balances a "
+            "load, set the first entry of `biasprm` to 0."
+        )
+    if law.type == "intvelocity" and _starts_off_its_setpoint(s, joint, actuator):
+        yield (
+            "Its intvelocity servo will first pull it to the position in `act`, which is not where "
+            "the joint starts. Set `act` along with `qpos`, or use a velocity servo."
+        )
+    others = [i for i in actuators_of(model, joint) if i != actuator and not is_disabled(model, i)]
+    if quantity != "effort" and any(ForceLaw.of(model, i).quantity == quantity for i in others):
+        yield f"Only the first of its {quantity} servos gets the target. Drive them with ctrl(...)."
+    # MJCF's `inheritrange` copies the joint's range and ignores the gear.
+    ctrlrange = model.actuator_ctrlrange[model.actuator_ctrladr[actuator]]
+    is_copied = model.jnt_limited[joint] and np.allclose(ctrlrange, model.jnt_range[joint])
+    if quantity == "position" and is_copied and not law.has_own_units:
+        low, high = np.sort(ctrlrange * gear)
+        if low < ctrlrange[0] or high > ctrlrange[1]:
+            yield (
+                f"Its servo has a gear of {gear:g} and the joint's own range as `ctrlrange`, which "
+                f"cuts targets short. Set `ctrlrange` to [{low:.6g}, {high:.6g}]."
+            )
+
+
+def _starts_off_its_setpoint(s: View, joint: int, actuator: int) -> bool:
+    model, setup = s.mj_model, s._world.setup
+    rows = {"qpos": model.jnt_qposadr[joint], "act": model.actuator_actadr[actuator]}
+    moved = {field for (field, _), written in setup.writers.items() if rows.get(field) in written}
+    if moved:
+        return "act" not in moved
+    qpos, act = (setup.compiled.start[field][:, row] for field, row in rows.items())
+    return not np.allclose(act, qpos * _gear(model, actuator), atol=1e-3)
+
+
+def _gear(model: mujoco.MjModel, actuator: int) -> float:
+    return float(model.actuator_gear[model.actuator_outadr[actuator], 0])

@@ -1,0 +1,309 @@
+"""`View`: the `s` that every term is given."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import mujoco
+import numpy as np
+
+from mjxroll.ops.rng import as_key
+from mjxroll.scene import names
+from mjxroll.scene.names import Pattern
+from mjxroll.scene.sensors import Ray, Sensor
+from mjxroll.support.errors import InputError, suggest
+from mjxroll.support.settings import count
+from mjxroll.task.binding import salt
+from mjxroll.task.setup import Claim
+from mjxroll.view.frames import Bodies, Geoms, Sites
+from mjxroll.view.namespaces import DATA, DataFields, ModelFields, Named, named_commands
+from mjxroll.view.selections import Actuators, Joints, Selection
+from mjxroll.view.world import World
+
+_SELECTIONS = {"joint": Joints, "actuator": Actuators, "body": Bodies, "site": Sites, "geom": Geoms}
+
+MAX_RAYS = 10_000
+MAX_ACTION_ENTRIES = 100_000
+
+
+class View:
+    """One env, read-only: the `s` that the library gives to every term.
+
+    All that it gives is current: after the step, the event or the reset. Units are MuJoCo's, which
+    are SI with angles in radians. An array with no shape named here is a scalar.
+    """
+
+    _world: World
+    _path: str
+    _claims: list[Claim]
+
+    def __init__(self, _world: World, _path: str) -> None:
+        vars(self).update(_world=_world, _path=_path, _claims=[])
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        raise InputError(f"s.{name} is read-only. To change an env, return a Patch from an event.")
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        known = [name for name in dir(self) if not name.startswith("_")]
+        fix = f"Use s.data.{name}." if name in DATA else suggest(name, known)
+        raise AttributeError(f"The view has no {name!r}. {fix}")
+
+    @property
+    def qpos(self) -> jax.Array:
+        """`[nq]`."""
+        return self._world.read("qpos")
+
+    @property
+    def qvel(self) -> jax.Array:
+        """`[nv]`."""
+        return self._world.read("qvel")
+
+    @property
+    def action(self) -> jax.Array:
+        """`[action_size]`: the latest, raw; zero at an episode's start."""
+        return self._world.action
+
+    @property
+    def dt(self) -> float:
+        """Seconds per control step."""
+        return self._world.setup.dt
+
+    @property
+    def interval(self) -> float:
+        """Seconds since this term last ran: `dt`, or the timestep if it runs per substep."""
+        return self.dt / (1 if self._world.substep is None else self._world.setup.substeps)
+
+    @property
+    def max_steps(self) -> int | None:
+        """The time limit in control steps, if there is one."""
+        return self._world.setup.max_steps
+
+    @property
+    def steps(self) -> jax.Array:
+        """Control steps in this episode."""
+        return self._world.tally.length
+
+    @property
+    def total_steps(self) -> jax.Array:
+        """Calls of `step` in this env's life, valid or not; unsigned."""
+        return self._world.clock.total_steps
+
+    @property
+    def episode(self) -> jax.Array:
+        """Episodes before this one; unsigned."""
+        return self._world.clock.episode
+
+    @property
+    def env_index(self) -> jax.Array:
+        """This env's place among all, over every device and process."""
+        return self._world.clock.env_index
+
+    @property
+    def terminated(self) -> jax.Array:
+        """This step's flag, for terms that run after terminations."""
+        return self._world.tally.terminated
+
+    @property
+    def truncated(self) -> jax.Array:
+        """This step's flag, for terms that run after terminations."""
+        return self._world.tally.truncated
+
+    @property
+    def terminated_early(self) -> jax.Array:
+        """Terminated, and not just by the time limit of a finite horizon."""
+        return _terminated_early(self._world)
+
+    @property
+    def episode_return(self) -> jax.Array:
+        """The raw return so far. Reward terms see it without this step's."""
+        return self._world.tally.episode_return
+
+    @property
+    def reward(self) -> jax.Array:
+        """This step's summed raw reward, for terms that run after rewards."""
+        return self._world.reward
+
+    @property
+    def key(self) -> jax.Array:
+        """This term's own random key, new at each evaluation."""
+        return self._own_key(self._world.step_key())
+
+    @property
+    def episode_key(self) -> jax.Array:
+        """This term's own key, the same throughout an episode."""
+        return self._own_key(self._world.clock.episode_key)
+
+    @property
+    def shared_key(self) -> jax.Array:
+        """This term's own key, the same in all envs and at all times."""
+        return self._own_key(self._world.clock.root_key)
+
+    @property
+    def noise(self) -> jax.Array:
+        """The task's scale for observation noise; 0 when it is off."""
+        return self._world.setup.program.noise.read(self._world.numbers)
+
+    @property
+    def commands(self) -> Mapping[str, Any]:
+        """Name -> that command's value."""
+        return named_commands(self._world)
+
+    @property
+    def curricula(self) -> Mapping[str, jax.Array]:
+        """Name -> that curriculum's value."""
+        return Named("curriculum", self._world.curricula)
+
+    @property
+    def metrics(self) -> Mapping[str, jax.Array]:
+        """Name -> that metric's latest value."""
+        return Named("metric", self._world.tally.metrics)
+
+    @property
+    def ended_by(self) -> Mapping[str, jax.Array]:
+        """Name -> whether that termination fired in this step."""
+        return Named("termination", self._world.tally.ended_by)
+
+    @property
+    def reward_sums(self) -> Mapping[str, jax.Array]:
+        """Name -> that reward's sum over the episode."""
+        return Named("reward", self._world.tally.reward_terms)
+
+    @property
+    def variant(self) -> jax.Array:
+        """Which of the scene's variants this env has in this episode."""
+        return self._world.variant
+
+    @property
+    def start_id(self) -> jax.Array:
+        """The id of the stored start that this episode began from."""
+        return _stored(self._world, "ids")
+
+    @property
+    def task_id(self) -> jax.Array:
+        """The task id of that start."""
+        return _stored(self._world, "task_ids")
+
+    @property
+    def data(self) -> Any:
+        """`MjData`'s fields, whole: `s.data.site_xpos`."""
+        return DataFields(self._world)
+
+    @property
+    def model(self) -> Any:
+        """`MjModel`'s fields, with this env's values: `s.model.body_mass`."""
+        return ModelFields(self.mj_model, self._world.read)
+
+    @property
+    def nominal(self) -> Any:
+        """The same as `model`, before any event changed it."""
+        return ModelFields(self.mj_model, self._world.nominal)
+
+    @property
+    def mj_model(self) -> mujoco.MjModel:
+        """The compiled model, for its structure."""
+        return self._world.setup.compiled.model
+
+    @property
+    def path(self) -> str:
+        """This term's place in the task, such as "rewards.goal" or "events.push.event"."""
+        return self._path
+
+    def joints(self, pattern: Pattern = ".*") -> Joints:
+        """Hinges and slides, or a free or ball joint by its exact name: `.qpos` is `[joint]`."""
+        return self.select("joint", pattern)
+
+    def actuators(self, pattern: Pattern = ".*") -> Actuators:
+        """Actuators: `.ctrl`, `.force`, `.length` and `.velocity` are `[actuator]`."""
+        return self.select("actuator", pattern)
+
+    def bodies(self, pattern: Pattern = ".*") -> Bodies:
+        """Bodies, and the world by its exact name: `.xpos` is `[body, 3]`."""
+        return self.select("body", pattern)
+
+    def sites(self, pattern: Pattern = ".*") -> Sites:
+        """Sites: `.xpos` is `[site, 3]`."""
+        return self.select("site", pattern)
+
+    def geoms(self, pattern: Pattern = ".*") -> Geoms:
+        """Geoms: `.xpos` is `[geom, 3]`, and `.contacts()` gives the forces on them."""
+        return self.select("geom", pattern)
+
+    def select(self, kind: str, which: Pattern | np.ndarray) -> Any:
+        """Elements of any `kind` ("tendon", "camera", ...), by a pattern or an array of ids."""
+        if kind not in names.KINDS:
+            raise InputError(f"There is no kind of element {kind!r}. {suggest(kind, names.KINDS)}")
+        by_id = isinstance(which, np.ndarray)
+        ids = np.asarray(which, int) if by_id else self._world.select(kind, which)  # type: ignore[arg-type]
+        return _SELECTIONS.get(kind, Selection)(self._world, kind, ids)
+
+    def sensor(self, pattern: Pattern) -> jax.Array:
+        """`[size]`: the readings of the model's own sensors, joined."""
+        return self._world.sensors(names.select(self.mj_model, "sensor", pattern))
+
+    def measure(self, type: str, on: Selection, *, reference: Selection | None = None) -> jax.Array:
+        """`[element, size]`, from MuJoCo sensors of a `type` that are added to the model."""
+        other = None if reference is None else (reference.kind, reference.one().names[0])
+        known = names.names_of(self.mj_model, on.kind)
+        sensors = [Sensor(type, (on.kind, known[i]), other) for i in on.ids]
+        return self._world.added_sensors(sensors).reshape(len(on), -1)
+
+    def rays(self, body: str, origins: Any, directions: Any) -> jax.Array:
+        """`[ray]` metres, -1 for no hit; rays are fixed in `body`, and pass through it.
+
+        `origins` and `directions` are static, `[3]` or `[ray, 3]`.
+        """
+        name = self.bodies(body).one().names[0]
+        starts, ways = np.broadcast_arrays(np.atleast_2d(origins), np.atleast_2d(directions))
+        if starts.shape[1:] != (3,) or not np.linalg.norm(ways, axis=1).all():
+            raise InputError("Give each ray an origin and a non-zero direction, of 3 numbers each.")
+        count("The number of rays", len(starts), 1, MAX_RAYS)
+        pairs = zip(starts.astype(float).tolist(), ways.astype(float).tolist(), strict=True)
+        return self._world.added_sensors([Ray(name, tuple(a), tuple(b)) for a, b in pairs])
+
+    def take_action(
+        self,
+        entries: int | Sequence[str],
+        low: Any = -1.0,
+        high: Any = 1.0,
+        *,
+        neutral: Any = 0.0,
+        bins: Any = 0,
+    ) -> jax.Array:
+        """In an action term: claims the next entries of the action vector, and returns them, raw.
+
+        Args:
+            entries: How many, or a name for each.
+            low, high: Their bounds, which the env reports and does not enforce.
+            neutral: What they hold while the env settles, and before an episode's first step.
+            bins: How many values each can take; 0 for a continuous entry.
+        """
+        if not self._world.reader.startswith("actions."):
+            raise InputError("Only action terms take a share of the action. Read s.action instead.")
+        size = entries if isinstance(entries, int) else len(entries)
+        count("The number of action entries", size, 0, MAX_ACTION_ENTRIES)
+        labels = tuple(map(str, range(entries) if isinstance(entries, int) else entries))
+        low, high, neutral, bins = (
+            np.broadcast_to(np.asarray(part, float), len(labels))
+            for part in (low, high, neutral, bins)
+        )
+        self._claims.append(Claim(labels, 0, low, high, neutral, bins.astype(int)))
+        return self._world.claimed(len(self._claims) - 1, self._claims[-1])
+
+    def _own_key(self, words: jax.Array) -> jax.Array:
+        # Threefry takes any two words as a key, so a path's own stream costs no hashing.
+        return as_key(words ^ salt(self._path))
+
+
+def _terminated_early(world: World) -> jax.Array:
+    nodes = world.setup.program.terminations.values()
+    counts = np.array([node.traits.ends == "termination" for node in nodes], bool)
+    return world.tally.terminated & jnp.any(world.tally._fired[: len(counts)] & counts)
+
+
+def _stored(world: World, labels: str) -> jax.Array:
+    if world.setup.starts is None:
+        raise InputError("The task has no stored starts. Give it some, with Task(starts=...).")
+    return jnp.asarray(getattr(world.setup.starts, labels))[world.clock.start_row]

@@ -1,0 +1,97 @@
+"""`mjxroll render`."""
+
+import json
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from render_helpers import TABLE, invoke, names_in, read_video, table_recording
+
+from mjxroll.cli.render import render
+from mjxroll.render.video.progress import counting
+from mjxroll.support.errors import InputError
+
+QUICK = ("--width", 64, "--renderer", "rays")
+
+
+@pytest.fixture(autouse=True)
+def beside_a_recording(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    table_recording().save("run.npz")
+
+
+def test_by_default_the_best_episode_goes_to_an_mp4_of_the_same_name():
+    said = invoke(render, "run.npz", *QUICK)
+    assert said.startswith("Wrote run.mp4: env 1, episode 0, 4 steps, return")
+    assert read_video("run.mp4")[0].shape == (5, 48, 64, 3)
+
+
+@pytest.mark.parametrize(
+    ("flags", "expected"),
+    [
+        ("--episode worst", [(2, 0)]),
+        ("--episode worst --limit 3", [(2, 0), (2, 1), (0, 0)]),
+        ("--env 0 --env 2", [(0, 0), (2, 0)]),
+        ("--env 2 --episode -1", [(2, 2)]),
+        ("--episode 1 --limit 2", [(0, 1), (1, 1)]),
+        ("--env 0 --episode all", [(0, 0), (0, 1), (0, 2)]),
+    ],
+)
+def test_flags_choose_the_episodes(flags, expected):
+    said = json.loads(invoke(render, "run.npz", "--out", "x.jsonl", "--json", *flags.split()))
+    assert [(episode["env"], episode["index"]) for episode in said["episodes"]] == expected
+    assert said["files"] == ["x.jsonl"]
+
+
+def test_flags_choose_the_cameras_and_the_picture():
+    flags = "--camera 1 --track ball --layout separate --settling --caption --fps 20"
+    invoke(render, "run.npz", "--out", "v/x.mp4", *QUICK, *flags.split())
+    assert names_in(Path("v"))[::2] == ["x_top.mp4", "x_track_ball.mp4"]
+    assert len(read_video("v/x_top.mp4")[0]) == 13
+
+
+def test_a_bare_model_and_an_array_render():
+    Path("table.xml").write_text(TABLE)
+    np.save("poses.npy", np.zeros((3, 1)))
+    assert "2 steps" in invoke(render, "poses.npy", "--model", "table.xml", "--dt", 0.5, *QUICK)
+    assert read_video("poses.mp4")[1] == 2
+    with pytest.raises(InputError, match="--env picks from a recording"):
+        invoke(render, "poses.npy", "--model", "table.xml", "--env", 0, "--overwrite")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("missing.npz", "no file missing.npz"),
+        ("missing.npz --out x.avi", "names no format"),
+        ("run.npz --out run.npz --overwrite", "the recording itself"),
+        ("run.npz --episode first", "--episode is 'first'"),
+        ("run.npz --env 7", "no env 7"),
+        ("run.npz --camera side", "'front', 'top'"),
+        ("run.npz --out a.jsonl --width 5", "--width is for pictures"),
+        ("poses.npy", "needs --model"),
+        ("poses.npy --model table.xml", "Cannot read poses.npy"),
+    ],
+)
+def test_bad_input_is_explained(arguments, message):
+    with pytest.raises(InputError, match=message):
+        invoke(render, *arguments.split())
+    assert names_in(Path()) == ["run.npz"]
+
+
+@pytest.mark.parametrize("shell", [SimpleNamespace(), SimpleNamespace(kernel=None)])
+def test_a_terminal_has_a_bar_and_a_notebook_none(shell, monkeypatch, capsys):
+    monkeypatch.setenv("FORCE_COLOR", "1")  # as ipykernel does
+    monkeypatch.setenv("TERM", "xterm-color")
+    monkeypatch.setitem(sys.modules, "IPython", SimpleNamespace(get_ipython=lambda: shell))
+    with counting("run.mp4", 2, show=True) as count:
+        assert list(count("ab")) == ["a", "b"]
+    assert (capsys.readouterr().err == "") == hasattr(shell, "kernel")
+
+
+def test_a_folder_is_not_said_to_be_missing():
+    Path("trained").mkdir()
+    with pytest.raises(InputError, match=r"trained is a folder\. Give .* recording"):
+        invoke(render, "trained")

@@ -1,0 +1,136 @@
+"""What the speed rests on, as counts; and that each shortcut gives what the long way does."""
+
+import os
+import subprocess
+import sys
+
+import jax
+import jax.numpy as jnp
+import mujoco
+import numpy as np
+import pytest
+from toys import KEY, SLIDER, assert_same, box
+
+import mjxroll as mr
+from mjxroll import terms as T
+from mjxroll.physics import substep_model
+from mjxroll.physics.mjx.tiles import batch_of, tiled
+from mjxroll.physics.native import backend as native
+
+# The lid has mass and touches nothing, and comes before the geom that does.
+LIDDED = box(height=0.11).replace(
+    '<geom name="box"',
+    '<geom size="0.05" pos="0.05 0 0.1" mass="1" contype="0" conaffinity="0"/><geom name="box"',
+).replace("</worldbody>", '</worldbody><sensor><gyro site="corner"/></sensor>')  # fmt: skip
+
+
+@pytest.mark.parametrize(
+    ("name", "calls", "most_bytes", "most_leaves", "most_lines"),
+    [("gym/HalfCheetah-v5", 1, 500, 41, 1000), ("quadruped", 2, 3200, 60, 6200)],
+)
+def test_a_tasks_state_and_program_stay_small(name, calls, most_bytes, most_leaves, most_lines):
+    env = mr.make(name, "native")
+    state = jax.eval_shape(lambda: env.reset(KEY, 8))
+    leaves = jax.tree.leaves(state)
+    program = jax.jit(env.step).lower(state, np.zeros((8, env.action_size))).as_text()
+    assert sum(leaf.size * leaf.dtype.itemsize for leaf in leaves) / 8 <= most_bytes
+    assert len(leaves) <= most_leaves
+    assert program.count("python_cpu_callback") == calls
+    assert program.count("\n") <= most_lines
+
+
+def test_a_step_in_which_nothing_ends_or_is_pushed_calls_the_host_once(monkeypatch):
+    calls, real = [], native.host_call
+
+    def counting(fill, *others):
+        return real(lambda *arrays: calls.append(fill(*arrays)), *others)
+
+    monkeypatch.setattr(native, "host_call", counting)
+    env = mr.make("quadruped", "native")
+    state = jax.block_until_ready(env.reset(KEY, 4))
+    calls.clear()
+    assert not env.step(state, np.zeros((4, 12))).done.any()
+    assert len(calls) == 1
+
+
+@pytest.mark.parametrize("backend", ["native", pytest.param("mjx", marks=pytest.mark.mjx)])
+def test_substeps_drop_unused_geoms_and_sensors_and_move_as_the_whole_model_does(backend):
+    events = {"grip": T.randomize_friction("box|floor", set=(0.1, 0.5))}
+    observations = {"policy": {"force": T.contact_force_world("box")}}
+    env = mr.Env(mr.Task(LIDDED, 0.1, observations=observations, events=events), backend)
+    kept = env._setup.physics._lean
+    assert (env.model.ngeom, kept.geoms.tolist(), kept.own_sensordata) == (4, [0, 3], 0)
+
+    state = env.set_state(env.reset(KEY, 2), qvel=np.array([1.0, 0, 0, 0, 0, 0]))
+    stepped = env.step(state, np.zeros((2, 0)))
+    for i in range(2):
+        env.model.geom_friction[:] = state.model["geom_friction"][i]
+        data = mujoco.MjData(env.model)
+        data.qvel[0] = 1
+        mujoco.mj_step(env.model, data, 50)
+        np.testing.assert_allclose(stepped.qvel[i, :3], data.qvel[:3], atol=1e-2)
+    assert abs(stepped.qvel[0, 0] - stepped.qvel[1, 0]) > 0.03
+    assert (stepped.obs["policy"][:, 2] > 10).all()
+
+
+@pytest.mark.parametrize("compiler", ['inertiafromgeom="true"', 'fusestatic="true"'])
+def test_the_stepping_model_keeps_every_body_and_mass(compiler):
+    imu = '<body name="imu"><geom size="0.01"/></body><site name="corner"'
+    xml = LIDDED.replace("<worldbody>", f"<compiler {compiler}/><worldbody>")
+    xml = xml.replace('<site name="corner"', imu)
+    xml = xml.replace("<gyro", '<framepos objtype="body" objname="imu"/><gyro')
+    env = mr.Env(mr.Task(xml, observations={"policy": {"x": T.touching("box")}}), "native")
+    np.testing.assert_allclose(env._setup.physics._lean.model.body_mass, env.model.body_mass)
+
+
+def test_geoms_stay_where_a_task_could_make_them_matter():
+    events = {"size": T.randomize_size("box", scale=(0.9, 1.1))}
+    task = mr.Task(LIDDED, observations={"policy": {"x": T.touching("box")}}, events=events)
+    assert substep_model.stepping_model(mr.Env(task)._setup.physics._plan, False).model.ngeom == 4
+
+
+@batch_of(22)
+def test_tiles_run_for_the_active_envs_only_and_can_be_differentiated():
+    tiles = []
+
+    def square(x):
+        def seen(x):
+            tiles.append(x.size)
+            return x
+
+        return jax.pure_callback(seen, x, x, vmap_method="expand_dims") ** 2
+
+    x = jnp.arange(22.0)
+    for active, count in ((x % 4 == 1, 2), (x >= 0, 6), (x < 0, 0)):
+        tiles.clear()
+        found = jax.vmap(tiled(square, 4))(active, x)
+        np.testing.assert_array_equal(found[active], x[active] ** 2)
+        assert tiles == [4] * count
+    squares = jax.vmap(tiled(jnp.square, 4))
+    nested = jax.vmap(squares)(jnp.ones((2, 22), bool), jnp.stack([x, -x]))
+    np.testing.assert_array_equal(nested[1], x**2)
+    np.testing.assert_array_equal(jax.grad(lambda x: squares(x >= 0, x).sum())(x), 2 * x)
+
+
+@pytest.mark.mjx
+def test_mjx_in_tiles_agrees_with_native_through_resets_with_new_masses():
+    events = {"mass": T.randomize_mass("cart", scale=(0.5, 2)), "x": T.reset_joints(pos=(-1, 1))}
+    observations = {"policy": {"top": T.data_field("site_xpos")}}
+    task, found = mr.Task(SLIDER, 0.02, 0.2, observations=observations, events=events), []
+    for backend in ("native", "mjx"):
+        env = mr.Env(task, backend)
+        state = env.reset(KEY, 1100, stagger=True)
+        found.append(mr.rollout(env, state, mr.random_policy(env), KEY, 4))
+    assert 0 < found[0][1].truncated.mean() < 0.2
+    assert_same(*found, atol=1e-4)
+
+
+def test_the_command_keeps_compiled_programs_unless_it_has_no_place(tmp_path):
+    code = "import jax, mjxroll.cli\ntry: mjxroll.cli.main()\nexcept SystemExit: pass\n"
+    code += "print(jax.config.jax_compilation_cache_dir)"
+    (tmp_path / "file").touch()
+    for home, wanted in ((tmp_path, tmp_path / "mjxroll"), (tmp_path / "file", None)):
+        variables = {"XDG_CACHE_HOME": str(home), "JAX_ENABLE_COMPILATION_CACHE": "true"}
+        command = [sys.executable, "-c", code, "list"]
+        printed = subprocess.check_output(command, env=os.environ | variables, text=True)
+        assert printed.splitlines()[-1] == str(wanted)

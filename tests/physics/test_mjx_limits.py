@@ -1,0 +1,53 @@
+"""Models with elliptic cones and thousands of possible contacts: `mjx` keeps the deepest."""
+
+import jax
+import jax.numpy as jnp
+import mujoco
+import numpy as np
+import pytest
+from option_rig import model_of, plan_of
+
+from mjxroll import physics
+from mjxroll.physics import data_fields
+from mjxroll.physics.interface import Fault
+from mjxroll.physics.mjx import contact_limit
+
+
+def comb(teeth, options, extra=""):
+    """A row of balls on one body, each 0.1 mm higher above the floor than the last."""
+    balls = "".join(f'<geom pos="{i} 0 {i * 1e-4}" contype="1" mass=".01"/>' for i in range(teeth))
+    parts = f"""
+    <worldbody>
+      <geom type="plane" size="0 0 1" conaffinity="1"/>
+      <body pos="0 0 .05">
+        <joint type="slide" axis="1 0 0"/><joint type="slide" axis="0 0 1"/>{balls}
+      </body>
+    </worldbody>"""
+    return model_of(parts + extra, options)
+
+
+def test_only_a_model_that_needs_a_limit_and_has_none_gets_one():
+    own = '<custom><numeric name="max_contact_points" data="9"/></custom>'
+    assert contact_limit.choose(comb(2049, {"cone": "elliptic"})) == 128
+    assert contact_limit.choose(comb(2048, {"cone": "elliptic"})) is None
+    assert contact_limit.choose(comb(2049, {})) is None
+    assert contact_limit.choose(comb(2049, {"cone": "elliptic"}, own)) is None
+
+
+@pytest.mark.mjx
+def test_a_limited_step_is_c_mujocos_or_an_overflow(monkeypatch):
+    monkeypatch.setattr(contact_limit, "_MOST_UNLIMITED", 16)
+    monkeypatch.setattr(contact_limit, "_LEAST_CONTACTS", 8)
+    model = comb(20, {"cone": "elliptic"}, '<custom><numeric name="other" data="1 2 3"/></custom>')
+    engine = physics.create("mjx", plan_of(model), None)
+    state = {name: np.stack([x, x]) for name, x in data_fields.start_state(model).items()}
+    state["qpos"][:, 1], state["qvel"][:, 0] = (-6.5e-4, -8.5e-4), 0.3
+    step = jax.jit(jax.vmap(lambda state: engine.step(state, {}, jnp.array(True), 1)))
+    stepped, _, fault = step(state)
+    assert fault.tolist() == [Fault.NONE, Fault.OVERFLOW]
+
+    data = mujoco.MjData(model)
+    data.qpos, data.qvel = state["qpos"][0], state["qvel"][0]
+    mujoco.mj_step(model, data)
+    assert data.ncon == 7
+    np.testing.assert_allclose(stepped["qvel"][0], data.qvel, atol=1e-4)

@@ -1,0 +1,65 @@
+"""The tasks that ship with the package."""
+
+import jax
+import numpy as np
+import pytest
+from menagerie_helpers import needs_menagerie
+from toys import KEY, forwarded, run
+
+import mjxroll as mr
+from mjxroll.taskfile.config import built_in_tasks
+
+
+def cases(names):
+    return [pytest.param(name, marks=[needs_menagerie] * (name == "go1")) for name in names]
+
+
+@pytest.mark.mjx
+@pytest.mark.filterwarnings("error::UserWarning")
+@pytest.mark.parametrize("name", cases(built_in_tasks()))
+def test_every_task_builds_on_mjx_with_no_warning(name):
+    env = mr.make(name, "mjx")
+    assert env.task.description and env.max_steps and env.action_size
+
+
+@pytest.mark.mjx
+@pytest.mark.parametrize("name", cases(["quadruped", "go1", "arm_lift"]))
+def test_a_task_agrees_on_both_back_ends_over_a_short_horizon(name):
+    native, mjx = (mr.make(name, backend) for backend in ("native", "mjx"))
+    start = native.reset(KEY, 2)
+    action = 0.3 * jax.random.normal(KEY, (2, native.action_size))
+    ours, theirs = (run(env, start, 8 + env.task.settle_steps, action)[1] for env in (native, mjx))
+    assert ours.valid[:, -8:].all() and (ours.valid == theirs.valid).all()
+    np.testing.assert_allclose(theirs.next_qpos, ours.next_qpos, atol=5e-3)
+    np.testing.assert_allclose(theirs.reward, ours.reward, atol=5e-3)
+    assert np.abs(theirs.next_obs["policy"] - ours.next_obs["policy"]).mean() < 0.01
+
+
+def test_cartpole_pays_from_nothing_hanging_to_one_upright_for_500_steps():
+    env = mr.make("cartpole")
+    state = env.set_state(env.reset(KEY, 2), [0.0, 0.0], [0.0, 0.0], mask=np.array([False, True]))
+    _, traj = run(env, state, 500)
+    assert traj.reward[0].min() >= 0 and traj.reward[0].max() < 0.01 and (traj.reward[1] == 1).all()
+    assert np.flatnonzero(traj.truncated[0]).tolist() == [499] and not traj.terminated.any()
+
+
+def test_arm_lift_drops_its_cube_settles_and_can_be_solved_by_a_script():
+    env = mr.make("arm_lift")
+    state = env.reset(KEY, 8)
+    assert (state.qpos[:, 9] > 0.039).all()
+    state, traj = run(env, state, env.task.settle_steps)
+    began = traj.valid.argmax(axis=1)
+    assert traj.valid.any(axis=1).all() and (began > 1).all()
+    np.testing.assert_allclose(traj.qpos[np.arange(8), began, 9], 0.02, atol=2e-3)
+
+    for step in range(80):
+        cube, goal = np.asarray(state.qpos[:, 7:10]), np.asarray(state.commands["goal"])
+        hand = np.array([_grip(env.model, qpos) for qpos in np.asarray(state.qpos)])
+        wanted = goal + hand - cube if step >= 45 else cube + np.array([0, 0, 0.08]) * (step < 20)
+        fingers = np.full((8, 1), 1.0 if step < 38 else -1.0)
+        state = env.step(state, np.hstack([15 * (wanted - hand), fingers]))
+    assert state.this_episode.metrics["success"].all()
+
+
+def _grip(model, qpos):
+    return forwarded(model, qpos).site("grip").xpos.copy()
