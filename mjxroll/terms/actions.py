@@ -1,10 +1,13 @@
 """Action terms: each takes its share of the action vector, and says what the actuators do.
 
-An entry is first binned or clipped, then scaled and offset, then limited by `clip`.
+An entry is first binned or clipped, then scaled and offset, then limited by `clip`. That arithmetic
+is in `bin_to_entry` and `scale_entries` alone. An export finds its formula by running those two on
+a symbolic action (training/deployment/action_formulas.py), so they may use only `+`, `-`, `*`, `/`
+and the method `clip`.
 """
 
 from collections.abc import Sequence
-from typing import Literal
+from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
@@ -27,6 +30,32 @@ Bins = int | Sequence[int] | None
 MAX_BINS = 1_000_000
 
 
+def bin_to_entry(index: Any, bins: np.ndarray) -> Any:
+    """Spaces the indices of an entry's bins evenly from -1 to 1."""
+    return 2 * index / (bins - 1) - 1
+
+
+def scale_entries(
+    entries: Any, scale: Any, offset: Any, *, origin: Any = None, span: Any = None, clip: Any = None
+) -> Any:
+    """Converts action entries to joint targets or controls.
+
+    Args:
+        entries: `[name]`, nominally from -1 to 1.
+        scale, offset: `[name]` or scalars, applied first.
+        origin: `[name]`, the joint positions that the result is relative to.
+        span: `[name, 2]`, the ranges onto which -1 to 1 is mapped.
+        clip: `[name, 2]`, the limits of the result.
+    """
+    value = entries * scale + offset
+    if origin is not None:
+        value = value + origin
+    if span is not None:
+        low, high = span.T
+        value = low + (value + 1) / 2 * (high - low)
+    return value if clip is None else value.clip(*clip.T)
+
+
 def _share(s: View, names: Sequence[str], clip_action: bool, bins: Bins) -> jax.Array:
     """This term's entries, each nominally from -1 to 1."""
     if bins is None:
@@ -36,19 +65,23 @@ def _share(s: View, names: Sequence[str], clip_action: bool, bins: Bins) -> jax.
     if counts.shape not in ((), (len(names),)) or counts.min() < 2 or counts.max() > MAX_BINS:
         raise InputError(f"bins is {bins}. Give 2 to {MAX_BINS:,}: one count, or {len(names)}.")
     index = s.take_action(names, 0, counts - 1, neutral=(counts - 1) / 2, bins=counts)
-    return 2 * jnp.clip(index, 0, counts - 1) / (counts - 1) - 1
+    return bin_to_entry(jnp.clip(index, 0, counts - 1), counts)
 
 
 def _target(
-    joints: Joints, quantity: Quantity, value: jax.Array, clip: RangePerName | None
+    joints: Joints,
+    quantity: Quantity,
+    entries: jax.Array,
+    scale: PerName,
+    offset: PerName,
+    clip: RangePerName | None,
+    origin: jax.Array | None = None,
 ) -> JointTarget:
-    if clip is not None:
-        value = jnp.clip(value, *per_name(clip, joints.names, (-np.inf, np.inf)).T)
+    names = joints.names
+    scale, offset = per_name(scale, names, 1.0), per_name(offset, names, 0.0)
+    clip = None if clip is None else per_name(clip, names, (-np.inf, np.inf))
+    value = scale_entries(entries, scale, offset, origin=origin, clip=clip)
     return JointTarget.of(joints, quantity, value)
-
-
-def _affine(share: jax.Array, names: Sequence[str], scale: PerName, offset: PerName) -> jax.Array:
-    return share * per_name(scale, names, 1.0) + per_name(offset, names, 0.0)
 
 
 @term
@@ -65,12 +98,12 @@ def position_action(
 ) -> JointTarget:
     """Position targets in rad or m, `about` the "default" pose, "zero" or the "current" pose."""
     chosen = driven(s, joints)
-    value = _affine(_share(s, chosen.names, clip_action, bins), chosen.names, scale, offset)
+    entries, origin = _share(s, chosen.names, clip_action, bins), None
     if about == "default":
-        value += chosen.default_qpos
+        origin = chosen.default_qpos
     elif about == "current":
-        value += chosen.qpos + chosen.encoder_bias
-    return _target(chosen, "position", value, clip)
+        origin = chosen.qpos + chosen.encoder_bias
+    return _target(chosen, "position", entries, scale, offset, clip, origin)
 
 
 @term
@@ -86,8 +119,8 @@ def velocity_action(
 ) -> JointTarget:
     """Velocity targets, in rad/s or m/s."""
     chosen = driven(s, joints)
-    value = _affine(_share(s, chosen.names, clip_action, bins), chosen.names, scale, offset)
-    return _target(chosen, "velocity", value, clip)
+    entries = _share(s, chosen.names, clip_action, bins)
+    return _target(chosen, "velocity", entries, scale, offset, clip)
 
 
 @term
@@ -103,8 +136,8 @@ def effort_action(
 ) -> JointTarget:
     """Torques or forces at the joints, in N m or N, whatever the motors' gears are."""
     chosen = driven(s, joints)
-    value = _affine(_share(s, chosen.names, clip_action, bins), chosen.names, scale, offset)
-    return _target(chosen, "effort", value, clip)
+    entries = _share(s, chosen.names, clip_action, bins)
+    return _target(chosen, "effort", entries, scale, offset, clip)
 
 
 @term
@@ -131,16 +164,14 @@ def ctrl(
         neutral = start_state(model)["ctrl"][rows]
         low, high = control_bounds(model)[:, rows]
         return chosen.set(ctrl=s.take_action(names, low, high, neutral=neutral))
-    value = _share(s, names, clip_action, bins)
-    value *= 1.0 if scale is None else per_name(scale, names, 1.0, "actuator")
-    value += 0.0 if offset is None else per_name(offset, names, 0.0, "actuator")
-    if normalized:
-        if not chosen.ctrllimited.all():
-            name = names[int(np.argmin(chosen.ctrllimited))]
-            raise InputError(f"The actuator {name!r} has no ctrlrange to span. Use scale instead.")
-        low, high = chosen.ctrlrange.T
-        value = low + (value + 1) / 2 * (high - low)
-    return chosen.set(ctrl=value)
+    entries = _share(s, names, clip_action, bins)
+    scale = 1.0 if scale is None else per_name(scale, names, 1.0, "actuator")
+    offset = 0.0 if offset is None else per_name(offset, names, 0.0, "actuator")
+    if normalized and not chosen.ctrllimited.all():
+        name = names[int(np.argmin(chosen.ctrllimited))]
+        raise InputError(f"The actuator {name!r} has no ctrlrange to span. Use scale instead.")
+    span = chosen.ctrlrange if normalized else None
+    return chosen.set(ctrl=scale_entries(entries, scale, offset, span=span))
 
 
 @term

@@ -1,9 +1,11 @@
 """The formula `target = offset + scale * action`, for the action terms that are that simple.
 
-A controller on a real robot applies it, so it is stated only for what is known to follow it. A
-wrapper or an argument that is not listed here leaves an action without a formula.
+A controller on a real robot applies the formula, so it is stated only for terms that are known to
+follow it. A wrapper or an argument that is not listed here leaves an action without a formula. The
+coefficients come from running the terms' own arithmetic on a symbolic action.
 """
 
+import dataclasses
 import math
 from collections.abc import Mapping
 from typing import Any
@@ -19,6 +21,7 @@ from mjxroll.scene.transmissions import actuated_joints
 from mjxroll.task.binding import Node
 from mjxroll.task.program import raw_ctrl
 from mjxroll.task.setup import Claim, Setup
+from mjxroll.terms.actions import bin_to_entry, scale_entries
 from mjxroll.training.provenance.facts import written
 from mjxroll.view.targets import JointTarget
 from mjxroll.view.view import View
@@ -44,6 +47,38 @@ _MOTOR_MODELS = {
 _UNLIMITED = (-np.inf, np.inf)
 
 
+@dataclasses.dataclass(frozen=True)
+class _Formula:
+    """`offset + scale * action` for an unknown action, limited to the `[name, 2]` `ranges`."""
+
+    scale: Any = 1.0
+    offset: Any = 0.0
+    ranges: np.ndarray | None = None
+
+
+class _Line(_Formula):
+    """A formula that is not clipped yet. It supports the arithmetic that keeps it a formula."""
+
+    __array_ufunc__ = None  # so that `array + line` calls `__radd__`
+
+    def __add__(self, other: Any) -> "_Line":
+        return _Line(self.scale, self.offset + other)
+
+    def __sub__(self, other: Any) -> "_Line":
+        return self + -other
+
+    def __mul__(self, other: Any) -> "_Line":
+        return _Line(self.scale * other, self.offset * other)
+
+    def __truediv__(self, other: Any) -> "_Line":
+        return _Line(self.scale / other, self.offset / other)
+
+    __radd__, __rmul__ = __add__, __mul__
+
+    def clip(self, low: np.ndarray, high: np.ndarray) -> _Formula:
+        return _Formula(self.scale, self.offset, np.column_stack([low, high]))
+
+
 def setpoint_path(path: str, term: Mapping[str, Any]) -> str:
     """The path of the term whose value the motors get unchanged, in the written `term` at `path`.
 
@@ -66,16 +101,14 @@ def formula(setup: Setup, root: Node, node: Node, claim: Claim) -> dict[str, Any
         return NO_FORMULA
     if _shares_a_control(setup, root):
         return NO_FORMULA
-    names = claim.names
-    scale, offset = _each(given.get("scale"), names, 1.0), _each(given.get("offset"), names, 0.0)
+    names, origin, span = claim.names, None, None
     if target == "ctrl":
         rows = _control_rows(model, given.get("actuators"))
         limits = _control_limits(setup, rows)
         if given.get("normalized"):
             if "actuator_ctrlrange" in setup.model_fields:
                 return NO_FORMULA
-            low, high = model.actuator_ctrlrange[rows].T
-            scale, offset = scale * (high - low) / 2, low + (offset + 1) * (high - low) / 2
+            span = model.actuator_ctrlrange[rows]
     else:
         pattern = given["joints"]
         joints = actuated_joints(model) if pattern is None else select(model, "joint", pattern)
@@ -87,20 +120,24 @@ def formula(setup: Setup, root: Node, node: Node, claim: Claim) -> dict[str, Any
             defaults = setup.compiled.start["qpos"][:, model.jnt_qposadr[joints]]
             if (defaults != defaults[0]).any():
                 return NO_FORMULA
-            offset = offset + defaults[0]
+            origin = defaults[0]
         elif given.get("about") == "current":
             if given["clip"] is not None:  # it limits the position, and not the change
                 return NO_FORMULA
             target = "position_change"
+    scale, offset = _each(given.get("scale"), names, 1.0), _each(given.get("offset"), names, 0.0)
+    clip = None if given.get("clip") is None else _each(given["clip"], names, _UNLIMITED)
+    found = scale_entries(_Line(), scale, offset, origin=origin, span=span, clip=clip)
     if claim.bins.any():
-        scale, offset = 2 * scale / (claim.bins - 1), offset - scale
-    clip = given.get("clip")
+        # Substitutes the entry's line for the action. Slopes multiply, in either order.
+        entry = bin_to_entry(_Line(found.scale), claim.bins)
+        found = _Formula(entry.scale, found.offset + found.scale * entry.offset, found.ranges)
     return {
         "target": target,
-        "scale": scale.tolist(),
-        "offset": offset.tolist(),
+        "scale": found.scale.tolist(),
+        "offset": found.offset.tolist(),
         "clip_action": bool(given.get("clip_action")) and not claim.bins.any(),
-        "clip": None if clip is None else _ranges(_each(clip, names, _UNLIMITED)),
+        "clip": None if found.ranges is None else _ranges(found.ranges),
         "limits": None if limits is None else _ranges(limits),
     }
 
