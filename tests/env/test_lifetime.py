@@ -53,7 +53,7 @@ def use_everything(env, folder):
     [
         ("native", use_everything),
         pytest.param("mjx", roll_out, marks=pytest.mark.mjx),
-        pytest.param("warp", roll_out, marks=pytest.mark.mjx),
+        pytest.param("warp", roll_out, marks=pytest.mark.warp),
     ],
 )
 def test_a_dropped_env_is_freed_with_its_physics_and_its_programs(backend, use, tmp_path):

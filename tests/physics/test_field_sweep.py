@@ -24,7 +24,7 @@ from mjxroll.render.stage import Stage
 NEEDS_WARP = pytest.mark.skipif(not physics.is_installed("warp"), reason="needs mujoco-mjx[warp]")
 OTHERS = [
     pytest.param("mjx", marks=pytest.mark.mjx),
-    pytest.param("warp", marks=[pytest.mark.mjx, NEEDS_WARP]),
+    pytest.param("warp", marks=[pytest.mark.warp, NEEDS_WARP]),
 ]
 pytestmark = pytest.mark.filterwarnings("ignore:(flex .dough|Bodies overlap)")
 SUBSTEPS = 6

@@ -54,7 +54,7 @@ def random_rollout(env, steps):
 
 @pytest.mark.parametrize(
     ("backend", "steps", "atol"),
-    [("native", 3000, 1e-5), pytest.param("warp", 300, 5e-4, marks=pytest.mark.mjx)],
+    [("native", 3000, 1e-5), pytest.param("warp", 300, 5e-4, marks=pytest.mark.warp)],
 )
 def test_delayed_forces_and_readings_are_those_of_mj_step(backend, steps, atol):
     env = watching(LATE, {"forces": forces(), "sensors": T.sensor(".*")}, backend, dt=0.01)

@@ -158,7 +158,6 @@ def test_no_option_hides_another_in_c_mujoco(case):
             assert change > 4 * TOLERANCE, name
 
 
-@pytest.mark.mjx
 @pytest.mark.parametrize(
     ("backend", "case"),
     [

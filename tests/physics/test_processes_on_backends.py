@@ -14,6 +14,7 @@ from mjxroll import physics
 
 
 @pytest.mark.mjx
+@pytest.mark.warp
 def test_a_training_starts_and_resumes_on_two_processes(tmp_path):
     backends = [name for name in ("mjx", "warp") if physics.is_installed(name)]
     with socket.create_server(("127.0.0.1", 0)) as free:

@@ -17,7 +17,11 @@ from mjxroll.cli.tasks import check
 from mjxroll.env.describe import backend_problems
 from mjxroll.physics.warp import buffer_sizes
 
-needs_warp = pytest.mark.skipif(not physics.is_installed("warp"), reason="needs mujoco-mjx[warp]")
+
+def needs_warp(test):
+    missing = pytest.mark.skipif(not physics.is_installed("warp"), reason="needs mujoco-mjx[warp]")
+    return pytest.mark.warp(missing(test))
+
 
 SEEN = {
     "force": T.contact_force_world(geoms="box"),

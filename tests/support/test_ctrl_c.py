@@ -155,7 +155,7 @@ if steps > 1000:
 """
 
 
-@pytest.mark.mjx
+@pytest.mark.warp
 @pytest.mark.parametrize("steps", [50, 10**9])
 def test_a_script_on_warp_ends_with_work_in_flight(steps, tmp_path):
     pytest.importorskip("warp")

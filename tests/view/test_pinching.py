@@ -47,7 +47,7 @@ def side_forces(model, ctrl, substeps):
     return sums
 
 
-@pytest.mark.parametrize("backend", [*BACKENDS, pytest.param("warp", marks=pytest.mark.mjx)])
+@pytest.mark.parametrize("backend", [*BACKENDS, pytest.param("warp", marks=pytest.mark.warp)])
 def test_the_load_of_a_pinch_is_the_force_of_its_stronger_side(backend):
     terms = {
         "geom": load("geom", "cube"),
