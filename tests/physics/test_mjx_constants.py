@@ -8,6 +8,7 @@ import mujoco
 import numpy as np
 import pytest
 
+from mjxroll.physics.mjx.added_mass import added_mass
 from mjxroll.physics.mjx.constants import constants
 from mjxroll.physics.mjx.library import mjx
 from mjxroll.scene.loading.model_source import compile_model, load_model
@@ -104,6 +105,15 @@ def test_bounds_match_a_recompiled_model():
     derived = jax.jit(constants)(m.replace(geom_size=jnp.array(resized.geom_size)))
 
     assert_matches(derived, resized, ["geom_rbound", "geom_aabb"])
+
+
+def test_added_mass_runs_in_float32_after_float64_in_one_process():
+    sphere = [2 / 3 * np.pi] * 3 + [0] * 3  # half of the displaced mass, and no inertia
+    for dtype in (np.float64, np.float32):
+        with jax.enable_x64(dtype == np.float64):
+            found = jax.jit(jax.vmap(added_mass))(np.ones((1, 3), dtype))
+        assert found.dtype == dtype
+        np.testing.assert_allclose(np.asarray(found)[0], sphere, atol=1e-3)
 
 
 def test_gradients_are_finite_and_right():

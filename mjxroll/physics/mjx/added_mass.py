@@ -28,9 +28,11 @@ def added_mass(semi_axes: jax.Array) -> jax.Array:
     axes = semi_axes / longest  # float32 would underflow for a small body
     squares = axes**2
     scale = (squares * axes.prod()) ** 0.4
-    stretch = 1 + scale[:, None, None] * _POINTS[:, None] / squares  # [axis, point, axis]
-    along = 1 + (scale / squares)[:, None] * _POINTS
-    kappa = scale / squares * jnp.sum(_STEPS / (along * jnp.sqrt(stretch).prod(axis=2)), axis=1)
+    # Copies, because JAX remembers an array's precision from the first trace that used it.
+    points, steps = _POINTS.astype(axes.dtype), _STEPS.astype(axes.dtype)
+    stretch = 1 + scale[:, None, None] * points[:, None] / squares  # [axis, point, axis]
+    along = 1 + (scale / squares)[:, None] * points
+    kappa = scale / squares * jnp.sum(steps / (along * jnp.sqrt(stretch).prod(axis=2)), axis=1)
 
     first, second = jnp.roll(squares, -1), jnp.roll(squares, -2)
     gap, difference = first - second, jnp.roll(kappa, -1) - jnp.roll(kappa, -2)
