@@ -46,6 +46,12 @@ def on_warp(model: mujoco.MjModel) -> Iterator[str]:
     yield from _convex_flags("Warp", model, pairs)
     if enum_word(mujoco.mjtIntegrator, model.opt.integrator) == "implicitfast":
         yield from _warp_free_bodies(model)
+    if (ids := np.flatnonzero(model.sensor_interval[:, 0])).size and not _is_off(model, "sensor"):
+        yield (
+            f"Warp samples the {named(model, 'sensor', ids)} exactly on the `interval`. C MuJoCo "
+            "can sample one timestep late, as its clock accumulates rounding error, so readings "
+            "can differ from those on `native`. If they must match, remove the `interval`."
+        )
 
 
 def _unconverged(engine: str, model: mujoco.MjModel, pairs: GeomPairs) -> Iterator[str]:
