@@ -10,10 +10,15 @@ from typing import Annotated, Any, NoReturn
 import jax
 import typer
 
-from mjxroll.cli import evaluate, export, render, rollout, tasks, train
 from mjxroll.cli.cache import keep_compiled_programs
-from mjxroll.cli.flags import Command, option
+from mjxroll.cli.eval import eval_command
+from mjxroll.cli.export import export_command
+from mjxroll.cli.flags import SectionedHelp, option
 from mjxroll.cli.output import say
+from mjxroll.cli.render import render_command
+from mjxroll.cli.rollout import rollout_command
+from mjxroll.cli.tasks import check_command, list_command
+from mjxroll.cli.train import train_command
 from mjxroll.data.recording.recording import versions
 from mjxroll.env.runtime import shutdown
 from mjxroll.support import command_start, ctrl_c
@@ -23,13 +28,13 @@ from mjxroll.support.printing import note
 _REFUSED = 2
 _USE_LESS = "Ask for fewer envs, steps or pixels."
 _COMMANDS: dict[str, tuple[Callable[..., None], str]] = {
-    "list": (tasks.list_tasks, "List the built-in tasks."),
-    "check": (tasks.check, "Show a task's terms and shapes, and which back ends run it."),
-    "rollout": (rollout.rollout, "Run a task, and save a video or a recording of it."),
-    "render": (render.render, "Turn a recording into a video, frames or JSON Lines."),
-    "train": (train.train, "Train a policy."),
-    "eval": (evaluate.evaluate, "Evaluate a trained policy."),
-    "export": (export.export, "Write a LeRobot dataset, or a policy as ONNX."),
+    "list": (list_command, "List the built-in tasks."),
+    "check": (check_command, "Show a task's terms and shapes, and which back ends run it."),
+    "rollout": (rollout_command, "Run a task, and save a video or a recording of it."),
+    "render": (render_command, "Turn a recording into a video, frames or JSON Lines."),
+    "train": (train_command, "Train a policy."),
+    "eval": (eval_command, "Evaluate a trained policy."),
+    "export": (export_command, "Write a LeRobot dataset, or a policy as ONNX."),
 }
 
 
@@ -55,7 +60,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 for _name, (_function, _summary) in _COMMANDS.items():
-    app.command(_name, cls=Command, short_help=_summary)(_reporting_ctrl_c(_function))
+    app.command(_name, cls=SectionedHelp, short_help=_summary)(_reporting_ctrl_c(_function))
 
 
 def _show_version(asked: bool) -> None:

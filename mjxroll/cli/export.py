@@ -18,7 +18,7 @@ _FORMATS = ("lerobot", "onnx")
 _DATASET = "Dataset"
 
 
-def export(
+def export_command(
     context: typer.Context,
     source: Annotated[
         Path,
@@ -68,7 +68,7 @@ def export(
     camera: flags.Cameras = None,
     width: Annotated[int, option("PIXELS", "An even number.", section=PICTURE)] = 320,
     height: Annotated[int, option("PIXELS", "An even number.", section=PICTURE)] = 240,
-    quality: flags.Quality = "default",
+    quality: flags.QualityFlag = "default",
     renderer: flags.RendererName = "auto",
     overlays: flags.Overlays = False,
     overwrite: flags.Overwrite = False,

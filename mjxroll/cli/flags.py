@@ -27,8 +27,10 @@ RUNS_CODE = (
     "inside its folder. Use only a run that you trust."
 )
 TaskName = Annotated[str, typer.Argument(metavar="TASK", help=TASK_HELP)]
-Backend = Annotated[str, option("NAME", "native, mjx, warp, or auto: native on a CPU, else mjx.")]
-Overrides = Annotated[
+BackendFlag = Annotated[
+    str, option("NAME", "native, mjx, warp, or auto: native on a CPU, else mjx.")
+]
+OverridesFlag = Annotated[
     list[str] | None,
     option("PATH=VALUE", "Change a value of the task. Repeat for several.", "--set"),
 ]
@@ -47,7 +49,7 @@ Cameras = Annotated[
         section=CAMERAS,
     ),
 ]
-Quality = Annotated[str, option("NAME", "draft, default or high.", section=PICTURE)]
+QualityFlag = Annotated[str, option("NAME", "draft, default or high.", section=PICTURE)]
 RendererName = Annotated[
     str, option("NAME", "opengl, rays (needs no OpenGL), or auto.", section=PICTURE)
 ]
@@ -72,7 +74,7 @@ def changed(context: typer.Context, *sections: str) -> dict[str, bool]:
     }
 
 
-class Command(TyperCommand):
+class SectionedHelp(TyperCommand):
     """Plain help, in sections. Typer has sections only in its boxed help, which is hard to read."""
 
     def format_options(self, ctx: Any, formatter: Any) -> None:

@@ -20,7 +20,7 @@ _GRID_EPISODES = 64
 _EPISODES, _POSES = "Episodes", "Plain poses"
 
 
-def render(
+def render_command(
     context: typer.Context,
     recording: Annotated[
         Path,
@@ -82,7 +82,7 @@ def render(
         str, option("NAME", "grid, row, column, or separate for a file each.", section=PICTURE)
     ] = "grid",
     mode: Annotated[str, option("NAME", "rgb, depth or segmentation.", section=PICTURE)] = "rgb",
-    quality: flags.Quality = "default",
+    quality: flags.QualityFlag = "default",
     renderer: flags.RendererName = "auto",
     overlays: flags.Overlays = True,
     caption: Annotated[

@@ -30,7 +30,7 @@ from mjxroll.trajectory import Trajectory
 _SECONDS_WITH_NO_LIMIT, _MAX_STEPS_A_CALL, _ENVS_FOR_A_VIDEO = 4.0, 50, 16
 
 
-def rollout(
+def rollout_command(
     task: Annotated[
         str | None,
         typer.Argument(metavar="TASK", help=f"{flags.TASK_HELP} Optional with --policy."),
@@ -60,8 +60,8 @@ def rollout(
     ] = None,
     camera: flags.Cameras = None,
     seed: flags.Seed = 0,
-    backend: flags.Backend = "auto",
-    overrides: flags.Overrides = None,
+    backend: flags.BackendFlag = "auto",
+    overrides: flags.OverridesFlag = None,
     overwrite: flags.Overwrite = False,
     as_json: flags.AsJson = False,
 ) -> None:

@@ -4,7 +4,7 @@ import warnings
 from typing import Annotated, Any
 
 from mjxroll import physics
-from mjxroll.cli.flags import AsJson, Overrides, TaskName, option
+from mjxroll.cli.flags import AsJson, OverridesFlag, TaskName, option
 from mjxroll.cli.output import say, say_json
 from mjxroll.env.building.probe import probe
 from mjxroll.env.building.start_overlaps import start_overlaps
@@ -19,7 +19,7 @@ from mjxroll.taskfile.config import built_in_tasks, load_tree
 from mjxroll.taskfile.loader import load_task
 
 
-def list_tasks(as_json: AsJson = False) -> None:
+def list_command(as_json: AsJson = False) -> None:
     """List the built-in tasks."""
     tasks = {name: load_tree(name).get("description", "") for name in built_in_tasks()}
     if as_json:
@@ -29,7 +29,7 @@ def list_tasks(as_json: AsJson = False) -> None:
         say(f"{name:<{max(map(len, tasks))}}  {description}")
 
 
-def check(
+def check_command(
     task: TaskName,
     backend: Annotated[
         str | None,
@@ -37,7 +37,7 @@ def check(
             "NAME", "Show the task as on native, mjx, warp or auto, and fail if that cannot run it."
         ),
     ] = None,
-    overrides: Overrides = None,
+    overrides: OverridesFlag = None,
     as_json: AsJson = False,
 ) -> None:
     """Show a task's terms, joint order and shapes, and which back ends can run it."""

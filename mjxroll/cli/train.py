@@ -11,7 +11,7 @@ from typing import Annotated
 import typer
 
 from mjxroll.cli import flags
-from mjxroll.cli.evaluate import in_words
+from mjxroll.cli.eval import format_evaluation
 from mjxroll.cli.flags import option
 from mjxroll.cli.output import say, say_json
 from mjxroll.support import distributed
@@ -28,7 +28,7 @@ _HOSTS = "Several hosts"
 _FROM_TASK = "the task's"
 
 
-def train(
+def train_command(
     task: Annotated[
         str | None,
         typer.Argument(metavar="TASK", help=f"{flags.TASK_HELP} Optional with --resume."),
@@ -62,7 +62,7 @@ def train(
         str | None,
         option("NAME", "native, mjx, warp or auto.", show_default="auto, or the resumed run's"),
     ] = None,
-    overrides: flags.Overrides = None,
+    overrides: flags.OverridesFlag = None,
     coordinator: Annotated[
         str | None, option("HOST:PORT", "Process 0's address.", section=_HOSTS)
     ] = None,
@@ -120,7 +120,7 @@ def train(
         outcome += f" a return of {target:g}"
     say("Trained {task} for {steps:,} steps in {seconds:.0f} s".format(**result) + f"{outcome}.")
     if result["evaluation"]:
-        say(in_words(result["evaluation"]))
+        say(format_evaluation(result["evaluation"]))
     files = sorted(path.name for path in run.path.iterdir() if not path.name.startswith("."))
     say(f"Wrote {run.path}: {', '.join(files)}.")
 

@@ -1,1 +1,5 @@
-"""Loading MuJoCo models, composing them into a `Scene`, and looking up their elements."""
+"""Loads MuJoCo models, composes them into a `Scene`, and looks up their elements.
+
+`scene.py` defines `Scene`, `fields/` applies each of its fields, and `loading/` reads model files.
+Most other files answer questions about a compiled model, such as which ids a name pattern matches.
+"""

@@ -106,7 +106,7 @@ def _composed(name: str) -> str:
     return unicodedata.normalize("NFC", name)
 
 
-def select(model: mujoco.MjModel, kind: str, pattern: Pattern) -> np.ndarray:
+def matching_ids(model: mujoco.MjModel, kind: str, pattern: Pattern) -> np.ndarray:
     """The ids that `pattern` selects. The world, and free and ball joints, need their name."""
     exact_only: Collection[int] = ()
     if kind == "body":

@@ -7,13 +7,14 @@ from typing import Any
 
 import mujoco
 
-from mjxroll.scene import collisions as scene_collisions
-from mjxroll.scene import edits
-from mjxroll.scene import keyframes as scene_start
-from mjxroll.scene import parts as scene_parts
-from mjxroll.scene.actuators import add_actuators, set_actuators
+from mjxroll.scene.fields import parts as scene_parts
+from mjxroll.scene.fields import start as scene_start
+from mjxroll.scene.fields.actuators import add_actuators, set_actuators
+from mjxroll.scene.fields.attributes import set_attributes
+from mjxroll.scene.fields.collisions import add_excludes, set_collisions
+from mjxroll.scene.fields.floor import add_floor
+from mjxroll.scene.fields.options import apply_options, authored_options
 from mjxroll.scene.loading.model_source import ModelSource, compile_copy, load_model
-from mjxroll.scene.options import apply_options, authored_options
 from mjxroll.support.errors import InputError
 from mjxroll.support.settings import count, located, mapping, numbers, quaternion, scalar
 
@@ -131,32 +132,32 @@ class Scene:
         scene_parts.name_elements(spec)
         keyframes = scene_start.take_keyframes(spec)
         with located("keyframe"):
-            start = scene_start.choose(keyframes, self.keyframe)
+            start = scene_start.choose_keyframe(keyframes, self.keyframe)
         part_starts = []
         for name, part in parts.items():
             with located(f"parts.{name}"):
                 part_starts.append(_attach(spec, specs[f"parts.{name}"], name, part))
         with located("floor"):
             if scalar(bool, self.floor):
-                scene_parts.add_floor(spec)
+                add_floor(spec)
 
         for section in ("bodies", "geoms", "meshes", "joints"):
-            edits.set_attributes(spec, section, getattr(self, section))
+            set_attributes(spec, section, getattr(self, section))
         if self.collisions is not None:
-            scene_collisions.set_collisions(spec, self.collisions)
-        scene_collisions.add_excludes(spec, self.exclude)
+            set_collisions(spec, self.collisions)
+        add_excludes(spec, self.exclude)
         servos = add_actuators(spec, self.add_actuators)
         servos |= set_actuators(spec, self.actuators, [*part_starts, *keyframes.values()])
 
         model = compile_copy(spec)
         if parts or servos or self.pose or self.ctrl or self.keyframe:
-            data = scene_start.load(model, [*part_starts, start], servos)
+            data = scene_start.data_at(model, [*part_starts, start], servos)
             scene_start.set_pose(model, data, self.pose)
             scene_start.set_ctrl(model, data, self.ctrl)
             scene_start.add_keyframe(spec, scene_start.START, data)
             keyframes.pop(scene_start.START, None)
         for name, keyframe in keyframes.items():
-            data = scene_start.load(model, [*part_starts, keyframe], servos)
+            data = scene_start.data_at(model, [*part_starts, keyframe], servos)
             scene_start.add_keyframe(spec, name, data)
         # A copy forgets the warnings of attaching, which every compile would repeat.
         return spec.copy()
@@ -216,7 +217,7 @@ def _attach(
         quat = quaternion(numbers(part.quat, [4]))
     scene_parts.name_elements(spec, beside=None if prefix else scene)
     with located("keyframe"):
-        start = scene_start.choose(scene_start.take_keyframes(spec, prefix), part.keyframe)
+        start = scene_start.choose_keyframe(scene_start.take_keyframes(spec, prefix), part.keyframe)
     if part.free is not None:
         with located("free"):
             scene_parts.set_free(spec, scalar(bool, part.free))

@@ -9,13 +9,13 @@ import numpy as np
 from mjxroll.physics import data_fields, model_fields
 from mjxroll.physics.warp import buffer_sizes
 from mjxroll.scene import couplings
+from mjxroll.scene.added_sensors import Request
+from mjxroll.scene.fields.options import apply_options
+from mjxroll.scene.fields.variants import variant_fields
 from mjxroll.scene.fused_links import FusedLinks
 from mjxroll.scene.loading.model_source import compile_model, load_model
-from mjxroll.scene.options import apply_options
 from mjxroll.scene.overlaps import deep_contacts
 from mjxroll.scene.scene import Scene
-from mjxroll.scene.sensors import Request
-from mjxroll.scene.variants import variant_fields
 from mjxroll.support.errors import InputError
 from mjxroll.support.settings import located, mapping, scalar
 from mjxroll.task.task import Task

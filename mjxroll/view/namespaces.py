@@ -41,7 +41,7 @@ class DataFields:
     def __getattr__(self, name: str) -> jax.Array:
         if name == "sensordata":
             model = self._world.setup.compiled.model
-            return self._world.sensors(names.select(model, "sensor", ".*"))
+            return self._world.sensors(names.matching_ids(model, "sensor", ".*"))
         if name not in DATA:
             raise AttributeError(f"Terms cannot read data.{name}. {suggest(name, DATA)}")
         return self._world.read(name)

@@ -10,8 +10,8 @@ import numpy as np
 
 from mjxroll.ops.rng import as_key
 from mjxroll.scene import names
+from mjxroll.scene.added_sensors import Ray, Sensor
 from mjxroll.scene.names import Pattern
-from mjxroll.scene.sensors import Ray, Sensor
 from mjxroll.support.errors import InputError, suggest
 from mjxroll.support.settings import count
 from mjxroll.task.binding import salt
@@ -241,7 +241,7 @@ class View:
 
     def sensor(self, pattern: Pattern) -> jax.Array:
         """`[size]`: the readings of the model's own sensors, joined."""
-        return self._world.sensors(names.select(self.mj_model, "sensor", pattern))
+        return self._world.sensors(names.matching_ids(self.mj_model, "sensor", pattern))
 
     def measure(self, type: str, on: Selection, *, reference: Selection | None = None) -> jax.Array:
         """`[element, size]`, from MuJoCo sensors of a `type` that are added to the model."""

@@ -14,7 +14,7 @@ from mjxroll.ops.rng import fold_words
 from mjxroll.physics import data_fields, field_values, model_fields
 from mjxroll.physics.interface import ContactQuery, Fields
 from mjxroll.scene import names
-from mjxroll.scene.sensors import Request
+from mjxroll.scene.added_sensors import Request
 from mjxroll.support.errors import InputError
 from mjxroll.task.patch import Patch, Write
 from mjxroll.task.setup import Claim, Setup
@@ -80,7 +80,7 @@ class World:
 
     def select(self, kind: str, pattern: names.Pattern) -> np.ndarray:
         """The ids of the model's elements that a term names."""
-        return names.select(self.setup.compiled.model, kind, pattern)
+        return names.matching_ids(self.setup.compiled.model, kind, pattern)
 
     def start(self, name: str) -> jax.Array:
         """A state field at the model's start, for this env's variant."""

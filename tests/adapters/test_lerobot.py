@@ -27,7 +27,7 @@ from render_helpers import (
 from mjxroll import Camera, Renderer
 from mjxroll.adapters import lerobot_files
 from mjxroll.adapters.lerobot import export_lerobot
-from mjxroll.cli.export import export
+from mjxroll.cli.export import export_command
 from mjxroll.support.errors import InputError
 
 parquet = pytest.importorskip("pyarrow.parquet")
@@ -145,22 +145,22 @@ def test_the_command_keeps_successes_only_and_replaces_only_when_asked(tmp_path,
     monkeypatch.chdir(tmp_path)
     table_recording().save("run.npz")
     flags = ["run.npz", "--format", "lerobot", "--no-videos"]
-    said = invoke(export, *flags, "--successes-only")
+    said = invoke(export_command, *flags, "--successes-only")
     assert said == "Wrote run_lerobot: 3 episodes, 12 frames.\n"
     assert set(column(table(tmp_path / "run_lerobot", "data"), "observation.state")[:, 0]) == {1}
     with pytest.raises(InputError, match="already exists"):
-        invoke(export, *flags)
-    said = invoke(export, *flags, "--complete-only", "--overwrite", "--json")
+        invoke(export_command, *flags)
+    said = invoke(export_command, *flags, "--complete-only", "--overwrite", "--json")
     assert json.loads(said)["total_episodes"] == 7
     with pytest.raises(InputError, match="Did you mean 'lerobot'"):
-        invoke(export, "run.npz", "--format", "robot")
+        invoke(export_command, "run.npz", "--format", "robot")
     with pytest.raises(InputError, match="--camera is for videos"):
-        invoke(export, *flags, "--camera", "top")
+        invoke(export_command, *flags, "--camera", "top")
     with pytest.raises(InputError, match="made from a recording"):
-        invoke(export, ".", "--format", "lerobot")
+        invoke(export_command, ".", "--format", "lerobot")
     (tmp_path / "run_lerobot" / "README.md").write_text("mine")
     with pytest.raises(InputError, match="did not write"):
-        invoke(export, *flags, "--overwrite")
+        invoke(export_command, *flags, "--overwrite")
 
 
 def test_a_camera_s_name_stays_inside_the_dataset(tmp_path):

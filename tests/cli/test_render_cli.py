@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from render_helpers import TABLE, invoke, names_in, read_video, table_recording
 
-from mjxroll.cli.render import render
+from mjxroll.cli.render import render_command
 from mjxroll.render.video.progress import counting
 from mjxroll.support.errors import InputError
 
@@ -23,7 +23,7 @@ def beside_a_recording(tmp_path, monkeypatch):
 
 
 def test_by_default_the_best_episode_goes_to_an_mp4_of_the_same_name():
-    said = invoke(render, "run.npz", *QUICK)
+    said = invoke(render_command, "run.npz", *QUICK)
     assert said.startswith("Wrote run.mp4: env 1, episode 0, 4 steps, return")
     assert read_video("run.mp4")[0].shape == (5, 48, 64, 3)
 
@@ -40,14 +40,16 @@ def test_by_default_the_best_episode_goes_to_an_mp4_of_the_same_name():
     ],
 )
 def test_flags_choose_the_episodes(flags, expected):
-    said = json.loads(invoke(render, "run.npz", "--out", "x.jsonl", "--json", *flags.split()))
+    said = json.loads(
+        invoke(render_command, "run.npz", "--out", "x.jsonl", "--json", *flags.split())
+    )
     assert [(episode["env"], episode["index"]) for episode in said["episodes"]] == expected
     assert said["files"] == ["x.jsonl"]
 
 
 def test_flags_choose_the_cameras_and_the_picture():
     flags = "--camera 1 --track ball --layout separate --settling --caption --fps 20"
-    invoke(render, "run.npz", "--out", "v/x.mp4", *QUICK, *flags.split())
+    invoke(render_command, "run.npz", "--out", "v/x.mp4", *QUICK, *flags.split())
     assert names_in(Path("v"))[::2] == ["x_top.mp4", "x_track_ball.mp4"]
     assert len(read_video("v/x_top.mp4")[0]) == 13
 
@@ -55,10 +57,12 @@ def test_flags_choose_the_cameras_and_the_picture():
 def test_a_bare_model_and_an_array_render():
     Path("table.xml").write_text(TABLE)
     np.save("poses.npy", np.zeros((3, 1)))
-    assert "2 steps" in invoke(render, "poses.npy", "--model", "table.xml", "--dt", 0.5, *QUICK)
+    assert "2 steps" in invoke(
+        render_command, "poses.npy", "--model", "table.xml", "--dt", 0.5, *QUICK
+    )
     assert read_video("poses.mp4")[1] == 2
     with pytest.raises(InputError, match="--env picks from a recording"):
-        invoke(render, "poses.npy", "--model", "table.xml", "--env", 0, "--overwrite")
+        invoke(render_command, "poses.npy", "--model", "table.xml", "--env", 0, "--overwrite")
 
 
 @pytest.mark.parametrize(
@@ -77,7 +81,7 @@ def test_a_bare_model_and_an_array_render():
 )
 def test_bad_input_is_explained(arguments, message):
     with pytest.raises(InputError, match=message):
-        invoke(render, *arguments.split())
+        invoke(render_command, *arguments.split())
     assert names_in(Path()) == ["run.npz"]
 
 
@@ -94,4 +98,4 @@ def test_a_terminal_has_a_bar_and_a_notebook_none(shell, monkeypatch, capsys):
 def test_a_folder_is_not_said_to_be_missing():
     Path("trained").mkdir()
     with pytest.raises(InputError, match=r"trained is a folder\. Give .* recording"):
-        invoke(render, "trained")
+        invoke(render_command, "trained")

@@ -8,7 +8,7 @@ import numpy as np
 from mjxroll import physics
 from mjxroll.physics import data_fields
 from mjxroll.physics.interface import Plan
-from mjxroll.scene.options import apply_options
+from mjxroll.scene.fields.options import apply_options
 
 # Each body is an experiment of its own, far from the others.
 SERVOS_AND_BOX = """

@@ -25,7 +25,7 @@ from toys import KEY, box, run
 
 import mjxroll as mr
 from mjxroll import physics
-from mjxroll.cli.tasks import check
+from mjxroll.cli.tasks import check_command
 from mjxroll.physics import differences
 
 TOLERANCE = 5e-4
@@ -211,7 +211,7 @@ def test_a_difference_is_a_warning_and_shows_in_check(tmp_path, capsys):
     (file := tmp_path / "task.yaml").write_text("model: box.xml\n")
     with pytest.warns(UserWarning, match="no noslip solver"):
         mr.make(file, "mjx")
-    check(str(file), as_json=True)
+    check_command(str(file), as_json=True)
     verdicts = json.loads(capsys.readouterr().out)["backends"]
     assert verdicts["mjx"]["runs"] and "noslip" in verdicts["mjx"]["warnings"][0]
     assert not verdicts["native"]["warnings"]

@@ -13,7 +13,7 @@ from toys import KEY, SLIDER, assert_same, box, envs, forwarded, idle, run, watc
 import mjxroll as mr
 from mjxroll import physics
 from mjxroll import terms as T
-from mjxroll.cli.tasks import check
+from mjxroll.cli.tasks import check_command
 from mjxroll.env.describe import backend_problems
 from mjxroll.physics.warp import buffer_sizes
 
@@ -195,7 +195,7 @@ def test_without_the_extra_env_and_check_say_how_to_get_it(monkeypatch, capsys):
     )
     with pytest.raises(mr.InputError, match=r"pip install 'mujoco-mjx\[warp\]'"):
         mr.Env(mr.Task(SLIDER), "warp")
-    check("cartpole")
+    check_command("cartpole")
     assert "warp: not installed; pip install 'mujoco-mjx[warp]'" in capsys.readouterr().out
-    check("cartpole", as_json=True)
+    check_command("cartpole", as_json=True)
     assert json.loads(capsys.readouterr().out)["backends"]["warp"]["installed"] is False

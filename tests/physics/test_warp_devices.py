@@ -7,7 +7,7 @@ import pytest
 from toys import SLIDER
 
 import mjxroll as mr
-from mjxroll.cli.tasks import check
+from mjxroll.cli.tasks import check_command
 from mjxroll.physics.warp import devices
 
 
@@ -28,7 +28,7 @@ def test_an_unused_gpu_is_a_warning_and_shows_in_check(machine, capsys):
     with pytest.warns(UserWarning, match=r"on the CPU.*NVIDIA GPU.*jax\[cuda13\]"):
         mr.Env(mr.Task(SLIDER), "warp")
     capsys.readouterr()
-    check("cartpole", as_json=True)
+    check_command("cartpole", as_json=True)
     verdicts = json.loads(capsys.readouterr().out)["backends"]
     assert [len(verdicts[name]["warnings"]) for name in ("native", "mjx", "warp")] == [0, 0, 1]
 

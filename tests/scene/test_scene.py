@@ -4,11 +4,11 @@ import mujoco
 import numpy as np
 import pytest
 
+from mjxroll.scene.fields.options import apply_options
+from mjxroll.scene.fields.variants import variant_fields
 from mjxroll.scene.loading.model_source import compile_model, load_model
 from mjxroll.scene.names import names_of
-from mjxroll.scene.options import apply_options
 from mjxroll.scene.scene import Part, Scene
-from mjxroll.scene.variants import variant_fields
 from mjxroll.support.errors import InputError
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")

@@ -20,8 +20,8 @@ from mjxroll.env.control import act_and_simulate
 from mjxroll.physics import data_fields, model_fields
 from mjxroll.physics.interface import ContactQuery, Plan
 from mjxroll.scene import overlaps
+from mjxroll.scene.added_sensors import ENABLED_BY, Request
 from mjxroll.scene.names import Pattern
-from mjxroll.scene.sensors import ENABLED_BY, Request
 from mjxroll.scene.transmissions import control_bounds
 from mjxroll.support.errors import InputError, listing, suggest
 from mjxroll.task import field_warnings

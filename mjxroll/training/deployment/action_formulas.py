@@ -16,7 +16,7 @@ import numpy as np
 
 from mjxroll import terms
 from mjxroll.env import episodes
-from mjxroll.scene.names import by_pattern, select
+from mjxroll.scene.names import by_pattern, matching_ids
 from mjxroll.scene.transmissions import actuated_joints
 from mjxroll.task.binding import Node
 from mjxroll.task.program import raw_ctrl
@@ -111,7 +111,9 @@ def formula(setup: Setup, root: Node, node: Node, claim: Claim) -> dict[str, Any
             span = model.actuator_ctrlrange[rows]
     else:
         pattern = given["joints"]
-        joints = actuated_joints(model) if pattern is None else select(model, "joint", pattern)
+        joints = (
+            actuated_joints(model) if pattern is None else matching_ids(model, "joint", pattern)
+        )
         is_direct = node is root
         limits = (
             _target_limits(setup, joints, target) if is_direct else _each(None, names, _UNLIMITED)
@@ -154,7 +156,7 @@ def _shares_a_control(setup: Setup, root: Node) -> bool:
 def _control_rows(model: mujoco.MjModel, actuators: Any) -> np.ndarray:
     if actuators is None:
         return np.arange(model.nu)
-    ids = select(model, "actuator", actuators)
+    ids = matching_ids(model, "actuator", actuators)
     return spans(model.actuator_ctrladr[ids], model.actuator_ctrlnum[ids])
 
 

@@ -9,7 +9,7 @@ import mujoco
 import numpy as np
 
 from mjxroll.scene.actuator_types import ForceLaw
-from mjxroll.scene.keyframes import Keyframe
+from mjxroll.scene.fields.start import Keyframe
 from mjxroll.scene.transmissions import ON_A_JOINT
 
 

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 import mujoco
 import numpy as np
 
-from mjxroll.scene.edits import matching_elements
+from mjxroll.scene.fields.attributes import matching_elements
 from mjxroll.scene.names import Pattern, match
 from mjxroll.support.errors import InputError, listing
 from mjxroll.support.settings import located, mapping

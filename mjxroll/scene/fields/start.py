@@ -9,7 +9,7 @@ import numpy as np
 
 from mjxroll.scene import couplings
 from mjxroll.scene.loading.model_source import compile_copy
-from mjxroll.scene.names import names_of, select
+from mjxroll.scene.names import matching_ids, names_of
 from mjxroll.scene.transmissions import hold_pose
 from mjxroll.support.errors import InputError, suggest
 from mjxroll.support.settings import located, mapping, numbers, quaternion, scalar
@@ -48,7 +48,7 @@ def take_keyframes(spec: mujoco.MjSpec, prefix: str = "") -> dict[str, Keyframe]
     return keyframes
 
 
-def choose(keyframes: dict[str, Keyframe], name: str | None) -> Keyframe:
+def choose_keyframe(keyframes: dict[str, Keyframe], name: str | None) -> Keyframe:
     """The keyframe called `name`, else the first, else one that leaves `qpos0`."""
     if name is None:
         return next(iter(keyframes.values()), Keyframe())
@@ -57,7 +57,7 @@ def choose(keyframes: dict[str, Keyframe], name: str | None) -> Keyframe:
     return keyframes[name]
 
 
-def load(
+def data_at(
     model: mujoco.MjModel, keyframes: Iterable[Keyframe], new_actuators: Collection[str]
 ) -> mujoco.MjData:
     """`qpos0` overlaid with `keyframes`. Servos among `new_actuators` hold that pose."""
@@ -106,7 +106,7 @@ def set_ctrl(model: mujoco.MjModel, data: mujoco.MjData, ctrl: Mapping[str, Any]
         ctrl = mapping(ctrl)
     for pattern, value in ctrl.items():
         with located(f"ctrl.{pattern}"):
-            for actuator in select(model, "actuator", pattern):
+            for actuator in matching_ids(model, "actuator", pattern):
                 data.ctrl[_actuator_slices(model, actuator)[0]] = scalar(float, value)
 
 
@@ -151,7 +151,7 @@ def _place(model: mujoco.MjModel, data: mujoco.MjData, pattern: str, value: Any)
             return []
         if body.jntnum[0] and model.jnt_type[body.jntadr[0]] == _FREE:
             joints = body.jntadr.tolist()
-    joints = joints or select(model, "joint", pattern).tolist()
+    joints = joints or matching_ids(model, "joint", pattern).tolist()
     for joint in joints:
         qpos = data.qpos[_joint_slices(model, joint)[0]]
         if model.jnt_type[joint] == _FREE:

@@ -13,7 +13,7 @@ from mjxroll.cli.progress import working
 from mjxroll.env.runtime.devices import every_device
 
 
-def evaluate(
+def eval_command(
     run: Annotated[
         Path, typer.Argument(metavar="RUN", help=f"The folder that train wrote. {flags.RUNS_CODE}")
     ],
@@ -35,8 +35,8 @@ def evaluate(
     sample: flags.Sample = False,
     noise: Annotated[bool, option(None, "Keep the task's observation noise.")] = True,
     seed: flags.Seed = 0,
-    backend: flags.Backend = "auto",
-    overrides: flags.Overrides = None,
+    backend: flags.BackendFlag = "auto",
+    overrides: flags.OverridesFlag = None,
     as_json: flags.AsJson = False,
 ) -> None:
     """Evaluate a run's policy on new episodes: return, metrics and endings, with intervals."""
@@ -54,10 +54,10 @@ def evaluate(
     if as_json:
         say_json({**facts, **summary})
     else:
-        say(in_words(summary))
+        say(format_evaluation(summary))
 
 
-def in_words(summary: dict[str, Any]) -> str:
+def format_evaluation(summary: dict[str, Any]) -> str:
     """An evaluation's summary, in a few lines."""
 
     def shown(value: float | None, form: str) -> str:

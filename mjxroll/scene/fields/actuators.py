@@ -8,9 +8,9 @@ import mujoco
 import numpy as np
 
 from mjxroll.scene.actuator_types import ForceLaw
-from mjxroll.scene.edits import entries, matching_elements, set_attribute
-from mjxroll.scene.gears import follow_gear, holds, travel_of
-from mjxroll.scene.keyframes import Keyframe
+from mjxroll.scene.fields.actuator_gears import follow_gear, holds, travel_of
+from mjxroll.scene.fields.attributes import entries, matching_elements, set_attribute
+from mjxroll.scene.fields.start import Keyframe
 from mjxroll.scene.transmissions import ON_A_JOINT
 from mjxroll.support.errors import InputError
 from mjxroll.support.settings import count, located, scalar, word
