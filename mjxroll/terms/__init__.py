@@ -1,4 +1,8 @@
-"""The built-in terms, one topic a file. Import them as `from mjxroll import terms as T`."""
+"""The built-in terms. Import them as `from mjxroll import terms as T`.
+
+Each file holds one topic, and is one section of docs/terms.md. To add a term, write it in its
+topic's file, export it here, and run `python docs/write_term_reference.py`.
+"""
 
 from mjxroll.terms.actions import ctrl, effort_action, position_action, task_space, velocity_action
 from mjxroll.terms.arithmetic import (
@@ -41,8 +45,7 @@ from mjxroll.terms.events import (
     reset_joints,
     reset_root,
 )
-from mjxroll.terms.gains import randomize_gains
-from mjxroll.terms.locomotion import (
+from mjxroll.terms.locomotion_rewards import (
     bounce_cost,
     feet_air_time,
     feet_alternate,
@@ -56,7 +59,8 @@ from mjxroll.terms.locomotion import (
     yaw_rate_error,
 )
 from mjxroll.terms.metrics import episode_last, episode_max, episode_mean, episode_sum
-from mjxroll.terms.motors import dc_motor, pd
+from mjxroll.terms.motor_models import dc_motor, pd
+from mjxroll.terms.noise_and_filters import delay, delay_substeps, history, noise, rate, smooth
 from mjxroll.terms.observations import (
     angvel_local,
     angvel_world,
@@ -71,19 +75,16 @@ from mjxroll.terms.observations import (
     last_action,
     linvel_local,
     linvel_world,
-    measure,
     model_field,
     pos_in_frame,
     pos_world,
     projected_gravity,
     quat_in_frame,
     quat_world,
-    ray_distances,
-    sensor,
 )
 from mjxroll.terms.overlays import draw_point, draw_velocity
-from mjxroll.terms.pipeline import delay, delay_substeps, history, noise, rate, smooth
-from mjxroll.terms.randomization import (
+from mjxroll.terms.randomization.gains import randomize_gains
+from mjxroll.terms.randomization.model_parameters import (
     randomize,
     randomize_armature,
     randomize_color,
@@ -119,6 +120,7 @@ from mjxroll.terms.rewards import (
     torque_cost,
     upright,
 )
+from mjxroll.terms.sensors import measure, ray_distances, sensor
 from mjxroll.terms.terminations import (
     at_goal,
     at_rest,

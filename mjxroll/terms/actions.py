@@ -1,4 +1,4 @@
-"""Action terms: each takes its share of the action vector, and says what the actuators do.
+"""Action terms: each takes its entries of the action vector, and says what the actuators do.
 
 An entry is first binned or clipped, then scaled and offset, then limited by `clip`. That arithmetic
 is in `bin_to_entry` and `scale_entries` alone. An export finds its formula by running those two on
@@ -20,7 +20,8 @@ from mjxroll.scene.transmissions import control_bounds
 from mjxroll.support.errors import InputError, listing
 from mjxroll.task.patch import Patch
 from mjxroll.task.term import term
-from mjxroll.terms.kinds import Floats, PerName, RangePerName, driven, per_name, sites_or_bodies
+from mjxroll.terms.helpers.argument_types import Floats, PerName, RangePerName, per_name
+from mjxroll.terms.helpers.selectors import select_joints, select_sites_or_bodies
 from mjxroll.view.selections import Joints
 from mjxroll.view.targets import JointTarget, Quantity
 from mjxroll.view.view import View
@@ -56,11 +57,11 @@ def scale_entries(
     return value if clip is None else value.clip(*clip.T)
 
 
-def _share(s: View, names: Sequence[str], clip_action: bool, bins: Bins) -> jax.Array:
+def _take_entries(s: View, names: Sequence[str], clip_action: bool, bins: Bins) -> jax.Array:
     """This term's entries, each nominally from -1 to 1."""
     if bins is None:
-        share = s.take_action(names)
-        return jnp.clip(share, -1, 1) if clip_action else share
+        entries = s.take_action(names)
+        return jnp.clip(entries, -1, 1) if clip_action else entries
     counts = np.asarray(bins)
     if counts.shape not in ((), (len(names),)) or counts.min() < 2 or counts.max() > MAX_BINS:
         raise InputError(f"bins is {bins}. Give 2 to {MAX_BINS:,}: one count, or {len(names)}.")
@@ -68,7 +69,7 @@ def _share(s: View, names: Sequence[str], clip_action: bool, bins: Bins) -> jax.
     return bin_to_entry(jnp.clip(index, 0, counts - 1), counts)
 
 
-def _target(
+def _joint_target(
     joints: Joints,
     quantity: Quantity,
     entries: jax.Array,
@@ -97,13 +98,13 @@ def position_action(
     bins: Bins = None,
 ) -> JointTarget:
     """Position targets in rad or m, `about` the "default" pose, "zero" or the "current" pose."""
-    chosen = driven(s, joints)
-    entries, origin = _share(s, chosen.names, clip_action, bins), None
+    chosen = select_joints(s, joints)
+    entries, origin = _take_entries(s, chosen.names, clip_action, bins), None
     if about == "default":
         origin = chosen.default_qpos
     elif about == "current":
         origin = chosen.qpos + chosen.encoder_bias
-    return _target(chosen, "position", entries, scale, offset, clip, origin)
+    return _joint_target(chosen, "position", entries, scale, offset, clip, origin)
 
 
 @term
@@ -118,9 +119,9 @@ def velocity_action(
     bins: Bins = None,
 ) -> JointTarget:
     """Velocity targets, in rad/s or m/s."""
-    chosen = driven(s, joints)
-    entries = _share(s, chosen.names, clip_action, bins)
-    return _target(chosen, "velocity", entries, scale, offset, clip)
+    chosen = select_joints(s, joints)
+    entries = _take_entries(s, chosen.names, clip_action, bins)
+    return _joint_target(chosen, "velocity", entries, scale, offset, clip)
 
 
 @term
@@ -135,9 +136,9 @@ def effort_action(
     bins: Bins = None,
 ) -> JointTarget:
     """Torques or forces at the joints, in N m or N, whatever the motors' gears are."""
-    chosen = driven(s, joints)
-    entries = _share(s, chosen.names, clip_action, bins)
-    return _target(chosen, "effort", entries, scale, offset, clip)
+    chosen = select_joints(s, joints)
+    entries = _take_entries(s, chosen.names, clip_action, bins)
+    return _joint_target(chosen, "effort", entries, scale, offset, clip)
 
 
 @term
@@ -164,7 +165,7 @@ def ctrl(
         neutral = start_state(model)["ctrl"][rows]
         low, high = control_bounds(model)[:, rows]
         return chosen.set(ctrl=s.take_action(names, low, high, neutral=neutral))
-    entries = _share(s, names, clip_action, bins)
+    entries = _take_entries(s, names, clip_action, bins)
     scale = 1.0 if scale is None else per_name(scale, names, 1.0, "actuator")
     offset = 0.0 if offset is None else per_name(offset, names, 0.0, "actuator")
     if normalized and not chosen.ctrllimited.all():
@@ -196,15 +197,17 @@ def task_space(
         raise InputError(
             "Give rotation_scale to steer the site, or orientation to hold it; not both."
         )
-    tip, chosen = sites_or_bodies(s, site).one(), driven(s, joints)
+    tip, chosen = select_sites_or_bodies(s, site).one(), select_joints(s, joints)
     axes = ["x", "y", "z", *([] if rotation_scale is None else ["rx", "ry", "rz"])]
-    share = _share(s, [f"{site}.{axis}" for axis in axes], clip_action, bins)
-    error = share[:3] * scale
+    entries = _take_entries(s, [f"{site}.{axis}" for axis in axes], clip_action, bins)
+    error = entries[:3] * scale
     if rotation_scale is not None:
-        error = jnp.concatenate([error, share[3:] * rotation_scale])
+        error = jnp.concatenate([error, entries[3:] * rotation_scale])
     elif orientation is not None:
-        turn = rotations.multiply(rotations.normalize(orientation), rotations.inverse(tip.xquat[0]))
-        error = jnp.concatenate([error, rotations.to_rotation_vector(turn)])
+        rotation = rotations.multiply(
+            rotations.normalize(orientation), rotations.inverse(tip.xquat[0])
+        )
+        error = jnp.concatenate([error, rotations.to_rotation_vector(rotation)])
     jacobian = tip.jacobian(chosen)[0, : len(error)]
     with jax.default_matmul_precision("highest"):
         change = jacobian.T @ _solve(

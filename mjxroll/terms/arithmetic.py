@@ -10,7 +10,7 @@ import numpy as np
 from mjxroll.ops import rotations
 from mjxroll.support.errors import InputError
 from mjxroll.task.term import Term, term
-from mjxroll.terms.kinds import Floats
+from mjxroll.terms.helpers.argument_types import Floats
 from mjxroll.view.view import View
 
 
@@ -75,13 +75,13 @@ def sum_squares(s: View, x: jax.Array) -> jax.Array:
 @term
 def product(s: View, factors: Sequence[Term]) -> jax.Array:
     """The product of all entries of all `factors`; of flags, whether all hold."""
-    return jnp.prod(_joined(factors))
+    return jnp.prod(_concatenate(factors))
 
 
 @term
 def any_of(s: View, conditions: Sequence[Term]) -> jax.Array:
     """Whether any entry of any of `conditions` holds."""
-    return jnp.any(_joined(conditions))
+    return jnp.any(_concatenate(conditions))
 
 
 @term
@@ -122,7 +122,7 @@ def tolerance(
     return floor + (1 - floor) * jnp.mean(value)
 
 
-def _joined(values: Sequence[object]) -> jax.Array:
+def _concatenate(values: Sequence[object]) -> jax.Array:
     if not len(values):
         raise InputError("The list is empty. Give it at least one term.")
     return jnp.concatenate([jnp.ravel(jnp.asarray(value, float)) for value in values])

@@ -12,20 +12,21 @@ from mjxroll.scene.names import Pattern
 from mjxroll.support.errors import InputError
 from mjxroll.task.patch import Command
 from mjxroll.task.term import term
-from mjxroll.terms.kinds import Bounds, Floats, Range, draw, draw_steps
+from mjxroll.terms.helpers.argument_types import Bounds, Floats, Range
+from mjxroll.terms.helpers.sampling import sample, sample_steps
 from mjxroll.view.view import View
 
 
 @term
 def uniform(s: View, low: Floats, high: Floats) -> jax.Array:
     """A new uniform draw at every evaluation; `resample` holds it."""
-    return draw(s.key, (low, high), jnp.broadcast_shapes(low.shape, high.shape))
+    return sample(s.key, (low, high), jnp.broadcast_shapes(low.shape, high.shape))
 
 
 @term
 def gaussian(s: View, mean: Floats, std: Floats) -> jax.Array:
     """A new Gaussian draw at every evaluation."""
-    return draw(s.key, (mean, std), jnp.broadcast_shapes(mean.shape, std.shape), "gaussian")
+    return sample(s.key, (mean, std), jnp.broadcast_shapes(mean.shape, std.shape), "gaussian")
 
 
 @term
@@ -33,7 +34,7 @@ def uniform_pose(s: View, pos: Bounds, euler: Bounds = (0.0, 0.0)) -> jax.Array:
     """`[7]`: a position (m), then a quaternion from roll, pitch and yaw (rad), within bounds."""
     keys = rng.split_own_key(s.key)
     return jnp.concatenate(
-        [draw(keys[0], pos, (3,)), rotations.from_euler(draw(keys[1], euler, (3,)))]
+        [sample(keys[0], pos, (3,)), rotations.from_euler(sample(keys[1], euler, (3,)))]
     )
 
 
@@ -43,7 +44,7 @@ def resample(s: View, carry: Any, x: Any, seconds: Floats | None = None) -> tupl
     if seconds is None:
         value = x if carry is None else carry
         return value, value
-    carry = _held(carry, x, draw_steps(s, s.key, seconds))
+    carry = _hold_or_resample(carry, x, sample_steps(s, s.key, seconds))
     return carry[0], carry
 
 
@@ -69,12 +70,14 @@ def velocity(
     """
     keys = rng.split_own_key(s.key)
     bounds = jnp.array([forward, left, yaw_rate, heading, (0, 1), (0, 1)]).T
-    carry = _held(carry, draw(keys[0], bounds, (6,)), draw_steps(s, keys[1], seconds))
-    ahead, aside, turn, toward, steers, stands = carry[0]
+    carry = _hold_or_resample(
+        carry, sample(keys[0], bounds, (6,)), sample_steps(s, keys[1], seconds)
+    )
+    vx, vy, wz, target_heading, u_heading, u_standing = carry[0]
     if body is not None:
-        error = rotations.wrap(toward - rotations.heading(s.bodies(body).one().xquat[0]))
-        turn = jnp.where(steers < heading_share, jnp.clip(heading_gain * error, *yaw_rate), turn)
-    return jnp.where(stands < standing_share, 0, jnp.stack([ahead, aside, turn])), carry
+        error = rotations.wrap(target_heading - rotations.heading(s.bodies(body).one().xquat[0]))
+        wz = jnp.where(u_heading < heading_share, jnp.clip(heading_gain * error, *yaw_rate), wz)
+    return jnp.where(u_standing < standing_share, 0, jnp.stack([vx, vy, wz])), carry
 
 
 @term
@@ -93,11 +96,11 @@ def start_at(
         raise InputError(f"x has shape {jnp.shape(x)}. A body takes 3 numbers, or 7 for a pose.")
     chosen = s.bodies(str(body)).one()
     pos, quat = ("mocap_pos", "mocap_quat") if chosen.mocapid[0] >= 0 else ("xpos", "xquat")
-    turned = {quat: rotations.normalize(x[3:])} if len(x) == 7 else {}
-    return Command(x, chosen.set(**{pos: x[:3]}, **turned))
+    orientation = {quat: rotations.normalize(x[3:])} if len(x) == 7 else {}
+    return Command(x, chosen.set(**{pos: x[:3]}, **orientation))
 
 
-def _held(carry: Any, new: Any, steps: jax.Array) -> tuple[Any, jax.Array]:
+def _hold_or_resample(carry: Any, new: Any, steps: jax.Array) -> tuple[Any, jax.Array]:
     """A value and its steps left: the `new` one when the last has run out."""
     if carry is None:
         return new, steps

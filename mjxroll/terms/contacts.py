@@ -9,8 +9,7 @@ import jax.numpy as jnp
 
 from mjxroll.scene.names import Pattern
 from mjxroll.task.term import term
-from mjxroll.terms.kinds import contacts
-from mjxroll.view.frames import Contacts
+from mjxroll.terms.helpers.quantities import contact_forces, in_contact, steps_since
 from mjxroll.view.view import View
 
 
@@ -24,7 +23,7 @@ def touching(
     threshold: float = 0.1,
 ) -> jax.Array:
     """`[element]`: whether it was pressed with over `threshold` newtons in any substep."""
-    return pressed(contacts(s, geoms, bodies, against), threshold)
+    return in_contact(contact_forces(s, geoms, bodies, against), threshold)
 
 
 @term
@@ -36,7 +35,7 @@ def contact_force_world(
     against: Pattern | None = None,
 ) -> jax.Array:
     """`[element, 3]`: the net force on each, in newtons, averaged over the control step."""
-    return contacts(s, geoms, bodies, against).mean_force
+    return contact_forces(s, geoms, bodies, against).mean_force
 
 
 @term
@@ -53,14 +52,3 @@ def contact_time(
     """Seconds for which each of the flags `contact` has been true."""
     steps = steps_since(carry, jnp.logical_not(contact))
     return steps * s.interval, steps
-
-
-def pressed(forces: Contacts, threshold: float) -> jax.Array:
-    """`[element]`: whether the load was over `threshold` newtons in any substep."""
-    return forces.load.max(axis=0) > threshold
-
-
-def steps_since(steps: jax.Array | None, happened: jax.Array) -> jax.Array:
-    if steps is None:
-        return jnp.zeros(jnp.shape(happened), jnp.int32)
-    return jnp.where(happened, 0, steps + 1)

@@ -13,7 +13,7 @@ import numpy as np
 from mjxroll.support.errors import InputError
 from mjxroll.support.settings import count
 from mjxroll.task.term import term
-from mjxroll.terms.kinds import Floats
+from mjxroll.terms.helpers.argument_types import Floats
 from mjxroll.view.view import View
 
 

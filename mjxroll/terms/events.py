@@ -14,10 +14,11 @@ from mjxroll.support.errors import InputError, suggest
 from mjxroll.support.settings import count
 from mjxroll.task.patch import Patch
 from mjxroll.task.term import term
-from mjxroll.terms.kinds import Bounds, Distribution, Floats, between, draw, draw_steps
+from mjxroll.terms.helpers.argument_types import Bounds, Distribution, Floats
+from mjxroll.terms.helpers.sampling import interpolate, sample, sample_steps
 from mjxroll.view.view import View
 
-_NONE = (0.0, 0.0)
+_ZERO = (0.0, 0.0)
 
 
 @term(when="startup")
@@ -34,7 +35,7 @@ def at_reset(s: View, carry: Any, event: Patch, *, min_steps: int = 0) -> tuple[
     if carry is None:
         return event, s.total_steps
     due = s.total_steps - carry >= min_steps
-    return _patch(event).where(due), jnp.where(due, s.total_steps, carry)
+    return _require_patch(event).where(due), jnp.where(due, s.total_steps, carry)
 
 
 @term(when="step")
@@ -43,9 +44,9 @@ def every_step(s: View, event: Patch) -> Patch:
     return event
 
 
-def _warn_if_never(s: View, seconds: Any, clock: str = "episode", **_: Any) -> None:
-    is_written_out = all(isinstance(one, float) for one in np.atleast_1d(seconds).tolist())
-    if clock == "episode" and s.max_steps is not None and is_written_out:
+def _warn_if_never_fires(s: View, seconds: Any, clock: str = "episode", **_: Any) -> None:
+    is_constant = all(isinstance(one, float) for one in np.atleast_1d(seconds).tolist())
+    if clock == "episode" and s.max_steps is not None and is_constant:
         shortest = np.min(seconds)
         if round(shortest / s.dt) >= s.max_steps:
             warnings.warn(
@@ -56,7 +57,9 @@ def _warn_if_never(s: View, seconds: Any, clock: str = "episode", **_: Any) -> N
 
 
 @term(
-    when="step", persistent=lambda arguments: arguments["clock"] != "episode", check=_warn_if_never
+    when="step",
+    persistent=lambda arguments: arguments["clock"] != "episode",
+    check=_warn_if_never_fires,
 )
 def every(
     s: View,
@@ -74,10 +77,11 @@ def every(
     last = now if carry is None else carry
     # On the shared clock the draw depends only on the last deadline, which all envs have alike.
     key = rng.fold(s.shared_key, last) if clock == "shared" else s.key
-    deadline = (last if clock == "shared" else now) + draw_steps(s, key, seconds).astype(jnp.uint32)
+    interval = sample_steps(s, key, seconds).astype(jnp.uint32)
+    deadline = (last if clock == "shared" else now) + interval
     if carry is None:
-        return _patch(event).where(False), deadline
-    return _patch(event).where(now >= carry), jnp.where(now >= carry, deadline, carry)
+        return _require_patch(event).where(False), deadline
+    return _require_patch(event).where(now >= carry), jnp.where(now >= carry, deadline, carry)
 
 
 @term(when="reset")
@@ -85,15 +89,15 @@ def reset_root(
     s: View,
     body: Pattern,
     *,
-    pos: Bounds = _NONE,
-    euler: Bounds = _NONE,
-    linvel: Bounds = _NONE,
-    angvel: Bounds = _NONE,
+    pos: Bounds = _ZERO,
+    euler: Bounds = _ZERO,
+    linvel: Bounds = _ZERO,
+    angvel: Bounds = _ZERO,
 ) -> Patch:
     """Adds to free bodies' start: metres, roll, pitch and yaw (rad), and world m/s and rad/s."""
     root = s.bodies(body)
-    shares = rng.uniform(s.key, (4, len(root), 3))
-    shift, angles, linear, angular = map(between, (pos, euler, linvel, angvel), shares)
+    fractions = rng.uniform(s.key, (4, len(root), 3))
+    shift, angles, linear, angular = map(interpolate, (pos, euler, linvel, angvel), fractions)
     return root.set(
         xpos=root.xpos + shift,
         xquat=rotations.multiply(rotations.from_euler(angles), root.xquat),
@@ -107,8 +111,8 @@ def reset_joints(
     s: View,
     joints: Pattern = ".*",
     *,
-    pos: Bounds = _NONE,
-    vel: Bounds = _NONE,
+    pos: Bounds = _ZERO,
+    vel: Bounds = _ZERO,
     scale: Bounds = (1.0, 1.0),
 ) -> Patch:
     """Multiplies the start positions by `scale`, and adds `pos` (within the ranges) and `vel`.
@@ -116,7 +120,7 @@ def reset_joints(
     They are in rad and rad/s for a hinge, and in m and m/s for a slide. Coupled joints follow.
     """
     chosen = s.joints(joints).scalar()
-    shift, speed, factor = map(between, (pos, vel, scale), rng.uniform(s.key, (3, len(chosen))))
+    shift, speed, factor = map(interpolate, (pos, vel, scale), rng.uniform(s.key, (3, len(chosen))))
     qpos = jnp.clip(chosen.qpos * factor + shift, *chosen.limits)
     return chosen.set(qpos=qpos, qvel=chosen.qvel + speed)
 
@@ -131,7 +135,7 @@ def perturb(
 ) -> Patch:
     """Adds a draw to every entry of a state field, quaternions too, as Gymnasium's resets do."""
     value = getattr(s.data, field)
-    return Patch(**{field: value + draw(s.key, by, value.shape, distribution)})
+    return Patch(**{field: value + sample(s.key, by, value.shape, distribution)})
 
 
 @term
@@ -150,24 +154,24 @@ def push(s: View, name: str, velocity: Bounds, *, angvel: Bounds | None = None) 
         if angvel is not None:
             raise InputError(f"angvel is for a free body, and {name!r} is none. Leave it out.")
         joints = s.joints(name)
-        return joints.set(qvel=joints.qvel + draw(s.key, velocity, joints.qvel.shape))
-    root, shares = s.select("body", np.array([owners[name]])), rng.uniform(s.key, (2, 3))
-    spin = (
-        {} if angvel is None else {"angvel_world": root.angvel_world + between(angvel, shares[1])}
-    )
-    return root.set(linvel_world=root.linvel_world + between(velocity, shares[0]), **spin)
+        return joints.set(qvel=joints.qvel + sample(s.key, velocity, joints.qvel.shape))
+    root, fractions = s.select("body", np.array([owners[name]])), rng.uniform(s.key, (2, 3))
+    spin = {}
+    if angvel is not None:
+        spin["angvel_world"] = root.angvel_world + interpolate(angvel, fractions[1])
+    return root.set(linvel_world=root.linvel_world + interpolate(velocity, fractions[0]), **spin)
 
 
 @term(when="reset")
 def apply_wrench(
-    s: View, bodies: Pattern, *, force: Bounds = _NONE, torque: Bounds = _NONE
+    s: View, bodies: Pattern, *, force: Bounds = _ZERO, torque: Bounds = _ZERO
 ) -> Patch:
     """A world force (N) and torque (N m) at each centre of mass, until changed or reset."""
     chosen = s.bodies(bodies)
-    return chosen.set(xfrc_applied=_wrench(s.key, len(chosen), force, torque))
+    return chosen.set(xfrc_applied=_sample_wrench(s.key, len(chosen), force, torque))
 
 
-@term(check=_warn_if_never)
+@term(check=_warn_if_never_fires)
 def impulse(
     s: View,
     carry: Any,
@@ -175,18 +179,18 @@ def impulse(
     seconds: Floats,
     duration: Floats,
     *,
-    force: Bounds = _NONE,
-    torque: Bounds = _NONE,
+    force: Bounds = _ZERO,
+    torque: Bounds = _ZERO,
 ) -> tuple[Patch, Any]:
     """Waits for `seconds`, applies a wrench (N, N m) for `duration`, and so on; ranges fit too."""
     chosen, keys = s.bodies(bodies), rng.split_own_key(s.key, 3)
-    pause, burst = draw_steps(s, keys[0], seconds), draw_steps(s, keys[1], duration)
-    left, pushing = (pause + 1, jnp.array(False)) if carry is None else carry
-    switches = left <= 1
+    pause, burst = sample_steps(s, keys[0], seconds), sample_steps(s, keys[1], duration)
+    steps_left, pushing = (pause + 1, jnp.array(False)) if carry is None else carry
+    switches = steps_left <= 1
     pushing ^= switches
-    wrench = jnp.where(pushing, _wrench(keys[2], len(chosen), force, torque), 0)
-    left = jnp.where(switches, jnp.where(pushing, burst, pause), left - 1)
-    return chosen.set(xfrc_applied=wrench).where(switches), (left, pushing)
+    wrench = jnp.where(pushing, _sample_wrench(keys[2], len(chosen), force, torque), 0)
+    steps_left = jnp.where(switches, jnp.where(pushing, burst, pause), steps_left - 1)
+    return chosen.set(xfrc_applied=wrench).where(switches), (steps_left, pushing)
 
 
 @term
@@ -199,15 +203,15 @@ def move_mocap(s: View, body: str, pos: jax.Array, quat: jax.Array | None = None
     if len(pos) not in (3, 7):
         raise InputError(f"pos has {len(pos)} numbers. Give 3, or 7 for a pose.")
     quat = pos[3:] if quat is None and len(pos) == 7 else quat
-    turned = {} if quat is None else {"mocap_quat": rotations.normalize(quat)}
-    return s.bodies(body).one().set(mocap_pos=pos[:3], **turned)
+    orientation = {} if quat is None else {"mocap_quat": rotations.normalize(quat)}
+    return s.bodies(body).one().set(mocap_pos=pos[:3], **orientation)
 
 
-def _wrench(key: jax.Array, bodies: int, force: Bounds, torque: Bounds) -> jax.Array:
-    return jnp.hstack(list(map(between, (force, torque), rng.uniform(key, (2, bodies, 3)))))
+def _sample_wrench(key: jax.Array, bodies: int, force: Bounds, torque: Bounds) -> jax.Array:
+    return jnp.hstack(list(map(interpolate, (force, torque), rng.uniform(key, (2, bodies, 3)))))
 
 
-def _patch(event: Any) -> Patch:
+def _require_patch(event: Any) -> Patch:
     if not isinstance(event, Patch):
         raise InputError(
             f"Its event gave {type(event).__name__}. Give it a term that gives a Patch."

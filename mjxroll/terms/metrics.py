@@ -35,8 +35,8 @@ def episode_sum(s: View, carry: Any, x: jax.Array, *, per_substep: bool = False)
 @_metric
 def episode_max(s: View, carry: Any, x: jax.Array, *, per_substep: bool = False) -> tuple[Any, Any]:
     """The largest entry of `x` in the episode."""
-    most = -jnp.inf if carry is None else jnp.maximum(carry, jnp.max(x))
-    return most, most
+    maximum = -jnp.inf if carry is None else jnp.maximum(carry, jnp.max(x))
+    return maximum, maximum
 
 
 @term

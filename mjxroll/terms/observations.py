@@ -1,6 +1,5 @@
 """What the robot does. A name ends in its frame: `_world`, or `_local` for the element's own."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -9,12 +8,10 @@ import jax.numpy as jnp
 from mjxroll.ops import rotations
 from mjxroll.scene.names import Pattern
 from mjxroll.support.errors import InputError
-from mjxroll.task.term import Static, term
-from mjxroll.terms.kinds import driven, frames
+from mjxroll.task.term import term
+from mjxroll.terms.helpers.selectors import select_frames, select_joints
 from mjxroll.view.frames import Frames
 from mjxroll.view.view import View
-
-Vectors = Static[Sequence[float] | Sequence[Sequence[float]]]
 
 
 @term
@@ -36,13 +33,13 @@ def joint_vel(s: View, joints: Pattern = ".*") -> jax.Array:
 @term
 def joint_torque(s: View, joints: Pattern | None = None) -> jax.Array:
     """`[joint]`: what the actuators applied in the last substep, in N m or N."""
-    return driven(s, joints).qfrc_actuator
+    return select_joints(s, joints).qfrc_actuator
 
 
 @term
 def pos_world(s: View, bodies: Pattern | None = None, *, sites: Pattern | None = None) -> jax.Array:
     """`[element, 3]` positions, in metres."""
-    return _of(s, bodies, sites).xpos
+    return _bodies_or_sites(s, bodies, sites).xpos
 
 
 @term
@@ -50,7 +47,7 @@ def quat_world(
     s: View, bodies: Pattern | None = None, *, sites: Pattern | None = None
 ) -> jax.Array:
     """`[element, 4]` orientations, scalar first and not negative."""
-    return rotations.positive(_of(s, bodies, sites).xquat)
+    return rotations.positive(_bodies_or_sites(s, bodies, sites).xquat)
 
 
 @term
@@ -58,7 +55,7 @@ def linvel_world(
     s: View, bodies: Pattern | None = None, *, sites: Pattern | None = None
 ) -> jax.Array:
     """`[element, 3]` velocities of the frames' origins, in m/s."""
-    return _of(s, bodies, sites).linvel_world
+    return _bodies_or_sites(s, bodies, sites).linvel_world
 
 
 @term
@@ -66,7 +63,7 @@ def linvel_local(
     s: View, bodies: Pattern | None = None, *, sites: Pattern | None = None
 ) -> jax.Array:
     """`[element, 3]` velocities along each element's own axes, in m/s."""
-    return _of(s, bodies, sites).linvel_local
+    return _bodies_or_sites(s, bodies, sites).linvel_local
 
 
 @term
@@ -74,7 +71,7 @@ def angvel_world(
     s: View, bodies: Pattern | None = None, *, sites: Pattern | None = None
 ) -> jax.Array:
     """`[element, 3]` angular velocities, in rad/s."""
-    return _of(s, bodies, sites).angvel_world
+    return _bodies_or_sites(s, bodies, sites).angvel_world
 
 
 @term
@@ -82,7 +79,7 @@ def angvel_local(
     s: View, bodies: Pattern | None = None, *, sites: Pattern | None = None
 ) -> jax.Array:
     """`[element, 3]` in rad/s about each element's own axes: what a gyroscope reads."""
-    return _of(s, bodies, sites).angvel_local
+    return _bodies_or_sites(s, bodies, sites).angvel_local
 
 
 @term
@@ -91,13 +88,13 @@ def projected_gravity(
 ) -> jax.Array:
     """`[element, 3]`: the unit vector of this env's gravity, along each element's own axes."""
     down = rotations.normalize(s.model.opt.gravity)
-    return rotations.to_local(_of(s, bodies, sites).xquat, down)
+    return rotations.to_local(_bodies_or_sites(s, bodies, sites).xquat, down)
 
 
 @term
 def height(s: View, bodies: Pattern | None = None, *, sites: Pattern | None = None) -> jax.Array:
     """`[element]`: the world's z, in metres."""
-    return _of(s, bodies, sites).xpos[:, 2]
+    return _bodies_or_sites(s, bodies, sites).xpos[:, 2]
 
 
 @term
@@ -111,7 +108,7 @@ def pos_in_frame(
     s: View, x: jax.Array, body: str | None = None, *, site: str | None = None
 ) -> jax.Array:
     """World positions `x`, `[..., 3]` in metres, as seen from a body's or a site's frame."""
-    frame = _one(s, body, site)
+    frame = _body_or_site(s, body, site)
     return rotations.to_local(frame.xquat[0], x - frame.xpos[0])
 
 
@@ -120,7 +117,7 @@ def quat_in_frame(
     s: View, x: jax.Array, body: str | None = None, *, site: str | None = None
 ) -> jax.Array:
     """World orientations `x`, `[..., 4]`, as seen from a body's or a site's frame."""
-    frame = _one(s, body, site)
+    frame = _body_or_site(s, body, site)
     return rotations.positive(rotations.multiply(rotations.inverse(frame.xquat[0]), x))
 
 
@@ -145,62 +142,30 @@ def episode_progress(s: View) -> jax.Array:
 
 
 @term
-def sensor(s: View, sensors: Pattern) -> jax.Array:
-    """`[size]`: the readings of the model's own sensors, joined, in MuJoCo's units."""
-    return s.sensor(sensors)
-
-
-@term
-def measure(
-    s: View, type: str, on: Pattern, *, kind: str = "site", reference: str | None = None
-) -> jax.Array:
-    """`[element, size]` from a MuJoCo sensor `type`, such as "accelerometer", added to the model.
-
-    `on` and `reference` name elements of one `kind`: "site", "body", "geom", "joint", ...
-    """
-    other = None if reference is None else s.select(kind, reference)
-    return s.measure(type, s.select(kind, on), reference=other)
-
-
-@term
-def ray_distances(
-    s: View,
-    body: str,
-    *,
-    origins: Vectors = (0.0, 0.0, 0.0),
-    directions: Vectors = (0.0, 0.0, -1.0),
-    max_distance: float = 10.0,
-) -> jax.Array:
-    """`[ray]` metres to the nearest geom of any other body, for rays fixed in `body`'s frame."""
-    distances = s.rays(body, origins, directions)
-    return jnp.where(distances < 0, max_distance, jnp.minimum(distances, max_distance))
-
-
-@term
 def data_field(s: View, field: str, start: int = 0, stop: int | None = None) -> jax.Array:
     """Rows `start` to `stop` of an `MjData` field, such as "qpos" or "cfrc_ext"."""
-    return _rows(getattr(s.data, field), field, start, stop)
+    return _slice_rows(getattr(s.data, field), field, start, stop)
 
 
 @term
 def model_field(s: View, field: str, start: int = 0, stop: int | None = None) -> jax.Array:
     """Rows `start` to `stop` of this env's `MjModel` field: a critic can see what was drawn."""
     holder = s.model.opt if field.startswith("opt.") else s.model
-    return _rows(getattr(holder, field.removeprefix("opt.")), field, start, stop)
+    return _slice_rows(getattr(holder, field.removeprefix("opt.")), field, start, stop)
 
 
-def _rows(value: Any, field: str, start: int, stop: int | None) -> jax.Array:
+def _slice_rows(value: Any, field: str, start: int, stop: int | None) -> jax.Array:
     value = jnp.atleast_1d(value)
     if not len(value[start:stop]) or (stop or 0) > len(value):
         raise InputError(f"{field} has {len(value)} rows, so [{start}:{stop}] does not fit in it.")
     return value[start:stop]
 
 
-def _of(s: View, bodies: Pattern | None, sites: Pattern | None) -> Frames:
-    return frames(s, bodies=bodies, sites=sites)
+def _bodies_or_sites(s: View, bodies: Pattern | None, sites: Pattern | None) -> Frames:
+    return select_frames(s, bodies=bodies, sites=sites)
 
 
-def _one(s: View, body: str | None, site: str | None) -> Frames:
+def _body_or_site(s: View, body: str | None, site: str | None) -> Frames:
     if (body is None) == (site is None):
         raise InputError("Give exactly one of body, site.")
-    return _of(s, body, site).one()
+    return _bodies_or_sites(s, body, site).one()

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from mjxroll import overlay
 from mjxroll.ops import rotations
 from mjxroll.task.term import Static, term
-from mjxroll.terms.rewards import commanded
+from mjxroll.terms.helpers.quantities import command_vector
 from mjxroll.view.view import View
 
 Color = Static[Sequence[float]]
@@ -34,7 +34,7 @@ def draw_velocity(
     They are `height` metres above the body, and `scale` metres long for each m/s.
     """
     base, flat = s.bodies(body).one(), jnp.array([1.0, 1.0, 0.0])
-    wanted = rotations.to_world(base.xquat[0], commanded(s, command, "a velocity") * flat)
+    wanted = rotations.to_world(base.xquat[0], command_vector(s, command, "a velocity") * flat)
     origin = base.xpos[0] + jnp.array([0.0, 0.0, height])
     arrows = ((wanted, _GREEN), (base.linvel_world[0], _BLUE))
     return jnp.stack(

@@ -7,11 +7,16 @@ import jax.numpy as jnp
 
 from mjxroll.ops import rotations
 from mjxroll.scene.names import Pattern
-from mjxroll.support.errors import InputError
 from mjxroll.support.settings import count
 from mjxroll.task.term import term
-from mjxroll.terms.contacts import pressed
-from mjxroll.terms.kinds import PerName, contacts, driven, per_name, sites_or_bodies
+from mjxroll.terms.helpers.argument_types import PerName, per_name
+from mjxroll.terms.helpers.quantities import (
+    command_vector,
+    contact_forces,
+    in_contact,
+    world_up_in_body,
+)
+from mjxroll.terms.helpers.selectors import select_joints, select_sites_or_bodies
 from mjxroll.view.view import View
 
 
@@ -36,7 +41,7 @@ def termination_cost(s: View) -> jax.Array:
 @term
 def upright(s: View, body: str) -> jax.Array:
     """1 when the body's z axis points up, 0 when it points down."""
-    return (1 + up_in(s, body)[2]) / 2
+    return (1 + world_up_in_body(s, body)[2]) / 2
 
 
 @term
@@ -48,7 +53,7 @@ def hinge_near(s: View, joints: Pattern, angle: float = 0.0) -> jax.Array:
 @term
 def tilt_cost(s: View, body: str) -> jax.Array:
     """The squared sine of the body's tilt."""
-    return jnp.sum(up_in(s, body)[:2] ** 2)
+    return jnp.sum(world_up_in_body(s, body)[:2] ** 2)
 
 
 @term
@@ -60,7 +65,7 @@ def height_cost(s: View, body: str, target: float) -> jax.Array:
 @term
 def posture(s: View, joints: Pattern | None = None, std: PerName = 0.5) -> jax.Array:
     """1 in the default pose: `exp(-mean((deviation / std)^2))`, with `std` in rad or m."""
-    chosen = driven(s, joints)
+    chosen = select_joints(s, joints)
     deviation = (chosen.qpos - chosen.default_qpos) / per_name(std, chosen.names, 0.5)
     return jnp.exp(-jnp.mean(deviation**2))
 
@@ -68,7 +73,7 @@ def posture(s: View, joints: Pattern | None = None, std: PerName = 0.5) -> jax.A
 @term
 def joint_deviation_cost(s: View, joints: Pattern | None = None) -> jax.Array:
     """The joints' summed distance from the default pose, in rad or m."""
-    chosen = driven(s, joints)
+    chosen = select_joints(s, joints)
     return jnp.sum(jnp.abs(chosen.qpos - chosen.default_qpos))
 
 
@@ -84,13 +89,13 @@ def joint_limit_cost(s: View, joints: Pattern = ".*", soft: float = 0.9) -> jax.
 @term
 def torque_cost(s: View, joints: Pattern | None = None) -> jax.Array:
     """The sum of the squared actuator torques, in (N m)²."""
-    return jnp.sum(driven(s, joints).qfrc_actuator ** 2)
+    return jnp.sum(select_joints(s, joints).qfrc_actuator ** 2)
 
 
 @term
 def power_cost(s: View, joints: Pattern | None = None) -> jax.Array:
     """The sum of `|torque * velocity|`, in watts."""
-    chosen = driven(s, joints)
+    chosen = select_joints(s, joints)
     return jnp.sum(jnp.abs(chosen.qfrc_actuator * chosen.qvel))
 
 
@@ -136,20 +141,22 @@ def contact_cost(
     threshold: float = 1.0,
 ) -> jax.Array:
     """How many of the geoms or bodies were pressed with over `threshold` newtons."""
-    return jnp.sum(pressed(contacts(s, geoms, bodies, against), threshold))
+    return jnp.sum(in_contact(contact_forces(s, geoms, bodies, against), threshold))
 
 
 @term
 def reach(s: View, site: str, body: str, std: float = 0.1) -> jax.Array:
     """1 with the site at the body: `1 - tanh(distance / std)`, with `std` in metres."""
-    tip = sites_or_bodies(s, site).one()
-    return _nearness(tip.xpos[0] - s.bodies(body).one().xpos[0], std)
+    tip = select_sites_or_bodies(s, site).one()
+    return _tanh_kernel(tip.xpos[0] - s.bodies(body).one().xpos[0], std)
 
 
 @term
 def bring(s: View, body: str, command: str, std: float = 0.1) -> jax.Array:
     """As `reach`, from the body to the position that a command begins with; `std` in metres."""
-    return _nearness(s.bodies(body).one().xpos[0] - commanded(s, command, "a position"), std)
+    return _tanh_kernel(
+        s.bodies(body).one().xpos[0] - command_vector(s, command, "a position"), std
+    )
 
 
 @term(survives_set_state=True)
@@ -158,9 +165,9 @@ def delayed_reward(s: View, carry: Any, steps: int, x: jax.Array | None = None) 
     count("steps", steps, 1)
     if carry is None:
         return 0.0, 0.0
-    owed = carry + (s.reward if x is None else x)
+    pending = carry + (s.reward if x is None else x)
     due = (s.steps % steps == 0) | s.terminated | s.truncated
-    return jnp.where(due, owed, 0), jnp.where(due, 0, owed)
+    return jnp.where(due, pending, 0), jnp.where(due, 0, pending)
 
 
 @term(survives_set_state=True)
@@ -172,18 +179,5 @@ def relative_reward(s: View, carry: Any, x: jax.Array | None = None) -> tuple[An
     return now - carry, now
 
 
-def up_in(s: View, body: str) -> jax.Array:
-    """The world's z axis, in the body's frame."""
-    return rotations.to_local(s.bodies(body).one().xquat[0], jnp.array([0.0, 0.0, 1.0]))
-
-
-def commanded(s: View, command: str, meaning: str) -> jax.Array:
-    """The first three numbers of a command."""
-    value = jnp.ravel(s.commands[command])
-    if len(value) < 3:
-        raise InputError(f"The command {command!r} has {len(value)} numbers; {meaning} takes 3.")
-    return value[:3]
-
-
-def _nearness(offset: jax.Array, std: float) -> jax.Array:
+def _tanh_kernel(offset: jax.Array, std: float) -> jax.Array:
     return 1 - jnp.tanh(rotations.norm(offset) / std)

@@ -10,9 +10,14 @@ from mjxroll.ops import rotations
 from mjxroll.scene.names import Pattern
 from mjxroll.support.settings import count
 from mjxroll.task.term import term
-from mjxroll.terms.contacts import pressed, steps_since
-from mjxroll.terms.kinds import PerName, contacts, per_name
-from mjxroll.terms.rewards import commanded, up_in
+from mjxroll.terms.helpers.argument_types import PerName, per_name
+from mjxroll.terms.helpers.quantities import (
+    command_vector,
+    contact_forces,
+    in_contact,
+    steps_since,
+    world_up_in_body,
+)
 from mjxroll.view.view import View
 
 
@@ -37,7 +42,7 @@ def termination(s: View, x: jax.Array) -> jax.Array:
 @term
 def tilted(s: View, body: str, angle: float = 1.0) -> jax.Array:
     """The body's z axis is over `angle` radians from the vertical."""
-    return up_in(s, body)[2] < jnp.cos(angle)
+    return world_up_in_body(s, body)[2] < jnp.cos(angle)
 
 
 @term
@@ -67,13 +72,13 @@ def illegal_contact(
     threshold: float = 1.0,
 ) -> jax.Array:
     """One of the geoms or bodies was pressed with over `threshold` newtons, in any substep."""
-    return jnp.any(pressed(contacts(s, geoms, bodies, against), threshold))
+    return jnp.any(in_contact(contact_forces(s, geoms, bodies, against), threshold))
 
 
 @term
 def at_goal(s: View, body: str, command: str, distance: float = 0.05) -> jax.Array:
     """The body is within `distance` metres of the position that a command begins with."""
-    offset = s.bodies(body).one().xpos[0] - commanded(s, command, "a position")
+    offset = s.bodies(body).one().xpos[0] - command_vector(s, command, "a position")
     return rotations.norm(offset) < distance
 
 

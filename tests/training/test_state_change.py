@@ -15,7 +15,7 @@ from learn_helpers import arrays, assert_same, near, task
 
 import mjxroll as mr
 from mjxroll import terms as T
-from mjxroll.terms.kinds import Floats
+from mjxroll.terms.helpers.argument_types import Floats
 from mjxroll.training.checkpoints import checkpoints
 from mjxroll.training.checkpoints.leaves import by_name, plain_arrays
 from mjxroll.training.run_settings import resolve

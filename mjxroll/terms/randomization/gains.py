@@ -14,9 +14,10 @@ from mjxroll.scene.transmissions import actuator_for
 from mjxroll.support.errors import InputError, listing
 from mjxroll.task.patch import Patch
 from mjxroll.task.term import Term, term
-from mjxroll.terms.kinds import Bounds, Distribution, draw
-from mjxroll.terms.motors import motor_models
-from mjxroll.terms.randomization_checks import check_bounds
+from mjxroll.terms.helpers.argument_types import Bounds, Distribution
+from mjxroll.terms.helpers.sampling import sample
+from mjxroll.terms.motor_models import motor_models
+from mjxroll.terms.randomization.checks import check_bounds
 from mjxroll.view.targets import warn_once
 from mjxroll.view.view import View
 
@@ -77,8 +78,11 @@ def randomize_gains(
     """
     chosen, keys = s.actuators(actuators), rng.split_own_key(s.key)
     shape = (1 if shared else len(chosen),)
-    drawn = [_factor(keys[0], kp, shape, distribution), _factor(keys[1], kv, shape, distribution)]
-    factors = jnp.broadcast_to(jnp.stack(drawn, axis=1), (len(chosen), 2))
+    sampled = [
+        _sample_factor(key, gain, shape, distribution)
+        for key, gain in zip(keys, (kp, kv), strict=True)
+    ]
+    factors = jnp.broadcast_to(jnp.stack(sampled, axis=1), (len(chosen), 2))
 
     patch, joints = Patch(), _joints_under_motor_models(s)
     has_motor_model = np.isin(chosen.ids, list(joints))
@@ -92,18 +96,18 @@ def randomize_gains(
         )
         columns = [ForceLaw.of(s.mj_model, i).gain_columns() for i in plain.ids]
         patch |= plain.set(
-            gainprm=_scaled(plain.nominal("gainprm"), "gain", columns, factors),
-            biasprm=_scaled(plain.nominal("biasprm"), "bias", columns, factors),
+            gainprm=_scale_gain_columns(plain.nominal("gainprm"), "gain", columns, factors),
+            biasprm=_scale_gain_columns(plain.nominal("biasprm"), "bias", columns, factors),
         )
     return patch
 
 
-def _factor(
+def _sample_factor(
     key: jax.Array, bounds: Bounds, shape: tuple[int, ...], distribution: Distribution
 ) -> jax.Array:
     # The default, [1, 1], must not be read as a mean of 1 and a standard deviation of 1.
-    drawn = jnp.maximum(draw(key, bounds, shape, distribution), 0)
-    return jnp.where((bounds[0] == 1) & (bounds[1] == 1), 1, drawn)
+    sampled = jnp.maximum(sample(key, bounds, shape, distribution), 0)
+    return jnp.where((bounds[0] == 1) & (bounds[1] == 1), 1, sampled)
 
 
 def _joints_under_motor_models(s: View) -> dict[int, int]:
@@ -112,7 +116,7 @@ def _joints_under_motor_models(s: View) -> dict[int, int]:
     return {motor: joint for joint, motor in motors.items() if motor is not None}
 
 
-def _scaled(
+def _scale_gain_columns(
     parameters: jax.Array, part: str, columns: Sequence[tuple[Columns, Columns]], factors: jax.Array
 ) -> jax.Array:
     """`[actuator, parameter]`, with the columns of `kp` and `kv` multiplied by `[actuator, 2]`."""

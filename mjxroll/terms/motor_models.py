@@ -11,7 +11,7 @@ from mjxroll.scene.names import by_pattern
 from mjxroll.scene.transmissions import actuator_for
 from mjxroll.support.errors import InputError, listing
 from mjxroll.task.term import Term, term
-from mjxroll.terms.kinds import PerName, per_name
+from mjxroll.terms.helpers.argument_types import PerName, per_name
 from mjxroll.view.selections import Joints
 from mjxroll.view.targets import JointTarget, warn_once
 from mjxroll.view.view import View
@@ -35,16 +35,16 @@ def pd(
     For a hinge, `kp` is in N m/rad, `kv` in N m s/rad and `effort_limit` in N m. `randomize_gains`
     scales `kp` and `kv`, and not the limit.
     """
-    joints = _take_over(s, target, "position", "velocity")
+    joints = _register_motor_model(s, target, "position", "velocity")
     kp_factor, kv_factor = joints.gain_scale.T
     stiffness = per_name(kp, joints.names, 0.0) * kp_factor
     damping = per_name(kv, joints.names, 0.0) * kv_factor
     if target.quantity == "position":
-        _warn_of_joints_left_out(s, "kp", kp, joints)
+        _warn_of_missing_gains(s, "kp", kp, joints)
         error = target.value - (joints.qpos + joints.encoder_bias)
         effort = stiffness * error - damping * joints.qvel
     else:
-        _warn_of_joints_left_out(s, "kv", kv, joints)
+        _warn_of_missing_gains(s, "kv", kv, joints)
         effort = damping * (target.value - joints.qvel)
     _warn_of_delayed_motors(s, joints)
     limit = per_name(effort_limit, joints.names, np.inf)
@@ -65,7 +65,7 @@ def dc_motor(
     A joint that a `stall_effort` mapping leaves out has no curve, and one that `no_load_speed`
     leaves out has a flat one. `randomize_gains` changes neither the curve nor `effort_limit`.
     """
-    joints = _take_over(s, effort, "effort")
+    joints = _register_motor_model(s, effort, "effort")
     stall, top_speed, limit = (
         per_name(value, joints.names, np.inf)
         for value in (stall_effort, no_load_speed, effort_limit)
@@ -90,7 +90,7 @@ def motor_models(s: View) -> dict[int, str]:
     return s._world.setup.motor_models
 
 
-def _take_over(s: View, target: Any, *quantities: str) -> Joints:
+def _register_motor_model(s: View, target: Any, *quantities: str) -> Joints:
     """Checks a motor model's input, and notes that its joints' gains are that model's."""
     if not isinstance(target, JointTarget) or target.quantity not in quantities:
         terms = " or ".join(f"{quantity}_action(...)" for quantity in quantities)
@@ -101,7 +101,7 @@ def _take_over(s: View, target: Any, *quantities: str) -> Joints:
     return target.joints(s)
 
 
-def _warn_of_joints_left_out(s: View, name: str, gain: PerName, joints: Joints) -> None:
+def _warn_of_missing_gains(s: View, name: str, gain: PerName, joints: Joints) -> None:
     if isinstance(gain, Mapping):
         is_given = by_pattern(dict.fromkeys(gain, True), joints.names, "joint", False)
         if missing := [j for j, given in zip(joints.names, is_given, strict=True) if not given]:
@@ -115,11 +115,11 @@ def _warn_of_joints_left_out(s: View, name: str, gain: PerName, joints: Joints) 
 def _warn_of_delayed_motors(s: View, joints: Joints) -> None:
     model = s.mj_model
     motors = [actuator_for(model, joint, "effort") for joint in joints.ids]
-    is_late = [motor is not None and model.actuator_delay[motor] > 0 for motor in motors]
-    if any(is_late):
+    is_delayed = [motor is not None and model.actuator_delay[motor] > 0 for motor in motors]
+    if any(is_delayed):
         warn_once(
             s,
-            f"the motors of {listing(np.array(joints.names)[is_late].tolist())} have a `delay`, "
+            f"the motors of {listing(np.array(joints.names)[is_delayed].tolist())} have a `delay`, "
             "which makes pd's feedback late too and can make the joints unstable. To delay only "
             "the setpoint, set that to 0 and write pd(delay_substeps(...), ...).",
         )

@@ -8,26 +8,28 @@ import jax.numpy as jnp
 from mjxroll.ops import rotations
 from mjxroll.scene.names import Pattern
 from mjxroll.task.term import term
-from mjxroll.terms.contacts import pressed, steps_since
-from mjxroll.terms.kinds import contacts, sites_or_bodies
-from mjxroll.terms.rewards import commanded, joint_deviation_cost
+from mjxroll.terms.helpers.quantities import command_vector, in_contact, steps_since
+from mjxroll.terms.helpers.selectors import select_sites_or_bodies
+from mjxroll.terms.rewards import joint_deviation_cost
 from mjxroll.view.view import View
 
-_STANDING = 0.05
+_STANDING_NORM = 0.05
 """A velocity command shorter than this means: stand."""
-_TOUCH_NEWTONS = 1.0
+_CONTACT_NEWTONS = 1.0
 
 
 @term
 def linvel_error(s: View, body: str, command: str) -> jax.Array:
     """How far the body's planar velocity is from the command, in m/s."""
-    return rotations.norm(s.bodies(body).one().linvel_local[0, :2] - _velocity(s, command)[:2])
+    return rotations.norm(
+        s.bodies(body).one().linvel_local[0, :2] - _velocity_command(s, command)[:2]
+    )
 
 
 @term
 def yaw_rate_error(s: View, body: str, command: str) -> jax.Array:
     """How far the body's yaw rate is from the command, in rad/s."""
-    return jnp.abs(s.bodies(body).one().angvel_local[0, 2] - _velocity(s, command)[2])
+    return jnp.abs(s.bodies(body).one().angvel_local[0, 2] - _velocity_command(s, command)[2])
 
 
 @term
@@ -57,7 +59,7 @@ def wobble_cost(s: View, body: str) -> jax.Array:
 @term
 def stand_still_cost(s: View, command: str, joints: Pattern | None = None) -> jax.Array:
     """The joints' summed distance from the default pose, while the command is to stand."""
-    return jnp.where(_moving(s, command), 0, joint_deviation_cost.function(s, joints))
+    return jnp.where(_is_commanded_to_move(s, command), 0, joint_deviation_cost.function(s, joints))
 
 
 @term(scale_by_dt=False)
@@ -74,11 +76,11 @@ def feet_air_time(
 
     It is not scaled by `dt`. Nothing is paid while the `command` is to stand.
     """
-    down = pressed(contacts(s, geoms, None, None), _TOUCH_NEWTONS)
+    down = _feet_down(s, geoms)
     steps = steps_since(carry, down)
     before = steps if carry is None else carry
-    paid = jnp.where(down & (before > 0), jnp.minimum(before * s.dt, most) - least, 0)
-    return jnp.where(_moving(s, command), jnp.sum(paid), 0), steps
+    reward = jnp.where(down & (before > 0), jnp.minimum(before * s.dt, most) - least, 0)
+    return jnp.where(_is_commanded_to_move(s, command), jnp.sum(reward), 0), steps
 
 
 @term
@@ -89,14 +91,14 @@ def feet_alternate(
 
     Diagonal pairs make a trot. Nothing is paid while the `command` is to stand.
     """
-    down = [pressed(contacts(s, feet, None, None), _TOUCH_NEWTONS) for feet in (geoms, others)]
-    return jnp.where(_moving(s, command), (down[0].mean() - down[1].mean()) ** 2, 0)
+    down = [_feet_down(s, feet) for feet in (geoms, others)]
+    return jnp.where(_is_commanded_to_move(s, command), (down[0].mean() - down[1].mean()) ** 2, 0)
 
 
 @term
 def feet_clearance_cost(s: View, sites: Pattern, target: float = 0.1) -> jax.Array:
     """Each foot's distance from the height `target` (m), times its planar speed, summed."""
-    feet = sites_or_bodies(s, sites)
+    feet = select_sites_or_bodies(s, sites)
     return jnp.sum(jnp.abs(feet.xpos[:, 2] - target) * rotations.norm(feet.linvel_world[:, :2]))
 
 
@@ -104,13 +106,17 @@ def feet_clearance_cost(s: View, sites: Pattern, target: float = 0.1) -> jax.Arr
 def feet_slip_cost(s: View, geoms: Pattern) -> jax.Array:
     """The squared planar speed of the feet that are on the ground at the step's end, summed."""
     feet = s.geoms(geoms)
-    down = feet.contacts().load[-1] > _TOUCH_NEWTONS
+    down = feet.contacts().load[-1] > _CONTACT_NEWTONS
     return jnp.sum(jnp.where(down[:, None], feet.linvel_world[:, :2] ** 2, 0))
 
 
-def _velocity(s: View, command: str) -> jax.Array:
-    return commanded(s, command, "a velocity")
+def _feet_down(s: View, geoms: Pattern) -> jax.Array:
+    return in_contact(s.geoms(geoms).contacts(), _CONTACT_NEWTONS)
 
 
-def _moving(s: View, command: str | None) -> Any:
-    return command is None or rotations.norm(_velocity(s, command)) > _STANDING
+def _velocity_command(s: View, command: str) -> jax.Array:
+    return command_vector(s, command, "a velocity")
+
+
+def _is_commanded_to_move(s: View, command: str | None) -> Any:
+    return command is None or rotations.norm(_velocity_command(s, command)) > _STANDING_NORM

@@ -11,11 +11,11 @@ from mjxroll.ops import rng
 from mjxroll.support.errors import InputError
 from mjxroll.support.settings import count
 from mjxroll.task.term import Term, term
-from mjxroll.terms.kinds import Floats
-from mjxroll.terms.motors import dc_motor, pd
+from mjxroll.terms.helpers.argument_types import Floats
+from mjxroll.terms.motor_models import dc_motor, pd
 from mjxroll.view.view import View
 
-MAX_REMEMBERED = 1_000_000
+MAX_STORED_VALUES = 1_000_000
 """The numbers that one `history` or `delay` may keep for each env."""
 
 
@@ -48,28 +48,28 @@ def noise(
     return jax.tree.map(lambda value: value + s.noise * error, x)
 
 
-def _warn_of_late_feedback(s: View, x: Any, **arguments: Any) -> None:
+def _warn_of_delayed_feedback(s: View, x: Any, **arguments: Any) -> None:
     """`x` is the term as it was written, and the one other argument is how late it is."""
-    ((_, lateness),) = arguments.items()
-    motor = _motor_model_in(x)
-    if motor is not None and np.any(np.asarray(lateness) != 0):
+    ((_, amount),) = arguments.items()
+    motor = _innermost_motor_model(x)
+    if motor is not None and np.any(np.asarray(amount) != 0):
         warnings.warn(
             f"{s.path}: a delay around {motor}(...) makes its feedback late too, which can make "
             f"the joints unstable. To delay only the setpoint, write "
-            f"{motor}(delay_substeps(..., {lateness}), ...).",
+            f"{motor}(delay_substeps(..., {amount}), ...).",
             stacklevel=2,
         )
 
 
-def _motor_model_in(x: Any) -> str | None:
+def _innermost_motor_model(x: Any) -> str | None:
     """The name of the innermost motor model that a term's value comes from."""
     if not isinstance(x, Term):
         return None
-    inner = next(filter(None, map(_motor_model_in, x.arguments.values())), None)
+    inner = next(filter(None, map(_innermost_motor_model, x.arguments.values())), None)
     return inner or (x.factory.__name__ if x.factory in (pd, dc_motor) else None)
 
 
-def _refuse_substeps(s: View, x: Any, **_: Any) -> None:
+def _reject_inner_delay_substeps(s: View, x: Any, **_: Any) -> None:
     if isinstance(x, Term) and x.factory is delay_substeps:
         raise InputError(
             "Around delay_substeps it would run on every substep, and so count substeps as steps. "
@@ -78,8 +78,8 @@ def _refuse_substeps(s: View, x: Any, **_: Any) -> None:
 
 
 def _check_delay(s: View, x: Any, steps: Any) -> None:
-    _refuse_substeps(s, x)
-    _warn_of_late_feedback(s, x, steps=steps)
+    _reject_inner_delay_substeps(s, x)
+    _warn_of_delayed_feedback(s, x, steps=steps)
 
 
 @term(check=_check_delay)
@@ -92,7 +92,7 @@ def delay(s: View, carry: Any, x: Any, steps: int | tuple[int, int]) -> tuple[An
     return _delayed(s, carry, x, "steps", steps)
 
 
-@term(per_substep=True, check=_warn_of_late_feedback)
+@term(per_substep=True, check=_warn_of_delayed_feedback)
 def delay_substeps(s: View, carry: Any, x: Any, substeps: int | tuple[int, int]) -> tuple[Any, Any]:
     """Delays an action term's setpoint by physics `substeps`; a range is drawn once an episode.
 
@@ -105,11 +105,11 @@ def delay_substeps(s: View, carry: Any, x: Any, substeps: int | tuple[int, int])
 @term
 def history(s: View, carry: Any, x: Any, length: int) -> tuple[Any, Any]:
     """`[length, ...]`: the latest values of `x`, oldest first, filled with the first."""
-    frames = _pushed(carry, x, count("length", length, 1))
+    frames = _append_frame(carry, x, count("length", length, 1))
     return frames, frames
 
 
-@term(check=_refuse_substeps)
+@term(check=_reject_inner_delay_substeps)
 def smooth(s: View, carry: Any, x: Any, share: float = 0.5) -> tuple[Any, Any]:
     """A low-pass filter, of an action term too: each step moves a `share` of the way to `x`."""
     x = jax.tree.map(lambda leaf: jnp.asarray(leaf, float), x)
@@ -126,24 +126,24 @@ def rate(s: View, carry: jax.Array | None, x: jax.Array) -> tuple[jax.Array, jax
 
 
 def _delayed(
-    s: View, carry: Any, x: Any, name: str, lateness: int | tuple[int, int]
+    s: View, carry: Any, x: Any, name: str, amount: int | tuple[int, int]
 ) -> tuple[Any, Any]:
-    least, most = (lateness, lateness) if isinstance(lateness, int) else lateness
-    count(name, most, count(name, least, 0))
-    frames = _pushed(None if carry is None else carry[0], x, most + 1)
-    if least == most:
+    shortest, longest = (amount, amount) if isinstance(amount, int) else amount
+    count(name, longest, count(name, shortest, 0))
+    frames = _append_frame(None if carry is None else carry[0], x, longest + 1)
+    if shortest == longest:
         return jax.tree.map(lambda past: past[0], frames), (frames,)
-    lag = least + rng.below(s.episode_key, most + 1 - least) if carry is None else carry[1]
-    return jax.tree.map(lambda past: past[most - lag], frames), (frames, lag)
+    lag = shortest + rng.below(s.episode_key, longest + 1 - shortest) if carry is None else carry[1]
+    return jax.tree.map(lambda past: past[longest - lag], frames), (frames, lag)
 
 
-def _pushed(frames: Any, x: Any, length: int) -> Any:
+def _append_frame(frames: Any, x: Any, length: int) -> Any:
     if frames is None:
         size = max(1, sum(map(jnp.size, jax.tree.leaves(x))))
-        if length * size > MAX_REMEMBERED:
+        if length * size > MAX_STORED_VALUES:
             raise InputError(
                 f"It would keep {length:,} values of size {size:,} for each env, and the limit is "
-                f"{MAX_REMEMBERED:,} numbers. Keep fewer steps."
+                f"{MAX_STORED_VALUES:,} numbers. Keep fewer steps."
             )
         return jax.tree.map(lambda now: jnp.broadcast_to(now, (length, *jnp.shape(now))), x)
     return jax.tree.map(

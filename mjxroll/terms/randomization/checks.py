@@ -16,13 +16,13 @@ from mjxroll.task import field_warnings
 from mjxroll.task.term import Term
 from mjxroll.view.view import View
 
-_CHANGES: dict[str, Any] = {"set": lambda _, bound: bound, "scale": np.multiply, "add": np.add}
+_OPERATIONS: dict[str, Any] = {"set": lambda _, bound: bound, "scale": np.multiply, "add": np.add}
 
 
 def check_bounds(s: View, distribution: str = "uniform", **arguments: Any) -> None:
     for name in ("set", "scale", "add", "kp", "kv", "rgb"):
         bounds = arguments.get(name)
-        if bounds is None or distribution == "gaussian" or not _is_written_out(bounds):
+        if bounds is None or distribution == "gaussian" or not _is_constant(bounds):
             continue
         if np.any(np.greater(*bounds)):
             raise InputError(f"{name} is {list(bounds)}. Give the low bound first.")
@@ -36,9 +36,11 @@ def check_friction(s: View, geoms: Pattern, pairs: bool = False, **arguments: An
     model, chosen = s.mj_model, s.geoms(geoms)
     lowest = _at_bound(model.geom_friction[chosen.ids, 0], arguments, 0)
     mine, priority = chosen.ids[:, None], model.geom_priority
-    meet = (model.geom_contype[mine] & model.geom_conaffinity) > 0
-    meet |= (model.geom_conaffinity[mine] & model.geom_contype) > 0
-    meet &= model.body_weldid[model.geom_bodyid[mine]] != model.body_weldid[model.geom_bodyid]
+    can_collide = (model.geom_contype[mine] & model.geom_conaffinity) > 0
+    can_collide |= (model.geom_conaffinity[mine] & model.geom_contype) > 0
+    can_collide &= (
+        model.body_weldid[model.geom_bodyid[mine]] != model.body_weldid[model.geom_bodyid]
+    )
     paired = np.zeros((model.ngeom, model.ngeom), bool)
     paired[model.pair_geom1, model.pair_geom2] = paired[model.pair_geom2, model.pair_geom1] = True
     paired = paired[chosen.ids]
@@ -48,7 +50,7 @@ def check_friction(s: View, geoms: Pattern, pairs: bool = False, **arguments: An
         & (priority == priority[mine])
         & (model.opt.fricmix == int(mujoco.mjtFricMix.mjFRICMIX_MAX))
     )
-    hides = meet & ~paired & (wins | (priority > priority[mine]))
+    hides = can_collide & ~paired & (wins | (priority > priority[mine]))
     if (masking := np.setdiff1d(np.nonzero(hides)[1], chosen.ids)).size:
         _warn(
             s,
@@ -75,17 +77,17 @@ def check_values(
     """Warns of draws that cannot take effect in these rows, and refuses those that add a state."""
     model = s.mj_model
     nominal = np.atleast_1d(model_fields.nominal(model, field))[rows.ravel()]
-    drawn = np.ones(nominal.shape, bool)
+    is_sampled = np.ones(nominal.shape, bool)
     if columns is not None and nominal.ndim == 2:
-        drawn[:] = np.isin(np.arange(nominal.shape[1]), columns)
+        is_sampled[:] = np.isin(np.arange(nominal.shape[1]), columns)
     if not nominal.size:
         return
     if arguments.get("scale") is None:  # A factor leaves zeros, and so what is switched off, alone.
-        _check_switches(s, field, rows.ravel(), drawn & (nominal <= 0))
+        _check_disabled_features(s, field, rows.ravel(), is_sampled & (nominal <= 0))
     is_gaussian = arguments.get("distribution") == "gaussian"
     highest = _at_bound(nominal, arguments, 0 if is_gaussian else 1)
     is_clipped = field in field_values.POSITIVE | field_values.NON_NEGATIVE
-    if is_clipped and (drawn & (highest < 0) & (nominal >= 0)).any():
+    if is_clipped and (is_sampled & (highest < 0) & (nominal >= 0)).any():
         _warn(s, f"{field} cannot be negative, and these bounds make it so. Raise them.")
     if field in ("actuator_delay", "sensor_delay"):
         kind = field.partition("_")[0]
@@ -93,7 +95,7 @@ def check_values(
     casts_rays = int(mujoco.mjtSensor.mjSENS_RANGEFINDER) in model.sensor_type
     if field in ("geom_rgba", "mat_rgba") and casts_rays:
         toggles = (_at_bound(nominal, arguments, 0) <= 0) & (highest <= 0)
-        if (drawn & (toggles != (nominal == 0)))[:, 3].any():
+        if (is_sampled & (toggles != (nominal == 0)))[:, 3].any():
             _warn(
                 s,
                 f"rays pass through what is fully transparent in the model, whatever {field} an "
@@ -101,7 +103,7 @@ def check_values(
             )
 
 
-def _check_switches(s: View, field: str, rows: np.ndarray, raised: np.ndarray) -> None:
+def _check_disabled_features(s: View, field: str, rows: np.ndarray, raised: np.ndarray) -> None:
     """`raised` marks the entries of the `rows` that are drawn, and nominally not positive."""
     model = s.mj_model
     message = field_warnings.switched_off(model, field, rows, only_if_all=False)
@@ -137,13 +139,13 @@ def _check_delays(s: View, kind: str, rows: np.ndarray, longest: np.ndarray) -> 
 
 def _at_bound(nominal: np.ndarray, arguments: Mapping[str, Any], end: int) -> np.ndarray:
     """The values at the low (0) or the high (1) bound; `nominal` if a term gives the bounds."""
-    for name, change in _CHANGES.items():
-        if (bounds := arguments.get(name)) is not None and _is_written_out(bounds):
-            return np.asarray(change(nominal, (np.min, np.max)[end](bounds[end])))
+    for name, operation in _OPERATIONS.items():
+        if (bounds := arguments.get(name)) is not None and _is_constant(bounds):
+            return np.asarray(operation(nominal, (np.min, np.max)[end](bounds[end])))
     return nominal
 
 
-def _is_written_out(bounds: Any) -> bool:
+def _is_constant(bounds: Any) -> bool:
     return not any(isinstance(leaf, Term) for leaf in jax.tree.leaves(bounds))
 
 

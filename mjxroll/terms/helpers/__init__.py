@@ -1,0 +1,1 @@
+"""Code that several built-in terms share. This package defines no terms."""

@@ -1,0 +1,1 @@
+"""Domain randomisation: events that give each env its own model parameters."""
