@@ -1,12 +1,12 @@
-"""mjxroll beside its peers and bare physics, taking turns in one run.
+"""Compares the speed of mjxroll with other libraries (peers) and with bare physics.
 
     python benchmarks/peers.py                 # every row, then the table and the chart
-    python benchmarks/peers.py cheetah go1     # some
+    python benchmarks/peers.py cheetah go1     # selected rows
     python benchmarks/peers.py --report --chart docs/speed.png
 
-Each peer gets a virtual environment of its own, made on first use, and each side is a process that
-waits while the others run. Both sides have the same model, timestep, substeps and solver settings,
-with observations, rewards and resets. Every result is appended to a JSON Lines file as it comes.
+Each peer gets its own virtual environment, created on first use. Each side of a comparison is a
+process, and the sides run in turn. They use the same model, timestep, substeps and solver settings,
+and compute observations, rewards and resets. Each result is appended to a JSON Lines file at once.
 """
 
 import argparse
@@ -43,17 +43,17 @@ Command = list[str]
 
 @dataclasses.dataclass(frozen=True)
 class Row:
-    """`sides` gives each side's command. `targets` is side -> (its name, the ratio to reach)."""
+    """One comparison. `sides` maps each side to its command, and `baselines` to its label."""
 
     title: str
     sides: dict[str, Command]
-    targets: dict[str, tuple[str, float | None]]
+    baselines: dict[str, str]
     restarts: bool = False
-    """A repeat is a new process, timed to its first answer."""
+    """Whether each repeat starts a new process, and times it until its first answer."""
 
 
 class Peers:
-    """The commands that start each side. A peer is installed when it is first asked for."""
+    """Builds the command that starts each side, and installs a peer on first use."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder.absolute()
@@ -76,7 +76,7 @@ class Peers:
         return [self.python(peer), script, function, json.dumps(arguments)]
 
     def playgrounds(self, name: str) -> dict[str, str]:
-        """What our side needs to put a task's terms on Playground's model."""
+        """Returns the arguments with which our side runs a task's terms on Playground's model."""
         home = Path(self.python("playground")).parents[1]
         found = next(home.glob("lib/*/site-packages/mujoco_playground"))
         return {"name": name, "playground": str(found)} | (menagerie() if name == "go1" else {})
@@ -88,15 +88,15 @@ def menagerie() -> dict[str, str]:
     return {"menagerie": str(mujoco_menagerie.get("unitree_go1").xml("scene").parents[1])}
 
 
-def against_envpool(peers: Peers, name: str, steps: int, bare: float, peer: float) -> Row:
+def against_envpool(peers: Peers, name: str, steps: int) -> Row:
     size = {"num_envs": 512, "steps": steps}
     ours = peers.side(None, "our.rollouts", name=f"gym/{name}", backend="native", bare=True, **size)
     theirs = peers.side("envpool", "gym.envpool", task=name, **size)
-    targets = {"bare": ("bare `mujoco.batch`", bare), "peer": ("EnvPool", peer)}
-    return Row(f"{name}, 512 envs", {"ours": ours, "bare": ours, "peer": theirs}, targets)
+    baselines = {"bare": "bare `mujoco.batch`", "peer": "EnvPool"}
+    return Row(f"{name}, 512 envs", {"ours": ours, "bare": ours, "peer": theirs}, baselines)
 
 
-def go1(peers: Peers, backend: str, steps: int, bare: float, peer: float) -> Row:
+def go1(peers: Peers, backend: str, steps: int) -> Row:
     size = {"num_envs": 512, "steps": steps}
     task = peers.playgrounds("go1")
     ours = peers.side(None, "our.rollouts", backend=backend, bare=True, **task, **size)
@@ -104,9 +104,9 @@ def go1(peers: Peers, backend: str, steps: int, bare: float, peer: float) -> Row
         "playground", "playground.rollouts", task="Go1JoystickFlatTerrain", **menagerie(), **size
     )
     engine = "bare `mujoco.batch`" if backend == "native" else "bare MJX"
-    targets = {"bare": (engine, bare), "peer": ("Playground", peer)}
+    baselines = {"bare": engine, "peer": "Playground"}
     sides = {"ours": ours, "bare": ours, "peer": theirs}
-    return Row(f"Go1, 512 envs, `{backend}`", sides, targets)
+    return Row(f"Go1, 512 envs, `{backend}`", sides, baselines)
 
 
 def cartpole(peers: Peers, num_envs: int) -> Row:
@@ -117,17 +117,17 @@ def cartpole(peers: Peers, num_envs: int) -> Row:
         ),
         "peer": peers.side("playground", "playground.rollouts", task="CartpoleSwingup", **size),
     }
-    return Row(f"Cart-pole, {num_envs:,} envs, `mjx`", sides, {"peer": ("Playground", 1.3)})
+    return Row(f"Cart-pole, {num_envs:,} envs, `mjx`", sides, {"peer": "Playground"})
 
 
-def python_loop(peers: Peers, num_envs: int | None, steps: int, target: float) -> Row:
+def python_loop(peers: Peers, num_envs: int | None, steps: int) -> Row:
     size = {"num_envs": num_envs, "steps": steps}
     sides = {
         "ours": peers.side(None, "our.python_loop", name="gym/HalfCheetah-v5", **size),
         "peer": peers.side(None, "gym.gymnasium", task="HalfCheetah-v5", **size),
     }
     title = f"HalfCheetah-v5, {f'{num_envs} envs' if num_envs else 'one env'}, Python loop"
-    return Row(title, sides, {"peer": ("Gymnasium", target)})
+    return Row(title, sides, {"peer": "Gymnasium"})
 
 
 def first_step(peers: Peers) -> Row:
@@ -136,19 +136,17 @@ def first_step(peers: Peers) -> Row:
         "ours": peers.side(None, "our.first_step", num_envs=512, **peers.playgrounds("go1")),
         "peer": peers.side("playground", "playground.first_step", num_envs=512, **task),
     }
-    return Row("Go1, process start to first step", sides, {"peer": ("Playground", None)}, True)
+    return Row("Go1, process start to first step", sides, {"peer": "Playground"}, True)
 
 
 def first_step_again(peers: Peers) -> Row:
-    """With the cache that the command keeps. The first of the five starts fills it."""
+    """Start-up time with the compile cache, which the first of the five starts fills."""
     work = {"name": "go1", "num_envs": 512}
     sides = {
         "ours": peers.side(None, "our.first_step", cache=str(peers.folder / "cache"), **work),
         "peer": peers.side(None, "our.first_step", **work),
     }
-    return Row(
-        "`go1`, the same with the command's cache", sides, {"peer": ("no cache", None)}, True
-    )
+    return Row("`go1`, the same with the compile cache", sides, {"peer": "no cache"}, True)
 
 
 def ppo(peers: Peers, title: str, networks: dict[str, Any], updates: int) -> Row:
@@ -157,7 +155,7 @@ def ppo(peers: Peers, title: str, networks: dict[str, Any], updates: int) -> Row
         "ours": peers.side(None, "our.ppo", backend="mjx", **peers.playgrounds("cartpole"), **work),
         "peer": peers.side("brax", "playground.ppo", task="CartpoleSwingup", **work),
     }
-    return Row(f"PPO on the cart-pole, {title}", sides, {"peer": ("Brax", 3)})
+    return Row(f"PPO on the cart-pole, {title}", sides, {"peer": "Brax"})
 
 
 def many_envs(peers: Peers, num_envs: int) -> Row:
@@ -167,19 +165,19 @@ def many_envs(peers: Peers, num_envs: int) -> Row:
 
     steps = max(32_768 // num_envs, 2)
     sides = {"ours": of(num_envs, steps), "peer": of(512, 64)}
-    return Row(f"`go1`, {num_envs:,} envs", sides, {"peer": ("itself at 512", 1)})
+    return Row(f"`go1`, {num_envs:,} envs", sides, {"peer": "itself at 512"})
 
 
 ROWS: dict[str, Callable[[Peers], Row]] = {
-    "cheetah": lambda peers: against_envpool(peers, "HalfCheetah-v5", 70, 0.9, 1.4),
-    "hopper": lambda peers: against_envpool(peers, "Hopper-v5", 25, 0.85, 1.2),
-    "ant": lambda peers: against_envpool(peers, "Ant-v5", 10, 0.85, 1.2),
-    "go1": lambda peers: go1(peers, "native", 15, 0.75, 2.5),
-    "go1-mjx": lambda peers: go1(peers, "mjx", 10, 0.85, 1.2),
+    "cheetah": lambda peers: against_envpool(peers, "HalfCheetah-v5", 70),
+    "hopper": lambda peers: against_envpool(peers, "Hopper-v5", 25),
+    "ant": lambda peers: against_envpool(peers, "Ant-v5", 10),
+    "go1": lambda peers: go1(peers, "native", 15),
+    "go1-mjx": lambda peers: go1(peers, "mjx", 10),
     "cartpole-512": lambda peers: cartpole(peers, 512),
     "cartpole-4096": lambda peers: cartpole(peers, 4096),
-    "loop-1": lambda peers: python_loop(peers, None, 2000, 1 / 3),
-    "loop-16": lambda peers: python_loop(peers, 16, 300, 1),
+    "loop-1": lambda peers: python_loop(peers, None, 2000),
+    "loop-16": lambda peers: python_loop(peers, 16, 300),
     "first-step": first_step,
     "first-step-again": first_step_again,
     "ppo-small": lambda peers: ppo(peers, "64 x 64", SMALL, 8),
@@ -191,9 +189,9 @@ ROWS: dict[str, Callable[[Peers], Row]] = {
 
 @contextlib.contextmanager
 def started(command: Command, log: Any) -> Iterator[Callable[[str | None], dict[str, Any]]]:
-    """A side's process, as a function from a request to its answer."""
+    """Starts a side's process. Yields a function that sends a request and returns the answer."""
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": log}
-    pipes["cwd"] = Path(log.name).parent  # the peers' MuJoCo writes a log where it runs
+    pipes["cwd"] = Path(log.name).parent  # the peers' MuJoCo writes a log in its working folder
     with subprocess.Popen(command, text=True, bufsize=1, **pipes) as process:
 
         def ask(request: str | None) -> dict[str, Any]:
@@ -245,10 +243,9 @@ def measure(row: Row, repeats: int, log: Any) -> dict[str, Any]:
             {
                 "side": side,
                 "against": name,
-                "target": target,
                 "quartiles": np.percentile(speeds["ours"] / speeds[side], [25, 50, 75]).tolist(),
             }
-            for side, (name, target) in row.targets.items()
+            for side, name in row.baselines.items()
         ],
         "facts": facts,
         "setup": [*OUR_VERSIONS, f"{os.cpu_count()} cores"],
@@ -260,10 +257,10 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
     parser.add_argument("rows", nargs="*", metavar="ROW", help=", ".join(ROWS))
-    parser.add_argument("--repeats", type=int, default=15, help="the first step always has 5")
-    parser.add_argument("--folder", type=Path, default=Path("runs/peers"), help="for all it makes")
+    parser.add_argument("--repeats", type=int, default=15, help="start-up rows always use 5")
+    parser.add_argument("--folder", type=Path, default=Path("runs/peers"), help="output folder")
     parser.add_argument("--chart", type=Path, help="default: speed.png in that folder")
-    parser.add_argument("--report", action="store_true", help="measure nothing")
+    parser.add_argument("--report", action="store_true", help="only report the stored results")
     options = parser.parse_args()
     results = options.folder / "results.jsonl"
     if unknown := set(options.rows) - ROWS.keys():
