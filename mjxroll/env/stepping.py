@@ -135,9 +135,9 @@ def _settle(world: World, state: State, settling: jax.Array) -> State:
     setup, left = world.setup, state._settle_left - 1
     if setup.program.settle_until is not None:
         left = jnp.where(stages.scalar(world, setup.program.settle_until, bool), 0, left)
-    running = ("actions.", "settle_until")
+    running = {n.path for n in setup.program.walk() if n.section in ("actions", "settle_until")}
     world.carries = {
-        path: carry if path.startswith(running) else state.carries[path]
+        path: carry if path in running else state.carries[path]
         for path, carry in world.carries.items()
     }
     moved = state.replace(**packing.physics_of(world), carries=world.carries, _settle_left=left)

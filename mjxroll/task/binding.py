@@ -47,6 +47,8 @@ class Node:
     """A term at its place in a task. Arguments are nodes, numbers, containers or constants."""
 
     path: str
+    section: str
+    """The `Task` field that holds it, such as "rewards". A nested term has its parent's."""
     term: Term
     arguments: dict[str, Any]
     written: dict[str, Any]
@@ -70,6 +72,11 @@ class Node:
         """Whether it, or a term inside it, has a carry."""
         return any(node.term.factory._has_carry for node in self.walk())
 
+    @property
+    def carry_persists(self) -> bool:
+        """Whether its carry is kept from one episode to the next."""
+        return self.persistent or self.section == "curricula"
+
     def walk(self) -> Iterator["Node"]:
         """This node and all below it."""
         yield self
@@ -92,7 +99,7 @@ class Binder:
         """The paths of arguments that are terms."""
         self._count = 0
 
-    def node(self, path: str, term: Any, weighted: bool = False) -> Node:
+    def node(self, section: str, path: str, term: Any, weighted: bool = False) -> Node:
         """Binds a term; only a `weighted` one may have a weight."""
         if not isinstance(term, Term):
             raise InputError(f"{path}: {_not_a_term(term)}")
@@ -113,7 +120,7 @@ class Binder:
             left_out = value is None and term.factory.__signature__.parameters[name].default is None
             annotation = Any if left_out else annotations[name]
             written[name] = self._convert(f"{path}.{name}", term, annotation, value)
-            arguments[name] = self._bind(f"{path}.{name}", annotation, written[name])
+            arguments[name] = self._bind(section, f"{path}.{name}", annotation, written[name])
             children += _nodes_in(arguments[name])
 
         def switch(trait: Switch) -> bool:
@@ -121,15 +128,16 @@ class Binder:
 
         traits = term.factory._traits
         per_substep = switch(traits.per_substep) or any(child.per_substep for child in children)
+        persistent = switch(traits.persistent)
         return Node(
-            path, term, arguments, written, tuple(children), switch(traits.persistent), per_substep
+            path, section, term, arguments, written, tuple(children), persistent, per_substep
         )
 
     def weight(self, node: Node) -> Node | Number:
         """Binds a reward's weight, which is 1 unless given."""
         path, weight = f"{node.path}.weight", node.term.weight
         weight = self._convert(path, node.term, float, 1.0 if weight is None else weight)
-        return self._bind(path, float, weight)
+        return self._bind(node.section, path, float, weight)
 
     def number(self, path: str, value: Any) -> Number:
         """Makes `value` tunable under `path`."""
@@ -147,20 +155,22 @@ class Binder:
         with located(where):
             return convert(annotation, value)
 
-    def _bind(self, path: str, annotation: Any, value: Any) -> Any:
+    def _bind(self, section: str, path: str, annotation: Any, value: Any) -> Any:
         if isinstance(value, Term):
             self.scheduled.append(path)
-            return self.node(path, value)
+            return self.node(section, path, value)
         if is_static(annotation):
             return value
         if _is_floats(value):
             return self.number(path, value)
         if isinstance(value, Mapping):
             return Container(
-                {k: self._bind(f"{path}.{k}", annotation, v) for k, v in value.items()}
+                {k: self._bind(section, f"{path}.{k}", annotation, v) for k, v in value.items()}
             )
         if isinstance(value, list | tuple):
-            items = tuple(self._bind(f"{path}.{i}", annotation, v) for i, v in enumerate(value))
+            items = tuple(
+                self._bind(section, f"{path}.{i}", annotation, v) for i, v in enumerate(value)
+            )
             if any(isinstance(item, Node | Number | Container) for item in items):
                 return Container(items, as_array=takes_floats(annotation))
         return value

@@ -1,7 +1,8 @@
 """A task's terms, bound to their paths, and the names that a `State` keeps of them."""
 
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from types import MappingProxyType
 from typing import Any
 
 import jax
@@ -43,22 +44,28 @@ class Program:
     def __init__(self, task: Task) -> None:
         binder = Binder()
 
-        def bind(section: str, terms: Terms) -> dict[str, Node]:
+        def bind(section: str, terms: Terms, group: str | None = None) -> Mapping[str, Node]:
+            prefix = section if group is None else f"{section}.{group}"
             weighted = section == "rewards"
-            return {k: binder.node(f"{section}.{k}", v, weighted) for k, v in terms.items()}
+            return MappingProxyType(
+                {k: binder.node(section, f"{prefix}.{k}", v, weighted) for k, v in terms.items()}
+            )
 
         def optional(field: str) -> Node | None:
-            return (
-                None if getattr(task, field) is None else binder.node(field, getattr(task, field))
-            )
+            given = getattr(task, field)
+            return None if given is None else binder.node(field, field, given)
 
         default = {"policy": {"qpos": raw_state("qpos"), "qvel": raw_state("qvel")}}
         groups = task.observations or default
         self.noise: Number = binder.number("noise", task.noise)
         self.actions = bind("actions", task.actions or {"ctrl": raw_ctrl()})
-        self.observations = {k: bind(f"observations.{k}", v) for k, v in groups.items()}
+        self.observations = MappingProxyType(
+            {group: bind("observations", terms, group) for group, terms in groups.items()}
+        )
         self.rewards = bind("rewards", task.rewards)
-        self.weights = {name: binder.weight(node) for name, node in self.rewards.items()}
+        self.weights = MappingProxyType(
+            {name: binder.weight(node) for name, node in self.rewards.items()}
+        )
         self.total_reward = optional("total_reward")
         self.terminations = bind("terminations", task.terminations)
         self.commands = bind("commands", task.commands)
@@ -131,7 +138,7 @@ class Program:
                     f"{node.where}: two terms have this path. Rename one, without dots."
                 )
             seen.add(node.path)
-            if node.per_substep and not node.path.startswith(("actions.", "metrics.")):
+            if node.per_substep and node.section not in ("actions", "metrics"):
                 raise InputError(
                     f"{node.where}: only actions and metrics run on every substep. Move it there."
                 )

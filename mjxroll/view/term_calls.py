@@ -40,7 +40,7 @@ def run_term(
     if known is not None and argument.path in known:
         return known[argument.path]
     arguments = run_term(world, Container(argument.arguments), trial=trial, known=known)
-    world.reader = argument.path
+    world.node = argument
     with blame(argument):
         return _call(world, argument, arguments, trial)
 
@@ -95,7 +95,7 @@ def _call(world: World, node: Node, arguments: dict[str, Any], trial: bool) -> A
     if not factory._has_carry:
         return factory.function(view, **arguments)
 
-    lasts = node.persistent or node.path.startswith("curricula.")
+    lasts = node.carry_persists
     lasts |= world.moment is Moment.PLACED and node.traits.survives_set_state
     exists, old = node.path in world.carries, world.carries.get(node.path)
     result = factory.function(

@@ -280,7 +280,7 @@ class View:
             neutral: What they hold while the env settles, and before an episode's first step.
             bins: How many values each can take; 0 for a continuous entry.
         """
-        if not self._world.reader.startswith("actions."):
+        if self._world.section != "actions":
             raise InputError("Only action terms take a share of the action. Read s.action instead.")
         size = entries if isinstance(entries, int) else len(entries)
         count("The number of action entries", size, 0, MAX_ACTION_ENTRIES)

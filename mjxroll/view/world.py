@@ -16,6 +16,7 @@ from mjxroll.physics.interface import ContactQuery, Fields
 from mjxroll.scene import names
 from mjxroll.scene.added_sensors import Request
 from mjxroll.support.errors import InputError
+from mjxroll.task.binding import Node
 from mjxroll.task.patch import Patch, Write
 from mjxroll.task.setup import Claim, Setup
 from mjxroll.view.tally import Clock, Tally
@@ -41,8 +42,8 @@ class World:
     def __init__(self, setup: Setup, clock: Clock, numbers: jax.Array, active: Any = True) -> None:
         self.setup, self.clock, self.numbers, self.active = setup, clock, numbers, active
         self.moment = Moment.STEP
-        self.reader = ""
-        """The path of the term that is running."""
+        self.node: Node | None = None
+        """The term that is running, or that ran last."""
         self.substep: jax.Array | None = None
         self.sim: Fields = {}
         self.model: Fields = {}
@@ -65,6 +66,16 @@ class World:
         other = copy.copy(self)
         vars(other).update({k: dict(v) for k, v in vars(self).items() if isinstance(v, dict)})
         return other
+
+    @property
+    def path(self) -> str:
+        """The path of the running term."""
+        return "" if self.node is None else self.node.path
+
+    @property
+    def section(self) -> str:
+        """The section of the running term."""
+        return "" if self.node is None else self.node.section
 
     @property
     def variant(self) -> jax.Array:
@@ -131,7 +142,7 @@ class World:
 
     def claimed(self, index: int, claim: Claim) -> jax.Array:
         """The running term's share of the action; neutral until the episode's first step."""
-        claim = self.setup.claims[self.reader, index]
+        claim = self.setup.claims[self.path, index]
         share = self.action[claim.offset : claim.offset + len(claim.names)]
         if self.moment is Moment.STEP:
             return share

@@ -35,8 +35,6 @@ from mjxroll.view.term_calls import blame, run_term
 from mjxroll.view.view import View
 from mjxroll.view.world import Moment, World, written
 
-_READ_BEFORE_PHYSICS = ("actions.", "curricula.")
-
 
 @dataclasses.dataclass
 class _Findings:
@@ -66,13 +64,15 @@ class _Probe(World):
             named, skipped = fused.matching(pattern)
             self.findings.named_links.update(named)
             if skipped:
-                self.findings.skipped_links[self.reader] = skipped
+                self.findings.skipped_links[self.path] = skipped
         return super().select(kind, pattern)
 
     def derived(self, name: str) -> jax.Array:
         self.findings.reads.add(name)
         # A curriculum's positions are refreshed when it runs; its forces cannot be.
-        if self.reader.startswith(_READ_BEFORE_PHYSICS[: 1 + (name in data_fields.FORCES)]):
+        if self.section == "actions" or (
+            self.section == "curricula" and name in data_fields.FORCES
+        ):
             self.findings.early_reads.add(name)
         if name in ENABLED_BY:
             self._require([ENABLED_BY[name]])
@@ -90,7 +90,7 @@ class _Probe(World):
     def claimed(self, index: int, claim: Claim) -> jax.Array:
         claims = self.setup.claims
         claims.setdefault(
-            (self.reader, index), dataclasses.replace(claim, offset=self.setup.action_size)
+            (self.path, index), dataclasses.replace(claim, offset=self.setup.action_size)
         )
         return jnp.zeros(len(claim.names))
 
@@ -111,7 +111,7 @@ class _Probe(World):
                 _check_takes_effect(model, write.field, list(rows))
             written(old, write)
             self.findings.writes.setdefault(write.field, set()).update(rows)
-            self.findings.writers.setdefault((write.field, self.reader), set()).update(rows)
+            self.findings.writers.setdefault((write.field, self.path), set()).update(rows)
 
     def outdate(self, field: str, when: Any = True) -> None:
         pass

@@ -89,7 +89,7 @@ def durable(env: Env, like: Any, changed: Collection[str]) -> tuple[set[str], li
     if not _is_touched("last_episode", changed):
         kept.update(_names("last_episode", state.last_episode))
     for node in env._setup.program.walk():
-        if node.path in state.carries and (node.persistent or node.path.startswith("curricula.")):
+        if node.path in state.carries and node.carry_persists:
             place = f"carries:{node.path}".replace("/", "|")
             for part, value in _named_parts(place, state.carries[node.path]):
                 if _is_touched(part, changed):
