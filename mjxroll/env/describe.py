@@ -44,7 +44,11 @@ def observation_spec(setup: Setup) -> dict[str, Any]:
     for group, shapes in observation_layout(setup).items():
         if group in setup.task.keep_as_dict:
             terms = setup.program.observations[group]
-            spec[group] = {name: setup.shapes[node.path] for name, node in terms.items()}
+            # Mapping copies any dict in a term's shapes, so that the user cannot edit the setup's.
+            spec[group] = {
+                name: jax.tree.map(lambda x: x, setup.shapes[node.path])
+                for name, node in terms.items()
+            }
         else:
             size = sum(map(math.prod, shapes.values()))
             spec[group] = jax.ShapeDtypeStruct((size,), jnp.result_type(float))

@@ -27,7 +27,7 @@ from mjxroll.env.state import State, tuned
 from mjxroll.physics.mjx.tiles import batch_of
 from mjxroll.support import ctrl_c, memory
 from mjxroll.support.errors import MAX_COUNT, InputError, check_count, check_key
-from mjxroll.task.setup import Setup
+from mjxroll.task.setup import Setup, read_only
 from mjxroll.task.task import Task
 from mjxroll.trajectory import Trajectory
 
@@ -86,7 +86,7 @@ class Env:
         if backend == "warp":  # the others use no device until they run
             refuse_forked()
         setup, plan = probe(task, backend)
-        setup.physics = physics.create(backend, plan, threads)
+        setup = setup.with_physics(physics.create(backend, plan, threads))
         self._assemble(setup, backend, auto_reset, threads, devices)
         return_free_memory()
 
@@ -98,9 +98,9 @@ class Env:
         self.sharding = sharding = rows_over(self.devices)
         self.dt, self.max_steps, self.starts = setup.dt, setup.max_steps, setup.starts
         self.action_size = setup.action_size
-        self.action_low = _frozen(setup.action("low"))
-        self.action_high = _frozen(setup.action("high"))
-        self.action_bins = _frozen(setup.action("bins"))
+        self.action_low = read_only(setup.action("low"))
+        self.action_high = read_only(setup.action("high"))
+        self.action_bins = read_only(setup.action("bins"))
         self.observation_spec = observation_spec(setup)
         self._create = jax.jit(functools.partial(_create, setup, sharding), static_argnums=0)
         for_any_batch = functools.partial(_for_any_batch, sharding)
@@ -429,8 +429,3 @@ def _mask(mask: ArrayLike, envs: tuple[int, ...]) -> jax.Array:
             "the chosen envs; for indices, use jnp.isin(state.env_index, indices)."
         )
     return jnp.broadcast_to(mask, envs)
-
-
-def _frozen(array: np.ndarray) -> np.ndarray:
-    array.flags.writeable = False
-    return array

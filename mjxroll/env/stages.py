@@ -154,8 +154,7 @@ def _value(world: World, node: Node, trial: bool = False) -> Any:
 def _steady(world: World, node: Node, value: Any) -> Any:
     """`value` as arrays, once it is seen to have the shape that it always has."""
     value = solid(_array(value) if value is None or isinstance(value, list | tuple) else value)
-    shapes = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype), value)
-    check_alike(world.setup.shapes.setdefault(node.path, shapes), value, "value")
+    check_alike(world.expected_shapes(node.path, value), value, "value")
     return jax.tree.map(lambda x: x.astype(float) if x.dtype.kind == "f" else x, value)
 
 

@@ -2,8 +2,10 @@
 
 import dataclasses
 import math
+from collections.abc import Mapping
+from types import MappingProxyType
+from typing import Any
 
-import jax
 import numpy as np
 
 from mjxroll.physics.interface import ContactQuery, Physics
@@ -19,7 +21,13 @@ _ROUNDING = 1e-6
 
 @dataclasses.dataclass(frozen=True)
 class Claim:
-    """A term's share of the action vector. Each array is `[size]`."""
+    """The slice of the action vector that one call of `s.take_action` owns.
+
+    Attributes:
+        names: A label for each entry.
+        offset: Where the slice begins.
+        low, high, neutral, bins: Read-only `[entry]` arrays, as `View.take_action` describes.
+    """
 
     names: tuple[str, ...]
     offset: int
@@ -27,81 +35,128 @@ class Claim:
     high: np.ndarray
     neutral: np.ndarray
     bins: np.ndarray
-    """0 where the entry is continuous."""
+
+    def __post_init__(self) -> None:
+        for name in ("low", "high", "neutral", "bins"):
+            object.__setattr__(self, name, read_only(np.array(getattr(self, name))))
 
 
-@dataclasses.dataclass
+@dataclasses.dataclass(frozen=True, eq=False)
 class Setup:
-    """The task and its model, and what tracing its terms once has found."""
+    """A task, its compiled model, and what the probe found by tracing its terms once.
+
+    It never changes: its mappings are read-only copies of the ones that it was given.
+
+    Attributes:
+        claims: (Term's path, number of its earlier claims) -> its slice of the action.
+        contacts: The contact forces that terms read, in the order of `contact_force`.
+        motor_models: Joint id -> the quantity that its innermost motor model, such as `pd`, takes.
+        writers: (Field, term's path) -> the rows of the field that the term writes.
+        warned: The warnings that terms gave in the probe, which later traces do not repeat.
+        shapes: Path -> a tree of `jax.ShapeDtypeStruct`, for each observation, command, recorder
+            and overlay.
+        state_fields: The fields of MuJoCo's integration state that each env stores.
+        model_fields: The model fields that each env stores, `constants` included.
+        episodic_rows: Model field -> the rows (None for all) that step events change, and that
+            each reset restores.
+        constants: The per-env model fields that MuJoCo derives from other per-env fields.
+        kinematic, forces: The derived data fields that terms read.
+        kept: The derived data fields that are read before the next step's physics, and so are
+            stored in the `State`.
+        dt: Seconds per control step.
+        substeps: Physics steps per control step.
+        max_steps: The time limit in control steps, or None.
+    """
 
     task: Task
     program: Program
     compiled: Compiled
     starts: StartBank | None
-    physics: Physics = dataclasses.field(init=False)
-    claims: dict[tuple[str, int], Claim] = dataclasses.field(default_factory=dict)
-    """By the term's path, and the number of claims that it made before."""
-    contacts: list[ContactQuery] = dataclasses.field(default_factory=list)
-    motor_models: dict[int, str] = dataclasses.field(default_factory=dict)
-    """Joint id -> the quantity that its innermost motor model, such as `pd`, takes."""
-    writers: dict[tuple[str, str], set[int]] = dataclasses.field(default_factory=dict)
-    """(Field, the path of a term) -> the rows that it writes."""
-    warned: set[str] = dataclasses.field(default_factory=set)
-    """The warnings that terms gave while they were traced, so that a later trace is silent."""
-    shapes: dict[str, jax.ShapeDtypeStruct] = dataclasses.field(default_factory=dict)
-    """Of each term's value, by path."""
-    state_fields: tuple[str, ...] = ()
+    claims: Mapping[tuple[str, int], Claim] = dataclasses.field(default_factory=dict)
+    contacts: tuple[ContactQuery, ...] = ()
+    motor_models: Mapping[int, str] = dataclasses.field(default_factory=dict)
+    writers: Mapping[tuple[str, str], frozenset[int]] = dataclasses.field(default_factory=dict)
+    warned: frozenset[str] = frozenset()
+    shapes: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    state_fields: tuple[str, ...] = ("qpos", "qvel")
     model_fields: tuple[str, ...] = ()
-    """The fields that each env has its own values of, `constants` included."""
-    episodic_rows: dict[str, tuple[int, ...] | None] = dataclasses.field(default_factory=dict)
-    """The rows of model fields that change within an episode, and so are restored after it."""
+    episodic_rows: Mapping[str, tuple[int, ...] | None] = dataclasses.field(default_factory=dict)
     constants: tuple[str, ...] = ()
     kinematic: tuple[str, ...] = ()
     forces: tuple[str, ...] = ()
     kept: tuple[str, ...] = ()
-    """The derived fields that are read before the next step's physics, and so are in the state."""
+    _physics: Physics | None = None
+    dt: float = dataclasses.field(init=False)
+    substeps: int = dataclasses.field(init=False)
+    max_steps: int | None = dataclasses.field(init=False)
 
     def __post_init__(self) -> None:
-        timestep = float(self.compiled.model.opt.timestep)
-        self.dt = timestep if self.task.dt is None else self.task.dt
-        ratio = self.dt / timestep
-        if ratio > MAX_SUBSTEPS + 0.5:
-            raise InputError(
-                f"{self.task._where('dt')} is {self.dt:g}, which is over {MAX_SUBSTEPS:,} of the "
-                f"model's timesteps of {timestep:g}. Give it in seconds."
-            )
-        self.substeps = round(ratio)
-        if not self.substeps or abs(ratio - self.substeps) > _ROUNDING * ratio:
-            near = sorted({max(1, math.floor(ratio)), math.ceil(ratio)})
-            raise InputError(
-                f"{self.task._where('dt')} is {self.dt:g}, which is not a multiple of the model's "
-                f"timestep, {timestep:g}. Use {' or '.join(f'{n * timestep:g}' for n in near)}, "
-                "or change the timestep."
-            )
-        seconds = self.task.episode_seconds
-        self.max_steps = None if seconds is None else whole_steps(seconds, self.dt)
+        for field in dataclasses.fields(self):
+            if field.init and isinstance(value := getattr(self, field.name), Mapping):
+                object.__setattr__(self, field.name, MappingProxyType(dict(value)))
+        task, timestep = self.task, float(self.compiled.model.opt.timestep)
+        dt = timestep if task.dt is None else task.dt
+        max_steps = None if task.episode_seconds is None else whole_steps(task.episode_seconds, dt)
+        vars(self).update(dt=dt, substeps=_substeps(task, dt, timestep), max_steps=max_steps)
+
+    def with_physics(self, physics: Physics) -> "Setup":
+        """Returns a copy that runs on a back end. The probe's own `Setup` has none."""
+        return dataclasses.replace(self, _physics=physics)
+
+    @property
+    def physics(self) -> Physics:
+        """The back end."""
+        assert self._physics is not None, "This Setup has no back end. Call with_physics."
+        return self._physics
 
     @property
     def start_variants(self) -> np.ndarray | None:
-        """`[start]`: the variant that each stored start is run with, if the bank decides that."""
+        """`[start]`: each stored start's variant; None if the start bank does not decide it."""
         variants = None if self.starts is None else self.starts.variants
         fits = variants is not None and max(variants.max(), 1) < self.compiled.variants
         return variants if fits else None
 
     @property
     def action_size(self) -> int:
+        """The length of one env's action."""
         return sum(len(claim.names) for claim in self.claims.values())
 
     def action(self, part: str) -> np.ndarray:
-        """`[action_size]`: the claims' "low", "high", "neutral" or "bins", joined."""
+        """Returns the "low", "high", "neutral" or "bins" of the whole action, `[action_size]`."""
         return np.concatenate([getattr(claim, part) for claim in self.claims.values()])
 
     def data_shape(self, name: str) -> tuple[int, ...]:
+        """Returns the shape of a data field for one env."""
         if name == "contact_force":
             return (self.substeps, len(self.contacts), 3)
         return self.compiled.shapes[name]
 
 
 def whole_steps(seconds: float, dt: float) -> int:
-    """The first step by which `seconds` have passed."""
+    """Converts `seconds` to steps of `dt`, rounding up, to at least 1."""
     return max(1, math.ceil(min(seconds / dt * (1 - 1e-9), MAX_COUNT)))
+
+
+def read_only(array: np.ndarray) -> np.ndarray:
+    """Marks `array` as not writeable, and returns it."""
+    array.flags.writeable = False
+    return array
+
+
+def _substeps(task: Task, dt: float, timestep: float) -> int:
+    """Returns `dt / timestep`, and raises unless that is a whole number within the limit."""
+    ratio = dt / timestep
+    if ratio > MAX_SUBSTEPS + 0.5:
+        raise InputError(
+            f"{task._where('dt')} is {dt:g}, which is over {MAX_SUBSTEPS:,} of the "
+            f"model's timesteps of {timestep:g}. Give it in seconds."
+        )
+    substeps = round(ratio)
+    if not substeps or abs(ratio - substeps) > _ROUNDING * ratio:
+        near = sorted({max(1, math.floor(ratio)), math.ceil(ratio)})
+        raise InputError(
+            f"{task._where('dt')} is {dt:g}, which is not a multiple of the model's "
+            f"timestep, {timestep:g}. Use {' or '.join(f'{n * timestep:g}' for n in near)}, "
+            "or change the timestep."
+        )
+    return substeps

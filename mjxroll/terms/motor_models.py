@@ -82,12 +82,12 @@ def dc_motor(
     return JointTarget.of(joints, "effort", jnp.clip(wanted, low, high))
 
 
-def motor_models(s: View) -> dict[int, str]:
+def motor_models(s: View) -> Mapping[int, str]:
     """Joint id -> the quantity that its innermost motor model takes.
 
     Motor models fill it in when they are first traced, which is before any event is.
     """
-    return s._world.setup.motor_models
+    return s._world.motor_models
 
 
 def _register_motor_model(s: View, target: Any, *quantities: str) -> Joints:
@@ -97,7 +97,7 @@ def _register_motor_model(s: View, target: Any, *quantities: str) -> Joints:
         also = "pd(...)" if "effort" in quantities else "task_space(...)"
         raise InputError(f"It needs {' or '.join(quantities)} targets. Give it {terms}, or {also}.")
     for joint in target.ids:
-        motor_models(s).setdefault(joint, target.quantity)
+        s._world.note_motor_model(joint, target.quantity)
     return target.joints(s)
 
 

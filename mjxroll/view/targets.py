@@ -1,7 +1,6 @@
 """`JointTarget`: what joints should do, and the controls that make their actuators do it."""
 
 import dataclasses
-import warnings
 from collections.abc import Iterator
 from typing import Literal
 
@@ -87,10 +86,7 @@ class JointTarget:
 
 def warn_once(s: View, message: str) -> None:
     """Warns under a term's path, the first time that the term is traced."""
-    message, warned = f"{s.path}: {message}", s._world.setup.warned
-    if message not in warned:
-        warned.add(message)
-        warnings.warn(message, stacklevel=2)
+    s._world.warn_once(f"{s.path}: {message}")
 
 
 def _why_no_actuator_fits(model: mujoco.MjModel, joint: int, name: str, quantity: str) -> str:
@@ -157,7 +153,8 @@ def _why_it_would_be_missed(s: View, joint: int, actuator: int, quantity: str) -
 def _starts_off_its_setpoint(s: View, joint: int, actuator: int) -> bool:
     model, setup = s.mj_model, s._world.setup
     rows = {"qpos": model.jnt_qposadr[joint], "act": model.actuator_actadr[actuator]}
-    moved = {field for (field, _), written in setup.writers.items() if rows.get(field) in written}
+    writers = s._world.writers.items()
+    moved = {field for (field, _), written in writers if rows.get(field) in written}
     if moved:
         return "act" not in moved
     qpos, act = (setup.compiled.start[field][:, row] for field, row in rows.items())

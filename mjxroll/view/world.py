@@ -2,7 +2,8 @@
 
 import copy
 import enum
-from collections.abc import Sequence
+import warnings
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -147,6 +148,28 @@ class World:
         if self.moment is Moment.STEP:
             return share
         return jnp.where(self.tally.length == 0, jnp.asarray(claim.neutral, float), share)
+
+    def expected_shapes(self, path: str, value: Any) -> Any:
+        """Returns the shapes that a term's `value` must have: those of its first value."""
+        return self.setup.shapes[path]
+
+    @property
+    def writers(self) -> Mapping[tuple[str, str], Collection[int]]:
+        """(Field, term's path) -> the rows of the field that the term writes."""
+        return self.setup.writers
+
+    @property
+    def motor_models(self) -> Mapping[int, str]:
+        """Joint id -> the quantity that its innermost motor model takes."""
+        return self.setup.motor_models
+
+    def note_motor_model(self, joint: int, quantity: str) -> None:
+        """Reports that a motor model drives a joint. Only the probe records it."""
+
+    def warn_once(self, message: str) -> None:
+        """Warns, unless the probe already gave this warning."""
+        if message not in self.setup.warned:
+            warnings.warn(message, stacklevel=3)
 
     def apply(self, patch: Patch) -> None:
         for write in patch._writes:

@@ -5,7 +5,7 @@ import itertools
 import os
 import re
 import warnings
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -38,16 +38,30 @@ from mjxroll.view.world import Moment, World, written
 
 @dataclasses.dataclass
 class _Findings:
+    """What one trace of the terms has found so far. `_finished_setup` freezes it.
+
+    Attributes:
+        reads: The derived data fields that terms read.
+        early_reads: Those of `reads` that are needed before a step's physics.
+        writes: Field -> the rows that any term writes.
+        missing: The sensors that terms need and the model lacks, in order.
+        named_links: The fused links that terms name.
+        skipped_links: Term's path -> the fused links that its pattern matches but leaves out.
+        claims, contacts, motor_models, writers, warned, shapes: As in `Setup`.
+    """
+
     reads: set[str] = dataclasses.field(default_factory=set)
     early_reads: set[str] = dataclasses.field(default_factory=set)
     writes: dict[str, set[int]] = dataclasses.field(default_factory=dict)
-    writers: dict[tuple[str, str], set[int]] = dataclasses.field(default_factory=dict)
-    """(Field, the path of a term) -> the rows that it writes."""
     missing: dict[Request, None] = dataclasses.field(default_factory=dict)
     named_links: set[str] = dataclasses.field(default_factory=set)
-    """The fused links that terms name."""
     skipped_links: dict[str, list[str]] = dataclasses.field(default_factory=dict)
-    """The path of a term -> the fused links that it matches, and works without."""
+    claims: dict[tuple[str, int], Claim] = dataclasses.field(default_factory=dict)
+    contacts: list[ContactQuery] = dataclasses.field(default_factory=list)
+    motor_models: dict[int, str] = dataclasses.field(default_factory=dict)
+    writers: dict[tuple[str, str], set[int]] = dataclasses.field(default_factory=dict)
+    warned: set[str] = dataclasses.field(default_factory=set)
+    shapes: dict[str, Any] = dataclasses.field(default_factory=dict)
 
 
 class _Probe(World):
@@ -79,8 +93,9 @@ class _Probe(World):
         return jnp.zeros(self.setup.data_shape(name))
 
     def contact_forces(self, queries: Sequence[ContactQuery]) -> jax.Array:
-        self.setup.contacts += [query for query in queries if query not in self.setup.contacts]
-        return super().contact_forces(queries)
+        self.findings.contacts += [one for one in queries if one not in self.findings.contacts]
+        self.derived("contact_force")
+        return jnp.zeros((self.setup.substeps, len(queries), 3))
 
     def added_sensors(self, requests: Sequence[Request]) -> jax.Array:
         if self._require(requests):
@@ -88,11 +103,30 @@ class _Probe(World):
         return jnp.zeros(sum(request.size for request in requests))
 
     def claimed(self, index: int, claim: Claim) -> jax.Array:
-        claims = self.setup.claims
-        claims.setdefault(
-            (self.path, index), dataclasses.replace(claim, offset=self.setup.action_size)
-        )
+        claims = self.findings.claims
+        offset = sum(len(earlier.names) for earlier in claims.values())
+        claims.setdefault((self.path, index), dataclasses.replace(claim, offset=offset))
         return jnp.zeros(len(claim.names))
+
+    def expected_shapes(self, path: str, value: Any) -> Any:
+        shapes = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype), value)
+        return self.findings.shapes.setdefault(path, shapes)
+
+    @property
+    def writers(self) -> Mapping[tuple[str, str], Collection[int]]:
+        return self.findings.writers
+
+    @property
+    def motor_models(self) -> Mapping[int, str]:
+        return self.findings.motor_models
+
+    def note_motor_model(self, joint: int, quantity: str) -> None:
+        self.findings.motor_models.setdefault(joint, quantity)
+
+    def warn_once(self, message: str) -> None:
+        if message not in self.findings.warned:
+            self.findings.warned.add(message)
+            warnings.warn(message, stacklevel=3)
 
     def apply(self, patch: Patch) -> None:
         model = self.setup.compiled.model
@@ -147,15 +181,15 @@ def probe(task: Task, backend: str) -> tuple[Setup, Plan]:
         compiled = compiled.extended(findings.missing, full_bodies)
         setup, findings = Setup(task, program, compiled, starts), _Findings()
         _trace(setup, findings)
-    _run_checks(setup)
-    _warn_of_shared_controls(setup, findings)
-    field_warnings.warn_of_writes(compiled.model, compiled.spec, findings.writers)
+    _run_checks(_with_layout(setup, findings), findings)
+    setup = _finished_setup(setup, findings)
+    _warn_of_shared_controls(setup)
+    field_warnings.warn_of_writes(compiled.model, compiled.spec, setup.writers)
     warn_of_surprises(setup)
     _warn_of_skipped_links(findings)
-    plan = _plan(setup, findings)
     if found := start_overlaps(setup):
         warnings.warn(overlaps.in_words(found), stacklevel=3)
-    return setup, plan
+    return setup, _plan(setup)
 
 
 def _trace_keeping_links(setup: Setup) -> tuple[Setup, _Findings]:
@@ -180,7 +214,7 @@ def _trace_keeping_links(setup: Setup) -> tuple[Setup, _Findings]:
 def _trace(setup: Setup, findings: _Findings) -> None:
     def live_a_little() -> None:
         _find_claims(_blank(setup, findings))
-        world = _Probe(setup, findings)
+        world = _Probe(_with_layout(setup, findings), findings)
         episodes.come_to_life(world)
         episodes.begin(world, episodes.NEXT_IN_ORDER)
         world.moment = Moment.STEP
@@ -190,8 +224,12 @@ def _trace(setup: Setup, findings: _Findings) -> None:
         stepping.finish_step(world)
         stages.update_curricula(world)
 
-    setup.state_fields, setup.writers = ("qpos", "qvel"), findings.writers
     jax.eval_shape(live_a_little)
+
+
+def _with_layout(setup: Setup, findings: _Findings) -> Setup:
+    """Returns `setup` with the action's layout and the terms' shapes that are known so far."""
+    return dataclasses.replace(setup, claims=findings.claims, shapes=findings.shapes)
 
 
 def _blank(setup: Setup, findings: _Findings) -> _Probe:
@@ -208,17 +246,22 @@ def _find_claims(world: _Probe) -> None:
     stages.update_commands(world)
     for node in setup.program.actions.values():
         run_term(world, node)
-    if not setup.claims:
+    if not world.findings.claims:
         owners = np.repeat(np.arange(model.nactuator), model.actuator_ctrlnum)
         names = tuple(View(world, "").select("actuator", owners).names)
         low, high = control_bounds(model)
         zeros = np.zeros(model.nu, int)
-        setup.claims["actions", 0] = Claim(names, 0, low, high, zeros, zeros)
+        world.findings.claims["actions", 0] = Claim(names, 0, low, high, zeros, zeros)
 
 
-def _run_checks(setup: Setup) -> None:
+def _run_checks(setup: Setup, findings: _Findings) -> None:
+    # What a check reads is not needed in a step, so it stays out of the findings.
+    scratch = _Findings(
+        motor_models=findings.motor_models, writers=findings.writers, warned=findings.warned
+    )
+
     def run() -> None:
-        world = _blank(setup, _Findings())
+        world = _blank(setup, scratch)
         for node in setup.program.walk():
             if node.traits.check is not None:
                 with blame(node):
@@ -237,10 +280,10 @@ def _check_takes_effect(model: mujoco.MjModel, field: str, rows: list[int]) -> N
             )
 
 
-def _warn_of_shared_controls(setup: Setup, findings: _Findings) -> None:
+def _warn_of_shared_controls(setup: Setup) -> None:
     paths = [node.path for node in setup.program.actions.values()]
     for first, second in itertools.combinations(paths, 2):
-        rows = [findings.writers.get(("ctrl", path), set()) for path in (first, second)]
+        rows = [setup.writers.get(("ctrl", path), frozenset()) for path in (first, second)]
         if shared := sorted(rows[0] & rows[1]):
             warnings.warn(
                 f"{first} and {second} both set ctrl{shared}, and only one takes effect. Give "
@@ -278,7 +321,8 @@ def _episodic_rows(setup: Setup, findings: _Findings) -> dict[str, tuple[int, ..
     }
 
 
-def _plan(setup: Setup, findings: _Findings) -> Plan:
+def _finished_setup(setup: Setup, findings: _Findings) -> Setup:
+    """Returns `setup` with all findings, and with the fields that each env must store."""
     compiled, writes = setup.compiled, findings.writes
 
     def needed(name: str) -> bool:
@@ -287,23 +331,35 @@ def _plan(setup: Setup, findings: _Findings) -> Plan:
         return name in ("qpos", "qvel") or compiled.start[name].size > 0
 
     own = sorted({*compiled.variant_fields, *writes} - set(data_fields.STATE))
-    setup.state_fields = tuple(filter(needed, data_fields.STATE))
     rows = {name: writes.get(name, ()) for name in own}
     changed = model_fields.changes(compiled.variant_fields, rows)
-    setup.constants = model_fields.constants_of(compiled.model, changed, findings.reads)
-    setup.model_fields = (*own, *setup.constants)
-    setup.kinematic = tuple(name for name in data_fields.KINEMATIC if name in findings.reads)
-    setup.forces = tuple(name for name in data_fields.FORCES if name in findings.reads)
-    setup.episodic_rows = _episodic_rows(setup, findings)
-    setup.kept = tuple(sorted(findings.early_reads))
+    constants = model_fields.constants_of(compiled.model, changed, findings.reads)
+    return dataclasses.replace(
+        _with_layout(setup, findings),
+        contacts=tuple(findings.contacts),
+        motor_models=findings.motor_models,
+        writers={key: frozenset(rows) for key, rows in findings.writers.items()},
+        warned=frozenset(findings.warned),
+        state_fields=tuple(filter(needed, data_fields.STATE)),
+        model_fields=(*own, *constants),
+        episodic_rows=_episodic_rows(setup, findings),
+        constants=constants,
+        kinematic=tuple(name for name in data_fields.KINEMATIC if name in findings.reads),
+        forces=tuple(name for name in data_fields.FORCES if name in findings.reads),
+        kept=tuple(sorted(findings.early_reads)),
+    )
+
+
+def _plan(setup: Setup) -> Plan:
+    """Returns what the back end must compute."""
     return Plan(
-        model=compiled.model,
-        spec=compiled.spec,
+        model=setup.compiled.model,
+        spec=setup.compiled.spec,
         model_fields=tuple(filter(model_fields.is_physical, setup.model_fields)),
         constants=setup.constants,
         kinematic=setup.kinematic,
         forces=setup.forces,
-        contacts=tuple(setup.contacts),
+        contacts=setup.contacts,
     )
 
 

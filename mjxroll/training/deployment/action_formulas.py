@@ -147,7 +147,7 @@ def formula(setup: Setup, root: Node, node: Node, claim: Claim) -> dict[str, Any
 def _shares_a_control(setup: Setup, root: Node) -> bool:
     """Whether another action term sets one of `root`'s controls, so that only one has an effect."""
     rows = {
-        node: setup.writers.get(("ctrl", node.path), set())
+        node: setup.writers.get(("ctrl", node.path), frozenset())
         for node in setup.program.actions.values()
     }
     return any(rows[root] & others for node, others in rows.items() if node is not root)
