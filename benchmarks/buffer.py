@@ -1,4 +1,4 @@
-"""Times `Buffer` beside Flashbax's trajectory buffer, and counts the bytes of its observations.
+"""Compares the speed of `Buffer` with Flashbax's trajectory buffer, and measures its memory.
 
     python benchmarks/buffer.py
 
@@ -7,7 +7,7 @@ environment, which adds Flashbax to this one's packages, so both buffers run on 
 
 Both buffers are full, get the same steps (61 floats each), add in place and are called from Python
 through `jit`. Flashbax keeps each observation once and does no masking; its windows have one more
-step, since that is how it gives `next_obs`. All calls take turns, and the figures are medians.
+step, which provides `next_obs`. The calls are interleaved, and the figures are medians.
 """
 
 import argparse
@@ -38,13 +38,13 @@ FLASHBAX = "flashbax==0.1.3"
 ENVS, OBS, ACTION = 256, 48, 12
 STEPS, BATCH, LENGTH = 32, 256, 16
 EPISODE, SETTLE = 100, 5
-PIECES = 105  # of STEPS each: a whole number of episodes, so the stream can repeat without a seam
+PIECES = 105  # of STEPS each: a whole number of episodes, so the stream can loop
 
 Call = Callable[[], Any]
 
 
 def piece(start: int, steps: int) -> Trajectory:
-    """Steps of envs that are out of phase, and settle for a few invalid steps after each reset."""
+    """Returns synthetic steps of staggered envs, with a few invalid steps after each reset."""
     phase = np.random.default_rng(0).integers(EPISODE + SETTLE, size=(ENVS, 1))
     clock = (phase + start + np.arange(steps)) % (EPISODE + SETTLE) - SETTLE
     obs = (clock[..., None] + np.linspace(0, 0.5, OBS)).astype(np.float32)
@@ -61,18 +61,18 @@ def piece(start: int, steps: int) -> Trajectory:
 
 
 def plain(traj: Trajectory) -> dict[str, jax.Array]:
-    """What a user of Flashbax would store."""
+    """Returns the fields that a Flashbax user would store."""
     names = ("obs", "action", "reward", "terminated", "truncated")
     return {name: getattr(traj, name) for name in names}
 
 
-class Contender:
-    """A full buffer, and calls on it that take new data and new keys each time."""
+class TimedBuffer:
+    """A full buffer, with calls to time that use new data and a new key each time."""
 
     def __init__(self, state: Any, add: Callable[..., Any], pieces: list[Any], fill: int) -> None:
         self.state = state
         self.keys = list(jax.random.split(jax.random.key(0), 1024))
-        self._add, self._pieces, self._added, self._drawn = add, pieces, 0, 0
+        self._add, self._pieces, self._added, self._sampled = add, pieces, 0, 0
         for _ in range(fill):
             jax.block_until_ready(self.add())
 
@@ -81,18 +81,18 @@ class Contender:
         self._added += 1
         return self.state
 
-    def drawing(self, sample: Callable[[Any, jax.Array], Any]) -> Call:
+    def sampling(self, sample: Callable[[Any, jax.Array], Any]) -> Call:
         def call() -> Any:
-            self._drawn += 1
-            return sample(self.state, self.keys[self._drawn % len(self.keys)])
+            self._sampled += 1
+            return sample(self.state, self.keys[self._sampled % len(self.keys)])
 
         return call
 
     def updating(self, update: Callable[[Any, jax.Array], Any]) -> Call:
-        draw = self.drawing(update)
+        update_once = self.sampling(update)
 
         def call() -> Any:
-            self.state = draw()
+            self.state = update_once()
             return self.state
 
         return call
@@ -104,7 +104,7 @@ def reprioritize(buffer: Buffer, key: jax.Array) -> Buffer:
 
 
 def calls_at(slots: int, pieces: list[Trajectory], flashbax: Any) -> dict[tuple[str, str], Call]:
-    """(work, library) -> call, on buffers of about `slots` slots in all."""
+    """Returns the call for each (operation, library), on buffers of about `slots` slots."""
     capacity = slots // ENVS
     fill = int(1.1 * capacity / STEPS) + 1
 
@@ -122,9 +122,9 @@ def calls_at(slots: int, pieces: list[Trajectory], flashbax: Any) -> dict[tuple[
         return jax.jit(lambda buffer, key: buffer.sample(key, BATCH, length, full_windows=full))
 
     add = jax.jit(Buffer.add, donate_argnums=0)
-    ours = Contender(Buffer.like(pieces[0], capacity), add, pieces, fill)
-    ranked = Contender(Buffer.like(pieces[0], capacity, alpha=0.6), add, pieces, fill)
-    theirs = Contender(
+    ours = TimedBuffer(Buffer.like(pieces[0], capacity), add, pieces, fill)
+    prioritized = TimedBuffer(Buffer.like(pieces[0], capacity, alpha=0.6), add, pieces, fill)
+    theirs = TimedBuffer(
         peer(LENGTH).init(jax.tree.map(lambda leaf: leaf[0, 0], plain(pieces[0]))),
         jax.jit(peer(LENGTH).add, donate_argnums=0),
         [plain(traj) for traj in pieces],
@@ -135,24 +135,24 @@ def calls_at(slots: int, pieces: list[Trajectory], flashbax: Any) -> dict[tuple[
     return {
         (adds, "mjxroll"): ours.add,
         (adds, "flashbax"): theirs.add,
-        (windows, "mjxroll"): ours.drawing(sample(LENGTH)),
-        (windows, "flashbax"): theirs.drawing(jax.jit(peer(LENGTH).sample)),
-        (singles, "mjxroll"): ours.drawing(sample(1)),
-        (singles, "flashbax"): theirs.drawing(jax.jit(peer(1).sample)),
-        (f"{windows}, full only", "mjxroll"): ours.drawing(sample(LENGTH, full=True)),
-        (f"{adds}, prioritised", "mjxroll"): ranked.add,
-        (f"draw and update {BATCH} priorities", "mjxroll"): ranked.updating(
+        (windows, "mjxroll"): ours.sampling(sample(LENGTH)),
+        (windows, "flashbax"): theirs.sampling(jax.jit(peer(LENGTH).sample)),
+        (singles, "mjxroll"): ours.sampling(sample(1)),
+        (singles, "flashbax"): theirs.sampling(jax.jit(peer(1).sample)),
+        (f"{windows}, full only", "mjxroll"): ours.sampling(sample(LENGTH, full=True)),
+        (f"{adds}, prioritised", "mjxroll"): prioritized.add,
+        (f"sample and update {BATCH} priorities", "mjxroll"): prioritized.updating(
             jax.jit(reprioritize, donate_argnums=0)
         ),
     }
 
 
 def medians(calls: dict[Any, Call], rounds: int, clock: Callable[[], float]) -> dict[Any, float]:
-    """Milliseconds a call. A burst of each comes in every round, so drift touches all alike."""
+    """Returns milliseconds per call. Every round times every call, so drift affects all equally."""
     times: dict[Any, list[float]] = {name: [] for name in calls}
     for _ in range(rounds):
         for name, call in calls.items():
-            jax.block_until_ready(call())  # compiles, and warms the code after the others' turns
+            jax.block_until_ready(call())  # compiles, and warms the caches after the other calls
             for _ in range(10):
                 start = clock()
                 jax.block_until_ready(call())
@@ -160,8 +160,8 @@ def medians(calls: dict[Any, Call], rounds: int, clock: Callable[[], float]) -> 
     return {name: statistics.median(taken) for name, taken in times.items()}
 
 
-def observation_share(pieces: list[Trajectory]) -> float:
-    """A full buffer's observation bytes per transition, over those of `obs` and `next_obs`."""
+def observation_fraction(pieces: list[Trajectory]) -> float:
+    """Returns observation bytes per transition, as a fraction of `obs` plus `next_obs`."""
     buffer = Buffer.like(pieces[0], capacity=2000)
     add = jax.jit(Buffer.add, donate_argnums=0)
     for traj in pieces:
@@ -170,7 +170,7 @@ def observation_share(pieces: list[Trajectory]) -> float:
     return nbytes(buffer._ring.obs) / int(buffer.size) / both
 
 
-def run_beside_flashbax() -> int:
+def run_with_flashbax() -> int:
     """Runs this command again in a temporary environment that has Flashbax too."""
     with tempfile.TemporaryDirectory(prefix="mjxroll-flashbax-") as folder:
         print(f"Installing {FLASHBAX} in {folder}", file=sys.stderr)
@@ -191,14 +191,16 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument(
-        "--slots", type=float, nargs="+", default=[1e5, 1e6, 1e7], help="the defaults take 9 GB"
+        "--slots", type=float, nargs="+", default=[1e5, 1e6, 1e7], help="the defaults need 9 GB"
     )
-    parser.add_argument("--rounds", type=int, default=30, help="of 10 timed calls each")
-    parser.add_argument("--cpu-time", action="store_true", help="steadier on a busy machine")
+    parser.add_argument("--rounds", type=int, default=30, help="each has 10 timed calls")
+    parser.add_argument(
+        "--cpu-time", action="store_true", help="use CPU time, which is steadier on a busy machine"
+    )
     parser.add_argument("--json", action="store_true", help="print one JSON object")
     args = parser.parse_args()
     if importlib.util.find_spec("flashbax") is None:
-        sys.exit(run_beside_flashbax())
+        sys.exit(run_with_flashbax())
     flashbax = importlib.import_module("flashbax")
 
     pieces = [piece(STEPS * number, STEPS) for number in range(PIECES)]
@@ -220,11 +222,11 @@ def main() -> None:
         for work in dict.fromkeys(work for work, _, _ in ms)
         for slots in sizes
     ]
-    share = observation_share(pieces)
+    fraction = observation_fraction(pieces)
     setup = {name: importlib.metadata.version(name) for name in ("jax", "flashbax")}
     setup |= {"device": jax.devices()[0].device_kind, "clock": "cpu" if args.cpu_time else "wall"}
     if args.json:
-        print(json.dumps({**setup, "times": rows, "observation_bytes_ratio": share}))
+        print(json.dumps({**setup, "times": rows, "observation_bytes_ratio": fraction}))
         return
     print(", ".join(f"{name} {value}" for name, value in setup.items()), end="\n\n")
     print(f"| Work | Slots | mjxroll, ms | Over {min(sizes):,} slots | Flashbax, ms | Ratio |")
@@ -235,7 +237,7 @@ def main() -> None:
         print(f"| {row['work']} | {row['slots']:,} | {ours:.3f} | {row['growth']:.2f} | {peer} |")
     print(
         f"\nObservation bytes per valid transition, on episodes of {EPISODE} steps: "
-        f"{share:.3f} of keeping obs and next_obs."
+        f"{fraction:.3f} of storing obs and next_obs."
     )
 
 

@@ -1,12 +1,13 @@
 """Trains each task from scratch with the `mjxroll` command, and times the whole process.
 
     python benchmarks/learning.py                      # every row
-    python benchmarks/learning.py cartpole hopper-ppo  # some
-    python benchmarks/learning.py --report             # the table of the results so far
+    python benchmarks/learning.py cartpole hopper-ppo  # selected rows
+    python benchmarks/learning.py --report             # only print the stored results
 
 A row runs three seeds if its first takes under five minutes, and otherwise one. The time includes
-imports, compiling, the last evaluation and the video. Each policy is then measured on new episodes:
-those of `gym/` in Gymnasium's own env. Every result is appended to a JSON Lines file as it comes.
+imports, compiling, the final evaluation and the video. Each policy is then evaluated on new
+episodes, in Gymnasium's own env for `gym/` tasks. Each result is appended to a JSON Lines file at
+once. The report also says whether each row is within its time limit and reaches its threshold.
 """
 
 import argparse
@@ -34,7 +35,7 @@ Figures = dict[str, float]
 
 def mjxroll(*arguments: object) -> dict[str, Any]:
     command = [sys.executable, "-m", "mjxroll", *map(str, arguments), "--json"]
-    cold = os.environ | {"JAX_ENABLE_COMPILATION_CACHE": "false"}  # every seed compiles afresh
+    cold = os.environ | {"JAX_ENABLE_COMPILATION_CACHE": "false"}  # every seed compiles again
     return json.loads(subprocess.run(command, stdout=subprocess.PIPE, env=cold, check=True).stdout)
 
 
@@ -58,7 +59,7 @@ def return_in_gymnasium(run: Path, episodes: int = 30) -> Figures:
     envs = gymnasium.make_vec(saved.result["task"].removeprefix("gym/"), episodes, "sync")
     obs, _ = envs.reset(seed=EVALUATION_SEED)
     returns, running = np.zeros(episodes), np.ones(episodes, bool)
-    while running.any():  # each env's first episode, so that short ones count no more than once
+    while running.any():  # only each env's first episode, or short episodes would dominate
         obs, reward, terminated, truncated, _ = envs.step(np.asarray(act(policy, obs)))
         returns += np.where(running, reward, 0)
         running &= ~(terminated | truncated)
@@ -74,7 +75,7 @@ def walking(run: Path, backend: str = "native", episodes: int = 256) -> Figures:
 
 
 def walking_on_both(run: Path) -> Figures:
-    """MJX is slow on a CPU, so it gets fewer episodes."""
+    """Evaluates on `native` and, with fewer episodes as it is slow on a CPU, on `mjx`."""
     on_mjx = walking(run, "mjx", episodes=64)
     return walking(run) | {f"mjx_{name}": value for name, value in on_mjx.items()}
 
@@ -99,7 +100,7 @@ class Row:
 
 
 def in_gymnasium(task: str, learner: str, target: int, seconds: int) -> Row:
-    # The margin is for the noise of the second measurement.
+    # The 5% margin allows for noise in the separate evaluation.
     arguments = f"gym/{task} --learner {learner} --stop-at {1.05 * target:g}"
     return Row(arguments, seconds, return_in_gymnasium, least={"return": target})
 
@@ -123,7 +124,7 @@ def measure(name: str, seed: int, runs: Path) -> dict[str, Any]:
     result = mjxroll(*arguments.split(), "--out", out)
     seconds = time.perf_counter() - began
     if not (out / "video.mp4").is_file():
-        sys.exit(f"{out} has no video, so its time would flatter it. See the warning above.")
+        sys.exit(f"{out} has no video, so its time is too low. See the warning above.")
     figures = row.measure(out)
     return {
         "version": FORMAT,
@@ -142,7 +143,7 @@ def measure(name: str, seed: int, runs: Path) -> dict[str, Any]:
 
 
 def report(results: Path) -> None:
-    """Prints medians over the seeds, of the newest result for each."""
+    """Prints medians over the seeds, using the newest result for each seed."""
     newest = {(x["row"], x["seed"]): x for x in map(json.loads, results.read_text().splitlines())}
     print("| Row | Seeds | Steps | Time (s) | Limit (s) | Reached | Met |\n" + "|---" * 7 + "|")
     for name, row in ROWS.items():
@@ -164,9 +165,9 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
     parser.add_argument("rows", nargs="*", metavar="ROW", help=", ".join(ROWS))
-    parser.add_argument("--seeds", type=int, nargs="+", help="these, whatever the first one takes")
+    parser.add_argument("--seeds", type=int, nargs="+", help="run exactly these seeds")
     parser.add_argument("--results", type=Path, default=Path("runs/learning.jsonl"))
-    parser.add_argument("--report", action="store_true", help="train nothing")
+    parser.add_argument("--report", action="store_true", help="only report the stored results")
     options = parser.parse_args()
     if unknown := set(options.rows) - ROWS.keys():
         parser.error(f"there is no row {min(unknown)!r}; choose from {', '.join(ROWS)}")

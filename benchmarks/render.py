@@ -1,8 +1,8 @@
-"""Frames per second of each renderer and quality, beside `mujoco.Renderer`'s defaults.
+"""Measures frames per second for each renderer and quality, compared with `mujoco.Renderer`.
 
     python benchmarks/render.py [TASK ...]
 
-A TASK is whatever `mjxroll.make` takes. Each figure is the median of rounds that take turns, so
+A TASK is anything that `mjxroll.make` takes. Each figure is the median of interleaved rounds, so
 that the ratios hold on a busy machine. Real time is the default frame rate of the task's videos.
 """
 
@@ -31,8 +31,8 @@ CASES = [
 
 
 @contextlib.contextmanager
-def drawer(episode: mr.Episode, name: str, quality: str, width: int) -> Iterator[Callable]:
-    """Yields a function that poses and draws one step."""
+def frame_renderer(episode: mr.Episode, name: str, quality: str, width: int) -> Iterator[Callable]:
+    """Yields a function that renders the pose at a given step."""
     model, height = episode.model, width * 3 // 4
     if name != STOCK:
         with mr.Renderer(model, width=width, height=height, renderer=name, quality=quality) as ours:
@@ -43,19 +43,19 @@ def drawer(episode: mr.Episode, name: str, quality: str, width: int) -> Iterator
     data = mujoco.MjData(model)
     with mujoco.Renderer(model, height, width) as stock:
 
-        def draw(step: int) -> None:
+        def render(step: int) -> None:
             data.qpos[:] = episode.qpos[step]
             mujoco.mj_fwdKinematics(model, data)
             stock.update_scene(data, 0 if model.ncam else -1)
             stock.render()
 
-        yield draw
+        yield render
 
 
-def frames_per_second(draw: Callable, poses: int, seconds: float) -> float:
+def frames_per_second(render: Callable, poses: int, seconds: float) -> float:
     start, count = time.perf_counter(), 0
     while (elapsed := time.perf_counter() - start) < seconds:
-        draw(count % poses)
+        render(count % poses)
         count += 1
     return count / elapsed
 
@@ -66,11 +66,11 @@ def measure(task: str, cases: list, rounds: int, seconds: float) -> None:
     _, traj = mr.rollout(env, state, mr.random_policy(env), jax.random.key(1), steps=50)
     episode = mr.Recording(env, traj).best()
     with contextlib.ExitStack() as stack:
-        drawers = {case: stack.enter_context(drawer(episode, *case)) for case in cases}
-        for draw in drawers.values():
-            draw(0)
+        renderers = {case: stack.enter_context(frame_renderer(episode, *case)) for case in cases}
+        for render in renderers.values():
+            render(0)
         runs = [
-            [frames_per_second(draw, len(episode.qpos), seconds) for draw in drawers.values()]
+            [frames_per_second(render, len(episode.qpos), seconds) for render in renderers.values()]
             for _ in range(rounds)
         ]
     fps = mr.Film(episode).fps
@@ -86,7 +86,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("tasks", nargs="*", default=["cartpole", "quadruped", "arm_lift"])
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--seconds", type=float, default=1.0, help="of each case in each round")
+    parser.add_argument("--seconds", type=float, default=1.0, help="per case and round")
     arguments = parser.parse_args()
     cases = CASES
     try:

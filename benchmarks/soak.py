@@ -3,7 +3,7 @@
     python benchmarks/soak.py quadruped --steps 20e6
 
 Each thread rolls out its own batch, adds to its own buffer and samples from it. The run fails if a
-NaN reaches a trajectory or a sample, if a spoilt step counts as experience, if a thread's first
+NaN reaches a trajectory or a sample, if a corrupted step is marked valid, if a thread's first
 rounds differ from the same rounds run alone, or if the process's memory grows.
 """
 
@@ -23,15 +23,15 @@ import mjxroll as mr
 from mjxroll import terms as T
 
 THREADS = 2
-STEPS_A_ROUND = 50
+STEPS_PER_ROUND = 50
 ROUNDS_COMPARED = 3
-MOST_GROWTH = 0.05
-"""Of the process's peak memory, from a fifth of the way through to the end."""
+MAX_GROWTH = 0.05
+"""The fraction by which peak memory may grow, from a fifth of the run to its end."""
 
 
 @mr.term
 def spoil(s: mr.View, chance: float) -> mr.Patch:
-    """Now and then gives one degree of freedom a speed that physics cannot take."""
+    """With probability `chance`, sets one velocity to NaN, infinity or a huge value."""
     which, what, when = jax.random.split(s.key, 3)
     speed = jax.random.choice(what, jnp.array([jnp.nan, jnp.inf, 1e9]))
     qvel = s.qvel.at[jax.random.randint(which, (), 0, len(s.qvel))].set(speed)
@@ -56,21 +56,24 @@ class Soak:
 
     def _policy(self, obs: Any, key: jax.Array) -> tuple[jax.Array, dict[str, jax.Array]]:
         key, when = jax.random.split(key)
-        spoilt = jax.random.bernoulli(when, self._chance, (self.num_envs,))
-        return jnp.where(spoilt[:, None], jnp.nan, self._random(obs, key)), {"spoilt": spoilt}
+        corrupted = jax.random.bernoulli(when, self._chance, (self.num_envs,))
+        return jnp.where(corrupted[:, None], jnp.nan, self._random(obs, key)), {
+            "corrupted": corrupted
+        }
 
     def _rollout(self, state: mr.State, key: jax.Array) -> tuple[mr.State, mr.Trajectory]:
-        return mr.rollout(self.env, state, self._policy, key, STEPS_A_ROUND)
+        return mr.rollout(self.env, state, self._policy, key, STEPS_PER_ROUND)
 
     def _one_round(self, state: mr.State, buffer: mr.Buffer, key: jax.Array) -> tuple[Any, ...]:
-        key, draw = jax.random.split(key)
+        key, sample_key = jax.random.split(key)
         state, traj = self._rollout(state, key)
         buffer = buffer.add(traj)
-        sample = buffer.sample(draw, 256, length=4)
-        spoilt = traj.extras["spoilt"]
+        sample = buffer.sample(sample_key, 256, length=4)
+        corrupted = traj.extras["corrupted"]
         facts = {
             "rounds_with_nans": ~all_finite((traj, sample, state.obs)),
-            "spoilt_actions_kept": (spoilt & traj.valid).sum() + sample.extras["spoilt"].sum(),
+            "spoilt_actions_kept": (corrupted & traj.valid).sum()
+            + sample.extras["corrupted"].sum(),
             "valid_steps": traj.valid.sum(),
             "episodes": traj.done.sum(),
         }
@@ -79,7 +82,7 @@ class Soak:
     def run(self, seed: int, rounds: int) -> dict[str, Any]:
         key = jax.random.key(seed)
         state = self.env.reset(key, self.num_envs, stagger=True)
-        buffer = mr.Buffer.like(jax.eval_shape(self._rollout, state, key)[1], 4 * STEPS_A_ROUND)
+        buffer = mr.Buffer.like(jax.eval_shape(self._rollout, state, key)[1], 4 * STEPS_PER_ROUND)
         counts: dict[str, int] = {}
         poses, peaks = [], []
         for index in range(rounds):
@@ -95,7 +98,7 @@ class Soak:
 
 def soak(task: str, backend: str, steps: float, num_envs: int, chance: float) -> dict[str, Any]:
     work = Soak(task, backend, num_envs, chance)
-    rounds = max(int(np.ceil(steps / (THREADS * num_envs * STEPS_A_ROUND))), ROUNDS_COMPARED)
+    rounds = max(int(np.ceil(steps / (THREADS * num_envs * STEPS_PER_ROUND))), ROUNDS_COMPARED)
     alone = [work.run(seed, ROUNDS_COMPARED) for seed in range(THREADS)]
     began = time.perf_counter()
     with ThreadPoolExecutor(THREADS) as pool:
@@ -104,7 +107,7 @@ def soak(task: str, backend: str, steps: float, num_envs: int, chance: float) ->
     return {
         "task": task,
         "backend": work.env.backend,
-        "steps": rounds * THREADS * num_envs * STEPS_A_ROUND,
+        "steps": rounds * THREADS * num_envs * STEPS_PER_ROUND,
         "seconds": round(time.perf_counter() - began),
         **{name: sum(run["counts"][name] for run in runs) for name in runs[0]["counts"]},
         "threads_agree_with_runs_alone": all(
@@ -119,13 +122,16 @@ def faults(result: dict[str, Any]) -> list[str]:
     peaks = result["peak_megabytes_by_fifth"]
     checks = {
         "Nothing was injected": result["diverged_by_state"] and result["diverged_by_action"],
-        "A NaN got out": not result["rounds_with_nans"],
-        "A spoilt step counted as experience": not result["spoilt_actions_kept"],
-        "The buffer's count is off": result["kept_by_buffer"] == result["valid_steps"],
-        "The threads disturbed each other": result["threads_agree_with_runs_alone"],
-        "Memory grew": peaks[-1] <= peaks[0] * (1 + MOST_GROWTH),
+        "A NaN reached a trajectory, a sample or an observation": not result["rounds_with_nans"],
+        "A corrupted step was marked valid": not result["spoilt_actions_kept"],
+        "The buffer's count differs from the number of valid steps": result["kept_by_buffer"]
+        == result["valid_steps"],
+        "A thread's results differ from the same run alone": result[
+            "threads_agree_with_runs_alone"
+        ],
+        "Memory grew": peaks[-1] <= peaks[0] * (1 + MAX_GROWTH),
     }
-    return [fault for fault, is_well in checks.items() if not is_well]
+    return [fault for fault, passed in checks.items() if not passed]
 
 
 def main() -> None:
@@ -135,7 +141,7 @@ def main() -> None:
     parser.add_argument("--steps", type=float, default=20e6)
     parser.add_argument("--num-envs", type=int, default=256, help="in each thread")
     parser.add_argument(
-        "--chance", type=float, default=1e-4, help="of a bad state, and of a bad action"
+        "--chance", type=float, default=1e-4, help="probability of a bad state, and of a bad action"
     )
     options = parser.parse_args()
     result = soak(**vars(options))

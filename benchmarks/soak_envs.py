@@ -1,4 +1,4 @@
-"""Trains and rolls out in one process, each time on a new env, and checks that nothing piles up.
+"""Checks that a process leaks nothing when it trains on and rolls out many new envs.
 
     python benchmarks/soak_envs.py
 
@@ -36,7 +36,7 @@ def reading() -> Reading:
 
 
 def train_once(task: str, backend: str, seed: int) -> None:
-    """A whole run: its log, a checkpoint, the last evaluation, the curve and a video."""
+    """Runs a complete training, with its log, checkpoint, evaluation, curve and video."""
     with tempfile.TemporaryDirectory() as folder:
         ending = {"eval_episodes": 2, "video_seconds": 0.1, "progress": False}
         mr.train(task, folder, learner="ppo", backend=backend, seed=seed, **TRAINING, **ending)
@@ -48,7 +48,7 @@ def roll_out_once(task: str, backend: str, seed: int) -> None:
 
 
 def repeat(name: str, work: Callable[[int], None], count: int) -> list[Reading]:
-    """The readings after each call. It never calls the garbage collector, as a user would not."""
+    """Returns a reading after each call. Like a user, it never calls the garbage collector."""
     readings = []
     for index in range(count):
         work(index)
@@ -58,7 +58,7 @@ def repeat(name: str, work: Callable[[int], None], count: int) -> list[Reading]:
 
 
 def faults(name: str, readings: list[Reading]) -> list[str]:
-    """What grew. The first fifth is left out, since imports and JAX's caches fill up in it."""
+    """Lists what grew, ignoring the first fifth, in which imports and JAX's caches fill up."""
     fifth, found = len(readings) // 5, []
     for what, allowed in ALLOWED_GROWTH.items():
         early, late = (
@@ -74,8 +74,10 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--trainings", type=int, default=100, help="0, or at least 5")
     parser.add_argument("--envs", type=int, default=100, help="0, or at least 5")
-    parser.add_argument("--task", default="cartpole", help="to train on")
-    parser.add_argument("--robot", default="menagerie://unitree_g1/scene", help="to roll out")
+    parser.add_argument("--task", default="cartpole", help="the task to train")
+    parser.add_argument(
+        "--robot", default="menagerie://unitree_g1/scene", help="the model to roll out"
+    )
     parser.add_argument("--backend", default="auto")
     options = parser.parse_args()
     if any(count and count < 5 for count in (options.trainings, options.envs)):

@@ -1,10 +1,11 @@
-"""Kills `mjxroll train` ten times, resumes it each time, and compares with an unbroken run.
+"""Kills `mjxroll train` ten times, resumes it each time, and compares with an uninterrupted run.
 
     python benchmarks/soak_kills.py [--learner ppo|sac] [--seed N]
 
-Each `kill -9` waits for a sign in the run's folder, and then a random time. What it really hit is
-read from what it left. The script fails unless every array of the last checkpoint, the log, the
-TensorBoard events and the evaluation are those of the unbroken run, and nothing else is left over.
+Each `kill -9` waits until the run folder shows a given phase, and then for a random delay. The
+phase that it really interrupted is inferred from the files left behind. The script fails unless the
+final checkpoint, the log, the TensorBoard events, the evaluation and the video equal those of the
+uninterrupted run, and no extra file remains.
 """
 
 import argparse
@@ -60,8 +61,8 @@ def is_saving(out: Path) -> bool:
     return any(out.glob("checkpoints/*.partial"))
 
 
-def moments(out: Path, budget: int) -> dict[str, tuple[Callable[[], bool], float]]:
-    """Name -> its sign, and the most seconds to wait after that."""
+def phases(out: Path, budget: int) -> dict[str, tuple[Callable[[], bool], float]]:
+    """Maps each phase to a test of whether it has begun, and the longest delay in seconds."""
     before = saved_steps(out)
     return {
         "importing": (lambda: True, 3.0),
@@ -69,11 +70,11 @@ def moments(out: Path, budget: int) -> dict[str, tuple[Callable[[], bool], float
         "training": (lambda: saved_steps(out) > before, 0.3),
         "saving": (lambda: saved_steps(out) > before and is_saving(out), 0.1),
         "evaluating": (lambda: saved_steps(out) == budget, 0.5),
-        "drawing": (lambda: any(out.glob(".partial-*.mp4")), 0.02),
+        "rendering": (lambda: any(out.glob(".partial-*.mp4")), 0.02),
     }
 
 
-def what_was_hit(out: Path, budget: int) -> str:
+def interrupted_phase(out: Path, budget: int) -> str:
     if is_saving(out) or len(list(out.glob("checkpoints/*"))) > 1:
         return "a checkpoint's write"
     if not logs.read(out):
@@ -83,21 +84,21 @@ def what_was_hit(out: Path, budget: int) -> str:
     return "the video" if (out / "result.json").exists() else "the last evaluation"
 
 
-def kill_once(learner: str, out: Path, budget: int, moment: str, rng: random.Random) -> None:
-    (has_come, spread), process = moments(out, budget)[moment], start(learner, out)
+def kill_once(learner: str, out: Path, budget: int, phase: str, rng: random.Random) -> None:
+    (has_begun, max_delay), process = phases(out, budget)[phase], start(learner, out)
     try:
-        while not has_come() and process.poll() is None:
+        while not has_begun() and process.poll() is None:
             time.sleep(0.002)
-        time.sleep(rng.uniform(0, spread))
+        time.sleep(rng.uniform(0, max_delay))
         if process.poll() is not None:
             finish(process)
-            sys.exit(f"The run ended before it could be killed while {moment}. Raise its steps.")
+            sys.exit(f"The run ended before it could be killed while {phase}. Raise its steps.")
     finally:
         process.kill()
         process.wait()
     if saved_steps(out):
-        arrays(out)  # it must be whole
-    print(f"Killed in {what_was_hit(out, budget)}, with {saved_steps(out):,} steps saved.")
+        arrays(out)  # the checkpoint must be readable
+    print(f"Killed in {interrupted_phase(out, budget)}, with {saved_steps(out):,} steps saved.")
 
 
 def arrays(out: Path) -> dict[str, bytes]:
@@ -106,7 +107,7 @@ def arrays(out: Path) -> dict[str, bytes]:
 
 
 def outcome(out: Path) -> dict[str, Any]:
-    rows = map(json.loads, (out / "log.jsonl").read_text().splitlines())  # a torn line raises
+    rows = map(json.loads, (out / "log.jsonl").read_text().splitlines())  # raises on a cut line
     board = EventAccumulator(str(out / "tensorboard"), {"scalars": 0}).Reload()
     return {
         "arrays": arrays(out),
@@ -123,15 +124,15 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
     parser.add_argument("--learner", choices=SETTINGS, default="ppo")
-    parser.add_argument("--seed", type=int, default=0, help="of the moments")
+    parser.add_argument("--seed", type=int, default=0, help="for the timing of the kills")
     options = parser.parse_args()
     learner, rng = options.learner, random.Random(options.seed)
     with tempfile.TemporaryDirectory() as scratch:
         whole, killed = Path(scratch, "whole"), Path(scratch, "killed [10] é")
         finish(start(learner, whole))
         middle = rng.sample(MIDDLE, len(MIDDLE))
-        for moment in ("importing", "compiling", *middle, "evaluating", "drawing"):
-            kill_once(learner, killed, saved_steps(whole), moment, rng)
+        for phase in ("importing", "compiling", *middle, "evaluating", "rendering"):
+            kill_once(learner, killed, saved_steps(whole), phase, rng)
         finish(start(learner, killed))
         wanted, found = outcome(whole), outcome(killed)
     for name in wanted:

@@ -1,11 +1,12 @@
-"""Control steps a second, beside bare physics on the same model, interleaved in one run.
+"""Measures control steps per second, compared with the bare physics engine on the same model.
 
     python benchmarks/steps.py gym/HalfCheetah-v5 quadruped --backend native
 
-Ours is `rollout` with random actions, observations, rewards and real resets; first episodes are
+mjxroll runs `rollout` with random actions, observations, rewards and resets; first episodes are
 staggered, so some env ends on most steps. Bare physics replays the same controls from the same
 states, and does nothing else; C MuJoCo is also given our pose after each reset, so that it does not
-step robots that have fallen. A task that settles is also run with settling off.
+step robots that have fallen. A task that settles is also run with settling off. The measurements
+are interleaved in one run.
 """
 
 import argparse
@@ -41,7 +42,7 @@ Bare = Callable[["Ours"], Any]
 
 
 class Ours:
-    """Each call goes on from the last, and keeps what bare physics needs to repeat it."""
+    """Each call continues the rollout, and stores what bare physics needs to replay it."""
 
     def __init__(self, env: mr.Env, num_envs: int, steps: int) -> None:
         policy = mr.random_policy(env)
@@ -88,12 +89,12 @@ def bare_native(env: mr.Env, num_envs: int, substeps: int) -> Bare:
 def bare_mjx(env: mr.Env, num_envs: int, substeps: int) -> Bare:
     from mjxroll.physics.mjx.library import mjx
 
-    impl, room = "jax", {}
+    impl, sizes = "jax", {}
     if env.backend == "warp":
         contacts, rows = buffer_sizes.choose(env.model)
-        impl, room = "warp", {"naconmax": contacts * num_envs, "njmax": rows}
-    model, empty = mjx.put_model(env.model, impl=impl), mjx.make_data(env.model, impl=impl, **room)
-    if impl == "warp":  # or it prints whenever a solver uses all its iterations
+        impl, sizes = "warp", {"naconmax": contacts * num_envs, "njmax": rows}
+    model, empty = mjx.put_model(env.model, impl=impl), mjx.make_data(env.model, impl=impl, **sizes)
+    if impl == "warp":  # silence the warning printed whenever a solver uses all its iterations
         model = model.tree_replace({"opt._impl.warn_overflow": 0})
 
     def one_env(qpos: jax.Array, qvel: jax.Array, controls: jax.Array) -> jax.Array:
@@ -162,7 +163,7 @@ def main() -> None:
     )
     parser.add_argument("--repeats", type=int, default=31)
     options = parser.parse_args()
-    # Or this process would take most of a GPU from the one that times the first step.
+    # Leave GPU memory for the subprocess that times the first step.
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     for backend in options.backend or filter(is_installed, BACKENDS):
         is_slow = backend != "native" and jax.default_backend() == "cpu"

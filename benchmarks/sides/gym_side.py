@@ -18,7 +18,7 @@ def _serve_vector(envs: object, actions: np.ndarray) -> None:
         for action in np.random.permutation(actions):
             _, _, terminated, truncated, _ = envs.step(action)
             ended += int(np.sum(terminated | truncated))
-        # Both spend the call after an episode's end on the reset, which is no step.
+        # Both libraries use the call after an episode's end to reset, so it is not a step.
         return actions.shape[0] * actions.shape[1] - ended, ended
 
     serving.serve({"peer": repeat})

@@ -19,7 +19,7 @@ sys.path.append(str(Path(__file__).parents[1]))
 
 
 def _task(name: str, playground: str | None = None, menagerie: str | None = None) -> mr.Task:
-    """A built-in task; with `playground`, its terms on the model in that package's folder."""
+    """Loads a built-in task. With `playground`, uses the model from that package's folder."""
     if playground is None:
         return mr.load_task(name)
     source, task = Path(playground, "_src"), mr.load_task(name)
@@ -65,7 +65,7 @@ def rollouts(backend: str, num_envs: int, steps: int, bare: bool = False, **task
 
 
 def python_loop(name: str, num_envs: int | None, steps: int) -> None:
-    """Each step's results come back to NumPy, as they would for a policy that is not JAX."""
+    """Steps from Python and copies each result to NumPy, as a non-JAX policy would need."""
     env = mr.make(name, "native")
     step, state = jax.jit(env.step), env.reset(jax.random.key(0), num_envs)
     shape = steps, *state.reward.shape, env.action_size

@@ -40,13 +40,15 @@ def rollouts(task: str, num_envs: int, steps: int, menagerie: str | None = None)
         return state, (state.done, state.obs, state.reward)
 
     run = jax.jit(lambda state, key: jax.lax.scan(one, state, jax.random.split(key, steps)))
-    # With no weak types, the second call takes what the first gave without compiling again.
-    solid = functools.partial(jax.tree.map, lambda x: x.astype(x.dtype) if x.weak_type else x)
+    # Weak types in the state would make the second call compile again.
+    drop_weak_types = functools.partial(
+        jax.tree.map, lambda x: x.astype(x.dtype) if x.weak_type else x
+    )
 
     def repeat() -> tuple[int, int]:
         nonlocal state, key
         key, part = jax.random.split(key)
-        state, (done, *_) = jax.block_until_ready(run(solid(state), part))
+        state, (done, *_) = jax.block_until_ready(run(drop_weak_types(state), part))
         return num_envs * steps, int(done.sum())
 
     size = sum(leaf.nbytes for leaf in jax.tree.leaves(state)) // num_envs
@@ -63,7 +65,7 @@ def first_step(task: str, num_envs: int, menagerie: str) -> None:
 
 
 def ppo(task: str, updates: int, settings: dict[str, Any]) -> None:
-    """Brax owns its loop, so each repeat is the stretch between two calls of its `progress_fn`."""
+    """Brax owns its loop, so each repeat is the time between two calls of `progress_fn`."""
     import jax
     from brax.training.agents.ppo import networks, train
     from mujoco_playground import wrapper

@@ -1,4 +1,4 @@
-"""How a side of a comparison runs: as a process that does one timed repeat for each line it reads.
+"""Runs one side of a comparison: a process that does one timed repeat for each line it reads.
 
 Every side imports this in its own virtual environment, so it uses the standard library alone.
 """
@@ -12,7 +12,7 @@ from collections.abc import Callable, Mapping
 Repeat = Callable[[], tuple[int, int]]
 """Does some work, and returns the steps that it took and the episodes that it ended."""
 
-# Libraries print as they like, so the answers get stdout to themselves.
+# Reserve stdout for the answers, and send whatever libraries print to stderr.
 _answers = os.fdopen(os.dup(1), "w", buffering=1)
 os.dup2(2, 1)
 
@@ -22,7 +22,7 @@ def answer(**values: object) -> None:
 
 
 def serve(repeats: Mapping[str, Repeat], **facts: object) -> None:
-    """Compiles and warms each repeat, reports `facts`, and then times those that are asked for."""
+    """Compiles and warms up each repeat, reports `facts`, then times the requested repeats."""
     for _ in range(2):
         for repeat in repeats.values():
             repeat()
