@@ -3,17 +3,17 @@
 import collections
 import contextlib
 import math
-import os
 from pathlib import Path
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import psutil
 
 from mjxroll.support.errors import InputError
 
-_MEMINFO = Path("/proc/meminfo")
-# The limit's file, and the line of `memory.stat` that counts what cannot be given back.
+# psutil does not see a container's limit. For cgroup v2 and v1: the file with the limit, and the
+# line of `memory.stat` that counts the memory that cannot be reclaimed.
 _CGROUPS = (
     (Path("/sys/fs/cgroup/memory.max"), "anon"),
     (Path("/sys/fs/cgroup/memory/memory.limit_in_bytes"), "total_rss"),
@@ -58,7 +58,7 @@ def check_fits(what: str, tree: Any, sharding: jax.sharding.Sharding | None, fix
 
 def check_host(what: str, needed: int, fix: str) -> None:
     """As `check_fits`, for `needed` bytes of the host's memory."""
-    if (free := _free_on_host()) is not None and needed > free:
+    if needed > (free := _free_on_host()):
         raise InputError(
             f"{what} needs {_size(needed)}, but this machine has {_size(free)} free. {fix}"
         )
@@ -81,16 +81,12 @@ def _free_on(device: Any) -> int | None:
     return stats["bytes_limit"] - stats.get("bytes_in_use", 0) if "bytes_limit" in stats else None
 
 
-def _free_on_host() -> int | None:
-    """The tightest bound that this system offers: installed, available, or a container's limit."""
-    bounds = []
-    with contextlib.suppress(AttributeError, ValueError, OSError):
-        bounds.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
-    with contextlib.suppress(IndexError, ValueError, OSError):
-        bounds.append(1024 * int(_MEMINFO.read_text().split("MemAvailable:")[1].split()[0]))
+def _free_on_host() -> int:
+    """Returns the bytes that the system has available, or fewer if a container limits them."""
+    bounds = [psutil.virtual_memory().available]
     for path, line in _CGROUPS:
-        with contextlib.suppress(ValueError, OSError):
+        with contextlib.suppress(ValueError, OSError):  # no such cgroup, or its limit is "max"
             bounds.append(limit := int(path.read_text()))
             words = path.with_name("memory.stat").read_text().split()
             bounds.append(max(limit - int(words[words.index(line) + 1]), 0))
-    return min(bounds, default=None)
+    return min(bounds)
