@@ -1,31 +1,14 @@
-"""Text and paths as editors save them, for task files and models alike."""
+"""Decodes the bytes of a task file or a model."""
 
 import json
-import os
-from pathlib import Path
-
-from mjxroll.support.errors import suggest
 
 UNDECODED = "\N{REPLACEMENT CHARACTER}"
 
 
 def decode(content: bytes, encoding: str | None = None) -> str:
-    """Any form of Unicode, by default. Other bytes become `UNDECODED`, which a comment may hold."""
+    """Decodes `content` with `encoding`, or by default as UTF-8, UTF-16 or UTF-32.
+
+    An invalid byte becomes `UNDECODED`, so that callers can allow it in a comment and reject it
+    elsewhere. PyYAML and Python's XML parser would reject the whole file.
+    """
     return content.decode(encoding or json.detect_encoding(content), errors="replace")
-
-
-def written_path(folder: Path, text: str) -> Path:
-    """The path that a file in `folder` means by `text`. One from Windows has backslashes."""
-    path = folder / os.path.expanduser(text)
-    return path if os.path.exists(path) else folder / os.path.expanduser(text.replace("\\", "/"))
-
-
-def offer_files(folder: Path, name: str, suffixes: tuple[str, ...]) -> str:
-    """A sentence that offers what `folder` has in place of the missing file `name`."""
-    try:
-        files = sorted(file for file in os.listdir(folder) if file.lower().endswith(suffixes))
-    except (OSError, ValueError):
-        files = []
-    if same := [file for file in files if file.lower() == name.lower() and file != name]:
-        return f"Did you mean {same[0]!r}? Upper and lower case differ here."
-    return suggest(name, files) if files else "Check the path."

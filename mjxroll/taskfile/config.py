@@ -10,8 +10,8 @@ from mjxroll.scene.loading.model_source import MODEL_SUFFIXES, is_path
 from mjxroll.support.arguments import convert
 from mjxroll.support.errors import InputError, check_count, listing, suggest
 from mjxroll.support.files import PathLike, check_format
+from mjxroll.support.paths import offer_files, written_path
 from mjxroll.support.settings import located
-from mjxroll.support.text import offer_files, written_path
 from mjxroll.task.task import SECTIONS, Task
 from mjxroll.taskfile.yaml_tree import Budget, Place, Table, read_file, read_value
 

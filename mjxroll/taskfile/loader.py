@@ -11,8 +11,8 @@ from mjxroll.scene.loading.model_source import is_path
 from mjxroll.scene.scene import Part, Scene
 from mjxroll.support.errors import InputError, suggest
 from mjxroll.support.files import PathLike
+from mjxroll.support.paths import written_path
 from mjxroll.support.settings import located
-from mjxroll.support.text import written_path
 from mjxroll.task.task import SECTIONS, Task
 from mjxroll.task.term import Term, TermFactory
 from mjxroll.task.term_modules import import_beside

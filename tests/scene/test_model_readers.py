@@ -81,6 +81,12 @@ def test_utf_8_is_read_as_such_whatever_it_declares(folder, declared):
     assert load(folder / "a.xml", text.encode()).bodies[1].name == "fuß"
 
 
+@pytest.mark.parametrize("encoding", ["GBK", "Shift_JIS", "UTF-32"])
+def test_a_declared_multibyte_encoding_is_read(folder, encoding):
+    text = f"<?xml version='1.0' encoding='{encoding}'?>{MODEL.replace('fuß', '足')}"
+    assert load(folder / "a.xml", text.encode(encoding)).bodies[1].name == "足"
+
+
 def test_another_encoding_in_an_archive_is_named(folder):
     with pytest.raises(mr.InputError, match=r"a\.mjz: a\.xml is not UTF-8"):
         load(folder / "a.mjz", zipped({"a.xml": MODEL.encode("utf-16")}))

@@ -11,7 +11,7 @@ import mujoco
 from mjxroll.physics.mujoco_warnings import quiet
 from mjxroll.scene.loading.model_files import XACRO_FIX
 from mjxroll.support.errors import InputError
-from mjxroll.support.text import offer_files, written_path
+from mjxroll.support.paths import offer_files, written_path
 
 _LINE = re.compile(r",? ?\bline (?:number=)?(\d+)", re.IGNORECASE)
 _LOOK_ALIKE = re.compile("[\xa0\u2000-\u200b\u2013\u2018\u2019\u201c\u201d\u202f\u2212\u3000]")

@@ -16,7 +16,8 @@ import mujoco
 
 from mjxroll.support.errors import InputError
 from mjxroll.support.files import unreadable
-from mjxroll.support.text import UNDECODED, decode, written_path
+from mjxroll.support.paths import written_path
+from mjxroll.support.text import UNDECODED, decode
 
 MAX_FILES = 1_000
 """The XML files that one model may read, counting each use."""

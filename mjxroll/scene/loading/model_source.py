@@ -15,7 +15,7 @@ from mjxroll.scene.loading import model_files
 from mjxroll.scene.loading.model_errors import reporting
 from mjxroll.support.errors import InputError, listing, suggest
 from mjxroll.support.files import unreadable
-from mjxroll.support.text import offer_files
+from mjxroll.support.paths import offer_files
 
 ModelSource: TypeAlias = str | os.PathLike | mujoco.MjSpec | mujoco.MjModel
 """A file, XML text, `package://name/file`, `menagerie://robot[/entry]`, or a MuJoCo object."""

@@ -14,7 +14,7 @@ import jax
 import numpy as np
 
 from mjxroll.scene.loading.model_source import is_path
-from mjxroll.support.text import written_path
+from mjxroll.support.paths import written_path
 from mjxroll.taskfile.config import FORMAT_VERSION
 from mjxroll.taskfile.yaml_tree import Place, Table
 
