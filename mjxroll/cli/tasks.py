@@ -83,7 +83,7 @@ def check_command(
         lines = [_in_words(name, verdict) for name, verdict in verdicts.items()]
         lines.append(f"  auto: picks {auto} on this machine, which ")
         lines[-1] += "runs" if verdicts[auto]["runs"] else f"cannot run it. {_fix(verdicts)}"
-        start = ["start", f"  {overlaps.in_words(overlapping)}"] if overlapping else []
+        start = ["start", f"  {overlaps.format_overlaps(overlapping)}"] if overlapping else []
         say("\n".join([describe_setup(setup, shown), *start, "back ends", *lines]))
     passed = verdicts[shown]["runs"] if backend else any(v["runs"] for v in verdicts.values())
     if not passed:

@@ -87,7 +87,7 @@ def joints_between(model: mujoco.MjModel, first: int, second: int) -> np.ndarray
     return np.flatnonzero(is_between[model.jnt_bodyid])
 
 
-def in_words(overlaps: Sequence[Overlap]) -> str:
+def format_overlaps(overlaps: Sequence[Overlap]) -> str:
     """What overlaps, and the scene fields that cure it."""
     shown = [f"{x.first!r} and {x.second!r} by {1000 * x.depth:.3g} mm" for x in overlaps]
     more = f"; and {len(shown) - _MOST_SHOWN} more pairs" if len(shown) > _MOST_SHOWN else ""

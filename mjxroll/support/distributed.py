@@ -94,7 +94,7 @@ def by_leader(work: Callable[[], Any]) -> Any:
     return outcome["result"]
 
 
-def anywhere(*flags: bool) -> list[bool]:
+def in_any_process(*flags: bool) -> list[bool]:
     """Whether each flag is true in any process, so that all take the same branch."""
     if jax.process_count() == 1:
         return list(flags)
@@ -114,7 +114,7 @@ def to_host(tree: Any) -> Any:
 
 
 @contextlib.contextmanager
-def noticing_loss() -> Iterator[None]:
+def detecting_lost_processes() -> Iterator[None]:
     """Turns the failure of a transfer between processes into `LostProcess`."""
     try:
         yield

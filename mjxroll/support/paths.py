@@ -6,13 +6,13 @@ from pathlib import Path
 from mjxroll.support.errors import suggest
 
 
-def written_path(folder: Path, text: str) -> Path:
+def resolve_path(folder: Path, text: str) -> Path:
     """The path that a file in `folder` means by `text`. One from Windows has backslashes."""
     path = folder / os.path.expanduser(text)
     return path if os.path.exists(path) else folder / os.path.expanduser(text.replace("\\", "/"))
 
 
-def offer_files(folder: Path, name: str, suffixes: tuple[str, ...]) -> str:
+def suggest_files(folder: Path, name: str, suffixes: tuple[str, ...]) -> str:
     """A sentence that offers what `folder` has in place of the missing file `name`."""
     try:
         files = sorted(file for file in os.listdir(folder) if file.lower().endswith(suffixes))

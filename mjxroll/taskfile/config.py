@@ -10,7 +10,7 @@ from mjxroll.scene.loading.model_source import MODEL_SUFFIXES, is_path
 from mjxroll.support.arguments import convert
 from mjxroll.support.errors import InputError, check_count, listing, suggest
 from mjxroll.support.files import PathLike, check_format
-from mjxroll.support.paths import offer_files, written_path
+from mjxroll.support.paths import resolve_path, suggest_files
 from mjxroll.support.settings import located
 from mjxroll.task.task import SECTIONS, Task
 from mjxroll.taskfile.yaml_tree import Budget, Place, Table, read_file, read_value
@@ -75,12 +75,12 @@ def check_version(tree: Table) -> None:
 
 
 def _find(name: str, folder: Path) -> Path:
-    tasks, path = built_in_tasks(), written_path(folder, name)
+    tasks, path = built_in_tasks(), resolve_path(folder, name)
     if name in tasks:
         return tasks[name]
     if path.suffix.lower() in _TASK_SUFFIXES:
         if not os.path.isfile(path):
-            fix = offer_files(path.parent, path.name, _TASK_SUFFIXES)
+            fix = suggest_files(path.parent, path.name, _TASK_SUFFIXES)
             raise InputError(f"There is no task file {path}. {fix}")
         return path
     if path.suffix.lower() in MODEL_SUFFIXES:

@@ -11,7 +11,7 @@ from mjxroll.scene.loading.model_source import is_path
 from mjxroll.scene.scene import Part, Scene
 from mjxroll.support.errors import InputError, suggest
 from mjxroll.support.files import PathLike
-from mjxroll.support.paths import written_path
+from mjxroll.support.paths import resolve_path
 from mjxroll.support.settings import located
 from mjxroll.task.task import SECTIONS, Task
 from mjxroll.task.term import Term, TermFactory
@@ -166,7 +166,7 @@ def _path(value: Any, place: Place) -> Any:
         return [_path(item, place) for item in value]
     if not isinstance(value, str) or not value.strip() or not is_path(value):
         return value
-    return str(written_path(place.folder, value))
+    return str(resolve_path(place.folder, value))
 
 
 def _plain(value: Any) -> Any:

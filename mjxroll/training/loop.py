@@ -41,7 +41,7 @@ _LEARNING, _CHECKS, _EVALUATION, _VIDEO = range(4)
 """Each has its own stream of keys, so that the last evaluation is not one that stopped the run."""
 
 
-@distributed.noticing_loss()
+@distributed.detecting_lost_processes()
 @ctrl_c.outside_callbacks()
 def train(
     task: PathLike | Task | Env | None,
@@ -249,7 +249,7 @@ class _Job:
                 log(row)
                 failure, is_enough = _call_back(callback, row, state.policy)
                 is_due = now - saved >= self.settings.checkpoint_seconds
-                is_enough, is_due, interrupted = distributed.anywhere(
+                is_enough, is_due, interrupted = distributed.in_any_process(
                     is_enough, is_due, interrupt.is_set() or failure is not None
                 )
                 stopped = stopped or ("callback" if is_enough or interrupted else None)
@@ -260,7 +260,7 @@ class _Job:
                     )
                     self._save(steps, state, done)
                     saved = time.monotonic()
-        if distributed.anywhere(interrupted or interrupt.is_set())[0] and failure is None:
+        if distributed.in_any_process(interrupted or interrupt.is_set())[0] and failure is None:
             how = _how_to_resume(self.folder)
             failure = KeyboardInterrupt(f"Saved at {steps:,} steps. Continue with {how}.")
         return state, {"stopped": stopped, "steps": steps, "seconds": seconds}, failure

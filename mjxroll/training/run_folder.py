@@ -139,7 +139,7 @@ def claimed(
         is_other = bool(_differences(leaders, record, learner))
         is_other |= bool(model_record.differences(leaders, record)[0])
         is_other |= leaders["learner_class"] != record["learner_class"]
-        is_apart, is_other = distributed.anywhere(not (folder / _LOCK).exists(), is_other)
+        is_apart, is_other = distributed.in_any_process(not (folder / _LOCK).exists(), is_other)
         if is_apart:
             raise InputError(
                 f"Not every host sees {folder}. Give --out on a file system that they all share."

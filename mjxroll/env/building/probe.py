@@ -188,7 +188,7 @@ def probe(task: Task, backend: str) -> tuple[Setup, Plan]:
     warn_of_surprises(setup)
     _warn_of_skipped_links(findings)
     if found := start_overlaps(setup):
-        warnings.warn(overlaps.in_words(found), stacklevel=3)
+        warnings.warn(overlaps.format_overlaps(found), stacklevel=3)
     return setup, _plan(setup)
 
 

@@ -11,7 +11,7 @@ import mujoco
 from mjxroll.physics.mujoco_warnings import quiet
 from mjxroll.scene.loading.model_files import XACRO_FIX
 from mjxroll.support.errors import InputError
-from mjxroll.support.paths import offer_files, written_path
+from mjxroll.support.paths import resolve_path, suggest_files
 
 _LINE = re.compile(r",? ?\bline (?:number=)?(\d+)", re.IGNORECASE)
 _LOOK_ALIKE = re.compile("[\xa0\u2000-\u200b\u2013\u2018\u2019\u201c\u201d\u202f\u2212\u3000]")
@@ -60,8 +60,8 @@ def _explain(where: str, message: str, text: str, folder: Path | None) -> str:
     elif missing:
         fix = "Paths start at the model's folder, and for assets at its meshdir or texturedir."
         if folder is not None:
-            file = written_path(folder, missing[1])
-            fix += " " + offer_files(file.parent, file.name, (file.suffix.lower(),))
+            file = resolve_path(folder, missing[1])
+            fix += " " + suggest_files(file.parent, file.name, (file.suffix.lower(),))
     elif attribute := re.search(r"bad format in attribute '(\w+)'", message):
         fix = _number_fix(attribute[1], onward)
     elif syntax := re.search(r"XML_ERROR_(\w+)", message):

@@ -16,7 +16,7 @@ import mujoco
 
 from mjxroll.support.errors import InputError
 from mjxroll.support.files import unreadable
-from mjxroll.support.paths import written_path
+from mjxroll.support.paths import resolve_path
 from mjxroll.support.text import UNDECODED, decode
 
 MAX_FILES = 1_000
@@ -139,7 +139,7 @@ def _chains(
     """
     for tag, double_quoted, single_quoted in _REFERENCE.findall(_COMMENT.sub("", text)):
         name = html.unescape(double_quoted or single_quoted)
-        files = [written_path(start, name) for start in (root, folder)]
+        files = [resolve_path(start, name) for start in (root, folder)]
         file = next((file for file in files if os.path.isfile(file)), None)
         if file is None or (tag == "model" and file.suffix.lower() not in (".xml", ".urdf")):
             continue

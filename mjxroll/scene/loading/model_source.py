@@ -15,7 +15,7 @@ from mjxroll.scene.loading import model_files
 from mjxroll.scene.loading.model_errors import reporting
 from mjxroll.support.errors import InputError, listing, suggest
 from mjxroll.support.files import unreadable
-from mjxroll.support.paths import offer_files
+from mjxroll.support.paths import suggest_files
 
 ModelSource: TypeAlias = str | os.PathLike | mujoco.MjSpec | mujoco.MjModel
 """A file, XML text, `package://name/file`, `menagerie://robot[/entry]`, or a MuJoCo object."""
@@ -107,10 +107,10 @@ def _load_file(path: Path) -> mujoco.MjSpec | mujoco.MjModel:
 def _read(path: Path) -> bytes:
     try:
         if os.path.isdir(path):
-            fix = offer_files(path, "", MODEL_SUFFIXES)
+            fix = suggest_files(path, "", MODEL_SUFFIXES)
             raise InputError(f"{path} is a folder, not a model file. {fix}")
         if not os.path.isfile(path):
-            fix = offer_files(path.parent, path.name, MODEL_SUFFIXES)
+            fix = suggest_files(path.parent, path.name, MODEL_SUFFIXES)
             raise InputError(f"There is no model file {path}. {fix}")
         if path.suffix.lower() == ".xacro":
             raise InputError(f"{path} is a xacro template. {model_files.XACRO_FIX}")

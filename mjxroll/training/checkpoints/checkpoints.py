@@ -223,7 +223,7 @@ def _read_everywhere(path: Path, places: Mapping[str, Any]) -> tuple[dict[str, A
             found = progress, read(path, "policy"), read(path, "state", places)
         except run_files.Damaged as error:
             damage = str(error)
-    if distributed.anywhere(damage is not None)[0]:
+    if distributed.in_any_process(damage is not None)[0]:
         raise run_files.Damaged(damage or f"{path} is damaged, as another process reads it.")
     return found
 

@@ -14,7 +14,7 @@ import jax
 import numpy as np
 
 from mjxroll.scene.loading.model_source import is_path
-from mjxroll.support.paths import written_path
+from mjxroll.support.paths import resolve_path
 from mjxroll.taskfile.config import FORMAT_VERSION
 from mjxroll.taskfile.yaml_tree import Place, Table
 
@@ -44,7 +44,7 @@ def pack(tree: Table, run: Path) -> dict[str, Any] | None:
         if isinstance(value, list):
             return [plain(x, (*keys, str(i)), folder, is_file) for i, x in enumerate(value)]
         if is_file and _names_a_file(value):
-            path = written_path(folder, os.fspath(value))
+            path = resolve_path(folder, os.fspath(value))
             return relative(path.parent.resolve() / path.name)
         return value.tolist() if isinstance(value, np.generic | np.ndarray | jax.Array) else value
 
