@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from mjxroll.env import stages
+from mjxroll.env.state import WORLD_RULES
 from mjxroll.support.errors import InputError
 from mjxroll.task.binding import Node
 from mjxroll.task.patch import Patch
@@ -13,7 +14,7 @@ from mjxroll.view.tally import count_up
 from mjxroll.view.targets import JointTarget
 from mjxroll.view.term_calls import blame, run_term
 from mjxroll.view.view import View
-from mjxroll.view.world import World
+from mjxroll.view.world import World, shallow_copies
 
 
 def act_and_simulate(world: World) -> jax.Array:
@@ -52,18 +53,15 @@ def _substep_by_substep(world: World, held: dict[str, Any]) -> jax.Array:
 
     def substep(carried: Any, index: jax.Array) -> tuple[Any, Any]:
         inner = world.fork()
-        inner.sim, inner.model, inner.data, inner.carries, metrics = jax.tree.map(
-            lambda x: x, carried
-        )
-        inner.tally, inner.substep = inner.tally._replace(_metric_values=metrics), index
+        _load_loop_state(inner, *carried)
+        inner.substep = index
         for node in setup.program.actions.values():
             if node.per_substep:
                 apply_action(inner, node, run_term(inner, node, known=held))
         fault = inner.simulate(1)
         _count_step(inner)
         stages.measure(inner, per_substep=True)
-        carried = inner.sim, inner.model, inner.data, inner.carries, inner.tally._metric_values
-        return carried, (fault, inner.data.get("contact_force"))
+        return _loop_state(inner), (fault, inner.data.get("contact_force"))
 
     # The first substep's action terms read only the kept fields; the rest just give the shapes.
     data = {name: jnp.zeros(setup.data_shape(name)) for name in (*setup.kinematic, *setup.forces)}
@@ -71,13 +69,22 @@ def _substep_by_substep(world: World, held: dict[str, Any]) -> jax.Array:
     if "contact_force" in data:
         data["contact_force"] = data["contact_force"][-1:]
     world.replace_physics(world.sim, data)
-    start = world.sim, world.model, data, world.carries, world.tally._metric_values
-    end, (faults, contacts) = jax.lax.scan(substep, start, jnp.arange(setup.substeps))
-    world.sim, world.model, world.data, world.carries, metrics = end
-    world.tally = world.tally._replace(_metric_values=metrics)
+    end, (faults, contacts) = jax.lax.scan(substep, _loop_state(world), jnp.arange(setup.substeps))
+    _load_loop_state(world, *end)
     if contacts is not None:
         world.data["contact_force"] = contacts[:, 0]
     return faults.max()
+
+
+def _loop_state(world: World) -> tuple[dict[str, Any], jax.Array]:
+    """Returns what one substep passes to the next: the `per_substep` fields, and the metrics."""
+    fields = {name: getattr(world, name) for name, rule in WORLD_RULES.items() if rule.per_substep}
+    return fields, world.tally._metric_values
+
+
+def _load_loop_state(world: World, fields: dict[str, Any], metrics: jax.Array) -> None:
+    vars(world).update(shallow_copies(fields))
+    world.tally = world.tally._replace(_metric_values=metrics)
 
 
 def apply_action(world: World, node: Node, result: Any) -> None:

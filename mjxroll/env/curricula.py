@@ -7,10 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from mjxroll.env import stages
+from mjxroll.env.state import WORLD_RULES
 from mjxroll.ops.masks import tree_where
 from mjxroll.view.world import World
-
-_OUTCOME = ("sim", "model", "data", "tally", "action", "commands", "curricula", "carries")
 
 
 def advance_curricula(world: World) -> None:
@@ -46,7 +45,8 @@ def _reads_outcome(world: World) -> dict[str, bool]:
         stages.update_curricula(other)
         return other.curricula
 
-    jaxpr = jax.make_jaxpr(update)({name: getattr(world, name) for name in _OUTCOME}).jaxpr
+    results = {k: getattr(world, k) for k, rule in WORLD_RULES.items() if rule.episode_result}
+    jaxpr = jax.make_jaxpr(update)(results).jaxpr
     reached = set(map(id, jaxpr.invars))
     for equation in jaxpr.eqns:
         if not reached.isdisjoint(map(id, equation.invars)):

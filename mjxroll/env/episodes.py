@@ -11,13 +11,13 @@ from mjxroll.env.curricula import advance_curricula
 from mjxroll.env.delays import fill_history
 from mjxroll.env.followers import following
 from mjxroll.env.start_order import episode_variant, next_start
-from mjxroll.env.state import CAUSES, State
+from mjxroll.env.state import RULES, WORLD_RULES, State
 from mjxroll.ops import rng
 from mjxroll.ops.masks import tree_where, update_where
 from mjxroll.task.binding import salt
 from mjxroll.task.patch import Write, patch_of
 from mjxroll.task.setup import Setup
-from mjxroll.view.tally import Clock, Deal, Tally
+from mjxroll.view.tally import Clock, Deal
 from mjxroll.view.world import Moment, World
 
 NEXT_IN_ORDER = -1
@@ -36,27 +36,15 @@ def create(
 ) -> State:
     """A new env, at the start of its first episode."""
     clock = first_clock(root_key, groups, env_index).replace(total_steps=total_steps)
-    world = World(setup, clock, numbers)
+    world = World(setup, packing.new_world_fields(setup, clock, numbers))
     come_to_life(world)
     started = begin(world, start_row)
     if stagger and setup.max_steps is not None:
         key = rng.as_key(world.clock.episode_key ^ salt("stagger"))
         limit = 1 + rng.below(key, setup.max_steps)
         started["_clock"] = world.clock.replace(time_limit=limit)
-    layout, no = setup.program.layout, jnp.zeros((), bool)
-    return State(
-        **started,
-        terminated=no,
-        truncated=no,
-        valid=no,
-        diverged=no,
-        final_obs=started["obs"],
-        reward=jnp.zeros(()),
-        _reward_parts=jnp.zeros(len(layout.rewards)),
-        last_episode=Tally._empty(layout),
-        _numbers=numbers,
-        _counts=jnp.zeros(len(CAUSES) + len(layout.terminations), jnp.uint32),
-    )
+    initial = {name: rule.initial(setup) for name, rule in RULES.items() if name not in started}
+    return State(**{**initial, **started, "final_obs": started["obs"]})
 
 
 def restart(setup: Setup, state: State, mask: jax.Array, start_row: Any = NEXT_IN_ORDER) -> State:
@@ -97,6 +85,12 @@ def first_clock(root_key: jax.Array, groups: Any, env_index: Any) -> Clock:
         root_key=root_key,
         episode_key=root_key,
     )
+
+
+def example_fields(setup: Setup, clock: Clock | None = None) -> dict[str, Any]:
+    """Returns the attributes of a `World` with the task's own numbers, for use outside an `Env`."""
+    clock = clock or first_clock(jnp.zeros(2, jnp.uint32), 1, 0)
+    return packing.new_world_fields(setup, clock, jnp.asarray(setup.program.values, float))
 
 
 def come_to_life(world: World) -> None:
@@ -199,10 +193,11 @@ def _episode_key(world: World, episode: Any) -> jax.Array:
 
 
 def _zero_episode(world: World) -> None:
-    world.moment, world.commands = Moment.START, {}
+    world.moment, world.reward = Moment.START, jnp.zeros(())
     world.clock = world.clock.replace(tick=jnp.zeros((), jnp.uint32))
-    world.tally, world.reward = Tally._empty(world.setup.program.layout), jnp.zeros(())
-    world.action = jnp.zeros(world.setup.action_size)
+    for name, rule in WORLD_RULES.items():
+        if rule.per_episode:
+            setattr(world, name, rule.initial(world.setup))
 
 
 def _zeros(shape: jax.ShapeDtypeStruct) -> jax.Array:

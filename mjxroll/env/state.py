@@ -1,5 +1,8 @@
 """`State`: all there is to an env, or to a batch of them, as a frozen pytree."""
 
+# `per_env` returns a `dataclasses.field`, and not a shared default.
+# ruff: noqa: RUF009
+
 import dataclasses
 from collections.abc import Mapping
 from typing import Any
@@ -7,14 +10,45 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from mjxroll.env.field_rules import per_env, rules_of
 from mjxroll.physics import model_fields
 from mjxroll.physics.interface import Fault, Fields
 from mjxroll.support.errors import InputError, suggest
 from mjxroll.task.program import Layout
+from mjxroll.task.setup import Setup
 from mjxroll.view.tally import Clock, Tally, by_name
 
 CAUSES = tuple(fault.name.lower() for fault in Fault if fault)
 """Why an env can diverge."""
+
+
+def _zero(setup: Setup) -> jax.Array:
+    return jnp.zeros(())
+
+
+def _false(setup: Setup) -> jax.Array:
+    return jnp.zeros((), bool)
+
+
+def _empty_dict(setup: Setup) -> dict[str, Any]:
+    return {}
+
+
+def _empty_tally(setup: Setup) -> Tally:
+    return Tally._empty(setup.program.layout)
+
+
+def _zero_action(setup: Setup) -> jax.Array:
+    return jnp.zeros(setup.action_size)
+
+
+def _zero_reward_parts(setup: Setup) -> jax.Array:
+    return jnp.zeros(len(setup.program.layout.rewards))
+
+
+def _zero_counts(setup: Setup) -> jax.Array:
+    """One counter for each cause of divergence, then one for each termination."""
+    return jnp.zeros(len(CAUSES) + len(setup.program.layout.terminations), jnp.uint32)
 
 
 @jax.tree_util.register_dataclass
@@ -46,35 +80,36 @@ class State:
         carries: A term's path -> its carry, with the `env` axis first.
     """
 
-    obs: dict[str, Any]
-    final_obs: dict[str, Any]
-    reward: jax.Array
-    terminated: jax.Array
-    truncated: jax.Array
-    valid: jax.Array
-    diverged: jax.Array
-    qpos: jax.Array
-    qvel: jax.Array
-    action: jax.Array
-    commands: dict[str, Any]
-    curricula: dict[str, jax.Array]
-    this_episode: Tally
-    last_episode: Tally
-    waiting: jax.Array
-    start_id: jax.Array | None
-    model: Fields
-    sim: Fields
-    carries: dict[str, Any]
-    # Checkpoints store every field under its name, so to rename one needs a migration.
-    _data: Fields
-    _overlays: jax.Array | None
-    _numbers: jax.Array
-    _clock: Clock
-    _reward_parts: jax.Array
-    _counts: jax.Array
-    _settle_left: jax.Array | None
-    _fresh: jax.Array
-    _bad_start: jax.Array
+    # The one list of an env's fields; `per_env` explains the options. Checkpoints and pickles rely
+    # on these names and this order, so add a field at the end. To rename one needs a migration.
+    obs: dict[str, Any] = per_env()
+    final_obs: dict[str, Any] = per_env()
+    reward: jax.Array = per_env(_zero)
+    terminated: jax.Array = per_env(_false)
+    truncated: jax.Array = per_env(_false)
+    valid: jax.Array = per_env(_false)
+    diverged: jax.Array = per_env(_false)
+    qpos: jax.Array = per_env()
+    qvel: jax.Array = per_env()
+    action: jax.Array = per_env(_zero_action, world="action", per_episode=True)
+    commands: dict[str, Any] = per_env(_empty_dict, world="commands", per_episode=True)
+    curricula: dict[str, jax.Array] = per_env(_empty_dict, world="curricula")
+    this_episode: Tally = per_env(_empty_tally, world="tally", per_episode=True)
+    last_episode: Tally = per_env(_empty_tally)
+    waiting: jax.Array = per_env()
+    start_id: jax.Array | None = per_env()
+    model: Fields = per_env(_empty_dict, world="model", per_substep=True)
+    sim: Fields = per_env(_empty_dict, world="sim", per_substep=True)
+    carries: dict[str, Any] = per_env(_empty_dict, world="carries", per_substep=True)
+    _data: Fields = per_env(_empty_dict, world="data", per_substep=True)
+    _overlays: jax.Array | None = per_env()
+    _numbers: jax.Array = per_env(world="numbers", episode_result=False)
+    _clock: Clock = per_env(world="clock", episode_result=False)
+    _reward_parts: jax.Array = per_env(_zero_reward_parts)
+    _counts: jax.Array = per_env(_zero_counts)
+    _settle_left: jax.Array | None = per_env()
+    _fresh: jax.Array = per_env()
+    _bad_start: jax.Array = per_env()
 
     @property
     def _layout(self) -> Layout:
@@ -163,6 +198,13 @@ class State:
     def __repr__(self) -> str:
         shapes = jax.tree.map(lambda leaf: getattr(leaf, "shape", leaf), self.obs)
         return f"State(envs={getattr(self.reward, 'shape', None)}, obs={shapes})"
+
+
+RULES = rules_of(State)
+"""Name of a `State` field -> its `FieldRule`."""
+
+WORLD_RULES = {rule.world: rule for rule in RULES.values() if rule.world}
+"""Name of a `World` attribute -> the `FieldRule` of the `State` field that stores it."""
 
 
 def tuned(layout: Layout, numbers: jax.Array, values: Mapping[str, Any]) -> jax.Array:

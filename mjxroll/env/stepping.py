@@ -140,7 +140,7 @@ def _settle(world: World, state: State, settling: jax.Array) -> State:
         path: carry if path in running else state.carries[path]
         for path, carry in world.carries.items()
     }
-    moved = state.replace(**packing.physics_of(world), carries=world.carries, _settle_left=left)
+    moved = state.replace(**packing.physics_of(world), _settle_left=left)
     state = tree_where(settling, moved, state)
 
     def begun() -> State:

@@ -4,7 +4,7 @@ import copy
 import enum
 import warnings
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jax
 import jax.numpy as jnp
@@ -38,34 +38,37 @@ class World:
 
     A patch only marks what it outdates. The back end is called when something outdated is read,
     and only for the envs that are `active` and were patched.
+
+    Its per-env `fields` become attributes. `State` declares them, with `per_env(world=...)`.
     """
 
-    def __init__(self, setup: Setup, clock: Clock, numbers: jax.Array, active: Any = True) -> None:
-        self.setup, self.clock, self.numbers, self.active = setup, clock, numbers, active
+    if TYPE_CHECKING:
+        # A field is `Any` to mypy unless its type is given here, which is optional.
+        clock: Clock
+        tally: Tally
+
+        def __getattr__(self, name: str) -> Any: ...
+        def __setattr__(self, name: str, value: Any) -> None: ...
+
+    def __init__(self, setup: Setup, fields: Mapping[str, Any], active: Any = True) -> None:
+        vars(self).update(shallow_copies(fields))
+        self.setup, self.active = setup, active
         self.moment = Moment.STEP
         self.node: Node | None = None
         """The term that is running, or that ran last."""
         self.substep: jax.Array | None = None
-        self.sim: Fields = {}
-        self.model: Fields = {}
-        self.data: Fields = {}
-        self.carries: dict[str, Any] = {}
-        self.commands: dict[str, Any] = {}
-        self.curricula: dict[str, jax.Array] = {}
-        self.tally: Tally = Tally._empty(setup.program.layout)
-        self.action: jax.Array = jnp.zeros(0)
         self.reward: jax.Array = jnp.zeros(())
         self.log: list[tuple[Write, jax.Array, jax.Array]] | None = None
         """If it is a list, it gets each write, with the field's value before and after."""
         self._moved: Any = False
         self._reshaped: Any = False
         self._key_sources: tuple[Any, Any] = (None, None)
-        self._key = clock.episode_key
+        self._key = self.clock.episode_key
 
     def fork(self) -> "World":
         """A copy that can change on its own, as inside a `scan` or a `cond`."""
         other = copy.copy(self)
-        vars(other).update({k: dict(v) for k, v in vars(self).items() if isinstance(v, dict)})
+        vars(other).update(shallow_copies(vars(self)))
         return other
 
     @property
@@ -241,6 +244,11 @@ class World:
         if (table == table[0]).all():
             return jnp.asarray(table[0], float)
         return jnp.asarray(table, float)[self.variant]
+
+
+def shallow_copies(fields: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns `fields` with each dict among them copied, since a `World` edits dicts in place."""
+    return {k: dict(v) if isinstance(v, dict) else v for k, v in fields.items()}
 
 
 def spans(starts: np.ndarray, sizes: np.ndarray) -> np.ndarray:

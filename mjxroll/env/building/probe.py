@@ -68,8 +68,7 @@ class _Probe(World):
     """A world that gives zeros for all that physics would, and notes who asked."""
 
     def __init__(self, setup: Setup, findings: _Findings) -> None:
-        clock = episodes.first_clock(jnp.zeros(2, jnp.uint32), 1, 0)
-        super().__init__(setup, clock, jnp.asarray(setup.program.values, float))
+        super().__init__(setup, episodes.example_fields(setup))
         self.findings = findings
 
     def select(self, kind: str, pattern: Pattern) -> np.ndarray:

@@ -55,7 +55,7 @@ def start_overlaps(setup: Setup) -> list[Overlap]:
 def _sampled_starts(setup: Setup, variant: int) -> Iterator[dict[str, np.ndarray]]:
     def start(root_key: jax.Array) -> dict[str, jax.Array]:
         clock = episodes.first_clock(root_key, variant + 1, variant * setup.task.group_size)
-        world = _Rehearsal(setup, clock, jnp.asarray(setup.program.values, float))
+        world = _Rehearsal(setup, episodes.example_fields(setup, clock))
         episodes.come_to_life(world)
         episodes.begin(world, episodes.NEXT_IN_ORDER)
         return {name: world.read(name) for name in (*_POSE, *_GEOMETRY)}

@@ -196,8 +196,7 @@ def _target_limits(setup: Setup, joints: np.ndarray, quantity: Any) -> np.ndarra
 
 def _controls(setup: Setup, joints: np.ndarray, quantity: Any) -> np.ndarray:
     """`[1 + joint, nu]`: the env's own controls for targets of 0, then for 1 at each joint."""
-    clock = episodes.first_clock(jnp.zeros(2, jnp.uint32), 1, 0)
-    view = View(World(setup, clock, jnp.asarray(setup.program.values, float)), "actions")
+    view = View(World(setup, episodes.example_fields(setup)), "actions")
     controls = np.zeros((1 + len(joints), setup.compiled.model.nu))
     for row, unit in zip(controls, np.eye(1 + len(joints), len(joints), -1), strict=True):
         target = JointTarget(jnp.asarray(unit, float), tuple(joints.tolist()), quantity)
