@@ -141,10 +141,14 @@ class Policy:
 
         `obs` is a state's raw `obs`, or only the group that the policy sees.
         """
-        # A GPU or TPU would round the products, and act otherwise than a CPU or the ONNX model.
-        # The learners keep the default both to collect and to learn, so their ratios agree.
+        return self._act_on_flat(self._architecture.group.flat(obs), key)
+
+    def _act_on_flat(self, flat: jax.Array, key: jax.Array | None = None) -> jax.Array:
+        """Returns the action for raw `[..., observation]` inputs. The ONNX export traces this."""
+        # By default a GPU or TPU multiplies at lower precision than a CPU or the ONNX model.
+        # The learners use that default both to collect and to learn, so their ratios agree.
         with jax.default_matmul_precision("highest"):
-            distribution = self._distribution(self._inputs(obs))
+            distribution = self._distribution(self.normalizer(flat))
         if self.deterministic:
             return self._architecture.to_action(distribution.mode())
         if key is None:

@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from learn_helpers import MODEL
@@ -18,6 +19,7 @@ from mjxroll.learn.policy import Architecture
 from mjxroll.training.deployment.metadata import deployment
 
 onnxruntime = pytest.importorskip("onnxruntime")
+onnx_graph = pytest.importorskip("mjxroll.adapters.onnx_graph")
 
 RUN = Path(__file__).parents[1] / "kept" / "run_format_1" / "ppo"
 PLAIN = Architecture(
@@ -39,6 +41,7 @@ PLAIN = Architecture(
         {"activation": "relu", "squashed": True, "clip": False},
         {"activation": "elu", "clip": False, "bins": (0, 5, 0)},
         {"activation": "silu", "bins": (2, 5, 3), "low": (0, 0, 0), "high": (1, 4, 2)},
+        {"group": ObservationGroup("policy", ((1, 3), ())), "hidden": ()},
     ],
 )
 def test_onnxruntime_gives_the_policys_actions(changes, tmp_path, monkeypatch):
@@ -50,8 +53,48 @@ def test_onnxruntime_gives_the_policys_actions(changes, tmp_path, monkeypatch):
     monkeypatch.setattr(mr.Run, "policy", lambda self: policy)
     mr.export_onnx(tmp_path / "policy.onnx", RUN)
     obs = rng.normal(size=(200, 4)).astype(np.float32)
-    (action,) = onnxruntime.InferenceSession(tmp_path / "policy.onnx").run(["action"], {"obs": obs})
-    np.testing.assert_allclose(action, jax.jit(mr.Policy.__call__)(policy, obs), atol=1e-4)
+    session = onnxruntime.InferenceSession(tmp_path / "policy.onnx")
+    parts = [obs[:, None, :3], obs[:, 3]] if "group" in changes else obs
+    wanted = jax.jit(mr.Policy.__call__)(policy, parts)
+    for batch in (1, 200):
+        (action,) = session.run(["action"], {"obs": obs[:batch]})
+        np.testing.assert_allclose(action, wanted[:batch], atol=1e-4)
+
+
+def test_the_file_has_fixed_ports_and_versions_and_is_float32_in_64_bit_mode(tmp_path):
+    with jax.enable_x64():
+        mr.export_onnx(tmp_path / "policy.onnx", RUN)
+    model = pytest.importorskip("onnx").load(tmp_path / "policy.onnx")
+    assert (model.ir_version, [x.version for x in model.opset_import]) == (7, [13])
+    session = onnxruntime.InferenceSession(tmp_path / "policy.onnx")
+    ports = [(x.name, x.type, x.shape[0]) for x in session.get_inputs() + session.get_outputs()]
+    assert ports == [("obs", "tensor(float)", "batch"), ("action", "tensor(float)", "batch")]
+
+
+def test_constants_are_folded_and_unused_results_are_dropped():
+    def function(x):
+        jnp.tanh(x)
+        return jax.nn.elu(x * jnp.sin(np.arange(4.0)))
+
+    graph = onnx_graph.to_graph(function, 4, "test", ("x", "y"))
+    assert [node.op_type for node in graph.node] == ["Mul", "Elu", "Identity"]
+
+
+@pytest.mark.parametrize(
+    ("function", "message"),
+    [
+        (jnp.sin, "primitive 'sin', which"),
+        (lambda x: jax.lax.scan(lambda y, _: (y * x, None), x, length=3)[0], "primitive 'scan'"),
+        (lambda x: jax.nn.elu(x, 0.5), "primitive 'gt'"),  # it must not pass for the default
+        (lambda x: x / x.shape[0], "primitive 'dim_as_value'"),
+        (lambda x: x.reshape(-1, 2, 2)[:, np.array([1, 0])], "'gather' for more than"),
+        (lambda x: x[:, np.array([9])], "'gather' with an index out of range"),
+        (lambda x: jnp.einsum("bi,ji->bj", x, np.eye(4)), "'dot_general' for more than"),
+    ],
+)
+def test_what_cannot_be_converted_is_rejected_by_name(function, message):
+    with pytest.raises(mr.InputError, match=message):
+        onnx_graph.to_graph(function, 4, "test", ("x", "y"))
 
 
 def test_the_command_writes_one_file_with_its_metadata(tmp_path, monkeypatch, capsys):
