@@ -18,7 +18,7 @@ from mujoco.rendering.classic import gl_context as mujoco_gl
 
 import mjxroll as mr
 from mjxroll.render.opengl import gl_context
-from mjxroll.render.renderer import pose
+from mjxroll.render.renderer import pose_at
 
 STOCK = "mujoco.Renderer"
 CASES = [
@@ -37,7 +37,7 @@ def frame_renderer(episode: mr.Episode, name: str, quality: str, width: int) -> 
     if name != STOCK:
         with mr.Renderer(model, width=width, height=height, renderer=name, quality=quality) as ours:
             camera = ours.fit(None, episode)
-            yield lambda step: ours.render(pose(episode, step), camera)
+            yield lambda step: ours.render(pose_at(episode, step), camera)
         return
     mujoco_gl.GLContext = gl_context.context_class()  # the same OpenGL as ours
     data = mujoco.MjData(model)

@@ -1,4 +1,4 @@
-"""`Trajectory`: what stepping produced, as `[env, time, ...]` arrays."""
+"""`Trajectory`: the transitions of a rollout as `[env, time, ...]` arrays, and their checks."""
 
 import dataclasses
 from collections.abc import Mapping
@@ -19,35 +19,38 @@ _EXPERIENCE = ("obs", "action", "reward", "next_obs", *_FLAGS, "extras")
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Trajectory:
-    """Transitions, as a pytree whose leaves are `[env, time, ...]`.
+    """A batch of transitions, as a pytree whose leaves are `[env, time, ...]`.
+
+    The fields after `extras` are None or empty in a buffer's samples and in data from another
+    simulator.
 
     Attributes:
-        obs: What the policy saw: group -> array, or any pytree.
-        action: What the policy did, raw.
-        reward: 0 where not `valid`.
-        next_obs: The true successor of `obs`, never a reset observation.
-        terminated: The episode ended and has no future: do not bootstrap.
-        truncated: The episode was cut short: bootstrap from `next_obs`, unless also `terminated`.
-        valid: This step is experience. False while an env settles or waits for its reset, and for
-            a step that diverged.
-        first: This transition does not continue the env's last valid one.
-        extras: The policy's extras and the recorders' values.
-        qpos: `[env, time, nq]`, before the action.
-        next_qpos: `[env, time, nq]`, after the action and before any reset.
-        scene: What a picture needs beyond `qpos`, before the action: `mocap_pos` and `mocap_quat`,
+        obs: The observation that the policy saw: group name -> array, or any pytree.
+        action: The policy's raw action, before any scaling.
+        reward: `[env, time]`, 0 where not `valid`.
+        next_obs: The observation after the action. It is never the observation after a reset.
+        terminated: `[env, time]`, true if the episode reached a terminal state: do not bootstrap.
+        truncated: `[env, time]`, true if the episode was cut short, as by a time limit: bootstrap
+            from `next_obs`, unless it is also `terminated`.
+        valid: `[env, time]`, true if the step is a transition to learn from. False while an env
+            settles or waits for its reset, and for a step that diverged.
+        first: `[env, time]`, true if the transition does not continue the env's last valid one, as
+            at the start of an episode.
+        extras: The policy's extra outputs and the values of the task's recorders.
+        qpos: `[env, time, nq]`, the joint positions before the action.
+        next_qpos: `[env, time, nq]`, the joint positions after the action and before any reset.
+        scene: What rendering needs besides `qpos`, before the action: `mocap_pos`, `mocap_quat`,
             this env's values of visible model fields under their `MjModel` names (`geom_size`,
-            `geom_rgba`, ...), and `overlays`. Only what the task has is present.
-        next_scene: The same, to go with `next_qpos`.
-        diverged: The env diverged in this step and was restarted.
-        settling: The env was settling in this step.
-        reward_terms: Name -> that term's weighted part of the raw reward.
-        metrics: Name -> the metric so far in the episode; at the episode's end, its result.
+            `geom_rgba`, ...), and `overlays`. It holds only those that the task uses.
+        next_scene: The same as `scene`, but matching `next_qpos`.
+        diverged: `[env, time]`, true if the env diverged in this step and was reset.
+        settling: `[env, time]`, true if the env was settling in this step.
+        reward_terms: Name -> that term's weighted contribution to the raw reward.
+        metrics: Name -> the metric's value so far in the episode; on its last step, the result.
         ended_by: Name -> whether that termination fired in this step.
-        episode_return: The raw return so far, this step included.
-        episode_length: The episode's steps so far, this step included.
-        start_id: The id of the stored start that the episode began from, if the task has a bank.
-
-    The fields after `extras` are None or empty in a buffer's samples and in data from elsewhere.
+        episode_return: The episode's raw return so far, including this step.
+        episode_length: The number of steps in the episode so far, including this one.
+        start_id: The id of the episode's stored start, if the task has a start bank.
     """
 
     obs: PyTree
@@ -88,19 +91,22 @@ class Trajectory:
         extras: PyTree = None,
         time_major: bool = False,
     ) -> "Trajectory":
-        """Checks and converts another simulator's arrays. Works under `jit`.
+        """Builds a validated trajectory from another simulator's arrays. Works under `jit`.
 
         Args:
             obs, action, extras: Pytrees of `[env, time, ...]` arrays.
-            reward: `[env, time]`. Set to 0 where not `valid`.
-            next_obs: Like `obs`. At an episode's end it must be the last observation, not the
-                one after the reset.
-            terminated, truncated: `[env, time]`, bool or 0 and 1. False by default.
-            valid: Likewise, true by default. The other flags are cleared where it is false.
-            first: Likewise. By default true after an episode's end or an invalid step, and where
-                `obs` is not the step before's `next_obs`; false at time 0, so that successive
-                pieces of one run join up in a buffer.
-            time_major: The arrays are `[time, env, ...]`, as `scan` or `np.stack` gives them.
+            reward: `[env, time]`. It is set to 0 where not `valid`.
+            next_obs: The same structure as `obs`. At the end of an episode it must be the final
+                observation, not the one after the reset.
+            terminated, truncated: `[env, time]`, booleans or 0 and 1. False by default.
+            valid: `[env, time]`, true by default. The other flags are cleared where it is false.
+            first: `[env, time]`. By default it is true after the end of an episode, after an
+                invalid step, and where `obs` differs from the previous `next_obs`. It is then
+                false at time 0, so that consecutive rollouts are joined in a buffer.
+            time_major: If true, the arrays are `[time, env, ...]`, as from `scan` or `np.stack`.
+
+        Returns:
+            A trajectory of `[env, time, ...]` JAX arrays.
         """
         where = "Trajectory.from_arrays"
         reward = _array(where, "reward", reward)
@@ -136,7 +142,7 @@ class Trajectory:
         if time_major:
             traj = jax.tree.map(lambda leaf: jnp.swapaxes(leaf, 0, 1), traj)
         if first is None:
-            # A buffer keeps one of each such pair, so an unflagged reset would corrupt `next_obs`.
+            # A buffer reads `next_obs` from the next `obs`, so an unflagged reset would corrupt it.
             follows = traj.continues[:, :-1]
             for now, after in zip(*map(jax.tree.leaves, (traj.obs, traj.next_obs)), strict=True):
                 follows &= same_values(now[:, 1:], after[:, :-1], leading=2)
@@ -150,20 +156,20 @@ class Trajectory:
 
     @property
     def continues(self) -> jax.Array:
-        """`[env, time]`: this step and the next are valid, and successive steps of one episode.
+        """`[env, time]`, true if this step and the next are consecutive valid steps of one episode.
 
-        False at the last step, whose successor is not known.
+        It is false at the last step, whose successor is unknown.
         """
         follows = jnp.roll(self.valid & ~self.first, -1, axis=-1).at[..., -1:].set(False)
         return follows & self.valid & ~self.done
 
     @property
     def done(self) -> jax.Array:
-        """`[env, time]`: `terminated | truncated`."""
+        """`[env, time]`, true where an episode ended: `terminated | truncated`."""
         return self.terminated | self.truncated
 
     def replace(self, **changes: Any) -> "Trajectory":
-        """A copy with some fields changed."""
+        """Returns a copy with the given fields replaced."""
         return dataclasses.replace(self, **changes)
 
     def __repr__(self) -> str:
@@ -176,7 +182,7 @@ class Trajectory:
 
 
 def masked(keep: jax.Array, tree: PyTree) -> PyTree:
-    """Zeroes the leaves of `tree`, NaN included, where `keep` (their leading axes) is false."""
+    """Zeroes the leaves of `tree`, even NaNs, where `keep` (over their leading axes) is false."""
 
     def mask(leaf: jax.Array) -> jax.Array:
         wide = keep.reshape(keep.shape + (1,) * (leaf.ndim - keep.ndim))
@@ -185,8 +191,8 @@ def masked(keep: jax.Array, tree: PyTree) -> PyTree:
     return jax.tree.map(mask, tree)
 
 
-def chosen(mask: jax.Array, new: PyTree, old: PyTree) -> PyTree:
-    """The leaves of `new` where `mask` (their leading axes) is true, in the dtypes of `old`."""
+def tree_where(mask: jax.Array, new: PyTree, old: PyTree) -> PyTree:
+    """Returns `new` where `mask` (over the leading axes) is true, else `old`, in `old`'s dtypes."""
 
     def choose(a: jax.Array, b: jax.Array) -> jax.Array:
         wide = mask.reshape(mask.shape + (1,) * (b.ndim - mask.ndim))
@@ -196,18 +202,18 @@ def chosen(mask: jax.Array, new: PyTree, old: PyTree) -> PyTree:
 
 
 def succeeded(ended_by: Mapping[str, Any], metrics: Mapping[str, Any]) -> Any:
-    """Where the termination, or else the metric, named "success" holds; None if there is none."""
-    verdict = ended_by.get("success", metrics.get("success"))
-    return None if verdict is None else verdict > 0
+    """Returns where the termination (or else metric) "success" is true; None if there is neither."""
+    success = ended_by.get("success", metrics.get("success"))
+    return None if success is None else success > 0
 
 
 def same_values(a: jax.Array, b: jax.Array, leading: int = 0) -> jax.Array:
-    """Whether `a` and `b` agree throughout the axes after the `leading` ones. NaN equals NaN."""
+    """Returns whether `a` equals `b` over all axes after the `leading` ones. NaN equals NaN."""
     return jnp.all((a == b) | ((a != a) & (b != b)), axis=tuple(range(leading, a.ndim)))
 
 
 def leaf_specs(where: str, name: str, tree: PyTree) -> dict[str, jax.ShapeDtypeStruct]:
-    """Each leaf's shape and dtype as JAX would hold it, under a name such as `obs['policy']`."""
+    """Returns each leaf's shape and JAX dtype, keyed by a label such as `obs['policy']`."""
     specs = {}
     for path, leaf in jax.tree.leaves_with_path(tree):
         label = name + jax.tree_util.keystr(path)
@@ -223,7 +229,7 @@ def leaf_specs(where: str, name: str, tree: PyTree) -> dict[str, jax.ShapeDtypeS
 
 
 def check_experience(where: str, traj: Trajectory, axes: str = "[env, time]") -> Trajectory:
-    """Returns the fields from `obs` to `extras`, once their shapes are seen to agree."""
+    """Validates the shapes of the fields from `obs` to `extras`, and returns only those fields."""
     if not isinstance(traj, Trajectory):
         raise InputError(
             f"{where} takes a Trajectory, not {type(traj).__name__}. "
@@ -249,7 +255,7 @@ def check_experience(where: str, traj: Trajectory, axes: str = "[env, time]") ->
 
 
 def check_same_leaves(where: str, name: str, tree: PyTree, other: str, expected: PyTree) -> None:
-    """Refuses a `tree` whose structure, dtypes or shapes past `[env, time]` are not `other`'s."""
+    """Raises unless `tree` has the structure, dtypes and per-step shapes of `expected`."""
     found, wanted = leaf_specs(where, name, tree), leaf_specs(where, name, expected)
     faults = [f"{label} is missing, which {other} has" for label in wanted if label not in found]
     for label, spec in found.items():

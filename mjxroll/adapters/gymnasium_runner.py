@@ -19,7 +19,7 @@ from mjxroll.support.errors import InputError, suggest
 from mjxroll.support.files import PathLike
 from mjxroll.task.task import Task
 from mjxroll.taskfile.config import Overrides
-from mjxroll.trajectory import chosen, succeeded
+from mjxroll.trajectory import succeeded, tree_where
 
 Source = Env | Task | PathLike
 
@@ -115,7 +115,7 @@ class Runner:
         if seed is None or seed >= 2**32:
             seed = int(rng.integers(2**32))
         new = self.env.reset(jax.random.key(np.uint32(seed)), self._num_envs, start_ids=start_ids)
-        self._state = new if old is None else _chosen(mask, new, old)
+        self._state = new if old is None else _tree_where(mask, new, old)
 
     def step(self, action: Any) -> Report:
         return self._advance(spaces.action_vector(self.env, action, self.state.reward.shape))
@@ -173,7 +173,7 @@ def _step(env: Env, groups: spaces.Groups, state: State, action: Any) -> tuple[S
         this_episode=after.last_episode,
         waiting=failed,
     )
-    after = chosen(failed, stopped, after)
+    after = tree_where(failed, stopped, after)
     tally = after.this_episode
     info = {
         "valid": after.valid,
@@ -188,7 +188,7 @@ def _step(env: Env, groups: spaces.Groups, state: State, action: Any) -> tuple[S
     return after, Report(obs, after.reward, after.terminated, after.truncated | failed, info)
 
 
-_chosen = jax.jit(chosen)
+_tree_where = jax.jit(tree_where)
 
 
 def _own_copy(tree: Any) -> Any:

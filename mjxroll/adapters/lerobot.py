@@ -15,11 +15,11 @@ from mjxroll.data.recording.episode import Episode
 from mjxroll.data.recording.recording import Recording
 from mjxroll.render import cameras
 from mjxroll.render.cameras import CameraLike
-from mjxroll.render.renderer import Renderer, check_options, pose
+from mjxroll.render.renderer import Renderer, check_options, pose_at
 from mjxroll.render.video import ffmpeg
 from mjxroll.render.video.film import as_episodes
 from mjxroll.render.video.folders import atomic_folder, check_folder, safe_name
-from mjxroll.render.video.progress import counting
+from mjxroll.render.video.progress import progress_bar
 from mjxroll.support.errors import InputError, listing
 from mjxroll.support.files import PathLike
 from mjxroll.support.printing import as_json
@@ -75,8 +75,8 @@ def export_lerobot(
         check_options(width, height, quality, renderer)
         if width % 2 or height % 2:
             raise InputError(f"A dataset's videos cannot be {width}x{height}. Give even sizes.")
-        wanted = cameras.listed((list(range(model.ncam)) or None) if camera is None else camera)
-        names = cameras.distinct(map(safe_name, cameras.labels(model, wanted)))
+        wanted = cameras.as_list((list(range(model.ncam)) or None) if camera is None else camera)
+        names = cameras.unique_names(map(safe_name, cameras.labels(model, wanted)))
         views = {f"observation.images.{n}": c for n, c in zip(names, wanted, strict=True)}
 
     tasks = {text: number for number, text in enumerate(dict.fromkeys(texts))}
@@ -125,7 +125,7 @@ def export_lerobot(
                 overlays=overlays,
             )
             stack.enter_context(painter)
-            count = stack.enter_context(counting(Path(path).name, total * len(views), progress))
+            count = stack.enter_context(progress_bar(Path(path).name, total * len(views), progress))
             origin["video"] = {"renderer": painter.name, "quality": quality, "overlays": overlays}
             for key, view in views.items():
                 films = (count(_frames(painter, episode, view)) for episode in chosen)
@@ -249,7 +249,7 @@ def _frames(painter: Renderer, episode: Episode, view: CameraLike) -> Iterable[n
     # Framed on the model and not on the episode, as a live policy's pictures will be.
     fitted = painter.fit(view)
     for step in range(episode.settle_steps, episode.length):
-        yield painter.render(pose(episode, step), fitted)
+        yield painter.render(pose_at(episode, step), fitted)
 
 
 def _entry(rows: Rows, text: str) -> dict[str, Any]:

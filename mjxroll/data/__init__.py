@@ -1,1 +1,1 @@
-"""What stepping produces: trajectories, buffers, recordings and evaluations."""
+"""Collecting and storing experience: rollouts, returns, buffers, recordings and evaluation."""

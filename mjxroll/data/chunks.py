@@ -1,4 +1,4 @@
-"""Folds each chunk of actions into one transition."""
+"""`fold_chunks`: turns each chunk of actions into one transition."""
 
 import jax
 import jax.numpy as jnp
@@ -9,15 +9,21 @@ from mjxroll.trajectory import PyTree, Trajectory, check_experience, masked
 
 
 def fold_chunks(traj: Trajectory, chunk: int | None = None, *, discount: float = 1.0) -> Trajectory:
-    """`[env, time]` steps as `[env, time // chunk]` transitions, ready for a `Buffer`.
+    """Merges every `chunk` consecutive steps into one transition, for learning on action chunks.
 
-    Each has the chunk's first `obs` and `extras`, its actions as `[chunk, action]`, the sum of its
-    rewards, its flags OR-ed, and the `next_obs` of its last valid step. Only the unbroken run of
-    valid steps that a chunk begins with counts; the actions after it are zero.
+    Only the consecutive valid steps of one episode at the start of a chunk are used. The actions
+    after them are set to zero.
 
     Args:
-        chunk: Steps in a chunk. Default: all of them, as `chunk_step` returns one chunk.
-        discount: For each step within the chunk, from 0 to 1.
+        traj: A trajectory of `[env, time, ...]` leaves.
+        chunk: The number of steps per chunk, which must divide `time`. Default: all the steps,
+            since `chunk_step` returns one chunk.
+        discount: The discount factor per step within a chunk, from 0 to 1.
+
+    Returns:
+        A trajectory of `[env, time // chunk, ...]` leaves, which a `Buffer` can store. Each
+        transition has its chunk's first `obs` and `extras`, its actions as `[chunk, action]`, the
+        discounted sum of its rewards, its flags OR-ed, and the `next_obs` of the last step used.
     """
     traj = check_experience("fold_chunks", traj)
     check_fraction("fold_chunks", "discount", discount)
@@ -25,13 +31,14 @@ def fold_chunks(traj: Trajectory, chunk: int | None = None, *, discount: float =
     chunk = check_count("chunk", time if chunk is None else chunk)
     if time % chunk:
         raise InputError(
-            f"fold_chunks: {time} steps are not whole chunks of {chunk}. Cut the rest."
+            f"fold_chunks: {time} steps are not whole chunks of {chunk}. Drop the last "
+            f"{time % chunk}."
         )
     steps = jax.tree.map(lambda x: x.reshape(envs, time // chunk, chunk, *x.shape[2:]), traj)
     joined = jnp.concatenate([steps.valid[..., :1], steps.continues[..., :-1]], axis=-1)
     counts = jnp.cumprod(joined, axis=-1).astype(bool)
     last = jnp.maximum(counts.sum(axis=-1) - 1, 0)
-    # What was left out of a chunk may have held the only sign that the next does not continue it.
+    # A chunk's dropped steps may hold the only flag that separates it from the next chunk.
     after_cut = jnp.roll(~counts[..., -1], 1, axis=1).at[:, :1].set(False)
 
     def first_of(tree: PyTree) -> PyTree:

@@ -1,4 +1,4 @@
-"""`evaluate`: a set number of episodes, with no bias toward short ones."""
+"""`evaluate`: runs a fixed number of episodes, with no bias towards short ones."""
 
 import dataclasses
 import functools
@@ -11,17 +11,17 @@ import numpy as np
 
 from mjxroll.data import rollout
 from mjxroll.data.evaluation_results import Evaluation
-from mjxroll.data.other_simulators import Foreign, Simulator
-from mjxroll.data.rollout_loop import Options
+from mjxroll.data.other_simulators import Simulator, SimulatorAdapter
+from mjxroll.data.rollout_loop import LoopOptions
 from mjxroll.env.env import Env
 from mjxroll.support import distributed, memory
 from mjxroll.support.errors import InputError, check_count, check_key
 from mjxroll.task.start_bank import StartBank
 from mjxroll.trajectory import PyTree, Trajectory, succeeded
 
-_DEFAULT_EPISODES, _DEFAULT_ENVS, _STEPS_A_CALL = 100, 256, 100
-_MAX_FOREIGN_STEPS = 100_000
-_LEAST_EPISODE_BYTES = 32  # its number, return and length, held twice while they are sorted
+_DEFAULT_EPISODES, _DEFAULT_ENVS, _STEPS_PER_CALL = 100, 256, 100
+_MAX_SIMULATOR_STEPS = 100_000
+_MIN_EPISODE_BYTES = 32  # its number, return and length, held twice while they are sorted
 
 
 def evaluate(
@@ -40,24 +40,32 @@ def evaluate(
     first_index: int = 0,
     total_envs: int | None = None,
 ) -> Evaluation:
-    """Runs exactly `episodes` episodes in new envs.
+    """Evaluates a policy on exactly `episodes` episodes, in newly reset envs.
 
-    Each env's share is fixed beforehand and run to its end, so quick episodes are not counted more
-    often. No stored start is used again until all have been. Curricula stay at their start.
+    Episodes are assigned to envs in advance and all run to their end, so short episodes are not
+    over-represented. No stored start is reused until all have been used. Curricula are frozen at
+    their initial level.
 
     Args:
-        env: With `devices`, the episodes are split over them, and every process gets all results.
-            Another simulator takes only `episodes`, `num_envs` and `initial_carry`.
-        policy: As for `rollout`.
-        episodes: Over all processes. Default: one for each stored start, or else 100.
-        num_envs: How many run at once here. Default: one for each episode, up to 256.
-        noise: False turns all observation noise off.
-        ignore_terminations: Run on to the time limit, and still record success.
-        episode_seconds: A time limit in place of the task's; needed if it has none.
-        tune, total_steps: As for `Env.reset`: they set curricula's starts, and where schedules are.
-        initial_carry: One env's carry, for a recurrent policy.
-        first_index, total_envs: Where these envs are among those of separate jobs, which give the
-            same `key`. Join the results with `Evaluation.merge`.
+        env: An `Env` or another `Simulator`. If the env has `devices`, the episodes are split over
+            them and every process gets all the results. With another simulator, the only options
+            are `episodes`, `num_envs` and `initial_carry`.
+        policy: A function `policy(obs, key)`, as for `rollout`.
+        key: The random key for the resets and the policy.
+        episodes: The total over all processes. Default: one per stored start, or else 100.
+        num_envs: The number of parallel envs in this call. Default: one per episode, up to 256.
+        noise: If false, all observation noise is turned off.
+        ignore_terminations: If true, episodes run to the time limit. Success is still recorded.
+        episode_seconds: A time limit that replaces the task's. Required if the task has none.
+        tune, total_steps: As for `Env.reset`. They set the curricula's levels and the schedules'
+            progress.
+        initial_carry: One env's initial hidden state, for a recurrent policy.
+        first_index, total_envs: To split an evaluation over separate jobs: the index of this job's
+            first env, and the number of envs in all jobs. Give every job the same `key`, and
+            combine the results with `Evaluation.merge`.
+
+    Returns:
+        An `Evaluation`, with one entry per episode.
     """
     steppable = rollout.steppable(env)
     starts, devices = (env.starts, env.devices) if isinstance(env, Env) else (None, None)
@@ -74,10 +82,10 @@ def evaluate(
             f"evaluate: envs {first_index} to {first_index + count - 1} are not among total_envs="
             f"{total_envs}. Give the number of envs over all processes."
         )
-    needed = episodes * count // total * _LEAST_EPISODE_BYTES
+    needed = episodes * count // total * _MIN_EPISODE_BYTES
     memory.check_host(f"An evaluation of {episodes:,} episodes", needed, "Ask for fewer.")
     reset_key, key = jax.random.split(check_key("evaluate", key))
-    if isinstance(steppable, Foreign):
+    if isinstance(steppable, SimulatorAdapter):
         options = not noise, ignore_terminations, episode_seconds, tune, total_steps, total_envs
         if any(options):
             raise InputError(
@@ -85,7 +93,7 @@ def evaluate(
                 "Set the rest in the simulator."
             )
         state = steppable.env.reset(reset_key, count)
-        steps, keep = _STEPS_A_CALL, _foreign_results
+        steps, keep = _STEPS_PER_CALL, _simulator_results
     else:
         steppable = _for_evaluation(
             steppable, episodes, total, ignore_terminations, episode_seconds
@@ -98,26 +106,26 @@ def evaluate(
             first_index=first_index,
             total_envs=total,
         )
-        steps, keep = min(steppable.max_steps or _STEPS_A_CALL, _STEPS_A_CALL), _results
-    run = functools.partial(rollout.run, steppable, Options(round_up=True, keep=keep), steps)
+        steps, keep = min(steppable.max_steps or _STEPS_PER_CALL, _STEPS_PER_CALL), _results
+    run = functools.partial(rollout.run, steppable, LoopOptions(round_up=True, keep=keep), steps)
 
     carry = jax.tree.map(lambda x: np.broadcast_to(x, (count, *np.shape(x))), initial_carry)
     initial_carry, key = carry, jax.random.fold_in(key, first_index)
-    ledger = _Ledger(first_index + np.arange(count), total, episodes)
+    collector = _EpisodeCollector(first_index + np.arange(count), total, episodes)
     while True:
         key, part = jax.random.split(key)
         state, results, carry = run(state, policy, part, carry, initial_carry)
-        if ledger.add(distributed.to_host(results)):
-            return ledger.close(starts)
-        if isinstance(steppable, Foreign) and ledger.longest > _MAX_FOREIGN_STEPS:
+        if collector.add(distributed.to_host(results)):
+            return collector.close(starts)
+        if isinstance(steppable, SimulatorAdapter) and collector.longest > _MAX_SIMULATOR_STEPS:
             raise InputError(
-                f"evaluate: an episode has not ended in {_MAX_FOREIGN_STEPS:,} steps. Give the "
-                "simulator a time limit, and restart its envs in the step that ends them."
+                f"evaluate: an episode has not ended in {_MAX_SIMULATOR_STEPS:,} steps. Give the "
+                "simulator a time limit, and reset each env in the step that ends its episode."
             )
 
 
 def time_outs(env: Env) -> list[str]:
-    """The names of the terminations that are time limits."""
+    """Returns the names of the terminations that are time limits."""
     terms = env.task.terminations.items()
     return [name for name, term in terms if term.factory._traits.ends == "time_out"]
 
@@ -125,6 +133,7 @@ def time_outs(env: Env) -> list[str]:
 def _for_evaluation(
     env: Env, episodes: int, total: int, ignore: bool, seconds: float | None
 ) -> Env:
+    """Returns `env`, or a copy whose settings make its episodes independent and finite."""
     task = env.task
     wanted: dict[str, Any] = {"group_size": 1, "fixed_seed": False}
     wanted["ignore_terminations"] = ignore or task.ignore_terminations
@@ -149,7 +158,7 @@ def _for_evaluation(
             changed = dataclasses.replace(changed, _variants_take_turns=True)
         return Env(changed, env.backend, threads=env.threads, devices=env.devices)
 
-    # The env keeps it, so that evaluating again compiles nothing.
+    # Cached on the env, so that a second evaluation does not recompile.
     return env._derived.get((changes, replaced, take_turns), create)
 
 
@@ -172,15 +181,15 @@ def _results(traj: Trajectory) -> dict[str, Any]:
     }
 
 
-def _foreign_results(traj: Trajectory) -> dict[str, Any]:
-    """Another simulator keeps no tally, so the ledger adds up its returns and lengths."""
+def _simulator_results(traj: Trajectory) -> dict[str, Any]:
+    """Another simulator reports no episode totals, so the collector sums returns and lengths."""
     results = _results(traj.replace(diverged=jnp.zeros_like(traj.valid)))
     results["summed"] |= {"returns": traj.reward, "lengths": traj.valid}
     return results
 
 
-class _Ledger:
-    """Collects the episodes that count: episode `k` of env `i` is number `k * total + i`."""
+class _EpisodeCollector:
+    """Collects episodes numbered below `episodes`. Episode `k` of env `i` is `k * total + i`."""
 
     def __init__(self, env_index: np.ndarray, total: int, episodes: int) -> None:
         self._number, self._total, self._episodes = env_index.copy(), total, episodes
@@ -190,11 +199,11 @@ class _Ledger:
 
     @property
     def longest(self) -> int:
-        """The steps that the oldest unfinished episode has taken."""
+        """The number of steps in the longest unfinished episode."""
         return int(self._ages.max())
 
     def add(self, results: dict[str, Any]) -> bool:
-        """Takes `[env, time]` results; returns whether every episode that counts has ended."""
+        """Adds `[env, time]` results, and returns whether all the wanted episodes have ended."""
         for time in range(results["ended"].shape[1]):
             self._add_step(jax.tree.map(lambda leaf, time=time: leaf[:, time], results))
         return bool((self._number >= self._episodes).all())

@@ -1,4 +1,4 @@
-"""`Evaluation`: the results of some episodes, and what can be said of their means."""
+"""`Evaluation`: per-episode results, with their means and confidence intervals."""
 
 import dataclasses
 import json
@@ -14,19 +14,19 @@ from mjxroll.support.errors import InputError
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, repr=False, eq=False, kw_only=True)
 class Evaluation:
-    """One entry for each episode; every array is NumPy's, `[episode]`.
+    """The results of `evaluate`. Every array is a NumPy array of shape `[episode]`.
 
     Attributes:
-        returns: The raw return; for an episode that diverged, up to that step.
-        lengths: Valid steps.
-        diverged: It was cut off by a divergence, and so is no success.
-        success_once: The termination or metric called "success" held in some step; None if the
-            task has neither.
-        success_at_end: It held in the last step.
-        reward_terms: Name -> its part of the return.
-        metrics: Name -> its result.
+        returns: The raw return. For an episode that diverged, the return up to that step.
+        lengths: The number of valid steps.
+        diverged: True if the simulation diverged. Such an episode counts as a failure.
+        success_once: True if the termination or metric named "success" was true in any step. None
+            if the task has neither.
+        success_at_end: The same, but for the last step only.
+        reward_terms: Name -> that term's contribution to the return.
+        metrics: Name -> the metric's value at the end of the episode.
         ended_by: Name -> whether that termination fired in the last step.
-        start_ids, task_ids: Of the stored start; None if the task has no bank.
+        start_ids, task_ids: The ids of the episode's stored start. None without a start bank.
     """
 
     returns: np.ndarray
@@ -42,7 +42,7 @@ class Evaluation:
 
     @classmethod
     def merge(cls, parts: Iterable["Evaluation"]) -> "Evaluation":
-        """The episodes of all `parts`, such as those of several processes."""
+        """Concatenates evaluations of one task, such as those from several processes."""
         parts = list(parts)
         alike = len({jax.tree.structure(part) for part in parts}) == 1
         if not alike or not isinstance(parts[0], cls):
@@ -61,20 +61,28 @@ class Evaluation:
         return float(self.returns.mean())
 
     def per_task(self) -> dict[int, "Evaluation"]:
-        """Task id -> its episodes; empty if the task has no bank."""
+        """Returns task id -> the results of its episodes. Empty if the task has no start bank."""
         if self.task_ids is None:
             return {}
         chosen = {int(task): self.task_ids == task for task in np.unique(self.task_ids)}
         return {k: jax.tree.map(lambda leaf, v=v: leaf[v], self) for k, v in chosen.items()}
 
     def summary(self, *, confidence: float = 0.95) -> dict[str, Any]:
-        """Means and their intervals, as plain values that JSON can hold.
+        """Returns the means and their confidence intervals, as a JSON-serialisable dict.
 
-        An interval (`..._ci`) is Student's for a mean and Wilson's for a share of successes. That
-        of a single episode's mean is None.
+        Args:
+            confidence: The confidence level of the intervals, between 0 and 1.
+
+        Returns:
+            The counts `episodes`, `diverged` and `ended_by`; `return_mean`, `return_std`,
+            `length_mean` and `length_std`; the means `reward_terms` and `metrics`; the success
+            rates `success_once` and `success_at_end`, if the task defines success; and `per_task`,
+            if there are several task ids. Each key that ends in `_ci` holds `[low, high]`:
+            Student's t interval for a mean (None for a single episode), or Wilson's interval for
+            a success rate.
         """
         if not 0 < confidence < 1:
-            raise InputError(f"confidence is {confidence}. Give a share, such as 0.95.")
+            raise InputError(f"confidence is {confidence}. Give a fraction, such as 0.95.")
         summary: dict[str, Any] = {"episodes": len(self), "diverged": int(self.diverged.sum())}
         if not len(self):
             return summary
@@ -85,7 +93,7 @@ class Evaluation:
         for name in ("success_once", "success_at_end"):
             if (flags := getattr(self, name)) is not None:
                 summary[name] = float(flags.mean())
-                summary[f"{name}_ci"] = _share_interval(flags, confidence)
+                summary[f"{name}_ci"] = _wilson_interval(flags, confidence)
         for name in ("reward_terms", "metrics"):
             terms = getattr(self, name)
             summary[name] = {k: float(values.mean()) for k, values in terms.items()}
@@ -113,7 +121,7 @@ def _mean_interval(values: np.ndarray, confidence: float) -> list[float] | None:
     return [float(values.mean() - margin), float(values.mean() + margin)]
 
 
-def _share_interval(flags: np.ndarray, confidence: float) -> list[float]:
+def _wilson_interval(flags: np.ndarray, confidence: float) -> list[float]:
     from scipy import special
 
     z, count, hits = special.ndtri((1 + confidence) / 2), len(flags), flags.sum()

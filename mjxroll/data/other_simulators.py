@@ -1,4 +1,4 @@
-"""Envs that are not ours: any object with our `reset` and `step`, for `rollout` and `evaluate`."""
+"""Lets `rollout` and `evaluate` run any simulator that has suitable `reset` and `step` methods."""
 
 import weakref
 from collections.abc import Callable, Hashable
@@ -21,28 +21,31 @@ _FLAGS = ("terminated", "truncated", "valid")
 _FIELDS = ("obs", "final_obs", "reward", *_FLAGS)
 
 _programs: dict[int, Cache] = {}
-"""By the `id` of a simulator, until it is freed."""
-_programs_of_others = Cache(MAX_PROGRAMS)
-"""Of all simulators that take no weak reference, such as named tuples."""
+"""Compiled programs by the `id` of their simulator, kept until it is freed."""
+_shared_programs = Cache(MAX_PROGRAMS)
+"""One cache for all simulators that cannot be weakly referenced, such as named tuples."""
 
 
 class Simulator(Protocol):
-    """What `rollout` and `evaluate` need of a simulator. There is no need to inherit from it.
+    """The interface that `rollout` and `evaluate` need from a simulator. Inheriting is optional.
 
-    Its state is any pytree with a leading env axis and these attributes, which mean what they do
-    in a `State`: `obs`, `final_obs`, and `[env]` `reward`, `terminated`, `truncated` and `valid`.
+    The simulator's state is any pytree with a leading env axis and these attributes, which mean the
+    same as in a `State`: `obs`, `final_obs`, and the `[env]` arrays `reward`, `terminated`,
+    `truncated` and `valid`.
     """
 
     def reset(self, key: jax.Array, num_envs: int, /) -> Any:
-        """The state of `num_envs` new envs, with all three flags false. Pure."""
+        """Returns the state of `num_envs` new envs, with all three flags false. Must be pure."""
 
     def step(self, state: Any, action: jax.Array, /) -> Any:
-        """The state after `[env, action]`. An env that ends restarts in this step. Pure."""
+        """Returns the state after an `[env, action]` action. Must be pure.
+
+        An env whose episode ends must be reset within the same step.
+        """
 
 
-class Foreign:
-    """Gives a `Simulator` the methods that a rollout calls. Like a function under `jit`, it is
-    known by its identity."""
+class SimulatorAdapter:
+    """Gives a `Simulator` the `Env` methods that a rollout calls. Compares by its identity."""
 
     def __init__(self, env: Any) -> None:
         if missing := [name for name in ("reset", "step") if not callable(getattr(env, name, 0))]:
@@ -56,21 +59,21 @@ class Foreign:
         return id(self.env)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Foreign) and other.env is self.env
+        return isinstance(other, SimulatorAdapter) and other.env is self.env
 
     def _program(self, create: Callable[..., _T], *static: Hashable) -> _T:
-        """As `Env._program`. It is kept in this module, as the simulator is not ours to change."""
+        """Like `Env._program`, but cached in this module, so that the simulator is not modified."""
         try:
             simulator = weakref.ref(self.env)
         except TypeError:
             key = self, create, static
-            return _programs_of_others.get(key, lambda: create(lambda: self, *static))
+            return _shared_programs.get(key, lambda: create(lambda: self, *static))
         return _programs_of(self.env).get(
-            (create, static), lambda: create(lambda: Foreign(simulator()), *static)
+            (create, static), lambda: create(lambda: SimulatorAdapter(simulator()), *static)
         )
 
     def _running(self) -> AbstractContextManager[None]:
-        """As `Env._running`, since the simulator may wrap an `Env`."""
+        """Like `Env._running`, since the simulator may wrap an `Env`."""
         refuse_forked()
         return ctrl_c.outside_callbacks()
 
@@ -92,8 +95,8 @@ class Foreign:
     def chunk_step(self, state: Any, actions: jax.Array) -> tuple[Any, Trajectory]:
         if not hasattr(self.env, "chunk_step"):
             raise InputError(
-                f"The policy's action has shape {actions.shape}, as of chunks, and the env has no "
-                "chunk_step. Return [env, action], or add that method."
+                f"The policy's action has shape {actions.shape}, which means action chunks, but "
+                "the env has no chunk_step. Return [env, action], or add that method."
             )
         return self.env.chunk_step(state, actions)
 
@@ -105,13 +108,14 @@ def _programs_of(simulator: Any) -> Cache:
 
 
 def is_fresh(state: Any) -> jax.Array:
-    """Whether the next transition does not continue the last valid one."""
+    """Returns where the next transition will not continue the last valid one."""
     if isinstance(state, State):
         return state._fresh
     return state.terminated | state.truncated | ~state.valid
 
 
 def check_state(state: Any) -> None:
+    """Raises unless `state` is a pytree with the attributes that `Simulator` lists."""
     kind = type(state).__name__
     if missing := [name for name in _FIELDS if not hasattr(state, name)]:
         raise InputError(

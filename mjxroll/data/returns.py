@@ -1,8 +1,8 @@
-"""n-step returns and advantages over masked trajectories.
+"""n-step returns and generalised advantage estimation (GAE) over masked trajectories.
 
-Both stop where a buffer's window would: at an episode's end, before a `first` step, at an invalid
-step and at the end of the data. There they bootstrap from `next_obs`, unless `terminated`. Invalid
-steps may hold anything, NaN included.
+Both sums stop where a buffer's window does: at the end of an episode, before a `first` step, at an
+invalid step and at the end of the data. There they bootstrap from `next_obs`, unless `terminated`.
+Invalid steps may hold any value, even NaN.
 """
 
 import numbers
@@ -16,15 +16,15 @@ from mjxroll.trajectory import PyTree, Trajectory, check_experience, masked
 
 
 class NStep(NamedTuple):
-    """Windows as `[batch, ...]` transitions, whose target is `reward + discount * V(next_obs)`.
+    """A batch of n-step transitions, whose value target is `reward + discount * V(next_obs)`.
 
     Attributes:
-        obs, action, extras: Those of the first step.
-        reward: The discounted sum over the steps taken.
-        discount: The discount to the power of `steps`, or 0 if the episode terminated.
-        next_obs: That of the last step taken.
-        steps: How many were taken: the window's length, or fewer if it stopped.
-        valid: The first step was valid. Elsewhere every field is zero.
+        obs, action, extras: `[batch, ...]`, from each window's first step.
+        reward: `[batch]`, the discounted sum of the rewards of the steps used.
+        discount: `[batch]`, the discount to the power of `steps`, or 0 if the episode terminated.
+        next_obs: `[batch, ...]`, the observation after the last step used.
+        steps: `[batch]`, the number of steps used: the window's length, or fewer if it ended early.
+        valid: `[batch]`, true if the first step was valid. Where it is false, every field is zero.
     """
 
     obs: PyTree
@@ -38,7 +38,15 @@ class NStep(NamedTuple):
 
 
 def n_step(windows: Trajectory, discount: jax.Array | float) -> NStep:
-    """Folds `[batch, n, ...]` windows, as `Buffer.sample` gives them, into n-step returns."""
+    """Computes the n-step return of each window of consecutive transitions.
+
+    Args:
+        windows: A trajectory of `[batch, n, ...]` leaves, as `Buffer.sample` returns.
+        discount: The discount factor per step, from 0 to 1.
+
+    Returns:
+        One transition per window, with `[batch, ...]` leaves.
+    """
     windows = check_experience("n_step", windows, "[batch, n]")
     check_fraction("n_step", "discount", discount)
     batch, n = windows.reward.shape
@@ -47,7 +55,7 @@ def n_step(windows: Trajectory, discount: jax.Array | float) -> NStep:
     valid = jnp.asarray(windows.valid)[:, 0]
     last = jnp.argmin(windows.continues, axis=1)  # the first False; the final step always is
     taken = valid[:, None] & (jnp.arange(n) <= last[:, None])
-    reward = masked(taken, _wide(windows.reward))
+    reward = masked(taken, _at_least_float32(windows.reward))
     powers = jnp.asarray(discount, reward.dtype) ** jnp.arange(n + 1)
 
     def at(time: jax.Array | int, tree: PyTree) -> PyTree:
@@ -73,19 +81,19 @@ def advantages(
     discount: jax.Array | float = 0.99,
     gae_lambda: jax.Array | float = 0.95,
 ) -> tuple[jax.Array, jax.Array]:
-    """Generalised advantage estimation (Schulman et al., 2016).
+    """Computes advantages by generalised advantage estimation (GAE; Schulman et al., 2016).
 
     Args:
-        traj: Gives the rewards and flags, `[env, time]`.
-        value: `[env, time]`, the critic on `traj.obs`.
-        next_value: `[env, time]`, the critic on `traj.next_obs`. Not `value` shifted by a step,
-            which at a time limit would be the value of the next episode's start.
-        discount: From 0 to 1.
-        gae_lambda: From 0 (one-step errors) to 1 (whole returns).
+        traj: The trajectory, whose `[env, time]` rewards and flags are used.
+        value: `[env, time]`, the critic's values of `traj.obs`.
+        next_value: `[env, time]`, the critic's values of `traj.next_obs`. Do not pass `value`
+            shifted by one step: at a time limit, that is the value of the next episode's start.
+        discount: The discount factor per step, from 0 to 1.
+        gae_lambda: From 0 (one-step TD errors) to 1 (Monte Carlo returns).
 
     Returns:
-        The advantages and the critic's targets, `[env, time]` each and 0 where not `valid`.
-        Gradients pass through both: stop them if this runs inside a loss.
+        The advantages and the critic's value targets, each `[env, time]` and 0 where not `valid`.
+        Gradients flow through both, so apply `stop_gradient` if you call this inside a loss.
     """
     where = "advantages"
     traj = check_experience(where, traj)
@@ -95,11 +103,11 @@ def advantages(
         if jnp.shape(array) != traj.reward.shape:
             raise InputError(
                 f"{where}: {name} has shape {jnp.shape(array)}, but [env, time] is "
-                f"{traj.reward.shape}. Give one value a step, with no trailing axis."
+                f"{traj.reward.shape}. Give one value per step, with no trailing axis."
             )
-    value = masked(traj.valid, _wide(value))
-    future = masked(traj.valid & ~traj.terminated, _wide(next_value))
-    error = masked(traj.valid, _wide(traj.reward)) + discount * future - value
+    value = masked(traj.valid, _at_least_float32(value))
+    future = masked(traj.valid & ~traj.terminated, _at_least_float32(next_value))
+    error = masked(traj.valid, _at_least_float32(traj.reward)) + discount * future - value
 
     def back(later: jax.Array, step: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
         error, continues = step
@@ -111,14 +119,14 @@ def advantages(
     return advantage.T, advantage.T + value
 
 
-def _wide(array: jax.Array) -> jax.Array:
-    """At least float32: bfloat16 would round a discount of 0.999 to 1."""
+def _at_least_float32(array: jax.Array) -> jax.Array:
+    """Promotes to float32 or wider: bfloat16 would round a discount of 0.999 to 1."""
     array = jnp.asarray(array)
     return array.astype(jnp.promote_types(array.dtype, jnp.float32))
 
 
 def check_fraction(where: str, name: str, value: jax.Array | float) -> None:
-    """Refuses a number outside 0 to 1. An array, which may be traced, need only be a scalar."""
+    """Rejects a number outside 0 to 1. An array may be traced, so only its shape is checked."""
     fits = 0 <= value <= 1 if isinstance(value, numbers.Real) else getattr(value, "shape", 0) == ()
     if not fits:
         raise InputError(f"{where}: {name} is {value!r}. Give one number from 0 to 1.")

@@ -1,4 +1,4 @@
-"""`rollout`: a policy and an env in one compiled loop."""
+"""`rollout`: runs a policy on an env in one compiled loop."""
 
 import dataclasses
 import numbers
@@ -8,8 +8,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from mjxroll.data.other_simulators import Foreign, Simulator, check_state
-from mjxroll.data.rollout_loop import Fixed, Loop, Options
+from mjxroll.data.other_simulators import Simulator, SimulatorAdapter, check_state
+from mjxroll.data.rollout_loop import Loop, LoopOptions, StaticLeaf
 from mjxroll.data.rollout_loop import PolicyFunction as PolicyFunction
 from mjxroll.env.env import Env
 from mjxroll.env.state import State
@@ -28,30 +28,35 @@ def rollout(
     initial_carry: PyTree = None,
     remat: bool = False,
 ) -> Any:
-    """Runs `steps` control steps in a compiled loop; returns `(State, Trajectory)`.
-
-    The trajectory's leaves are `[env, steps, ...]`, or `[steps, ...]` for a state of one env.
+    """Runs a policy for `steps` control steps in a compiled loop.
 
     Args:
-        env: An `Env`, or another `Simulator`.
-        state: From the env's `reset`, or from an earlier rollout.
-        policy: `policy(obs, key)` sees the whole batch, and returns the action or
-            `(action, extras)`. If it returns chunks, `[env, chunk, action]`, it is called once a
-            chunk, and its extras are repeated for each step. A policy that is a pytree, such as a
-            `jax.tree_util.Partial`, has its leaves traced, so new weights compile nothing. What a
-            plain function closes over is compiled in, as under `jit`.
-        key: For the policy's draws. The env's come from its state.
-        carry: For a recurrent policy, with a leading env axis. The policy is then
-            `policy(obs, key, carry) -> (action, extras, carry)`, and the carry is returned too.
-        initial_carry: What the carry is at each episode's start, the first included, and after
-            `set_state`; for one env, or with `carry` given, for each. Default: zeros.
-        remat: Under `jax.grad`, recompute each step rather than store its intermediates.
+        env: An `Env`, or any object that follows the `Simulator` protocol.
+        state: The state to start from, as returned by the env's `reset` or an earlier rollout.
+        policy: A function `policy(obs, key)` of the whole batch, which returns `[env, action]` or
+            `(action, extras)`. If it returns action chunks, `[env, chunk, action]`, it is called
+            once per chunk, and its extras are repeated for each step. If the policy is a pytree,
+            such as a `jax.tree_util.Partial`, its leaves are traced, so new weights cause no
+            recompilation. Values that a plain function closes over are constants, as under `jit`.
+        key: The random key for the policy. The env's own randomness comes from `state`.
+        steps: The number of control steps. With action chunks, a multiple of the chunk length.
+        carry: The hidden state of a recurrent policy, with a leading env axis. The policy is then
+            `policy(obs, key, carry) -> (action, extras, carry)`.
+        initial_carry: The value that the carry is reset to at the start of every episode, including
+            the first, and after `set_state`. It is one env's carry; if `carry` is given, it may
+            also have an env axis. Default: zeros.
+        remat: If true, `jax.grad` recomputes each step instead of storing its intermediate values.
+
+    Returns:
+        `(state, trajectory)`, or `(state, trajectory, carry)` if `carry` or `initial_carry` is
+        given. The trajectory's leaves are `[env, steps, ...]`, or `[steps, ...]` if the state has
+        no env axis.
     """
-    # Under an outer jit, what is not used of the trajectory is never stored.
+    # Under an outer jit, unused parts of the trajectory are never stored.
     stored = not any(isinstance(x, jax.core.Tracer) for x in jax.tree.leaves((state, key, policy)))
     if (steps := check_count("steps", steps)) > MAX_COUNT:
         raise InputError(f"rollout: steps is {steps:,}. The limit is {MAX_COUNT:,} at a time.")
-    options = Options(remat=remat, must_fit=stored)
+    options = LoopOptions(remat=remat, must_fit=stored)
     state, traj, new_carry = run(
         steppable(env), options, steps, state, policy, key, carry, initial_carry
     )
@@ -59,9 +64,10 @@ def rollout(
 
 
 def random_policy(env: Env) -> PolicyFunction:
-    """A policy that samples `[env, action_size]` uniformly, within the bounds or from the bins.
+    """Returns a policy that samples `[env, action_size]` actions uniformly at random.
 
-    An entry with one bound is sampled within 2 of it, and one with none from -1 to 1.
+    A continuous action is sampled between its bounds, and a discrete one from its bins. An action
+    with only one bound is sampled within 2 of that bound, and one with no bounds from -1 to 1.
     """
     if not isinstance(env, Env):
         raise InputError(f"random_policy takes an Env, not {type(env).__name__}. Use mjxroll.make.")
@@ -74,7 +80,7 @@ def random_policy(env: Env) -> PolicyFunction:
 
 @dataclasses.dataclass(frozen=True)
 class _RandomPolicy:
-    """Two of these for one env are equal, so they share their compiled rollouts."""
+    """Compares by value, so that two random policies for one env reuse the same compiled rollout."""
 
     observation_axes: int
     low: tuple[float, ...]
@@ -88,13 +94,14 @@ class _RandomPolicy:
         return jnp.where(bins > 0, jnp.floor(fraction * bins), low + fraction * (high - low))
 
 
-def steppable(env: Env | Simulator) -> Env | Foreign:
-    return env if isinstance(env, Env) else Foreign(env)
+def steppable(env: Env | Simulator) -> Env | SimulatorAdapter:
+    """Returns an `Env` as it is, and wraps any other simulator."""
+    return env if isinstance(env, Env) else SimulatorAdapter(env)
 
 
 def run(
-    env: Env | Foreign,
-    options: Options,
+    env: Env | SimulatorAdapter,
+    options: LoopOptions,
     steps: int,
     state: State,
     policy: PolicyFunction,
@@ -102,19 +109,19 @@ def run(
     carry: PyTree,
     initial_carry: PyTree,
 ) -> tuple[State, Any, PyTree]:
-    """`rollout`, with more say over what is run and kept."""
+    """Runs `rollout` with all of the loop's options. Always returns state, trajectory and carry."""
     if not callable(policy):
         raise InputError(f"The policy is {policy!r}. Give a function: policy(obs, key) -> action.")
-    if isinstance(env, Foreign):
+    if isinstance(env, SimulatorAdapter):
         check_state(state)
     elif not isinstance(state, State):
         raise InputError(f"rollout takes a State, not {type(state).__name__}. Get one from reset.")
     leaves, structure = jax.tree.flatten(policy)
     is_traced = [isinstance(leaf, jax.Array | np.ndarray | numbers.Number) for leaf in leaves]
     pairs = list(zip(leaves, is_traced, strict=True))
-    fixed = tuple(None if traced else Fixed(leaf) for leaf, traced in pairs)
+    static = tuple(None if traced else StaticLeaf(leaf) for leaf, traced in pairs)
     weights = [leaf if traced else None for leaf, traced in pairs]
     key = check_key("rollout", key)
     with env._running():
-        loop = env._program(Loop, options, structure, fixed)
+        loop = env._program(Loop, options, structure, static)
         return loop.run(steps, weights, state, key, carry, initial_carry)

@@ -1,4 +1,4 @@
-"""The compiled loop of a rollout: one `scan`, or the same steps in pieces that Ctrl-C can stop."""
+"""The compiled loop of a rollout: one `scan`, or short segments so that Ctrl-C can interrupt it."""
 
 import dataclasses
 import functools
@@ -9,30 +9,30 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from mjxroll.data.other_simulators import Foreign, is_fresh
+from mjxroll.data.other_simulators import SimulatorAdapter, is_fresh
 from mjxroll.env.env import Env
 from mjxroll.env.state import State
 from mjxroll.support import memory
 from mjxroll.support.ctrl_c import is_tracing
 from mjxroll.support.errors import InputError, listing
-from mjxroll.trajectory import PyTree, Trajectory, chosen, masked
+from mjxroll.trajectory import PyTree, Trajectory, masked, tree_where
 
 PolicyFunction = Callable[..., Any]
 
-_SECONDS_A_PIECE = 0.5
+_SECONDS_PER_SEGMENT = 0.5
 # Rollouts up to this size end soon anyway. A small batch takes about as long as one of 16 envs.
 _MAX_STEPS_UNSPLIT, _SMALL_BATCH = 2048, 16
 
 
 @dataclasses.dataclass(frozen=True)
-class Options:
-    """How a rollout runs.
+class LoopOptions:
+    """The settings of a rollout loop.
 
     Attributes:
-        remat: Under `jax.grad`, recompute each step rather than store its intermediates.
-        round_up: Finish the last chunk, rather than refuse steps that cut it.
-        must_fit: Refuse a trajectory that is larger than the free memory.
-        keep: Picks the part of the trajectory that is wanted, so that the rest is never stored.
+        remat: Under `jax.grad`, recompute each step instead of storing its intermediate values.
+        round_up: Finish the last action chunk, instead of rejecting a step count that splits it.
+        must_fit: Reject a trajectory that is larger than the free memory.
+        keep: Returns the part of the trajectory that is needed, so that the rest is never stored.
     """
 
     remat: bool = False
@@ -42,8 +42,8 @@ class Options:
 
 
 @dataclasses.dataclass(frozen=True)
-class Fixed:
-    """A policy's leaf that is not an array, such as the function itself."""
+class StaticLeaf:
+    """A leaf of a policy that is not an array, such as the function itself."""
 
     value: Any
 
@@ -52,35 +52,35 @@ class Fixed:
 
 
 class Loop:
-    """The compiled programs that roll one policy out on one env. The policy's weights may vary.
+    """The compiled programs that run one policy on one env. The policy's weights may change.
 
     Args:
-        env: Returns the env, which keeps this loop and so is referred to weakly.
-        structure, fixed: The policy as a pytree, and its leaves; None for each that is a weight.
+        env: Returns the env. The env caches this loop, so the reference to it is weak.
+        structure, static: The policy's pytree structure and its leaves, with None for each weight.
     """
 
     def __init__(
         self,
-        env: Callable[[], Env | Foreign],
-        options: Options,
+        env: Callable[[], Env | SimulatorAdapter],
+        options: LoopOptions,
         structure: Any,
-        fixed: tuple[Fixed | None, ...],
+        static: tuple[StaticLeaf | None, ...],
     ) -> None:
         # Under jit, finding the action's shape and running the loop share one trace of the policy.
-        act = jax.jit(_partial(_act, structure, fixed))
+        act = jax.jit(_partial(_act, structure, static))
         one = _partial(_one_call, env, options, act)
         self._whole = jax.jit(_partial(_rollout, options, act, one), static_argnums=0)
-        # With every argument kept, the results are placed as those of each piece will be.
+        # keep_unused puts the results on the same devices as each segment's results.
         self._begin = jax.jit(
             _partial(_begin, act, self._whole), static_argnums=0, keep_unused=True
         )
-        self._piece = jax.jit(_partial(_piece, one), donate_argnums=0)
-        self._calls_a_piece: dict[int, int] = {}
+        self._segment = jax.jit(_partial(_segment, one), donate_argnums=0)
+        self._calls_per_segment: dict[int, int] = {}
 
     def run(
         self, steps: int, weights: Any, state: State, key: jax.Array, carry: PyTree, initial: PyTree
     ) -> tuple[State, Any, PyTree]:
-        """The last state, what is kept of the trajectory, and the last carry."""
+        """Returns the final state, the kept part of the trajectory, and the final carry."""
         arguments, envs = (weights, state, key, carry, initial), state.reward.size
         is_short = steps == 1 or steps * max(envs, _SMALL_BATCH) <= _MAX_STEPS_UNSPLIT
         if is_short or is_tracing() or _spans_devices(arguments):
@@ -88,32 +88,32 @@ class Loop:
         traj, now, initial, keys = self._begin(steps, *arguments)
         start = 0
         while start < len(keys):
-            stop = min(start + self._calls_a_piece.get(envs, 1), len(keys))
+            stop = min(start + self._calls_per_segment.get(envs, 1), len(keys))
             began = time.perf_counter()
-            traj, now = self._piece(traj, now, weights, initial, keys, start, stop)
-            if stop < len(keys):  # the last piece runs on in the background, as JAX's calls do
+            traj, now = self._segment(traj, now, weights, initial, keys, start, stop)
+            if stop < len(keys):  # the last segment stays asynchronous, like any JAX call
                 jax.block_until_ready(now)
                 pace = (stop - start) / (time.perf_counter() - began)
-                self._calls_a_piece[envs] = max(1, int(pace * _SECONDS_A_PIECE))
+                self._calls_per_segment[envs] = max(1, int(pace * _SECONDS_PER_SEGMENT))
             start = stop
         return now[0], traj, now[1]
 
 
-def _partial(function: Callable[..., Any], *fixed: Any) -> Callable[..., Any]:
+def _partial(function: Callable[..., Any], *static: Any) -> Callable[..., Any]:
     """`functools.partial` with a name, for JAX's logs and profiles."""
-    bound = functools.partial(function, *fixed)
+    bound = functools.partial(function, *static)
     vars(bound)["__name__"] = function.__name__
     return bound
 
 
 def _spans_devices(tree: PyTree) -> bool:
-    """Pieces are cut by the clock, on which several processes would not agree."""
+    """Returns whether an array is sharded. Processes would not agree on timed segment lengths."""
     arrays = (leaf for leaf in jax.tree.leaves(tree) if isinstance(leaf, jax.Array))
     return any(array.sharding.num_devices > 1 for array in arrays)
 
 
 def _rollout(
-    options: Options,
+    options: LoopOptions,
     act: Any,
     one: Any,
     steps: int,
@@ -125,7 +125,7 @@ def _rollout(
 ) -> tuple[State, Any, PyTree]:
     axes = state.reward.ndim
     carry, initial_carry = _carries(state, carry, initial_carry)
-    chunk = _chunk(act, weights, state, key, carry)
+    chunk = _policy_chunk_length(act, weights, state, key, carry)
     if chunk and steps % chunk and not options.round_up:
         raise InputError(
             f"rollout: the policy returns chunks of {chunk}, which do not divide steps="
@@ -157,12 +157,12 @@ def _begin(
     carry: PyTree,
     initial_carry: PyTree,
 ) -> tuple[Any, tuple[State, PyTree], PyTree, jax.Array]:
-    """The arguments of the first piece: an empty trajectory, the start, and all the keys."""
+    """Returns the first segment's arguments: an empty trajectory, the start, and all the keys."""
     last_state, traj, last_carry = whole.eval_shape(
         steps, weights, state, key, carry, initial_carry
     )
     carry, initial_carry = _carries(state, carry, initial_carry)
-    keys = _keys(key, steps, _chunk(act, weights, state, key, carry))
+    keys = _keys(key, steps, _policy_chunk_length(act, weights, state, key, carry))
     traj = jax.tree.map(lambda like: jnp.zeros(like.shape, like.dtype), traj)
     # As `scan` does, give a weakly typed start the type that the steps return.
     now = jax.tree.map(
@@ -173,7 +173,7 @@ def _begin(
     return traj, now, initial_carry, keys
 
 
-def _piece(
+def _segment(
     one: Any,
     traj: Any,
     now: tuple[State, PyTree],
@@ -183,7 +183,7 @@ def _piece(
     start: jax.Array,
     stop: jax.Array,
 ) -> tuple[Any, tuple[State, PyTree]]:
-    """Runs the policy's calls from `start` to `stop`, and writes their steps into `traj`."""
+    """Runs the policy calls from `start` to `stop`, and writes their steps into `traj`."""
     axes = now[0].reward.ndim
 
     def advance(index: jax.Array, both: Any) -> Any:
@@ -198,37 +198,41 @@ def _piece(
 
 
 def _one_call(
-    env: Callable[[], Env | Foreign],
-    options: Options,
+    env: Callable[[], Env | SimulatorAdapter],
+    options: LoopOptions,
     act: Any,
     weights: Any,
     initial_carry: PyTree,
     now: tuple[State, PyTree],
     key: jax.Array,
 ) -> tuple[tuple[State, PyTree], Any]:
-    """Calls the policy, and takes its step or its chunk of steps."""
+    """Calls the policy once, and steps the env with its action or its chunk of actions."""
     state, carry = now
     axes = state.reward.ndim
     action, extras, next_carry = act(weights, state.obs, key, carry)
     _check_extras(state, extras)
-    if chunk := _chunk_of(action, state):
+    if chunk := _chunk_length(action, state):
         state, steps = env().chunk_step(state, action)
         extras = jax.tree.map(lambda x: jnp.repeat(jnp.expand_dims(x, axes), chunk, axes), extras)
     else:
         state, steps = env().transition(state, action)
-    steps = steps.replace(extras=_joined(_unless(steps.diverged, extras), steps.extras))
-    carry = chosen(is_fresh(state), initial_carry, chosen(state.valid, next_carry, carry))
+    steps = steps.replace(
+        extras=_merge_extras(_zero_diverged(steps.diverged, extras), steps.extras)
+    )
+    carry = tree_where(is_fresh(state), initial_carry, tree_where(state.valid, next_carry, carry))
     return (state, carry), steps if options.keep is None else options.keep(steps)
 
 
-def _chunk(act: Any, weights: Any, state: State, key: jax.Array, carry: PyTree) -> int | None:
-    """The steps in one of the policy's chunks; None if it returns single actions."""
+def _policy_chunk_length(
+    act: Any, weights: Any, state: State, key: jax.Array, carry: PyTree
+) -> int | None:
+    """Returns the length of the policy's action chunks, or None if it returns single actions."""
     action, _, next_carry = act.eval_shape(weights, state.obs, key, carry)
     _check_carry(carry, next_carry)
-    return _chunk_of(action, state)
+    return _chunk_length(action, state)
 
 
-def _chunk_of(action: Any, state: State) -> int | None:
+def _chunk_length(action: Any, state: State) -> int | None:
     return action.shape[-2] if action.ndim == state.reward.ndim + 2 else None
 
 
@@ -238,14 +242,14 @@ def _keys(key: jax.Array, steps: int, chunk: int | None) -> jax.Array:
 
 def _act(
     structure: Any,
-    fixed: tuple[Fixed | None, ...],
+    static: tuple[StaticLeaf | None, ...],
     weights: Any,
     obs: PyTree,
     key: jax.Array,
     carry: PyTree,
 ) -> tuple[Any, Any, Any]:
     policy = structure.unflatten(
-        w if f is None else f.value for w, f in zip(weights, fixed, strict=True)
+        w if f is None else f.value for w, f in zip(weights, static, strict=True)
     )
     result = policy(obs, key) if carry is None else policy(obs, key, carry)
     parts = result if isinstance(result, tuple) else (result,)
@@ -257,7 +261,7 @@ def _act(
 
 
 def _carries(state: State, carry: PyTree, initial: PyTree) -> tuple[PyTree, PyTree]:
-    """The carry to begin with, and the initial one, each with the state's env axes."""
+    """Returns the starting carry and the reset value of the carry, both with the env axes."""
     envs = state.reward.shape
     if carry is None:
         carry = jax.tree.map(lambda x: jnp.broadcast_to(x, envs + x.shape), initial)
@@ -265,7 +269,7 @@ def _carries(state: State, carry: PyTree, initial: PyTree) -> tuple[PyTree, PyTr
         if leaf.shape[: len(envs)] != envs:
             raise InputError(
                 f"rollout: carry{jax.tree_util.keystr(path)} has shape {leaf.shape}. Give it the "
-                f"env axes {envs} first, so that each env's can restart alone."
+                f"env axes {envs} first, so that each env's carry can be reset separately."
             )
     carry = jax.tree.map(lambda x: x.astype(x.dtype), carry)
     try:
@@ -276,7 +280,7 @@ def _carries(state: State, carry: PyTree, initial: PyTree) -> tuple[PyTree, PyTr
             f"rollout: initial_carry does not fit carry ({error}). Give it the same structure, "
             "for one env or for each."
         ) from None
-    return chosen(is_fresh(state), initial, carry), initial
+    return tree_where(is_fresh(state), initial, carry), initial
 
 
 def _check_carry(given: PyTree, returned: PyTree) -> None:
@@ -284,7 +288,7 @@ def _check_carry(given: PyTree, returned: PyTree) -> None:
     if before != after:
         raise InputError(
             f"rollout: the policy was given a carry of shape {before}, and returned {after}. "
-            "Return the structure and shapes that it gets."
+            "Return a carry with the same structure and shapes."
         )
 
 
@@ -298,7 +302,7 @@ def _check_extras(state: State, extras: PyTree) -> None:
             )
 
 
-def _joined(extras: PyTree, records: dict[str, Any]) -> PyTree:
+def _merge_extras(extras: PyTree, records: dict[str, Any]) -> PyTree:
     if not records:
         return extras
     extras = extras if isinstance(extras, Mapping) else {"policy": extras}
@@ -310,6 +314,6 @@ def _joined(extras: PyTree, records: dict[str, Any]) -> PyTree:
     return {**extras, **records}
 
 
-def _unless(diverged: Any, extras: PyTree) -> PyTree:
-    """A policy whose action was NaN will have given NaN extras too."""
+def _zero_diverged(diverged: Any, extras: PyTree) -> PyTree:
+    """Zeroes the extras of diverged steps: a NaN action usually comes with NaN extras."""
     return extras if diverged is None else masked(~diverged, extras)

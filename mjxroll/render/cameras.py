@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import mujoco
 import numpy as np
 
-from mjxroll.render.stage import Stage
+from mjxroll.render.posed_model import PosedModel
 from mjxroll.support.errors import InputError, listing, suggest
 
 AUTO = "auto"
@@ -87,7 +87,7 @@ CameraLike: TypeAlias = str | int | Camera | None
 """A model's camera by name or id, "auto", a `Camera`, or None for the model's best outside view."""
 
 
-def listed(cameras: CameraLike | Sequence[CameraLike]) -> list[CameraLike]:
+def as_list(cameras: CameraLike | Sequence[CameraLike]) -> list[CameraLike]:
     """One camera or several, as a list."""
     if not isinstance(cameras, list | tuple):
         return [cameras]  # type: ignore[list-item]
@@ -133,10 +133,10 @@ def labels(model: mujoco.MjModel, cameras: Sequence[CameraLike]) -> list[str]:
             names.append(camera.name or f"track_{camera.track}")
         else:
             names.append(camera.name or (AUTO if camera == Camera() else "free"))
-    return distinct(names)
+    return unique_names(names)
 
 
-def distinct(names: Iterable[str]) -> list[str]:
+def unique_names(names: Iterable[str]) -> list[str]:
     """Numbers the repeats. Case is ignored, as some file systems ignore it."""
     taken: dict[str, str] = {}
     for name in names:
@@ -148,7 +148,7 @@ def distinct(names: Iterable[str]) -> list[str]:
     return list(taken.values())
 
 
-def aim(stage: Stage, camera: int | Camera) -> mujoco.MjvCamera:
+def aim(posed: PosedModel, camera: int | Camera) -> mujoco.MjvCamera:
     """MuJoCo's camera for the stage's present pose. A `Camera` must have been fitted."""
     aimed = mujoco.MjvCamera()
     if isinstance(camera, int):
@@ -157,7 +157,7 @@ def aim(stage: Stage, camera: int | Camera) -> mujoco.MjvCamera:
     # Always a free camera: MuJoCo's tracking one takes no offset.
     aimed.lookat[:] = camera.lookat
     if camera.track is not None:
-        aimed.lookat += stage.data.subtree_com[body_id(stage.model, camera.track)]
+        aimed.lookat += posed.data.subtree_com[body_id(posed.model, camera.track)]
     aimed.distance, aimed.azimuth = camera.distance, camera.azimuth
     aimed.elevation, aimed.orthographic = camera.elevation, 0
     return aimed

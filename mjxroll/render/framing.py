@@ -7,7 +7,7 @@ import mujoco
 import numpy as np
 
 from mjxroll.render.cameras import Camera, body_id
-from mjxroll.render.stage import Pose, Stage
+from mjxroll.render.posed_model import Pose, PosedModel
 
 _MARGIN = 1.2
 _TRACKING_MARGIN = 1.5  # room for the ground, and for what the body is about to meet
@@ -18,11 +18,11 @@ def is_complete(camera: Camera) -> bool:
     return None not in (camera.lookat, camera.distance, camera.azimuth, camera.elevation)
 
 
-def fit(stage: Stage, camera: Camera, poses: Sequence[Pose] | None, aspect: float) -> Camera:
+def fit(posed: PosedModel, camera: Camera, poses: Sequence[Pose] | None, aspect: float) -> Camera:
     """Fills in what `camera` leaves open, so that `poses` stay in view; None is any pose."""
     if is_complete(camera):
         return camera
-    m, d = stage.model, stage.data
+    m, d = posed.model, posed.data
     chosen = camera.track is not None or camera.lookat is not None
     body = body_id(m, camera.track) if camera.track is not None else None if chosen else _roamer(m)
     # Each geom, then each vertex of a flex, counts as a sphere.
@@ -30,10 +30,10 @@ def fit(stage: Stage, camera: Camera, poses: Sequence[Pose] | None, aspect: floa
     flex_radii = np.repeat(m.flex_radius, m.flex_vertnum)
     spheres, shown, path = [], [], []
     for qpos, scene in poses or _likely_poses(m, vary=body is None):
-        stage.pose(qpos, scene)
+        posed.pose(qpos, scene)
         geoms = np.column_stack([d.geom_xpos, m.geom_rbound])
         spheres.append(np.vstack([geoms, np.column_stack([d.flexvert_xpos, flex_radii])]))
-        shown.append(np.append(stage.solids(), np.ones(m.nflexvert, bool)))
+        shown.append(np.append(posed.solids(), np.ones(m.nflexvert, bool)))
         path.append(d.subtree_com[body or 0].copy())
     balls, solid, centres = np.array(spheres), np.array(shown), np.array(path)
 

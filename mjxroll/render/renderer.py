@@ -15,10 +15,10 @@ from mjxroll.render import cameras, framing, limits
 from mjxroll.render.calibration import Calibration, calibrate
 from mjxroll.render.cameras import Camera, CameraLike
 from mjxroll.render.opengl import gl_context
-from mjxroll.render.opengl.backend import OpenGL
+from mjxroll.render.opengl.rasterizer import Rasterizer
+from mjxroll.render.posed_model import Pose, PosedModel
 from mjxroll.render.quality import QUALITIES, Quality
-from mjxroll.render.raycast.backend import RayCaster
-from mjxroll.render.stage import Pose, Stage
+from mjxroll.render.raycast.ray_caster import RayCaster
 from mjxroll.support import memory
 from mjxroll.support.errors import InputError, suggest
 
@@ -61,10 +61,10 @@ class Renderer:
     ) -> None:
         check_options(width, height, quality, renderer)
         self.width, self.height, self._overlays = int(width), int(height), overlays
-        self._stage = Stage(as_model(model))
-        self._far = self._stage.model.vis.map.zfar
+        self._posed = PosedModel(as_model(model))
+        self._far = self._posed.model.vis.map.zfar
         self._fitted: dict[Camera, Camera] = {}
-        self._painter: OpenGL | RayCaster | None = self._open(QUALITIES[quality], renderer)
+        self._painter: Rasterizer | RayCaster | None = self._open(QUALITIES[quality], renderer)
         self.name = self._painter.name
 
     def render(
@@ -88,7 +88,7 @@ class Renderer:
                 time. All of it by default.
         """
         choose("mode", mode, MODES)
-        chosen = [self.fit(each, source) for each in cameras.listed(camera)]
+        chosen = [self.fit(each, source) for each in cameras.as_list(camera)]
         qpos, scene = self._arrays(source, envs)
         channels, dtype = MODES[mode]
         shape = (*qpos.shape[:-1], self.height, self.width, *channels)
@@ -101,7 +101,7 @@ class Renderer:
                 image[index] = self._draw(each, mode)
         if not isinstance(camera, list | tuple):
             return images[0]
-        return dict(zip(cameras.labels(self._stage.model, camera), images, strict=True))
+        return dict(zip(cameras.labels(self._posed.model, camera), images, strict=True))
 
     def calibration(
         self, source: Any, camera: CameraLike = None, *, envs: Any = None
@@ -124,17 +124,17 @@ class Renderer:
         Otherwise it is framed on the model, so that it holds still from one live step to the next.
         One of the model's own cameras comes back as its id.
         """
-        found = cameras.resolve(self._stage.model, camera)
+        found = cameras.resolve(self._posed.model, camera)
         if isinstance(found, int):
             return found
         episodes = episodes if isinstance(episodes, list | tuple) else [episodes]
         aspect = self.width / self.height
         if episodes and all(isinstance(episode, Episode) for episode in episodes):
-            return framing.fit(self._stage, found, self._samples(episodes), aspect)
+            return framing.fit(self._posed, found, self._samples(episodes), aspect)
         if framing.is_complete(found):
             return found
         if found not in self._fitted:
-            self._fitted[found] = framing.fit(self._stage, found, None, aspect)
+            self._fitted[found] = framing.fit(self._posed, found, None, aspect)
         return self._fitted[found]
 
     def close(self) -> None:
@@ -149,12 +149,12 @@ class Renderer:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _open(self, quality: Quality, renderer: str) -> OpenGL | RayCaster:
-        arguments = self._stage, self.width, self.height, quality
+    def _open(self, quality: Quality, renderer: str) -> Rasterizer | RayCaster:
+        arguments = self._posed, self.width, self.height, quality
         if renderer == "rays" or (renderer == "auto" and gl_context.switched_off()):
             return RayCaster(*arguments)
         try:
-            return OpenGL(*arguments)
+            return Rasterizer(*arguments)
         except gl_context.NoOpenGL as error:
             if renderer == "opengl":
                 raise InputError(
@@ -166,14 +166,14 @@ class Renderer:
 
     def _samples(self, episodes: Sequence[Episode]) -> list[Pose]:
         for episode in episodes:
-            as_qpos("Renderer", self._stage.model, episode.qpos)
+            as_qpos("Renderer", self._posed.model, episode.qpos)
         ends = np.cumsum([len(episode.qpos) for episode in episodes])
         picks = np.unique(np.linspace(0, ends[-1] - 1, _POSES_FITTED).astype(int))
         owners = np.searchsorted(ends, picks, side="right")
-        return [pose(episodes[i], pick - ends[i]) for i, pick in zip(owners, picks, strict=True)]
+        return [pose_at(episodes[i], pick - ends[i]) for i, pick in zip(owners, picks, strict=True)]
 
     def _arrays(self, source: Any, envs: Any) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-        qpos = as_qpos("Renderer", self._stage.model, getattr(source, "qpos", source))
+        qpos = as_qpos("Renderer", self._posed.model, getattr(source, "qpos", source))
         scene = {name: np.asarray(value) for name, value in getattr(source, "scene", {}).items()}
         if envs is None:
             return qpos, scene
@@ -191,17 +191,17 @@ class Renderer:
 
     def _visit(self, qpos: np.ndarray, scene: Mapping[str, np.ndarray]) -> Iterator[tuple]:
         for index in np.ndindex(qpos.shape[:-1]):
-            self._stage.pose(qpos[index], {name: value[index] for name, value in scene.items()})
+            self._posed.pose(qpos[index], {name: value[index] for name, value in scene.items()})
             yield index
 
     def _look(self, camera: int | Camera) -> tuple[mujoco.MjvCamera, Calibration]:
-        model = self._stage.model
+        model = self._posed.model
         model.vis.map.zfar = self._far
         if isinstance(camera, Camera):
             model.vis.global_.fovy = camera.fovy
             model.vis.map.zfar = max(self._far, 3 * (camera.distance or 0) / model.stat.extent)
-        aimed = cameras.aim(self._stage, camera)
-        eye = mujoco.mjv_camera2GLCamera(model, self._stage.data, aimed)
+        aimed = cameras.aim(self._posed, camera)
+        eye = mujoco.mjv_camera2GLCamera(model, self._posed.data, aimed)
         return aimed, calibrate(eye, self.width, self.height)
 
     def _draw(self, camera: int | Camera, mode: Mode) -> np.ndarray:
@@ -213,7 +213,7 @@ class Renderer:
         return getattr(self._painter, mode)(aimed, view)
 
 
-def pose(episode: Episode, step: int) -> Pose:
+def pose_at(episode: Episode, step: int) -> Pose:
     """One pose of an episode."""
     return Pose(episode.qpos[step], {name: value[step] for name, value in episode.scene.items()})
 

@@ -10,7 +10,7 @@ import pytest
 from render_helpers import TABLE, invoke, names_in, read_video, table_recording
 
 from mjxroll.cli.render import render_command
-from mjxroll.render.video.progress import counting
+from mjxroll.render.video.progress import progress_bar
 from mjxroll.support.errors import InputError
 
 QUICK = ("--width", 64, "--renderer", "rays")
@@ -90,7 +90,7 @@ def test_a_terminal_has_a_bar_and_a_notebook_none(shell, monkeypatch, capsys):
     monkeypatch.setenv("FORCE_COLOR", "1")  # as ipykernel does
     monkeypatch.setenv("TERM", "xterm-color")
     monkeypatch.setitem(sys.modules, "IPython", SimpleNamespace(get_ipython=lambda: shell))
-    with counting("run.mp4", 2, show=True) as count:
+    with progress_bar("run.mp4", 2, show=True) as count:
         assert list(count("ab")) == ["a", "b"]
     assert (capsys.readouterr().err == "") == hasattr(shell, "kernel")
 

@@ -124,7 +124,7 @@ def test_rare_full_windows_are_all_found_and_drawn_uniformly():
 def test_the_uniform_integer_is_exact_for_any_size(n):
     high, low = np.asarray(jax.random.bits(KEY, (2, 500), jnp.uint32)).tolist()
     exact = [((h << 32) + lo) * n >> 64 for h, lo in zip(high, low, strict=True)]
-    assert jax.jit(sampling.below, static_argnums=2)(KEY, n, 500).tolist() == exact
+    assert jax.jit(sampling.uniform_integers, static_argnums=2)(KEY, n, 500).tolist() == exact
 
 
 @pytest.mark.parametrize("limit", [2**31, 2**32])

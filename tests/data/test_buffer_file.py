@@ -120,7 +120,7 @@ def test_a_missing_or_cut_off_file_is_refused(tmp_path):
         ("buffer", 1, {}, {"slots.0": np.zeros(3)}, r"damaged .'slots\.0'"),
         ("buffer", 1, {}, {"obs.1": np.zeros(3)}, r"damaged .'obs\.1'"),
         ("buffer", 1, {"alpha": None}, {}, r"damaged .'highest\.0'"),
-        ("buffer", 1, {}, {"cursor.0": np.int32([0, 37])}, "cursor.0 holds numbers that no"),
+        ("buffer", 1, {}, {"cursor.0": np.int32([0, 37])}, "cursor.0 holds values that are"),
     ],
 )
 def test_a_foreign_newer_or_damaged_file_is_refused(

@@ -71,7 +71,7 @@ def test_a_buffer_that_cannot_fit_is_refused_with_its_size():
 
 def test_a_capacity_beyond_the_bookkeeping_is_refused_even_if_it_fits(monkeypatch):
     monkeypatch.setattr(memory, "_free_on_host", lambda: 2**80)
-    with refused("over the limit of 268,435,456 an env"):
+    with refused("over the limit of 268,435,456 per env"):
         jax.eval_shape(lambda: Buffer.like(trajectory(), 2**28 + 1))
 
 

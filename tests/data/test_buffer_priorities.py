@@ -134,6 +134,6 @@ def test_a_deep_tree_over_many_rows_draws_by_weight():
     weights = np.zeros((20, 5000), np.float32)
     places = {0: 1, 4999: 2, 5000 * 7 + 4096: 3, 5000 * 16 + 255: 4, 5000 * 20 - 1: 5}
     weights.flat[list(places)] = list(places.values())
-    row, at, found = jax.jit(lambda w: sum_tree.draw(sum_tree.build(w), KEY, DRAWS))(weights)
+    row, at, found = jax.jit(lambda w: sum_tree.sample(sum_tree.build(w), KEY, DRAWS))(weights)
     assert found.all()
     assert_frequencies(5000 * row + at, places)

@@ -79,6 +79,6 @@ def test_what_it_lacks_is_named(monkeypatch):
         mr.rollout(env, state, lambda obs, key: jnp.zeros((2, 2, 1)), KEY, 4)
     with pytest.raises(mr.InputError, match="takes only episodes"):
         mr.evaluate(env, two, KEY, 2, noise=False)
-    monkeypatch.setattr("mjxroll.data.evaluate._MAX_FOREIGN_STEPS", 150)
+    monkeypatch.setattr("mjxroll.data.evaluate._MAX_SIMULATOR_STEPS", 150)
     with pytest.raises(mr.InputError, match="has not ended in 150 steps"):
         mr.evaluate(Counter([2, 10**6]), two, KEY, 2)

@@ -106,7 +106,7 @@ def test_any_names_and_dtypes_of_extras_survive(tmp_path):
 
 def test_what_could_not_be_loaded_again_is_not_recorded():
     traj = table_run()[1]
-    with pytest.raises(InputError, match="'steps/extras/note': no recording has such an array"):
+    with pytest.raises(InputError, match="'steps/extras/note': not an array that a recording"):
         Recording(table_env(), traj.replace(extras={"note": np.full(traj.reward.shape, "text")}))
 
 

@@ -19,7 +19,7 @@ import mjxroll as mr
 from mjxroll import physics
 from mjxroll import terms as T
 from mjxroll.physics import model_fields
-from mjxroll.render.stage import Stage
+from mjxroll.render.posed_model import PosedModel
 
 NEEDS_WARP = pytest.mark.skipif(not physics.is_installed("warp"), reason="needs mujoco-mjx[warp]")
 OTHERS = [
@@ -242,12 +242,12 @@ def test_each_env_is_drawn_as_a_model_compiled_with_its_value(of_cloth):
         xml, chosen = ROBOT, [*cases.IN_PICTURES, *moves]
     env, state = batch_of(xml, chosen, "native")
     scenes, qpos = jax.device_get((state.scene, state.qpos[0]))
-    stage = Stage(env.model)  # one for all envs, as in a film
+    stage = PosedModel(env.model)  # one for all envs, as in a film
     plain = drawn(stage, qpos, {})
     for i, case in enumerate(chosen, start=1):
         model = edited(xml, case).compile()
         model.stat = env.model.stat  # All envs share the clipping planes and the size of decor.
-        wanted = drawn(Stage(model), qpos, {})
+        wanted = drawn(PosedModel(model), qpos, {})
         got = drawn(stage, qpos, {name: value[i] for name, value in scenes.items()})
         np.testing.assert_allclose(got, wanted, atol=1e-5, err_msg=str(case))
         if case not in cases.ON_THE_ROBOT:

@@ -16,7 +16,7 @@ UNSET = {k: v for k, v in os.environ.items() if k not in ("MUJOCO_GL", "PYOPENGL
 START = f"""
 import sys, mujoco, numpy as np
 import mjxroll, mjxroll.cli.render, mjxroll.cli.export
-from mjxroll.data.episode import Episode
+from mjxroll.data.recording.episode import Episode
 from mjxroll import Renderer, save_video
 slow = {{"OpenGL", "matplotlib", "mediapy", "pyarrow"}} & sys.modules.keys()
 assert not slow, slow

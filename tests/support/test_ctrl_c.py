@@ -179,5 +179,5 @@ def test_a_rollout_in_pieces_equals_one_in_a_single_scan(envs, chunk, monkeypatc
     def run(state):
         return mr.rollout(env, state, policy, KEY, 150, initial_carry=jnp.ones(()))
 
-    monkeypatch.setattr(rollout_loop, "_SECONDS_A_PIECE", 0.002)
+    monkeypatch.setattr(rollout_loop, "_SECONDS_PER_SEGMENT", 0.002)
     assert_same(run(state), jax.jit(run)(state))

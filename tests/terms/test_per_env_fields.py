@@ -12,7 +12,7 @@ import mjxroll as mr
 from mjxroll import terms as T
 from mjxroll.env.building.probe import probe
 from mjxroll.physics import backend_fields, field_values
-from mjxroll.render.stage import Stage
+from mjxroll.render.posed_model import PosedModel
 
 PENDULUM = """
 <mujoco>
@@ -273,6 +273,6 @@ def test_what_one_back_end_cannot_follow_is_named():
 
 
 def test_a_picture_normalises_a_stored_quaternion():
-    stage = Stage(mujoco.MjModel.from_xml_string(pendulum()))
+    stage = PosedModel(mujoco.MjModel.from_xml_string(pendulum()))
     stage.pose(stage.model.qpos0, {"cam_quat": np.array([[2.0, 0, 0, 2]])})
     np.testing.assert_allclose(stage.data.cam_xmat[0], [0, -1, 0, 1, 0, 0, 0, 0, 1], atol=1e-9)

@@ -1,11 +1,11 @@
-"""`Buffer`: an `[env, capacity]` replay buffer that holds only real transitions.
+"""`Buffer`: an `[env, capacity]` replay buffer that stores only valid transitions.
 
     buffer = Buffer.like(traj, capacity=2000).add(traj)
     batch = buffer.sample(key, batch_size=256, length=16)
 
 A buffer is an immutable pytree on the device. `add`, the sampling methods and `update_priorities`
-are pure, have static shapes and never wait for the host. A change is made in place inside `scan`
-or when the buffer is donated, as in `jax.jit(Buffer.add, donate_argnums=0)`; otherwise it copies.
+are pure, have static shapes and never wait for the host. An update is in place inside `scan` or
+when the buffer is donated, as in `jax.jit(Buffer.add, donate_argnums=0)`; otherwise it copies.
 """
 
 import dataclasses
@@ -30,12 +30,13 @@ from mjxroll.trajectory import Trajectory, check_experience, check_same_leaves
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, repr=False, eq=False)
 class Buffer:
-    """Each env's latest valid transitions, `obs` to `extras`. Make one with `like` or `load`.
+    """A replay buffer of each env's latest valid transitions. Create one with `like` or `load`.
 
-    Every leaf has a leading env axis, so one `PartitionSpec` splits a buffer over devices.
+    It stores the `Trajectory` fields from `obs` to `extras`. Every leaf has a leading env axis, so
+    one `PartitionSpec` shards a buffer over devices.
 
     Attributes:
-        alpha: The power that priorities are raised to; None unless the buffer is prioritised.
+        alpha: The exponent of the priorities, or None if the buffer is not prioritised.
     """
 
     _ring: Ring
@@ -51,64 +52,72 @@ class Buffer:
         alpha: float | None = None,
         sharding: jax.sharding.Sharding | None = None,
     ) -> "Buffer":
-        """An empty buffer for trajectories like `traj`, or a refusal if it cannot fit.
+        """Creates an empty buffer for trajectories with the same structure as `traj`.
 
         Args:
-            traj: Gives the number of envs and each leaf's shape and dtype. It is not added, and
-                its leaves may be `ShapeDtypeStruct`s.
-            capacity: Slots per env. A transition takes one, and so does the last observation of
-                each episode, the unfinished one included.
-            alpha: Makes the buffer prioritised: `sample_prioritized` draws in proportion to
+            traj: An example, which sets the number of envs and each leaf's shape and dtype. It is
+                not added, and its leaves may be `ShapeDtypeStruct`s.
+            capacity: The number of slots per env. Each transition takes one, and so does the final
+                observation of each episode, including the unfinished one.
+            alpha: Enables prioritised replay: `sample_prioritized` samples in proportion to
                 `priority ** alpha`. From 0 to 1; 0.6 is usual.
-            sharding: Splits the env axis over devices.
+            sharding: How to shard the env axis over devices.
+
+        Raises:
+            InputError: If the buffer would not fit in memory.
         """
         where = "Buffer.like"
-        plan = cls._plan(where, traj, capacity, alpha)
-        plan._check_fits(where, sharding, "Lower capacity, or store fewer or smaller leaves.")
-        return jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, leaf.dtype, device=sharding), plan)
+        abstract = cls._abstract(where, traj, capacity, alpha)
+        abstract._check_fits(where, sharding, "Lower capacity, or store fewer or smaller leaves.")
+        return jax.tree.map(
+            lambda leaf: jnp.zeros(leaf.shape, leaf.dtype, device=sharding), abstract
+        )
 
     @classmethod
     def bytes_needed(cls, traj: Trajectory, capacity: int, *, alpha: float | None = None) -> int:
-        """The `nbytes` of the buffer that `like` would make. Allocates nothing."""
-        return cls._plan("Buffer.bytes_needed", traj, capacity, alpha).nbytes
+        """Returns the size in bytes of the buffer that `like` would create, without allocating."""
+        return cls._abstract("Buffer.bytes_needed", traj, capacity, alpha).nbytes
 
     @property
     def num_envs(self) -> int:
-        """The number of rows."""
+        """The number of envs, each of which has its own row of slots."""
         return self._ring.marks.shape[-2]
 
     @property
     def capacity(self) -> int:
-        """Slots per env."""
+        """The number of slots per env."""
         return self._ring.marks.shape[-1]
 
     @property
     def nbytes(self) -> int:
-        """Bytes on the device, all bookkeeping included."""
+        """The device memory used, in bytes, including all bookkeeping."""
         return memory.nbytes(self)
 
     @property
     def counts(self) -> jax.Array:
-        """`[env]`: the transitions that each row holds now."""
+        """`[env]`, the number of transitions currently stored for each env."""
         return self._ring.count
 
     @property
     def size(self) -> jax.Array:
-        """The transitions held now, as a scalar on the device."""
+        """The total number of transitions currently stored, as a scalar on the device."""
         return self._ring.count.sum(-1)
 
     def total_added(self) -> int:
-        """The transitions ever added, overwritten ones included. Waits for the device."""
+        """Returns the number of transitions ever added, even if overwritten. Blocks on the device."""
         low, high = np.asarray(self._ring.added, np.uint64).reshape(-1, 2).sum(0).tolist()
         return (high << 32) + low
 
     def add(self, traj: Trajectory) -> "Buffer":
-        """The buffer with the valid steps of `[env, time]` `traj` appended, over the oldest.
+        """Returns the buffer with the valid steps of `traj` appended, overwriting the oldest.
 
-        `traj` may have any length. A row goes on from the last call unless its episode ended, a
-        step was invalid, `first` is set, or the first `obs` is not the last call's last `next_obs`.
-        Within `traj` the flags alone decide: where they show no break, `next_obs` is taken to be
-        the next step's `obs`.
+        An env's steps continue its sequence from the previous call, unless its episode ended, a
+        step was invalid, `first` is set, or the first `obs` differs from that call's last
+        `next_obs`. Within `traj`, only the flags mark breaks: where they show none, `next_obs` is
+        assumed to equal the next step's `obs`.
+
+        Args:
+            traj: A trajectory of `[env, time, ...]` leaves, of any length.
         """
         where = "Buffer.add"
         traj = check_experience(where, traj)
@@ -127,15 +136,23 @@ class Buffer:
     def sample(
         self, key: jax.Array, batch_size: int, length: int = 1, *, full_windows: bool = False
     ) -> Trajectory:
-        """`[batch_size, length, ...]` windows, whose starts are uniform over stored transitions.
+        """Samples windows of consecutive transitions, uniformly and with replacement.
 
-        A window stops at an episode's end, a reset, a gap or the newest transition. Past that it
-        is zeros and not `valid`. Draws are with replacement.
+        A window may start at any stored transition. It stops at the end of an episode, a reset, a
+        gap of invalid steps or the newest transition, and is padded with zeros that are not
+        `valid`.
 
-        With `full_windows`, the draw is uniform over the windows that need no padding. If there is
-        nothing to draw, nothing is `valid`.
+        Args:
+            key: The random key.
+            batch_size: The number of windows.
+            length: The number of steps per window.
+            full_windows: If true, sample only from the windows that need no padding.
+
+        Returns:
+            A trajectory of `[batch_size, length, ...]` leaves. If there is no window to sample,
+            no step is `valid`.
         """
-        sizes = self._check_draw("Buffer.sample", key, batch_size, length, full_windows)
+        sizes = self._check_sample("Buffer.sample", key, batch_size, length, full_windows)
         return _sample(self._ring, key, *sizes, bool(full_windows))
 
     def sample_prioritized(
@@ -147,28 +164,37 @@ class Buffer:
         beta: jax.Array | float = 0.4,
         full_windows: bool = False,
     ) -> tuple[Trajectory, jax.Array, SampleIndex]:
-        """As `sample`, but a window is drawn by the priority of its first transition.
+        """Samples windows as `sample` does, but by the priority of their first transition.
+
+        Args:
+            key, batch_size, length, full_windows: As for `sample`.
+            beta: The exponent of the importance weights, from 0 to 1. 1 corrects all of the bias.
 
         Returns:
-            batch: `[batch_size, length, ...]`.
-            weight: `[batch_size]` importance weights, `probability ** -beta` over the batch's
-                largest, and 0 for a window with nothing valid. `beta=1` undoes all of the bias.
-            index: An opaque pytree of `[batch_size]` arrays, for `update_priorities`.
+            batch: A trajectory of `[batch_size, length, ...]` leaves.
+            weight: `[batch_size]` importance weights: `probability ** -beta`, divided by the
+                largest in the batch. It is 0 for a window with no valid step.
+            index: An opaque pytree of `[batch_size]` arrays, to pass to `update_priorities`.
         """
         where = "Buffer.sample_prioritized"
-        held = self._need_priorities(where)
-        sizes = self._check_draw(where, key, batch_size, length, full_windows)
+        held = self._require_priorities(where)
+        sizes = self._check_sample(where, key, batch_size, length, full_windows)
         check_fraction(where, "beta", beta)
         return _sample_prioritized(self._ring, held, key, beta, *sizes, bool(full_windows))
 
     def update_priorities(self, index: SampleIndex, priority: jax.Array) -> "Buffer":
-        """The buffer with new `[batch]` priorities, such as TD errors, for drawn windows.
+        """Returns the buffer with new priorities for the windows that were sampled.
 
-        The magnitude counts, and at least 1e-6. Of duplicates the largest wins. A priority is
-        ignored if it is not finite, or if its transition has been overwritten since the draw.
+        If a window occurs more than once, its largest priority is used. A priority is ignored if it
+        is not finite, or if its transition has been overwritten since it was sampled.
+
+        Args:
+            index: The third value that `sample_prioritized` returned.
+            priority: `[batch_size]`, such as TD errors. Its absolute value is used, and is raised
+                to 1e-6 if smaller.
         """
         where = "Buffer.update_priorities"
-        held = self._need_priorities(where)
+        held = self._require_priorities(where)
         if not isinstance(index, SampleIndex):
             raise InputError(
                 f"{where}: index is {type(index).__name__}. Pass the third value that "
@@ -178,14 +204,20 @@ class Buffer:
         if priority.shape != index._env.shape:
             raise InputError(
                 f"{where}: priority has shape {priority.shape}, but the index has "
-                f"{index._env.shape}. Give one number a window, such as its largest error."
+                f"{index._env.shape}. Give one number per window, such as its largest error."
             )
         return dataclasses.replace(
             self, _priorities=_update(held, self._ring, index, priority, self.alpha)
         )
 
     def save(self, path: PathLike, *, overwrite: bool = False, compress: bool = False) -> None:
-        """Writes the whole buffer to one `.npz` file, which appears only once it is complete."""
+        """Writes the whole buffer to one `.npz` file, which appears only once it is complete.
+
+        Args:
+            path: The file to write.
+            overwrite: If true, replace an existing file.
+            compress: If true, compress the arrays.
+        """
         buffer_file.save(path, self._ring, self._priorities, self.alpha, overwrite, compress)
 
     @classmethod
@@ -196,24 +228,26 @@ class Buffer:
         like: Trajectory | None = None,
         sharding: jax.sharding.Sharding | None = None,
     ) -> "Buffer":
-        """Reads a saved buffer, which then samples and grows exactly as the original would.
+        """Loads a saved buffer, which then behaves exactly as the original would.
 
         Args:
-            path: The file that `save` wrote.
-            like: A trajectory to take containers from, needed only if they are not all dicts,
-                lists and tuples: a file holds no code, so it cannot bring back a class.
-            sharding: Splits the env axis over devices.
+            path: A file written by `save`.
+            like: An example trajectory. It is needed only if the stored pytrees have containers
+                other than dicts, lists and tuples, since a file holds no code to rebuild a class.
+            sharding: How to shard the env axis over devices.
         """
         where = f"Buffer.load({str(path)!r})"
         if like is not None:
             like = check_experience(where, like)
         with buffer_file.opened(path, like) as saved:
             try:
-                plan = cls._plan("its header", saved.example, saved.capacity, saved.alpha)
+                abstract = cls._abstract("its header", saved.example, saved.capacity, saved.alpha)
             except InputError as error:
                 raise damaged(path, error) from None
-            plan._check_fits(where, sharding, "Free some memory, or split it with sharding=.")
-            return cls(*saved.restore(plan._ring, plan._priorities, sharding), plan.alpha)
+            abstract._check_fits(where, sharding, "Free some memory, or split it with sharding=.")
+            return cls(
+                *saved.restore(abstract._ring, abstract._priorities, sharding), abstract.alpha
+            )
 
     def __repr__(self) -> str:
         if not hasattr(getattr(self._ring, "marks", None), "shape"):  # a tree of specs or axes
@@ -224,20 +258,22 @@ class Buffer:
         )
 
     @classmethod
-    def _plan(cls, where: str, traj: Trajectory, capacity: int, alpha: float | None) -> "Buffer":
-        """A buffer of `ShapeDtypeStruct`s."""
+    def _abstract(
+        cls, where: str, traj: Trajectory, capacity: int, alpha: float | None
+    ) -> "Buffer":
+        """Returns a buffer whose leaves are `ShapeDtypeStruct`s."""
         traj = check_experience(where, traj)
         capacity = check_count(f"{where}: capacity", capacity, 2)  # a transition and its next_obs
         if traj.reward.shape[0] == 0:
             raise InputError(f"{where}: the trajectory has no envs. Give one with at least one.")
-        slots = ring.blueprint(traj, capacity)
+        slots = ring.abstract(traj, capacity)
         if alpha is None:
             return cls(slots)
         if not isinstance(alpha, int | float | np.floating) or not 0 <= alpha <= 1:
             raise InputError(
                 f"{where}: alpha is {alpha!r}. Give a number from 0 to 1, or None for uniform."
             )
-        return cls(slots, priorities.blueprint(*slots.marks.shape), float(alpha))
+        return cls(slots, priorities.abstract(*slots.marks.shape), float(alpha))
 
     def _check_fits(self, where: str, sharding: jax.sharding.Sharding | None, fix: str) -> None:
         if sharding is not None:
@@ -252,10 +288,10 @@ class Buffer:
         if self.capacity > ring.MAX_CAPACITY or self.num_envs * self.capacity > MAX_COUNT:
             raise InputError(
                 f"{where}: {self.num_envs} envs of {self.capacity:,} slots is over the limit of "
-                f"{ring.MAX_CAPACITY:,} an env and {MAX_COUNT:,} in all. Lower capacity."
+                f"{ring.MAX_CAPACITY:,} per env and {MAX_COUNT:,} in all. Lower capacity."
             )
 
-    def _check_draw(
+    def _check_sample(
         self, where: str, key: jax.Array, batch_size: int, length: int, full_windows: bool
     ) -> tuple[int, int]:
         check_key(where, key)
@@ -273,7 +309,7 @@ class Buffer:
             )
         return batch_size, length
 
-    def _need_priorities(self, where: str) -> Priorities:
+    def _require_priorities(self, where: str) -> Priorities:
         if self._priorities is None:
             raise InputError(
                 f"{where}: this buffer keeps no priorities. "
@@ -287,12 +323,14 @@ def _add(buffer: Buffer, traj: Trajectory) -> Buffer:
     slots, written = ring.write(buffer._ring, traj)
     if buffer._priorities is None:
         return Buffer(slots)
-    return Buffer(slots, priorities.admit(buffer._priorities, buffer._ring, written), buffer.alpha)
+    return Buffer(
+        slots, priorities.initialize_new(buffer._priorities, buffer._ring, written), buffer.alpha
+    )
 
 
 @functools.partial(jax.jit, static_argnames=("size", "length", "full"))
 def _sample(slots: Ring, key: jax.Array, size: int, length: int, full: bool) -> Trajectory:
-    starts = sampling.draw_windows(slots, None, key, size, length if full else 1)
+    starts = sampling.sample_windows(slots, None, key, size, length if full else 1)
     return _read(slots, starts, length)
 
 
@@ -300,13 +338,13 @@ def _sample(slots: Ring, key: jax.Array, size: int, length: int, full: bool) -> 
 def _sample_prioritized(
     slots: Ring, held: Priorities, key: jax.Array, beta: float, size: int, length: int, full: bool
 ) -> tuple[Trajectory, jax.Array, SampleIndex]:
-    starts = sampling.draw_windows(slots, held.tree, key, size, length if full else 1)
+    starts = sampling.sample_windows(slots, held.tree, key, size, length if full else 1)
     weight = priorities.importance(held, starts, beta)
     return _read(slots, starts, length), weight, priorities.index_of(slots, starts)
 
 
 def _read(slots: Ring, starts: sampling.Starts, length: int) -> Trajectory:
-    """Only ever traced, so a compiled draw pays nothing for the check."""
+    """Reads the windows. The memory check runs while tracing, so a compiled call does not pay."""
     batch = ring.read(slots, *starts, length)
     what = f"A sample of {len(starts.env):,} windows of length {length:,}"
     memory.check_fits(what, batch, None, "Lower batch_size or length.")

@@ -1,4 +1,4 @@
-"""A buffer on disk: its arrays, and enough about its pytrees to rebuild them without pickle."""
+"""Saves and loads a buffer: its arrays, and its pytree structure as JSON instead of a pickle."""
 
 import contextlib
 from collections.abc import Iterator
@@ -28,14 +28,14 @@ def save(
     overwrite: bool,
     compress: bool,
 ) -> None:
-    """Writes a buffer's parts."""
+    """Writes a buffer's ring and priorities to an archive."""
     files.check_writable(path, overwrite)
     arrays = _members(ring, priorities)
     for array in arrays.values():
         if isinstance(array, jax.core.Tracer):
             raise InputError("Buffer.save cannot run under jit. Return the buffer, then save it.")
         if isinstance(array, jax.Array) and array.is_deleted():
-            raise InputError("Buffer.save: this buffer was donated. Save the one that came back.")
+            raise InputError("Buffer.save: this buffer was donated. Save the returned one.")
         if isinstance(array, jax.Array) and not array.is_fully_addressable:
             raise InputError(
                 "Buffer.save: this buffer is split over several processes. Save it as a pytree "
@@ -46,8 +46,8 @@ def save(
         "num_envs": ring.marks.shape[0],
         "capacity": ring.marks.shape[1],
         "alpha": alpha,
-        "trees": {name: _outline(tree) for name, tree in trees.items()},
-        "leaves": {name: _catalogue(name, tree) for name, tree in trees.items()},
+        "trees": {name: _encode_structure(tree) for name, tree in trees.items()},
+        "leaves": {name: _leaf_entries(name, tree) for name, tree in trees.items()},
     }
     stored = {name: _Storable(array) for name, array in arrays.items()}
     save_archive(path, _KIND, _VERSION, header, stored, overwrite=overwrite, compress=compress)
@@ -55,16 +55,16 @@ def save(
 
 @contextlib.contextmanager
 def opened(path: files.PathLike, like: Trajectory | None) -> Iterator["Saved"]:
-    """A buffer's file, with only its header read."""
+    """Opens a buffer file, reading only its header."""
     with open_archive(path, _KIND, _VERSION) as archive:
         yield Saved(archive, like)
 
 
 class Saved:
-    """A buffer's open file.
+    """An open buffer file.
 
     Attributes:
-        example: A trajectory of `ShapeDtypeStruct`s that the buffer would take.
+        example: A trajectory of `ShapeDtypeStruct`s with the structure that the buffer stores.
         capacity, alpha: As given to `Buffer.like`.
     """
 
@@ -74,7 +74,7 @@ class Saved:
             self.capacity: int = header["capacity"]
             self.alpha: float | None = header["alpha"]
             if archive.specs["marks.0"].shape != (header["num_envs"], self.capacity):
-                raise ValueError("its num_envs and capacity are not those of its arrays")
+                raise ValueError("its num_envs and capacity do not match its arrays")
             trees = {name: self._tree(name, header, like) for name in _TREES}
             flag: Any = _spec(header["num_envs"], [], bool)
         except InputError:
@@ -88,13 +88,15 @@ class Saved:
     def restore(
         self, ring: Ring, priorities: Priorities | None, sharding: jax.sharding.Sharding | None
     ) -> tuple[Ring, Priorities | None]:
-        """Fills a blueprint with the file's arrays, which pass through the host one at a time."""
+        """Reads the arrays that the abstract arguments describe, one at a time through the host."""
         members, stored = _members(ring, priorities), self._archive.specs
         raw = {name: _without_keys(spec) for name, spec in members.items()}
-        wanted = {name: (spec.shape, _plain(spec.dtype)) for name, spec in raw.items()}
+        wanted = {name: (spec.shape, _npy_dtype(spec.dtype)) for name, spec in raw.items()}
         found = {name: (spec.shape, spec.dtype) for name, spec in stored.items()}
-        if odd := sorted({name for name, _ in wanted.items() ^ found.items()}):
-            raise damaged(self._path, f"{listing(odd)}: missing, extra, or of the wrong shape")
+        if mismatched := sorted({name for name, _ in wanted.items() ^ found.items()}):
+            raise damaged(
+                self._path, f"{listing(mismatched)}: missing, extra, or of the wrong shape"
+            )
         # On a CPU, the buffer itself is in the host's memory too.
         devices = jax.local_devices() if sharding is None else sharding.device_set
         resident = raw if all(device.platform == "cpu" for device in devices) else None
@@ -104,7 +106,7 @@ class Saved:
         def leaf(name: str) -> jax.Array:
             array = self._archive.read(name)
             if not _in_range(name.partition(".")[0], array, self.capacity):
-                raise damaged(self._path, f"{name} holds numbers that no buffer has")
+                raise damaged(self._path, f"{name} holds values that are out of range")
             placed = jax.device_put(array.view(raw[name].dtype), sharding, may_alias=False)
             placed.block_until_ready()  # or the host would hold this array and the next
             if is_key(members[name]):
@@ -117,15 +119,15 @@ class Saved:
         entries = header["leaves"][name]
         leaves = [_spec(header["num_envs"], e["shape"], self._dtype(e)) for e in entries]
         if like is None:
-            structure = jax.tree.structure(self._skeleton(name, header["trees"][name]))
+            structure = jax.tree.structure(self._decode_structure(name, header["trees"][name]))
             return jax.tree.unflatten(structure, leaves)
-        given = _catalogue(name, getattr(like, name))
+        given = _leaf_entries(name, getattr(like, name))
         if given != entries:
-            odd = next(
+            mismatched = next(
                 (e for e in (*entries, *given) if (e in given) != (e in entries)), entries[0]
             )
             raise InputError(
-                f"{self._path} and like= differ at {odd['name']}. Give a trajectory with the "
+                f"{self._path} and like= differ at {mismatched['name']}. Give a trajectory with the "
                 "leaves, shapes and dtypes of those that the buffer was filled from."
             )
         return jax.tree.unflatten(jax.tree.structure(getattr(like, name)), leaves)
@@ -141,7 +143,7 @@ class Saved:
             )
         return dtype
 
-    def _skeleton(self, name: str, outline: Any) -> PyTree:
+    def _decode_structure(self, name: str, outline: Any) -> PyTree:
         if outline is None or outline == "array":
             return outline
         ((kind, content),) = outline.items()
@@ -151,24 +153,24 @@ class Saved:
                 "Pass a trajectory of that structure: Buffer.load(path, like=traj)."
             )
         if kind == "dict":
-            return {key: self._skeleton(name, child) for key, child in content}
-        children = [self._skeleton(name, child) for child in content]
+            return {key: self._decode_structure(name, child) for key, child in content}
+        children = [self._decode_structure(name, child) for child in content]
         return {"list": list, "tuple": tuple}[kind](children)
 
 
 class _Storable:
-    """Fetches an array as its turn to be written comes, in a dtype that `.npy` can name."""
+    """Copies an array to the host only when it is written, in a dtype that `.npy` supports."""
 
     def __init__(self, array: jax.Array) -> None:
         self._array = array
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         array = np.asarray(jax.random.key_data(self._array) if is_key(self._array) else self._array)
-        return array.view(_plain(array.dtype))
+        return array.view(_npy_dtype(array.dtype))
 
 
 def _members(ring: Ring, priorities: Priorities | None) -> dict[str, Any]:
-    """Every leaf under its name in the archive, in the order that JAX flattens them."""
+    """Returns every leaf by its name in the archive, in the order that JAX flattens them."""
     fields = ring._asdict() | ({} if priorities is None else priorities._asdict())
     return {
         f"{field}.{number}": leaf
@@ -178,14 +180,14 @@ def _members(ring: Ring, priorities: Priorities | None) -> dict[str, Any]:
 
 
 def _spec(num_envs: int, shape: list[int], dtype: Any) -> jax.ShapeDtypeStruct:
-    """One step of a leaf."""
+    """Returns the shape and dtype of a leaf with one time step."""
     if any(type(size) is not int or not 0 <= size < 2**63 for size in (num_envs, *shape)):
-        raise ValueError(f"{[num_envs, *shape]} is no shape")
+        raise ValueError(f"{[num_envs, *shape]} is not a valid shape")
     return jax.ShapeDtypeStruct((num_envs, 1, *shape), dtype)
 
 
 def _in_range(field: str, array: np.ndarray, capacity: int) -> bool:
-    """Sampling indexes by these with no check of its own."""
+    """Validates stored indices and weights, which sampling uses with no bounds check."""
     if field in ("slots", "cursor", "oldest", "count"):
         return bool(array.min() >= 0 and array.max() < capacity)
     return field not in ("tree", "highest") or bool(array.min() >= 0 and array.max() < np.inf)
@@ -195,17 +197,17 @@ def _without_keys(spec: jax.ShapeDtypeStruct) -> jax.ShapeDtypeStruct:
     return jax.eval_shape(jax.random.key_data, spec) if is_key(spec) else spec
 
 
-def _outline(tree: PyTree) -> Any:
+def _encode_structure(tree: PyTree) -> Any:
     if tree is None:
         return None
     if type(tree) is dict and all(type(key) in (str, int) for key in tree):
-        return {"dict": [[key, _outline(child)] for key, child in tree.items()]}
+        return {"dict": [[key, _encode_structure(child)] for key, child in tree.items()]}
     if type(tree) in (list, tuple):
-        return {type(tree).__name__: [_outline(child) for child in tree]}
+        return {type(tree).__name__: [_encode_structure(child) for child in tree]}
     return "array" if jax.tree_util.all_leaves([tree]) else {"class": type(tree).__name__}
 
 
-def _catalogue(name: str, tree: PyTree) -> list[dict[str, Any]]:
+def _leaf_entries(name: str, tree: PyTree) -> list[dict[str, Any]]:
     return [
         {"name": label, "shape": list(spec.shape[2:]), **_dtype_entry(spec)}
         for label, spec in leaf_specs("Buffer", name, tree).items()
@@ -218,6 +220,6 @@ def _dtype_entry(spec: jax.ShapeDtypeStruct) -> dict[str, str]:
     return {"dtype": spec.dtype.name}
 
 
-def _plain(dtype: np.dtype) -> np.dtype:
-    """`dtype` if it is NumPy's own; for bfloat16 and its kin, the unsigned type of its size."""
+def _npy_dtype(dtype: np.dtype) -> np.dtype:
+    """Returns a NumPy dtype as it is, and others, such as bfloat16, as same-size unsigned ints."""
     return dtype if dtype.type.__module__ == "numpy" else np.dtype(f"u{dtype.itemsize}")

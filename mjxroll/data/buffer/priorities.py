@@ -10,8 +10,8 @@ from mjxroll.data.buffer import sum_tree
 from mjxroll.data.buffer.ring import Ring, Written, rank_of, slot_of
 from mjxroll.data.buffer.sampling import Starts
 
-# Above zero, so that every transition can be drawn; below a size whose sums overflow float32.
-_LEAST, _MOST = 1e-6, 1e24
+# Above zero, so that every transition can be sampled, and small enough to sum in float32.
+_MIN_PRIORITY, _MAX_PRIORITY = 1e-6, 1e24
 
 
 class Priorities(NamedTuple):
@@ -24,21 +24,21 @@ class Priorities(NamedTuple):
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class SampleIndex:
-    """Names `[batch]` drawn transitions, and goes stale when they are overwritten."""
+    """Identifies `[batch]` sampled transitions. An entry expires when its slot is overwritten."""
 
     _env: jax.Array
     _serial: jax.Array  # how many the env had added before this one, modulo 2**32
 
 
-def blueprint(num_envs: int, capacity: int) -> Priorities:
-    """The shapes and dtypes of a buffer's priorities. All zeros is an empty buffer's."""
+def abstract(num_envs: int, capacity: int) -> Priorities:
+    """Returns the shapes and dtypes of the priorities. Zeros of these suit an empty buffer."""
     return jax.eval_shape(
         lambda weights: Priorities(sum_tree.build(weights), weights[:, 0]),
         jax.ShapeDtypeStruct((num_envs, capacity), jnp.float32),
     )
 
 
-def admit(priorities: Priorities, before: Ring, written: Written) -> Priorities:
+def initialize_new(priorities: Priorities, before: Ring, written: Written) -> Priorities:
     """Gives the transitions just `written` into `before` the highest priority so far."""
     capacity = before.marks.shape[1]
     highest = priorities.highest.max()
@@ -53,25 +53,27 @@ def admit(priorities: Priorities, before: Ring, written: Written) -> Priorities:
 
 
 def index_of(ring: Ring, starts: Starts) -> SampleIndex:
-    """Names the transitions at `starts`; where none was found the name is stale from the start."""
+    """Returns the index of the transitions at `starts`, already expired where none was found."""
     rank = jnp.where(starts.found, rank_of(ring, starts.env, starts.slot), -1)
     return SampleIndex(starts.env, _oldest_serial(ring)[starts.env] + rank.astype(jnp.uint32))
 
 
 def importance(priorities: Priorities, starts: Starts, beta: jax.Array | float) -> jax.Array:
-    """`probability ** -beta`, scaled so that the batch's largest is 1; 0 where none was found."""
-    weight = jnp.where(starts.found, sum_tree.get(priorities.tree, starts.env, starts.slot), _MOST)
+    """Returns `probability ** -beta`, scaled to a maximum of 1, and 0 where none was found."""
+    weight = jnp.where(
+        starts.found, sum_tree.get(priorities.tree, starts.env, starts.slot), _MAX_PRIORITY
+    )
     return jnp.where(starts.found, (weight.min() / weight) ** beta, 0)
 
 
 def update(
     priorities: Priorities, ring: Ring, index: SampleIndex, priority: jax.Array, alpha: float
 ) -> Priorities:
-    """Sets the priorities of those in `index` that are still stored, where they are finite."""
+    """Sets the finite priorities of the transitions in `index` that are still stored."""
     rank = index._serial - _oldest_serial(ring)[index._env]  # unsigned, so an older one is huge
     keep = (rank < ring.count[index._env].astype(jnp.uint32)) & jnp.isfinite(priority)
     slot = slot_of(ring, index._env, jnp.where(keep, rank, 0).astype(jnp.int32))
-    weight = jnp.clip(jnp.abs(priority.astype(jnp.float32)), _LEAST, _MOST) ** alpha
+    weight = jnp.clip(jnp.abs(priority.astype(jnp.float32)), _MIN_PRIORITY, _MAX_PRIORITY) ** alpha
     return Priorities(
         tree=sum_tree.update(priorities.tree, index._env, slot, weight, keep),
         highest=priorities.highest.at[index._env].max(jnp.where(keep, weight, 0)),

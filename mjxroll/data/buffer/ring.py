@@ -1,12 +1,12 @@
-"""The slots of a buffer: where a transition is written, and how a window is read back.
+"""The ring buffer's storage: where a transition is written, and how a window is read back.
 
-A row is a circle of slots. A *run* of successive transitions lies in successive slots, followed by
-a *tail*: a slot that holds only the last `next_obs`. So every `next_obs` is the next slot's `obs`,
-and a window ends at the first slot that holds no transition. The newest run has its tail too, just
-behind the cursor, and the next write takes that slot back if it continues the run.
+Each env has a circular row of slots. A *run* of consecutive transitions fills consecutive slots,
+followed by a *tail*: a slot that holds only the last `next_obs`. So every `next_obs` is the next
+slot's `obs`, and a window ends at the first slot that holds no transition. The newest run has a
+tail too, just behind the cursor, and the next write reuses that slot if it continues the run.
 
 A row's transitions are also *numbered* in order, modulo the capacity. Numbers skip the tails, so
-the stored transitions are one range of numbers, and a uniform draw needs no search and no retry.
+the stored transitions are one range of numbers, and uniform sampling needs no search or retry.
 """
 
 from typing import NamedTuple
@@ -29,7 +29,7 @@ class Ring(NamedTuple):
     action: PyTree
     reward: jax.Array
     extras: PyTree
-    marks: jax.Array  # [env, capacity]: flags, under the number of this or the next transition
+    marks: jax.Array  # [env, capacity]: this or the next transition's number, then 4 flag bits
     slots: jax.Array  # [env, capacity]: number -> slot
     cursor: jax.Array  # [env]: the slot after the newest tail
     oldest: jax.Array  # [env]: the number of the oldest stored transition
@@ -39,14 +39,14 @@ class Ring(NamedTuple):
 
 
 class Written(NamedTuple):
-    """Where a write went, as `[env, time]` slots; `capacity` stands for none."""
+    """The `[env, time]` slots that a write used. The value `capacity` means no slot."""
 
     transitions: jax.Array
     tails: jax.Array
 
 
-def blueprint(traj: Trajectory, capacity: int) -> Ring:
-    """The shapes and dtypes of a ring for `traj`. All zeros is an empty ring."""
+def abstract(traj: Trajectory, capacity: int) -> Ring:
+    """Returns the shapes and dtypes of a ring for `traj`. Zeros of these are an empty ring."""
     num_envs = traj.reward.shape[0]
 
     def per_env(dtype: PyTree, *shape: int) -> PyTree:
@@ -78,7 +78,7 @@ def write(row: Ring, traj: Trajectory) -> tuple[Ring, Written]:
     valid = traj.valid
     ends = valid & ~traj.continues
 
-    # Observations are compared as well, since no flag tells of a rollout that was never added.
+    # Observations are compared as well, since no flag marks a rollout that was never added.
     joins = row.running & valid[0] & ~traj.first[0]
     tail = (row.cursor - 1) % capacity
     for stored, offered in zip(jax.tree.leaves(row.obs), jax.tree.leaves(traj.obs), strict=True):
@@ -91,7 +91,7 @@ def write(row: Ring, traj: Trajectory) -> tuple[Ring, Written]:
     used = steps + jnp.sum(ends, dtype=jnp.int32)
 
     def place(wanted: jax.Array, offset: jax.Array) -> jax.Array:
-        # What this same write would overwrite is dropped: colliding writes have no defined order.
+        # Drop steps that this same write would overwrite: colliding writes have no defined order.
         return jnp.where(
             wanted & (offset >= used - capacity), (start + offset) % capacity, capacity
         )
@@ -127,7 +127,7 @@ def write(row: Ring, traj: Trajectory) -> tuple[Ring, Written]:
 
 
 def read(ring: Ring, env: jax.Array, slot: jax.Array, found: jax.Array, length: int) -> Trajectory:
-    """The windows that start at `[batch]` places, zero past their end or where not `found`."""
+    """Reads the windows at `[batch]` positions, with zeros past their end or where not `found`."""
     span = (slot[:, None] + jnp.arange(length + 1, dtype=jnp.int32)) % ring.marks.shape[1]
 
     def take(tree: PyTree, slots: jax.Array) -> PyTree:
@@ -151,17 +151,17 @@ def read(ring: Ring, env: jax.Array, slot: jax.Array, found: jax.Array, length: 
 
 
 def slot_of(ring: Ring, env: jax.Array, rank: jax.Array) -> jax.Array:
-    """The slot of the transition that has `rank` older ones in its row."""
+    """Returns the slot of the transition that has `rank` older ones in its row."""
     return _gather(ring.slots, env, (ring.oldest[env] + rank) % ring.slots.shape[1])
 
 
 def rank_of(ring: Ring, env: jax.Array, slot: jax.Array) -> jax.Array:
-    """How many transitions of the row are older than the one in `slot`."""
+    """Returns how many transitions in the row are older than the one in `slot`."""
     return (_number(_gather(ring.marks, env, slot)) - ring.oldest[env]) % ring.marks.shape[1]
 
 
 def starts_full_window(ring: Ring, env: jax.Array, slot: jax.Array, length: int) -> jax.Array:
-    """Whether `length` slots from `slot` on all hold transitions, in constant time."""
+    """Returns whether the `length` slots from `slot` all hold transitions, in constant time."""
     capacity = ring.marks.shape[1]
     here, there = (
         _gather(ring.marks, env, slot),

@@ -1,4 +1,4 @@
-"""Choosing where a buffer's windows start: uniformly or by priority, any windows or full ones."""
+"""Samples the start of each window: uniformly or by priority, from all windows or full ones."""
 
 import functools
 from typing import NamedTuple
@@ -14,46 +14,46 @@ _RETRIES = 32
 
 
 class Starts(NamedTuple):
-    """`[batch]` places in a ring. `found` is false where there was nothing to draw."""
+    """`[batch]` positions in a ring. `found` is false where there was nothing to sample."""
 
     env: jax.Array
     slot: jax.Array
     found: jax.Array
 
 
-def draw(ring: Ring, tree: sum_tree.Tree | None, key: jax.Array, size: int) -> Starts:
-    """Draws stored transitions, in proportion to `tree` or else uniformly."""
+def sample(ring: Ring, tree: sum_tree.Tree | None, key: jax.Array, size: int) -> Starts:
+    """Samples stored transitions in proportion to `tree`, or uniformly if it is None."""
     if tree is not None:
-        return Starts(*sum_tree.draw(tree, key, size))
+        return Starts(*sum_tree.sample(tree, key, size))
     upto = jnp.cumsum(ring.count)
-    pick = below(key, upto[-1], size)
-    # Searching all but the last keeps an empty buffer's draw in bounds.
+    pick = uniform_integers(key, upto[-1], size)
+    # Searching all but the last keeps an empty buffer's index in bounds.
     env = _search(upto[:-1], pick)
     rank = pick - (upto[env] - ring.count[env])
     return Starts(env, slot_of(ring, env, rank), pick < upto[-1])
 
 
-def draw_windows(
+def sample_windows(
     ring: Ring, tree: sum_tree.Tree | None, key: jax.Array, size: int, length: int
 ) -> Starts:
-    """As `draw`, among the transitions that start a full window of `length`.
+    """Samples from the transitions that start a full window of `length` steps.
 
-    Redraws the misses, which costs nothing per slot. Where full windows are too rare for that, one
-    pass over all the slots finds them. Both ways give the same distribution.
+    Uses rejection sampling, whose cost does not depend on the capacity. If full windows are too
+    rare for that, one pass over all the slots finds them. Both ways give the same distribution.
     """
     if length == 1:
-        return draw(ring, tree, key, size)
+        return sample(ring, tree, key, size)
     num_envs, capacity = ring.marks.shape
 
     def attempt(number: jax.Array | int) -> Starts:
-        env, slot, found = draw(ring, tree, jax.random.fold_in(key, number), size)
+        env, slot, found = sample(ring, tree, jax.random.fold_in(key, number), size)
         return Starts(env, slot, found & starts_full_window(ring, env, slot, length))
 
     def search() -> Starts:
         env, slot = jnp.arange(num_envs)[:, None], jnp.arange(capacity)
         weights = jnp.float32(1) if tree is None else sum_tree.get(tree, env, slot)
         full = sum_tree.build(jnp.where(starts_full_window(ring, env, slot, length), weights, 0))
-        return draw(ring, full, jax.random.fold_in(key, _RETRIES + 1), size)
+        return sample(ring, full, jax.random.fold_in(key, _RETRIES + 1), size)
 
     def fill(old: Starts, new: Starts) -> Starts:
         return jax.tree.map(lambda kept, other: jnp.where(old.found, kept, other), old, new)
@@ -67,8 +67,8 @@ def draw_windows(
     return jax.lax.cond(starts.found.all(), lambda: starts, lambda: fill(starts, search()))
 
 
-def below(key: jax.Array, n: jax.Array, size: int) -> jax.Array:
-    """`size` integers from 0 up to `n`, exclusive: a 64-bit fraction times `n`, rounded down.
+def uniform_integers(key: jax.Array, n: jax.Array, size: int) -> jax.Array:
+    """Samples `size` integers in `[0, n)`, as a 64-bit fraction times `n`, rounded down.
 
     `jax.random.randint` takes 32 bits modulo a large `n`, which favours the low end.
     """
@@ -80,7 +80,7 @@ def below(key: jax.Array, n: jax.Array, size: int) -> jax.Array:
 
 
 def _search(ends: jax.Array, picks: jax.Array) -> jax.Array:
-    # Unrolled, as suits accelerators, the search is redone inside each of a CPU's fused kernels.
+    # Unrolling suits accelerators, but a CPU would repeat the search inside each fused kernel.
     search = functools.partial(jnp.searchsorted, ends, picks, side="right")
     return jax.lax.platform_dependent(
         cpu=lambda: search(method="scan"), default=lambda: search(method="scan_unrolled")

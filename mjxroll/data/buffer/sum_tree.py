@@ -1,8 +1,8 @@
-"""Sum trees, one a row: drawing in proportion to weights that change, in logarithmic time.
+"""Sum trees, one per row, for sampling in proportion to changing weights in logarithmic time.
 
-A tree is its levels, from the weights up to a single block, each `[row, block, WIDTH]`. An entry is
-the sum of one block of the level below. It is always recomputed from that block, never adjusted by
-a difference, so rounding does not build up and an empty branch is exactly zero.
+A tree is a tuple of levels, from the weights up to a single block, each `[row, block, WIDTH]`. An
+entry is the sum of one block of the level below. It is always recomputed from that block, never
+adjusted by a difference, so rounding errors do not accumulate and an empty branch is exactly zero.
 """
 
 import jax
@@ -15,19 +15,19 @@ Tree = tuple[jax.Array, ...]
 
 
 def build(weights: jax.Array) -> Tree:
-    """The trees over `[row, n]` weights."""
+    """Builds the trees over `[row, n]` weights."""
     rows, n = weights.shape
     level = jnp.pad(weights, ((0, 0), (0, -n % WIDTH))).reshape(rows, -1, WIDTH)
     return (level,) if n <= WIDTH else (level, *build(level.sum(-1)))
 
 
 def get(tree: Tree, row: jax.Array, at: jax.Array) -> jax.Array:
-    """The weights at some places."""
+    """Returns the weights at the given positions."""
     return tree[0][row, at // WIDTH, at % WIDTH]
 
 
 def update(tree: Tree, row: jax.Array, at: jax.Array, weight: jax.Array, keep: jax.Array) -> Tree:
-    """Sets the weights where `keep`; of several for one place, the largest wins."""
+    """Sets the weights where `keep` is true. A repeated position gets its largest weight."""
     place = (row, jnp.where(keep, at // WIDTH, tree[0].shape[1]), at % WIDTH)
     leaves = tree[0].at[place].set(0, mode="drop").at[place].max(weight, mode="drop")
     return _resum((leaves, *tree[1:]), at, row)
@@ -36,10 +36,10 @@ def update(tree: Tree, row: jax.Array, at: jax.Array, weight: jax.Array, keep: j
 def update_arc(
     tree: Tree, at: jax.Array, weight: jax.Array, start: jax.Array, span: int, n: int
 ) -> Tree:
-    """Sets distinct weights in one row's tree, which has no row axis; `at == n` sets none.
+    """Sets weights at distinct positions of one tree with no row axis. `at == n` is skipped.
 
-    All of `at` lies within `span` places from `start`, on the circle of `n`. That lets each block
-    be summed once, rather than once for every weight in it.
+    All of `at` must lie within `span` positions from `start`, modulo `n`. That lets each block be
+    summed once, rather than once for every weight in it.
     """
     block = jnp.where(at < n, at // WIDTH, tree[0].shape[0])
     leaves = tree[0].at[block, at % WIDTH].set(weight, mode="drop")
@@ -48,10 +48,10 @@ def update_arc(
     return _resum((leaves, *tree[1:]), jnp.append(strides, n - 1))
 
 
-def draw(tree: Tree, key: jax.Array, size: int) -> tuple[jax.Array, jax.Array, jax.Array]:
-    """Draws `size` places across all rows: their row, their place, and whether any has weight."""
+def sample(tree: Tree, key: jax.Array, size: int) -> tuple[jax.Array, jax.Array, jax.Array]:
+    """Samples `size` entries from all rows. Returns their row, position, and whether weight > 0."""
     over_rows = build(tree[-1].sum((1, 2))[None])
-    # A new number at each level: one float32 could not tell ten million weights apart.
+    # A new random number at each level: one float32 could not tell ten million weights apart.
     noise = jax.random.uniform(key, (len(over_rows) + len(tree), size), jnp.float32)
     row = _descend(over_rows, jnp.zeros(size, jnp.int32), noise[len(tree) :])
     at = _descend(tree, row, noise[: len(tree)])

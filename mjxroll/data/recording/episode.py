@@ -1,4 +1,4 @@
-"""`Episode`: one env's stretch of a recording, as NumPy arrays."""
+"""`Episode`: one episode of one env, as NumPy arrays."""
 
 import dataclasses
 import math
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 class Display(Protocol):
-    """What shows an episode in a notebook. The renderer imports episodes, so it is passed in."""
+    """Shows episodes in a notebook. It is injected, since the render package imports this one."""
 
     def show_video(self, episodes: "Episode", **options: Any) -> None: ...
 
@@ -29,35 +29,35 @@ _display: Display
 
 
 def display_with(display: Display) -> None:
-    """Sets what episodes show themselves with. Importing mjxroll calls this."""
+    """Sets the `Display` that episodes use. Importing mjxroll calls this."""
     global _display
     _display = display
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Episode:
-    """T steps and their T+1 poses, from the start to the terminal one.
+    """One episode: T steps and their T+1 poses, from the initial pose to the terminal one.
 
-    As the last value of a notebook's cell, it plays itself.
+    As the last value of a notebook cell, it is displayed as a video.
 
     Attributes:
         model: The `MjModel` that the poses belong to.
-        dt: Seconds between poses.
-        qpos: `[T+1, nq]`.
+        dt: The time between poses, in seconds.
+        qpos: `[T+1, nq]`, the joint positions.
         scene: Name -> `[T+1, ...]`: mocap poses, this env's visible model fields and overlays.
-        obs: `[T+1, ...]` leaves. `obs[t]` is what `action[t]` was chosen from.
+        obs: The observations, with `[T+1, ...]` leaves. `action[t]` was chosen from `obs[t]`.
         action, reward: `[T, ...]` and `[T]`.
-        reward_terms, metrics, extras: Name -> `[T, ...]`.
-        env, index: Its env, and its place among that env's recorded episodes.
-        settle_steps: How many of the T steps, at the front, are settling rather than experience.
-        terminated, truncated, diverged: How it ended. All false if the recording stopped first.
-        complete: The recording holds both its start and its end.
-        ended_by: The terminations that fired on its last step.
-        success: The termination, or else the metric, named "success" held on its last step. None
-            if the task has neither.
-        start_id: The stored start that it began from, if the task has a bank of them.
-        instruction: What the task asks for, in words.
-        metadata: The recording's.
+        reward_terms, metrics, extras: Name -> `[T, ...]`, as in the `Trajectory`.
+        env, index: The env's index, and the episode's position among that env's recorded episodes.
+        settle_steps: How many of the T steps, at the start, are settling steps.
+        terminated, truncated, diverged: How it ended. All are false if the recording stopped first.
+        complete: True if the recording holds both the start and the end of the episode.
+        ended_by: The names of the terminations that fired in the last step.
+        success: True if the termination, or else the metric, named "success" was true in the last
+            step. None if the task has neither.
+        start_id: The id of the episode's stored start, if the task has a start bank.
+        instruction: The task's natural-language instruction.
+        metadata: The recording's metadata.
     """
 
     model: mujoco.MjModel
@@ -88,12 +88,12 @@ class Episode:
     def from_qpos(
         cls, model: Any, qpos: Any, dt: float | None = None, *, scene: dict[str, Any] | None = None
     ) -> "Episode":
-        """An episode from poses that came from anywhere.
+        """Builds an episode from joint positions alone, so that they can be rendered.
 
         Args:
             model: An `Env`, an `MjModel`, an `MjSpec`, a path or XML text.
-            qpos: `[time, nq]`.
-            dt: Seconds between poses: by default the env's `dt`, or the model's timestep.
+            qpos: `[time, nq]`, the joint positions.
+            dt: The time between poses, in seconds. Default: the env's `dt` or the model's timestep.
             scene: `mocap_pos`, `mocap_quat` or model fields, as name -> `[time, ...]`.
         """
         where = "Episode.from_qpos"
@@ -111,7 +111,7 @@ class Episode:
                     f"{len(qpos)} poses. Give it a leading time axis of that length."
                 )
         dt = getattr(model, "dt", compiled.opt.timestep) if dt is None else dt
-        return cls(compiled, positive(where, "dt", dt), qpos, scene=scene)
+        return cls(compiled, check_positive(where, "dt", dt), qpos, scene=scene)
 
     @property
     def length(self) -> int:
@@ -120,22 +120,22 @@ class Episode:
 
     @property
     def seconds(self) -> float:
-        """The simulated seconds from the first pose to the last."""
+        """The simulated time from the first pose to the last, in seconds."""
         return self.length * self.dt
 
     @property
     def raw_reward(self) -> np.ndarray | None:
-        """`[T]`: the sum of the terms. It is `reward`, unless the task has a `total_reward`."""
+        """`[T]`, the sum of the reward terms. It equals `reward` unless there is a `total_reward`."""
         return np.sum([*self.reward_terms.values()], axis=0) if self.reward_terms else self.reward
 
     @property
     def episode_return(self) -> float | None:
-        """The sum of `raw_reward` after any settling; None if the episode is only poses."""
+        """The sum of `raw_reward`, excluding settling steps. None if the episode has only poses."""
         raw = self.raw_reward
         return None if raw is None else float(raw[self.settle_steps :].sum(dtype=np.float64))
 
     def describe(self) -> dict[str, Any]:
-        """Which episode this is and how it went, ready for JSON."""
+        """Returns the episode's indices, length, return and outcome, as a JSON-serialisable dict."""
         return {
             "env": self.env,
             "index": self.index,
@@ -157,11 +157,11 @@ class Episode:
         return f"Episode(env={self.env}, index={self.index}, length={self.length}{total})"
 
     def show(self, **options: Any) -> None:
-        """Plays the episode in a notebook. Takes the options of `Film`."""
+        """Plays the episode as a video in a notebook. Takes the options of `Film`."""
         _display.show_video(self, **options)
 
     def plot_rewards(self, axes: "Axes | None" = None) -> "Axes":
-        """Plots each reward term, and the reward, against time."""
+        """Plots the reward and each term against time, on `axes` or new ones, and returns them."""
         return _display.plot_rewards(self, axes)
 
     def _repr_html_(self) -> str:
@@ -169,7 +169,7 @@ class Episode:
 
 
 def as_model(source: Any) -> mujoco.MjModel:
-    """The `MjModel` of an env, a recording or an episode, or of any source of models."""
+    """Returns the `MjModel` of an env, recording or episode, or loads one from a model source."""
     source = getattr(source, "model", source)
     if not isinstance(source, mujoco.MjModel):
         source = load_model(source)
@@ -177,7 +177,7 @@ def as_model(source: Any) -> mujoco.MjModel:
 
 
 def as_qpos(where: str, model: mujoco.MjModel, qpos: Any) -> np.ndarray:
-    """`qpos` as a `[..., nq]` array on the host."""
+    """Validates `qpos`, and returns it as a `[..., nq]` NumPy array."""
     try:
         array = np.asarray(qpos)
     except (TypeError, ValueError):
@@ -185,7 +185,7 @@ def as_qpos(where: str, model: mujoco.MjModel, qpos: Any) -> np.ndarray:
     if array.dtype.kind not in "fiu" or not array.ndim:
         raise InputError(
             f"{where}: qpos is a {type(qpos).__name__}, not an array of numbers. Give "
-            "[..., nq] values, outside jit and vmap: pictures are made on the host."
+            "[..., nq] values, outside jit and vmap: rendering runs on the host."
         )
     if array.shape[-1] != model.nq:
         raise InputError(
@@ -195,8 +195,8 @@ def as_qpos(where: str, model: mujoco.MjModel, qpos: Any) -> np.ndarray:
     return array
 
 
-def positive(where: str, name: str, value: Any) -> float:
-    """`value`, once it is seen to be a finite number above zero."""
+def check_positive(where: str, name: str, value: Any) -> float:
+    """Returns `value` as a float, or raises unless it is a finite number above zero."""
     if not isinstance(value, numbers.Real) or not 0 < float(value) < math.inf:
         raise InputError(f"{where}: {name} is {value!r}. Give a number above 0.")
     return float(value)

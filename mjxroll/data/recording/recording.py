@@ -1,4 +1,4 @@
-"""`Recording`: a trajectory cut into episodes, with all that is needed to see them later."""
+"""`Recording`: a trajectory split into episodes, with everything needed to render them later."""
 
 import importlib.metadata
 import json
@@ -13,7 +13,7 @@ import numpy as np
 
 from mjxroll.data.recording import tables as recording_tables
 from mjxroll.data.recording import visible_model
-from mjxroll.data.recording.episode import Episode, as_qpos, positive
+from mjxroll.data.recording.episode import Episode, as_qpos, check_positive
 from mjxroll.data.recording.tables import Tables, nest
 from mjxroll.support.archive import damaged, load_archive, save_archive
 from mjxroll.support.errors import InputError, check_count
@@ -26,22 +26,22 @@ _SCENE = "poses/scene/"
 
 
 class Recording:
-    """The episodes of a rollout, on the host. It saves to one file that plays anywhere.
+    """The episodes of a rollout, on the host. It saves to one self-contained file.
 
-    `len`, iteration and `recording[i]` go over all episodes, by env and then by time. Steps that
-    were not valid are dropped; settling is kept, and shown only when asked for.
+    `len`, iteration and `recording[i]` cover all episodes, ordered by env and then by time. Invalid
+    steps are dropped, except for settling steps, which are returned only with `settling=True`.
 
     Args:
-        env: The `Env` that made `traj`.
-        traj: From `rollout` or `chunk_step`.
-        metadata: Anything that JSON can hold, such as the seed and a checkpoint's hash.
+        env: The `Env` that produced `traj`.
+        traj: A trajectory from `rollout` or `chunk_step`.
+        metadata: A JSON-serialisable dict, with entries such as the seed or a checkpoint's hash.
 
     Attributes:
-        model: The env's `MjModel`. After `load` it has what is seen (bodies, joints, shapes,
-            materials, lights, cameras, under the same ids and names) and is not for simulating.
-        dt: Seconds per step.
-        num_envs: The size of the batch.
-        metadata: `task`, `backend` and `versions`, and what was given.
+        model: The env's `MjModel`. After `load` it has only the visible elements (bodies, joints,
+            geoms, materials, lights and cameras, with the same ids and names): do not simulate it.
+        dt: The duration of a step, in seconds.
+        num_envs: The number of envs in the rollout.
+        metadata: The given metadata, plus `task`, `backend` and `versions`.
     """
 
     def __init__(
@@ -82,19 +82,25 @@ class Recording:
         self._ends = np.cumsum(self._columns["length"] + self._columns["settle_steps"])
 
     def episode(self, env: int = 0, index: int = 0, *, settling: bool = False) -> Episode:
-        """One env's episode number `index`; -1 is its last. `settling` puts that in front."""
+        """Returns one episode of one env.
+
+        Args:
+            env: The env's index in the batch.
+            index: The episode's position among that env's episodes; -1 is the last.
+            settling: If true, include the settling steps before the episode.
+        """
         rows = self._rows([env])
         if not len(rows):
-            raise InputError(self._nothing(f"Env {env}"))
+            raise InputError(self._no_episode_message(f"Env {env}"))
         index = _index(f"Env {env}", "episode", index, len(rows))
         return self._episode(rows[index], settling)
 
     def best(self, env: int | None = None, *, settling: bool = False) -> Episode:
-        """The episode with the highest return, of one env or of all; see `episodes`."""
+        """Returns the episode with the highest return, from one env or all. See `episodes`."""
         return self._first("best", env, settling)
 
     def worst(self, env: int | None = None, *, settling: bool = False) -> Episode:
-        """The episode with the lowest return, of one env or of all; see `episodes`."""
+        """Returns the episode with the lowest return, from one env or all. See `episodes`."""
         return self._first("worst", env, settling)
 
     def episodes(
@@ -106,22 +112,23 @@ class Recording:
         success: bool | None = None,
         settling: bool = False,
     ) -> list[Episode]:
-        """Several episodes.
+        """Returns a filtered and sorted list of episodes.
 
         Args:
-            env: Only those of this env, or of these envs.
-            order: By env and time, or by return. A stub that the recording's start or end cut off
-                comes last in both orders by return, unless it is all that its env has.
-            limit: At most this many.
-            success: Only those that succeeded, or only those that did not.
-            settling: Put each episode's settling steps in front of it.
+            env: One env index or several. Default: all envs.
+            order: "time" sorts by env and then by time; "best" and "worst" sort by return. When
+                sorting by return, an episode that the start or end of the recording cut off comes
+                last, unless it is its env's only episode.
+            limit: The maximum number of episodes.
+            success: True keeps only the successful episodes, and False only the others.
+            settling: If true, include the settling steps before each episode.
         """
         if order not in ("time", "best", "worst"):
             raise InputError(f"episodes: order is {order!r}. Choose 'time', 'best' or 'worst'.")
         if limit is not None:
             check_count("episodes: limit", limit)
         columns = self._columns
-        rows = np.arange(len(self)) if env is None else self._rows(np.ravel(_listed(env)).tolist())
+        rows = np.arange(len(self)) if env is None else self._rows(np.ravel(_as_list(env)).tolist())
         if success is not None:
             if "success" not in columns:
                 raise InputError(
@@ -130,18 +137,23 @@ class Recording:
                 )
             rows = rows[columns["success"][rows] == success]
         if order != "time":
-            stub = ~columns["complete"] & (np.bincount(columns["env"])[columns["env"]] > 1)
+            partial = ~columns["complete"] & (np.bincount(columns["env"])[columns["env"]] > 1)
             rank = columns["return"] * (-1 if order == "best" else 1)
-            rows = rows[np.lexsort((-columns["length"][rows], rank[rows], stub[rows]))]
+            rows = rows[np.lexsort((-columns["length"][rows], rank[rows], partial[rows]))]
         return [self._episode(row, settling) for row in rows[:limit]]
 
     def describe(self) -> dict[str, Any]:
-        """The metadata, and each episode's length, return and ending, ready for JSON."""
+        """Returns the metadata and each episode's `describe()`, as a JSON-serialisable dict."""
         episodes = [episode.describe() for episode in self]
         return {**self.metadata, "dt": self.dt, "num_envs": self.num_envs, "episodes": episodes}
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
-        """Writes one `.npz` that needs no other file. A failure leaves `path` as it was."""
+        """Writes the recording to one self-contained `.npz`. A failure leaves `path` unchanged.
+
+        Args:
+            path: The file to write.
+            overwrite: If true, replace an existing file.
+        """
         path = check_writable(path, overwrite)
         model_header, model_arrays = visible_model.pack(self.model)
         header = {
@@ -156,15 +168,15 @@ class Recording:
 
     @classmethod
     def load(cls, path: PathLike) -> "Recording":
-        """Reads what `save` wrote, on any machine and under a later MuJoCo. Runs no pickle."""
+        """Loads a file written by `save`, on any machine or later MuJoCo. Nothing is unpickled."""
         header, arrays = load_archive(path, _KIND, _VERSION)
         tables = {key: array for key, array in arrays.items() if not key.startswith(_MODEL)}
         recording = cls.__new__(cls)
         try:
             _check_header(header)
             recording_tables.check(tables, header["num_envs"])
-            scene = _under(_SCENE, tables)
-            model = visible_model.unpack(header["model"], _under(_MODEL, arrays), scene)
+            scene = _with_prefix(_SCENE, tables)
+            model = visible_model.unpack(header["model"], _with_prefix(_MODEL, arrays), scene)
             as_qpos("its poses", model, tables["poses/qpos"])
             recording._fill(model, header, tables | {_SCENE + k: v for k, v in scene.items()})
         except KeyError as error:
@@ -194,20 +206,22 @@ class Recording:
     def _first(self, order: Literal["best", "worst"], env: int | None, settling: bool) -> Episode:
         found = self.episodes(env, order=order, limit=1, settling=settling)
         if not found:
-            raise InputError(self._nothing("The recording" if env is None else f"Env {env}"))
+            raise InputError(
+                self._no_episode_message("The recording" if env is None else f"Env {env}")
+            )
         return found[0]
 
-    def _nothing(self, who: str) -> str:
+    def _no_episode_message(self, who: str) -> str:
         return (
             f"{who} has no episode: every step was settling, waiting for a reset or diverged. "
             "Record more steps, and check that the actions are finite."
         )
 
     def _episode(self, row: int, settling: bool) -> Episode:
-        facts = {name: column[row].item() for name, column in self._columns.items()}
-        settle_steps = facts["settle_steps"] if settling else 0
+        fields = {name: column[row].item() for name, column in self._columns.items()}
+        settle_steps = fields["settle_steps"] if settling else 0
         stop = self._ends[row]
-        start = stop - facts["length"] - settle_steps
+        start = stop - fields["length"] - settle_steps
         steps = nest("steps", self._tables, slice(start, stop))
         poses = nest("poses", self._tables, slice(start + row, stop + row + 1))
         return Episode(
@@ -221,36 +235,36 @@ class Recording:
             reward_terms=steps.get("reward_terms", {}),
             metrics=steps.get("metrics", {}),
             extras=steps.get("extras", {}),
-            env=facts["env"],
-            index=facts["index"],
+            env=fields["env"],
+            index=fields["index"],
             settle_steps=settle_steps,
-            terminated=facts["terminated"],
-            truncated=facts["truncated"],
-            diverged=facts["diverged"],
-            complete=facts["complete"],
+            terminated=fields["terminated"],
+            truncated=fields["truncated"],
+            diverged=fields["diverged"],
+            complete=fields["complete"],
             ended_by=tuple(name for name, fired in steps.get("ended_by", {}).items() if fired[-1]),
-            success=facts.get("success"),
-            start_id=facts.get("start_id"),
-            instruction=self._instructions.get(str(facts.get("start_id")), ""),
+            success=fields.get("success"),
+            start_id=fields.get("start_id"),
+            instruction=self._instructions.get(str(fields.get("start_id")), ""),
             metadata=self.metadata,
         )
 
 
 def versions() -> dict[str, str]:
-    """The versions that decide what a simulation does."""
+    """Returns the versions of the packages that determine a simulation's results."""
     own = importlib.metadata.version("mjxroll")
     return {"mjxroll": own, "mujoco": mujoco.__version__, "jax": jax.__version__}
 
 
 def _check_header(header: dict[str, Any]) -> None:
-    positive("its header", "dt", header["dt"])
+    check_positive("its header", "dt", header["dt"])
     check_count("num_envs", header["num_envs"])
     texts = header["instructions"].values()
     if not isinstance(header["metadata"], dict) or not all(isinstance(x, str) for x in texts):
-        raise TypeError("its metadata is no table, or its instructions are not texts")
+        raise TypeError("its metadata is not a dict, or its instructions are not strings")
 
 
-def _listed(env: Any) -> list:
+def _as_list(env: Any) -> list:
     return list(env) if isinstance(env, Iterable) else [env]
 
 
@@ -263,12 +277,12 @@ def _index(who: str, what: str, index: Any, count: int) -> int:
     return int(index) % count
 
 
-def _under(prefix: str, arrays: Tables) -> Tables:
+def _with_prefix(prefix: str, arrays: Tables) -> Tables:
     return {key[len(prefix) :]: array for key, array in arrays.items() if key.startswith(prefix)}
 
 
 def _as_json(known: dict[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
-    """Metadata as a file gives it back, so that saving cannot fail on it or change it."""
+    """Round-trips metadata through JSON, so that saving can neither fail on it nor change it."""
 
     def plain(value: Any) -> Any:
         return os.fspath(value) if isinstance(value, os.PathLike) else value.tolist()
@@ -278,5 +292,5 @@ def _as_json(known: dict[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
     except (AttributeError, TypeError, ValueError) as error:
         raise InputError(
             f"Recording: metadata cannot be written as JSON ({error}). "
-            "Give a dict of text, numbers, lists and dicts."
+            "Give a dict of strings, numbers, lists and dicts."
         ) from None

@@ -1,10 +1,10 @@
-"""Cuts `[env, time]` arrays into episodes, laid end to end in flat tables.
+"""Splits `[env, time]` arrays into episodes, concatenated in flat tables.
 
 The tables are one dict of arrays, the same in memory and in a file:
 
-    episodes/NAME   a row for each episode, ordered by env and then by time
-    steps/PATH      `settle_steps + length` rows for each episode
-    poses/PATH      one row more than that for each episode
+    episodes/NAME   one row per episode, ordered by env and then by time
+    steps/PATH      `settle_steps + length` rows per episode
+    poses/PATH      `settle_steps + length + 1` rows per episode
 """
 
 from typing import Any
@@ -26,7 +26,7 @@ _COLUMNS = {
     "success": "b",
     "start_id": "i",
 }
-# What else the tables hold, by the axes that an array has after its rows; None for any.
+# The other arrays, each with its number of axes after the row axis; None allows any.
 _ALWAYS = {"poses/qpos": 1, "steps/reward": 0}
 _BY_NAME = {
     "poses/scene": None,
@@ -40,7 +40,7 @@ _ANY_TEXT = "surrogatepass"  # a name that came from a file's name may not be UT
 
 
 def split(traj: Trajectory) -> Tables:
-    """The valid steps of `traj`, and the settling that led up to them."""
+    """Returns the tables of the valid steps of `traj`, and of the settling steps before them."""
     traj = _on_host(traj)
     valid, first = np.asarray(traj.valid), np.asarray(traj.first)
     done, never = np.asarray(traj.done), np.zeros_like(valid)
@@ -54,19 +54,19 @@ def split(traj: Trajectory) -> Tables:
     last_other = np.maximum.accumulate(np.where(settling & ~diverged, -1, time), axis=1)
     lead = np.where(start > 0, last_other[env, start - 1] + 1, 0)
 
-    crashed = (_shifted(diverged, -1) & ~done)[env, end]
+    ends_diverged = (_shifted(diverged, -1) & ~done)[env, end]
     columns = {
         "env": env,
         "index": np.arange(len(env)) - np.searchsorted(env, env),
         "length": end - start + 1,
         "settle_steps": start - lead,
-        "complete": first[env, start] & (done[env, end] | crashed),
+        "complete": first[env, start] & (done[env, end] | ends_diverged),
         "terminated": traj.terminated[env, end],
         "truncated": traj.truncated[env, end],
-        "diverged": crashed,
+        "diverged": ends_diverged,
     }
     if (success := succeeded(traj.ended_by, traj.metrics)) is not None:
-        columns["success"] = success[env, end] & ~crashed
+        columns["success"] = success[env, end] & ~ends_diverged
     if traj.start_id is not None:
         columns["start_id"] = traj.start_id[env, start].astype(int)
 
@@ -94,17 +94,17 @@ def split(traj: Trajectory) -> Tables:
 
 def check(tables: Tables, num_envs: int) -> None:
     """Raises `KeyError` or `ValueError` unless `split` could have made `tables`."""
-    if odd := [key for key, leaf in tables.items() if not _is_known(key, leaf, tables)]:
-        raise ValueError(f"{listing(odd)}: no recording has such an array")
+    if bad := [key for key, leaf in tables.items() if not _is_known(key, leaf, tables)]:
+        raise ValueError(f"{listing(bad)}: not an array that a recording can hold")
     columns = {name: tables[f"episodes/{name}"] for name in list(_COLUMNS)[:-2]}
     env, length, settle_steps = (columns[name] for name in ("env", "length", "settle_steps"))
     steps = sum(length.tolist()) + sum(settle_steps.tolist())
     rows = {"episodes": len(env), "steps": steps, "poses": steps + len(env)}
-    if odd := [key for key in (*_ALWAYS, *tables) if len(tables[key]) != rows[key.split("/")[0]]]:
-        raise ValueError(f"{listing(dict.fromkeys(odd))}: not the rows that its episodes take")
+    if bad := [key for key in (*_ALWAYS, *tables) if len(tables[key]) != rows[key.split("/")[0]]]:
+        raise ValueError(f"{listing(dict.fromkeys(bad))}: wrong number of rows for the episodes")
     in_order = (np.diff(env, prepend=0) >= 0).all() and (env < num_envs).all()
     if not in_order or (length < 1).any() or (settle_steps < 0).any():
-        raise ValueError("its episodes' envs or lengths are impossible")
+        raise ValueError("its episodes have invalid env indices or lengths")
 
 
 def _is_known(key: str, leaf: np.ndarray, tables: Tables) -> bool:
@@ -120,12 +120,12 @@ def _is_known(key: str, leaf: np.ndarray, tables: Tables) -> bool:
 
 
 def _ranges(starts: np.ndarray, counts: np.ndarray) -> np.ndarray:
-    """`arange(start, start + count)` for each pair, joined."""
+    """Concatenates `arange(start, start + count)` for each pair."""
     return np.arange(counts.sum()) + np.repeat(starts - (np.cumsum(counts) - counts), counts)
 
 
 def _flatten(prefix: str, tree: Any) -> Tables:
-    """Each leaf under `prefix/its/path`, with names escaped so that any text is one safe part."""
+    """Keys each leaf by `prefix/its/path`, percent-encoding names so that any string is safe."""
     flat = {}
     for path, leaf in jax.tree.leaves_with_path(tree):
         names = (jax.tree_util.keystr((key,), simple=True) for key in path)
@@ -135,7 +135,7 @@ def _flatten(prefix: str, tree: Any) -> Tables:
 
 
 def nest(prefix: str, tables: Tables, rows: slice) -> dict[str, Any]:
-    """The inverse of `_flatten`, as nested dicts of `rows` of each leaf."""
+    """Inverts `_flatten`: returns nested dicts that hold the given `rows` of each leaf."""
     tree: dict[str, Any] = {}
     for key, leaf in tables.items():
         table, *path = (unquote(part, errors=_ANY_TEXT) for part in key.split("/"))
@@ -148,7 +148,7 @@ def nest(prefix: str, tables: Tables, rows: slice) -> dict[str, Any]:
 
 
 def _shifted(flags: np.ndarray, by: int) -> np.ndarray:
-    """Moved one step later (1) or earlier (-1) in time, with False coming in."""
+    """Shifts flags one step later (1) or earlier (-1) in time, padding with False."""
     moved = np.roll(flags, by, axis=1)
     moved[:, 0 if by > 0 else -1] = False
     return moved
@@ -182,5 +182,5 @@ def _numpy(leaf: Any) -> np.ndarray:
     if isinstance(leaf, jax.Array) and jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key):
         leaf = jax.random.key_data(leaf)
     array = np.asarray(leaf)
-    # bfloat16 and its kin would be saved as raw bytes.
+    # bfloat16 and other non-NumPy dtypes would be saved as raw bytes.
     return array if array.dtype.type.__module__ == "numpy" else array.astype(np.float32)

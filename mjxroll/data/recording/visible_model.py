@@ -1,8 +1,8 @@
-"""The visible part of a model as plain arrays, and a model compiled again from them.
+"""Stores the visible part of a model as plain arrays, and compiles a model from them again.
 
-An MJB loads only in the MuJoCo that wrote it, and is ten times larger for a robot of meshes. MJCF
-needs its source, and loses attributes between releases. Bodies, joints, shapes, materials, lights
-and cameras are all that a picture needs, and their meaning does not change.
+An MJB loads only in the MuJoCo version that wrote it, and is ten times larger for a robot made of
+meshes. MJCF needs its source, and loses attributes between releases. Rendering needs only bodies,
+joints, geoms, materials, lights and cameras, whose meaning does not change.
 """
 
 import operator
@@ -32,7 +32,7 @@ _VALUES = """
     site_rgba hfield_data tex_colorspace tendon_group tendon_matid tendon_rgba tendon_width
     stat.center stat.extent stat.meansize opt.timestep
 """.split()  # noqa: SIM905
-# Of those, the ids, which MuJoCo follows with no check: the least of each, and what it is below.
+# The ids among those, which MuJoCo uses unchecked: each one's minimum, and the count that bounds it.
 _IDS = {
     **dict.fromkeys(("geom_matid", "site_matid", "tendon_matid"), (-1, "nmat")),
     **dict.fromkeys(("mat_texid", "light_texid"), (-1, "ntex")),
@@ -53,7 +53,7 @@ _ENUMS = {
 
 
 def pack(model: mujoco.MjModel) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-    """A JSON header and arrays, from which `unpack` makes a model that looks the same."""
+    """Returns a JSON header and arrays, from which `unpack` builds a model that looks the same."""
     if (model.tex_adr < 0).any():
         model = mujoco.mj_embedAssets(model)
     arrays = {
@@ -75,15 +75,15 @@ def pack(model: mujoco.MjModel) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
 def unpack(
     header: dict[str, Any], arrays: dict[str, np.ndarray], scene: dict[str, np.ndarray]
 ) -> mujoco.MjModel:
-    """The model. Per-env poses in `scene` are moved, in place, to its meshes' frames."""
+    """Rebuilds the model, and converts the geom poses in `scene` to its mesh frames, in place."""
     same_mujoco = header["mujoco"] == mujoco.__version__
     if "mjb" in arrays:
         if same_mujoco:
             with quiet:
                 return mujoco.MjModel.from_binary_path("m.mjb", {"m.mjb": arrays["mjb"].tobytes()})
         warnings.warn(
-            f"This recording's flexes and skins are drawn only by MuJoCo {header['mujoco']}, which "
-            f"saved it; this is {mujoco.__version__}, so they are left out.",
+            f"This recording's flexes and skins can be rendered only by MuJoCo {header['mujoco']}, "
+            f"which saved it; this is {mujoco.__version__}, so they are left out.",
             stacklevel=3,
         )
     m = SimpleNamespace(**arrays)
@@ -102,18 +102,18 @@ def unpack(
         if name not in arrays or np.shape(current) != arrays[name].shape:
             if same_mujoco:
                 raise ValueError(f"model/{name} is missing or of the wrong shape")
-            continue  # another release's field: its default serves
+            continue  # the field differs in this MuJoCo release, so keep its default
         if np.ndim(current):
             current[...] = arrays[name]
         else:
             setattr(target, field, arrays[name].item())
-    for name, (least, count) in _IDS.items():
+    for name, (lowest, count) in _IDS.items():
         ids = getattr(model, name)
-        if ((ids < least) | (ids >= getattr(model, count))).any():
-            raise ValueError(f"model/{name} points at what is not there")
+        if ((ids < lowest) | (ids >= getattr(model, count))).any():
+            raise ValueError(f"model/{name} holds an id that is out of range")
     for flags in (model.body_sameframe, model.geom_sameframe, model.site_sameframe):
         flags[:] = 0  # they were compiled for placeholder frames
-    _follow_meshes(model, m, scene)
+    _adjust_mesh_poses(model, m, scene)
     return model
 
 
@@ -151,7 +151,7 @@ def _add_assets(spec: mujoco.MjSpec, m: SimpleNamespace) -> None:
 
 
 def _add_tree(spec: mujoco.MjSpec, m: SimpleNamespace, names: dict[str, list[str]]) -> None:
-    """Elements are added in the order of their ids, which compiling then gives back."""
+    """Adds the elements in the order of their ids, so that compiling assigns the same ids."""
     for i, name in enumerate(names["material"]):
         spec.add_material(name=name or f"material {i}")
     bodies = [spec.worldbody]
@@ -196,8 +196,10 @@ def _add_tendons(spec: mujoco.MjSpec, m: SimpleNamespace, names: list[str]) -> N
                 tendon.wrap_geom(geoms[target].name, sites[int(value)].name if value >= 0 else "")
 
 
-def _follow_meshes(model: mujoco.MjModel, m: SimpleNamespace, scene: dict[str, np.ndarray]) -> None:
-    """Compiling centres and aligns each mesh anew, and moves its geoms to make up for it."""
+def _adjust_mesh_poses(
+    model: mujoco.MjModel, m: SimpleNamespace, scene: dict[str, np.ndarray]
+) -> None:
+    """Compiling re-centres and re-aligns each mesh, so adjusts the stored geom poses to match."""
     if "geom_pos" not in scene and "geom_quat" not in scene:
         return
     count = len(scene.get("geom_pos", scene.get("geom_quat", ())))

@@ -4,8 +4,8 @@ import mujoco
 import numpy as np
 from PIL import Image
 
+from mjxroll.render.posed_model import BACKDROP, GROUND, SHOWN, PosedModel
 from mjxroll.render.raycast.rays import DISTANT, Bundle, Hits, intersect
-from mjxroll.render.stage import BACKDROP, GROUND, SHOWN, Stage
 
 _DIRECTIONAL = int(mujoco.mjtLightType.mjLIGHT_DIRECTIONAL)
 _SKY_STEPS = 256
@@ -19,9 +19,9 @@ _LEVEL_STARTS = np.cumsum([0, *((_SIDE >> level) ** 2 for level in range(_LEVELS
 class Lighting:
     """One frame's lights, each as a direction. The first that may casts shadows."""
 
-    def __init__(self, stage: Stage, scene: mujoco.MjvScene, shadows: bool) -> None:
-        self._stage = stage
-        lights, focus = scene.lights[: scene.nlight], stage.focus()
+    def __init__(self, posed: PosedModel, scene: mujoco.MjvScene, shadows: bool) -> None:
+        self._posed = posed
+        lights, focus = scene.lights[: scene.nlight], posed.focus()
         towards = [-x.dir if x.type == _DIRECTIONAL else x.pos - focus for x in lights]
         vectors = np.reshape(towards, (-1, 3)).astype(np.float64)
         self._towards = vectors / np.linalg.norm(vectors, axis=1, keepdims=True).clip(1e-9)
@@ -31,10 +31,10 @@ class Lighting:
 
         casters = [i for i, light in enumerate(lights) if light.castshadow and not light.headlight]
         casters.sort(key=lambda i: lights[i].type != _DIRECTIONAL)
-        solids = stage.solids()
+        solids = posed.solids()
         self._caster = casters[0] if shadows and casters and solids.any() else None
         if self._caster is not None:
-            centres, radii = stage.data.geom_xpos[solids], stage.model.geom_rbound[solids]
+            centres, radii = posed.data.geom_xpos[solids], posed.model.geom_rbound[solids]
             self._centre = (centres.min(axis=0) + centres.max(axis=0)) / 2
             self._radius = (np.linalg.norm(centres - self._centre, axis=1) + radii).max()
 
@@ -52,7 +52,7 @@ class Lighting:
         if not len(rays):
             return rays
         origin = self._centre + DISTANT * self._radius * towards
-        hits = intersect(self._stage.model, self._stage.data, origin, points[rays] - origin, SHOWN)
+        hits = intersect(self._posed.model, self._posed.data, origin, points[rays] - origin, SHOWN)
         return rays[(hits.geom >= 0) & (hits.reach < 1 - 2e-3 / DISTANT)]
 
 
@@ -63,9 +63,9 @@ class Surfaces:
         translucent: The geoms that are seen through, each with its alpha.
     """
 
-    def __init__(self, stage: Stage) -> None:
-        self._stage = stage
-        m = stage.model
+    def __init__(self, posed: PosedModel) -> None:
+        self._posed = posed
+        m = posed.model
         self._pyramids: dict[int, np.ndarray] = {}
         means = [_image(m, texture)[::3, ::3].mean(axis=(0, 1)) / 255 for texture in range(m.ntex)]
         self._means = np.array([*means, np.ones(3)], np.float32)  # so that -1 is no texture
@@ -74,8 +74,8 @@ class Surfaces:
 
     def refresh(self) -> None:
         """Reads the colours of the stage's present pose."""
-        m = self._stage.model
-        rgba = self._stage.colours()
+        m = self._posed.model
+        rgba = self._posed.colours()
         role = int(mujoco.mjtTextureRole.mjTEXROLE_RGB)
         self._texture = np.append(m.mat_texid[:, role], -1)[m.geom_matid]
         colours = rgba[:, :3] * self._means[self._texture]
@@ -103,7 +103,7 @@ class Surfaces:
     def _pattern(
         self, geom: int, bundle: Bundle, points: np.ndarray, reach: np.ndarray
     ) -> np.ndarray:
-        m, d = self._stage.model, self._stage.data
+        m, d = self._posed.model, self._posed.data
         texture, material, size = self._texture[geom], m.geom_matid[geom], m.geom_size[geom, :2]
         if texture >= 0 and m.tex_type[texture] == int(mujoco.mjtTexture.mjTEXTURE_2D):
             per_metre = np.where(m.mat_texrepeat[material] > 0, m.mat_texrepeat[material], 1) / 2
@@ -133,8 +133,8 @@ class Surfaces:
 
     def _sky_by_height(self) -> np.ndarray:
         """The sky's colour from straight down to straight up."""
-        m = self._stage.model
-        if not self._stage.has_sky:
+        m = self._posed.model
+        if not self._posed.has_sky:
             return np.tile(BACKDROP, (_SKY_STEPS, 1)).astype(np.float32)
         box = _image(m, int(np.argmax(m.tex_type == int(mujoco.mjtTexture.mjTEXTURE_SKYBOX))))
         side = box.shape[1]

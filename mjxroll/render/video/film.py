@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from mjxroll.data.recording.episode import Episode, positive
+from mjxroll.data.recording.episode import Episode, check_positive
 from mjxroll.data.recording.recording import Recording
 from mjxroll.render import cameras, limits
 from mjxroll.render.cameras import CameraLike
-from mjxroll.render.renderer import MODES, Mode, Renderer, check_options, choose, pose
+from mjxroll.render.renderer import MODES, Mode, Renderer, check_options, choose, pose_at
 from mjxroll.render.video import layout
 from mjxroll.support.errors import InputError
 
@@ -68,7 +68,7 @@ class Film:
         overlays: bool = True,
         caption: Caption = False,
     ) -> None:
-        self._episodes, self._cameras = as_episodes(episodes), cameras.listed(camera)
+        self._episodes, self._cameras = as_episodes(episodes), cameras.as_list(camera)
         self._labels = [cameras.labels(each.model, self._cameras) for each in self._episodes]
         if not (callable(caption) or isinstance(caption, bool | str | None)):
             raise InputError(f"caption is {caption!r}. Give True, a text, or f(episode, step).")
@@ -93,10 +93,10 @@ class Film:
         fix = "Choose fewer tiles, smaller ones, or a file for each with the layout 'separate'."
         limits.check_frame(self.shape[1], self.shape[0], fix)
 
-        self._speed = positive("Video", "speed", speed)
+        self._speed = check_positive("Video", "speed", speed)
         native = self._speed / min(episode.dt for episode in self._episodes)
         usual = native if native <= _FASTEST_FPS + 1e-6 else _RESAMPLED_FPS
-        self.fps = usual if fps is None else positive("Video", "fps", fps)
+        self.fps = usual if fps is None else check_positive("Video", "fps", fps)
         seconds = max(episode.seconds for episode in self._episodes)
         intervals = seconds * self.fps / self._speed
         limits.check_timing(self.fps, intervals + 1)
@@ -178,7 +178,7 @@ class _Tile:
 
     def _draw(self, step: int) -> np.ndarray:
         film = self._film
-        image = self._renderer.render(pose(self._episode, step), self._camera, mode=film._mode)
+        image = self._renderer.render(pose_at(self._episode, step), self._camera, mode=film._mode)
         if film._coloured and film._mode == "depth":
             # Fixed by the first frame, so that a grey means one distance throughout.
             self._typical_depth = self._typical_depth or _typical(image)

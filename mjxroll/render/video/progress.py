@@ -10,7 +10,7 @@ Item = TypeVar("Item")
 
 
 @contextlib.contextmanager
-def counting(
+def progress_bar(
     label: str, total: int, show: bool
 ) -> Iterator[Callable[[Iterable[Item]], Iterator[Item]]]:
     """Yields a function that passes items through, and counts them towards `total`."""

@@ -16,7 +16,7 @@ from mjxroll.render.video import ffmpeg, writers
 from mjxroll.render.video.film import Caption, Film, as_episodes
 from mjxroll.render.video.folders import atomic_folder, check_folder, safe_name
 from mjxroll.render.video.layout import LAYOUTS
-from mjxroll.render.video.progress import counting
+from mjxroll.render.video.progress import progress_bar
 from mjxroll.support.errors import InputError, listing
 from mjxroll.support.files import PathLike, as_path, atomic_file, check_writable
 from mjxroll.support.printing import as_json
@@ -62,7 +62,7 @@ def save_video(
     path = check_suffix(path)
     suffix = path.suffix.lower()
     choose("layout", layout, (*LAYOUTS, "separate"))
-    found, views = as_episodes(episodes), cameras.listed(camera)
+    found, views = as_episodes(episodes), cameras.as_list(camera)
     jobs = [(path, found, views)]
     if layout == "separate":
         jobs = _separate(path, found, views[:1] if suffix == ".jsonl" else views)
@@ -95,7 +95,7 @@ def save_video(
 
     films = [None if suffix == ".jsonl" else plan(*job[1:], fps) for job in jobs]
     total = sum(map(len, filter(None, films))) or sum(len(episode.qpos) for episode in found)
-    with counting(path.name, total, progress) as count:
+    with progress_bar(path.name, total, progress) as count:
         for (name, chosen, _), target, film in zip(jobs, targets, films, strict=True):
             # Both are written before either takes its name, so a full disk cannot part them.
             with contextlib.ExitStack() as stack:
@@ -147,7 +147,7 @@ def _separate(
             parts += [safe_name(label)] if len(views) > 1 else []
             names.append("_".join([path.stem, *parts]))
             jobs.append(([episode], [view]))
-    paths = [path.with_name(name + path.suffix) for name in cameras.distinct(names)]
+    paths = [path.with_name(name + path.suffix) for name in cameras.unique_names(names)]
     return [(name, *job) for name, job in zip(paths, jobs, strict=True)]
 
 

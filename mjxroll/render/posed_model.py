@@ -34,7 +34,7 @@ class Pose(NamedTuple):
     scene: Mapping[str, np.ndarray]
 
 
-class Stage:
+class PosedModel:
     """Kinematics only: nothing is simulated, and the caller's model is never written.
 
     Attributes:

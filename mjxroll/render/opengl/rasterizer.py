@@ -10,9 +10,9 @@ import numpy as np
 from mjxroll.physics.mujoco_warnings import quiet
 from mjxroll.render.calibration import Calibration
 from mjxroll.render.opengl import gl_context, meshes
+from mjxroll.render.posed_model import BACKDROP, GROUND, PosedModel, add_shape
 from mjxroll.render.quality import Quality
 from mjxroll.render.segmentation import segment_id
-from mjxroll.render.stage import BACKDROP, GROUND, Stage, add_shape
 from mjxroll.support.errors import InputError
 
 _FLAG = mujoco.mjtRndFlag
@@ -20,20 +20,20 @@ _DIRECTIONAL = int(mujoco.mjtLightType.mjLIGHT_DIRECTIONAL)
 _GLOW = 100  # the backdrop is all but black and glows, so that no light changes its colour
 
 
-class OpenGL:
+class Rasterizer:
     """Owns a context, which is current only during a call: other renderers are not disturbed."""
 
     name = "opengl"
 
-    def __init__(self, stage: Stage, width: int, height: int, quality: Quality) -> None:
+    def __init__(self, posed: PosedModel, width: int, height: int, quality: Quality) -> None:
         context_class = gl_context.context_class()
-        self._stage, self._quality = stage, quality
+        self._posed, self._quality = posed, quality
         self._viewport = mujoco.MjrRect(0, 0, width, height)
-        _configure(stage.model, width, height, quality)
+        _configure(posed.model, width, height, quality)
         self._gl = context_class(8, 8)  # its own surface is never drawn to
         try:
             with self._gl.as_current(), quiet:
-                self._context = mujoco.MjrContext(stage.model, mujoco.mjtFontScale.mjFONTSCALE_50)
+                self._context = mujoco.MjrContext(posed.model, mujoco.mjtFontScale.mjFONTSCALE_50)
                 mujoco.mjr_setBuffer(mujoco.mjtFramebuffer.mjFB_OFFSCREEN, self._context)
         except mujoco.FatalError as error:
             self._gl.free()
@@ -53,13 +53,13 @@ class OpenGL:
 
     def rgb(self, camera: mujoco.MjvCamera, view: Calibration, overlays: bool) -> np.ndarray:
         """`[height, width, 3]` bytes."""
-        stage, quality = self._stage, self._quality
-        scene = stage.visuals(camera, geoms=True, decor=True, overlays=overlays)
+        posed, quality = self._posed, self._quality
+        scene = posed.visuals(camera, geoms=True, decor=True, overlays=overlays)
         scene.flags[_FLAG.mjRND_SEGMENT] = scene.flags[_FLAG.mjRND_IDCOLOR] = 0
         scene.flags[_FLAG.mjRND_SHADOW] = quality.shadow_size != 0
         scene.flags[_FLAG.mjRND_REFLECTION] = quality.reflections
         self._place_shadows(scene)
-        if not stage.has_sky:
+        if not posed.has_sky:
             _add_backdrop(scene, view)
         return self._draw(scene, view, depth=False)
 
@@ -78,11 +78,11 @@ class OpenGL:
         ids = np.full(scene.ngeom + 2, -1, np.int32)
         for shape in scene.geoms[: scene.ngeom]:
             if shape.segid >= 0:
-                ids[shape.segid + 1] = segment_id(self._stage.model, shape)
+                ids[shape.segid + 1] = segment_id(self._posed.model, shape)
         return ids.take(colours @ np.array([1, 1 << 8, 1 << 16], np.int32), mode="clip")
 
     def _flat(self, camera: mujoco.MjvCamera) -> mujoco.MjvScene:
-        scene = self._stage.visuals(camera, geoms=True, decor=False, overlays=False)
+        scene = self._posed.visuals(camera, geoms=True, decor=False, overlays=False)
         scene.flags[_FLAG.mjRND_SEGMENT] = scene.flags[_FLAG.mjRND_IDCOLOR] = 1
         return scene
 
@@ -99,12 +99,12 @@ class OpenGL:
         """A sun's shadow map covers a patch around its position, which a robot would walk off."""
         casters = [light for light in scene.lights[: scene.nlight] if light.castshadow]
         casters.sort(key=lambda light: light.type != _DIRECTIONAL)
-        limit, extent = self._quality.shadow_lights, self._stage.model.stat.extent
+        limit, extent = self._quality.shadow_lights, self._posed.model.stat.extent
         for rank, light in enumerate(casters):
             if limit is not None and rank >= limit:
                 light.castshadow = 0
             elif light.type == _DIRECTIONAL:
-                focus = self._stage.focus()
+                focus = self._posed.focus()
                 light.pos[:] = focus - light.dir * max(2 * extent, (focus - light.pos) @ light.dir)
 
 

@@ -9,12 +9,12 @@ import numpy as np
 from PIL import Image
 
 from mjxroll.render.calibration import Calibration
+from mjxroll.render.posed_model import SHOWN, PosedModel
 from mjxroll.render.quality import Quality
 from mjxroll.render.raycast import decorations
 from mjxroll.render.raycast.flexes import Triangles
 from mjxroll.render.raycast.rays import Bundle, Hits, intersect
 from mjxroll.render.raycast.shading import Lighting, Surfaces
-from mjxroll.render.stage import SHOWN, Stage
 
 _HIDDEN = 5
 _LAYERS = 4  # surfaces that one ray may pass through
@@ -26,9 +26,9 @@ class RayCaster:
 
     name = "rays"
 
-    def __init__(self, stage: Stage, width: int, height: int, quality: Quality) -> None:
-        self._stage, self._quality = stage, quality
-        self._surfaces = Surfaces(stage)
+    def __init__(self, posed: PosedModel, width: int, height: int, quality: Quality) -> None:
+        self._posed, self._quality = posed, quality
+        self._surfaces = Surfaces(posed)
         self._colour_size = math.ceil(width * quality.rays), math.ceil(height * quality.rays)
 
     def close(self) -> None:
@@ -36,11 +36,11 @@ class RayCaster:
 
     def rgb(self, camera: mujoco.MjvCamera, view: Calibration, overlays: bool) -> np.ndarray:
         """`[height, width, 3]` bytes."""
-        stage = self._stage
-        scene = stage.visuals(camera, geoms=False, decor=True, overlays=overlays)
-        lighting = Lighting(stage, scene, shadows=self._quality.shadow_size != 0)
+        posed = self._posed
+        scene = posed.visuals(camera, geoms=False, decor=True, overlays=overlays)
+        lighting = Lighting(posed, scene, shadows=self._quality.shadow_size != 0)
         self._surfaces.refresh()
-        bands = Bundle.bands(view, *self._colour_size, stage.model.stat.extent)
+        bands = Bundle.bands(view, *self._colour_size, posed.model.stat.extent)
         pixels = np.concatenate([self._pixels(band, scene, lighting) for band in bands])
         image = Image.fromarray(pixels.reshape(*self._colour_size[::-1], 3))
         return np.array(image.resize((view.width, view.height), Image.Resampling.BILINEAR))
@@ -58,11 +58,11 @@ class RayCaster:
     def _first_hits(
         self, camera: mujoco.MjvCamera, view: Calibration
     ) -> Iterator[tuple[Bundle, Hits]]:
-        stage, model = self._stage, self._stage.model
+        posed, model = self._posed, self._posed.model
         for band in Bundle.bands(view, view.width, view.height, model.stat.extent):
             hits = self._trace(band, ())
             if model.nflex or model.nskin:
-                scene = stage.visuals(camera, geoms=False, decor=False, overlays=False)
+                scene = posed.visuals(camera, geoms=False, decor=False, overlays=False)
                 rays, nearer = Triangles.of(model, scene).in_front(band, hits.reach)
                 hits.geom[rays], hits.reach[rays] = nearer.geom, nearer.reach
             yield band, hits
@@ -73,7 +73,7 @@ class RayCaster:
         for start in range(0, count, _BATCH):
             part = slice(start, start + _BATCH)
             colour[part], reach[part] = self._paint(bundle.take(part), lighting, ())
-        if (model := self._stage.model).nflex or model.nskin:
+        if (model := self._posed.model).nflex or model.nskin:
             triangles = Triangles.of(model, scene)
             rays, hits = triangles.in_front(bundle, reach)
             colour[rays] = triangles.colours[hits.geom] * lighting.on(hits.normal)
@@ -98,11 +98,11 @@ class RayCaster:
 
     def _trace(self, bundle: Bundle, hidden: tuple[int, ...]) -> Hits:
         """The first surface between the clipping planes that faces each ray."""
-        model = self._stage.model
+        model = self._posed.model
         groups = model.geom_group[list(hidden)]
         model.geom_group[list(hidden)] = _HIDDEN
         try:
-            hits = intersect(model, self._stage.data, bundle.origin, bundle.directions, SHOWN)
+            hits = intersect(model, self._posed.data, bundle.origin, bundle.directions, SHOWN)
         finally:
             model.geom_group[list(hidden)] = groups
         missed = (hits.geom < 0) | (hits.reach > bundle.far)
@@ -112,7 +112,7 @@ class RayCaster:
         backs = np.flatnonzero(np.einsum("ij,ij->i", hits.normal, bundle.directions) > 0)
         backs = backs[~missed[backs]]
         hits.normal[backs] *= -1
-        away = np.linalg.norm(self._stage.data.geom_xpos - bundle.origin, axis=1)
+        away = np.linalg.norm(self._posed.data.geom_xpos - bundle.origin, axis=1)
         passed = ~missed & (hits.reach < bundle.near)
         passed[backs] |= (away < model.geom_rbound)[hits.geom[backs]]
         if len(hidden) < 2 * _LAYERS:
