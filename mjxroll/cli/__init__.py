@@ -1,4 +1,4 @@
-"""The `mjxroll` command. It parses, calls the Python API, and prints."""
+"""The `mjxroll` command, which parses arguments, calls the Python API and prints the results."""
 
 import functools
 import re
@@ -25,16 +25,16 @@ from mjxroll.support import command_start, ctrl_c
 from mjxroll.support.errors import InputError
 from mjxroll.support.printing import note
 
-_REFUSED = 2
+_ERROR_STATUS = 2
 _USE_LESS = "Ask for fewer envs, steps or pixels."
 _COMMANDS: dict[str, tuple[Callable[..., None], str]] = {
     "list": (list_command, "List the built-in tasks."),
     "check": (check_command, "Show a task's terms and shapes, and which back ends run it."),
     "rollout": (rollout_command, "Run a task, and save a video or a recording of it."),
-    "render": (render_command, "Turn a recording into a video, frames or JSON Lines."),
+    "render": (render_command, "Render a recording as a video, frames or JSON Lines."),
     "train": (train_command, "Train a policy."),
     "eval": (eval_command, "Evaluate a trained policy."),
-    "export": (export_command, "Write a LeRobot dataset, or a policy as ONNX."),
+    "export": (export_command, "Export a recording to LeRobot, or a policy to ONNX."),
 }
 
 
@@ -82,7 +82,7 @@ def _mjxroll(
 
 
 def main(arguments: list[str] | None = None) -> None:
-    """Runs the command. Bad input, or a refusal by the system, exits with 2 and one message."""
+    """Runs the command. Bad input or a system error prints one message and exits with 2."""
     if arguments is None:  # a caller in Python keeps its own settings
         keep_compiled_programs()
     with warnings.catch_warnings():
@@ -94,21 +94,21 @@ def main(arguments: list[str] | None = None) -> None:
                 shutdown.abandon_work()
             raise
         except InputError as error:
-            _refuse(str(error))
+            _exit_with_error(str(error))
         except OSError as error:
             where = f"{error.filename}: " if error.filename else ""
-            _refuse(f"{where}{error.strerror or error}.")
+            _exit_with_error(f"{where}{error.strerror or error}.")
         except MemoryError as error:
-            _refuse(f"{str(error) or 'Out of memory'}. {_USE_LESS}")
+            _exit_with_error(f"{str(error) or 'Out of memory'}. {_USE_LESS}")
         except jax.errors.JaxRuntimeError as error:
             if not (found := re.search(r"RESOURCE_EXHAUSTED: (.*?)\.?$", str(error), re.M)):
                 raise
-            _refuse(f"{found[1]}. {_USE_LESS}")
+            _exit_with_error(f"{found[1]}. {_USE_LESS}")
 
 
-def _refuse(message: str) -> NoReturn:
+def _exit_with_error(message: str) -> NoReturn:
     note(f"Error: {message}")
-    sys.exit(_REFUSED)
+    sys.exit(_ERROR_STATUS)
 
 
 def _show_warning(message: Any, *_: Any, **__: Any) -> None:

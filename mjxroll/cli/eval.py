@@ -1,4 +1,4 @@
-"""`mjxroll eval`."""
+"""`mjxroll eval`, which evaluates a trained policy."""
 
 from pathlib import Path
 from typing import Annotated, Any
@@ -15,22 +15,27 @@ from mjxroll.env.runtime.devices import every_device
 
 def eval_command(
     run: Annotated[
-        Path, typer.Argument(metavar="RUN", help=f"The folder that train wrote. {flags.RUNS_CODE}")
+        Path,
+        typer.Argument(metavar="RUN", help=f"A run folder written by train. {flags.RUNS_CODE}"),
     ],
     task: Annotated[
         str | None,
         option(
             "TASK",
-            "Another task to try it on. Then only that task's code runs, and none of the run's.",
+            "Evaluate on this task instead. Then only that task's code runs, and none of the "
+            "run's.",
             "--task",
             show_default="the run's own",
         ),
     ] = None,
     episodes: Annotated[
-        int | None, option("N", "How many.", min=1, show_default="100, or each stored start")
+        int | None,
+        option(
+            "N", "The number of episodes.", min=1, show_default="100, or one for each stored start"
+        ),
     ] = None,
     num_envs: Annotated[
-        int | None, option("N", "How many envs run at once.", min=1, show_default="up to 256")
+        int | None, option("N", "The number of parallel envs.", min=1, show_default="up to 256")
     ] = None,
     sample: flags.Sample = False,
     noise: Annotated[bool, option(None, "Keep the task's observation noise.")] = True,
@@ -39,7 +44,11 @@ def eval_command(
     overrides: flags.OverridesFlag = None,
     as_json: flags.AsJson = False,
 ) -> None:
-    """Evaluate a run's policy on new episodes: return, metrics and endings, with intervals."""
+    """Evaluate a trained policy on new episodes.
+
+    Reports the return and success rate with 95% confidence intervals, the metrics, and how episodes
+    ended.
+    """
     from mjxroll.training.assessment import score
     from mjxroll.training.run import Run
 
@@ -58,7 +67,7 @@ def eval_command(
 
 
 def format_evaluation(summary: dict[str, Any]) -> str:
-    """An evaluation's summary, in a few lines."""
+    """Formats an evaluation's summary as a few lines of text."""
 
     def shown(value: float | None, form: str) -> str:
         return "not finite" if value is None else f"{value:{form}}"

@@ -1,4 +1,4 @@
-"""`mjxroll export`: what mjxroll made, in another tool's format."""
+"""`mjxroll export`, which converts a recording to LeRobot or a policy to ONNX."""
 
 from pathlib import Path
 from typing import Annotated, Any
@@ -24,16 +24,25 @@ def export_command(
         Path,
         typer.Argument(
             metavar="SOURCE",
-            help="A saved recording (.npz), or the folder that train wrote. No code in it is run.",
+            help="A saved recording (.npz), or a run folder written by train. No code in it is "
+            "run.",
         ),
     ],
     format: Annotated[
         str | None,
-        option("NAME", "lerobot, for a recording; onnx, for a run.", show_default="by the source"),
+        option(
+            "NAME",
+            "The output format: lerobot for a recording, or onnx for a run.",
+            show_default="chosen from the source",
+        ),
     ] = None,
     out: Annotated[
         Path | None,
-        option("PATH", "Where to write.", show_default="the source's name with _lerobot or .onnx"),
+        option(
+            "PATH",
+            "The folder or file to write.",
+            show_default="the source's name with _lerobot or .onnx",
+        ),
     ] = None,
     successes_only: Annotated[
         bool,
@@ -44,7 +53,10 @@ def export_command(
     complete_only: Annotated[
         bool,
         option(
-            None, "Drop episodes that the recording cut off.", "--complete-only", section=_DATASET
+            None,
+            "Drop episodes that are only partly recorded.",
+            "--complete-only",
+            section=_DATASET,
         ),
     ] = False,
     state: Annotated[
@@ -59,22 +71,34 @@ def export_command(
     instruction: Annotated[
         str | None,
         option(
-            "TEXT", "What every episode's task is called.", section=_DATASET, show_default="its own"
+            "TEXT",
+            "The language instruction to store for every episode.",
+            section=_DATASET,
+            show_default="each episode's own",
         ),
     ] = None,
     videos: Annotated[
-        bool, option(None, "Draw the model's cameras, or those named.", section=_DATASET)
+        bool,
+        option(
+            None,
+            "Render a video from each camera of the model, or from each --camera.",
+            section=_DATASET,
+        ),
     ] = True,
     camera: flags.Cameras = None,
-    width: Annotated[int, option("PIXELS", "An even number.", section=PICTURE)] = 320,
-    height: Annotated[int, option("PIXELS", "An even number.", section=PICTURE)] = 240,
+    width: Annotated[
+        int, option("PIXELS", "The video width, an even number.", section=PICTURE)
+    ] = 320,
+    height: Annotated[
+        int, option("PIXELS", "The video height, an even number.", section=PICTURE)
+    ] = 240,
     quality: flags.QualityFlag = "default",
     renderer: flags.RendererName = "auto",
     overlays: flags.Overlays = False,
     overwrite: flags.Overwrite = False,
     as_json: flags.AsJson = False,
 ) -> None:
-    """Turn a recording into a LeRobot dataset with videos, or a run's policy into ONNX."""
+    """Export a recording as a LeRobot dataset with videos, or a run's policy as ONNX."""
     source = as_path(source)
     if format is not None and format not in _FORMATS:
         raise InputError(f"There is no --format {format!r}. {suggest(format, _FORMATS)}")
@@ -99,7 +123,9 @@ def export_command(
     check_destination(out, overwrite)
     episodes = [each for each in Recording.load(source) if each.complete or not complete_only]
     if not episodes:
-        raise InputError(f"{source} holds no {'whole ' * complete_only}episode. Record more steps.")
+        raise InputError(
+            f"{source} contains no {'complete ' * complete_only}episode. Record more steps."
+        )
     info = export_lerobot(
         out,
         episodes,

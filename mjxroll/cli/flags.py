@@ -14,7 +14,7 @@ CAMERAS, PICTURE = "Cameras", "Picture"
 def option(
     metavar: str | None, text: str, *names: str, section: str | None = None, **more: Any
 ) -> Any:
-    """A flag, with the name of its value, its help, and the section of `--help` that shows it."""
+    """Returns a Typer option with a value name, help text and a section of `--help`."""
     return typer.Option(*names, metavar=metavar, help=text, rich_help_panel=section, **more)
 
 
@@ -24,49 +24,60 @@ TASK_HELP = (
 )
 RUNS_CODE = (
     "Rebuilding a run's task runs code: the Python modules that it names are imported, also from "
-    "inside its folder. Use only a run that you trust."
+    "inside its folder. Use only runs that you trust."
 )
 TaskName = Annotated[str, typer.Argument(metavar="TASK", help=TASK_HELP)]
 BackendFlag = Annotated[
-    str, option("NAME", "native, mjx, warp, or auto: native on a CPU, else mjx.")
+    str,
+    option("NAME", "The physics back end: native, mjx, warp, or auto (native on a CPU, else mjx)."),
 ]
 OverridesFlag = Annotated[
     list[str] | None,
-    option("PATH=VALUE", "Change a value of the task. Repeat for several.", "--set"),
+    option(
+        "PATH=VALUE", "Override a value of the task, such as dt=0.04. Can be repeated.", "--set"
+    ),
 ]
-Seed = Annotated[int, option("N", "Decides every random draw.", min=0, max=2**31 - 1)]
+Seed = Annotated[int, option("N", "The random seed.", min=0, max=2**31 - 1)]
 Sample = Annotated[
-    bool, option(None, "Draw the policy's actions, rather than take the likeliest.", "--sample")
+    bool,
+    option(None, "Sample the policy's actions instead of acting deterministically.", "--sample"),
 ]
-Overwrite = Annotated[bool, option(None, "Replace what is at --out.", "--overwrite")]
+Overwrite = Annotated[bool, option(None, "Replace the output if it already exists.", "--overwrite")]
 AsJson = Annotated[bool, option(None, "Print the result as JSON.", "--json")]
 
 Cameras = Annotated[
     list[str] | None,
     option(
         "NAME",
-        "A model's camera, by name or number, or auto to frame the motion. Repeat for several.",
+        "A camera of the model, by name or index, or auto to frame the motion. Can be repeated.",
         section=CAMERAS,
     ),
 ]
-QualityFlag = Annotated[str, option("NAME", "draft, default or high.", section=PICTURE)]
+QualityFlag = Annotated[
+    str, option("NAME", "The image quality: draft, default or high.", section=PICTURE)
+]
 RendererName = Annotated[
-    str, option("NAME", "opengl, rays (needs no OpenGL), or auto.", section=PICTURE)
+    str,
+    option(
+        "NAME",
+        "The renderer: opengl, rays (a ray caster that needs no OpenGL), or auto.",
+        section=PICTURE,
+    ),
 ]
 Overlays = Annotated[
-    bool, option(None, "Draw the task's markers, such as its goal.", section=PICTURE)
+    bool, option(None, "Show the task's overlays, such as a marker at its goal.", section=PICTURE)
 ]
 
 
 def refuse_unused(given: Mapping[str, Any], why: str) -> None:
-    """Refuses the first flag that is set, of some that would do nothing."""
+    """Raises for the first of these flags that is set, since it would have no effect."""
     for flag, value in given.items():
         if value:
             raise InputError(f"{flag} {why}")
 
 
 def changed(context: typer.Context, *sections: str) -> dict[str, bool]:
-    """Each flag of these sections of `--help` -> whether it is off its default."""
+    """Returns, for each flag in these sections of `--help`, whether it differs from its default."""
     return {
         flag.opts[0]: context.params[flag.name] not in (flag.default, (), [])
         for flag in context.command.params

@@ -1,4 +1,4 @@
-"""How every command prints: names stay text, and a closed pipe loses only the text."""
+"""Prints command results, with control characters escaped. A closed pipe is not an error."""
 
 import sys
 from typing import Any
@@ -19,5 +19,5 @@ def say_json(value: Any) -> None:
 
 
 def counted(count: int, noun: str) -> str:
-    """Such as "1 episode" or "2 episodes"."""
+    """Returns a count with its noun, such as "1 episode" or "2 episodes"."""
     return f"{count} {noun}{'s' * (count != 1)}"

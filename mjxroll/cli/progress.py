@@ -1,4 +1,4 @@
-"""Waits for long work: with a bar on a terminal or plain lines in a log, and open to Ctrl-C."""
+"""Shows progress, as a bar on a terminal or a plain line in a log, and keeps Ctrl-C working."""
 
 import contextlib
 from collections.abc import Callable, Iterator
@@ -11,12 +11,12 @@ from rich import console, progress
 from mjxroll.support.printing import note
 
 Update = Callable[[str, int], None]
-"""Takes what is being done, and how much of the total is finished."""
+"""Updates the bar with a description and the amount of the total that is finished."""
 
 
 @contextlib.contextmanager
 def working(first: str, total: int) -> Iterator[Update]:
-    """Begins with `first`, for work of unknown length such as compiling."""
+    """Shows `first` until the first update, for work of unknown length such as compiling."""
     terminal = console.Console(stderr=True)
     if not terminal.is_terminal:
         note(first)
@@ -34,7 +34,7 @@ def working(first: str, total: int) -> Iterator[Update]:
 
 
 def interruptibly(program: Callable[..., Any], *arguments: Any) -> Any:
-    """The results of a compiled program. It runs in a thread, since on `native` it would block."""
+    """Runs a compiled program in a thread, since on `native` it would block Ctrl-C."""
     pool = ThreadPoolExecutor(1)
     try:
         return pool.submit(lambda: jax.block_until_ready(program(*arguments))).result()

@@ -1,4 +1,4 @@
-"""`mjxroll render`."""
+"""`mjxroll render`, which renders a saved recording."""
 
 from pathlib import Path
 from typing import Annotated
@@ -17,7 +17,7 @@ from mjxroll.support.errors import InputError
 from mjxroll.support.files import as_path
 
 _GRID_EPISODES = 64
-_EPISODES, _POSES = "Episodes", "Plain poses"
+_EPISODES, _POSES = "Episodes", "Poses from an .npy"
 
 
 def render_command(
@@ -32,56 +32,92 @@ def render_command(
         Path | None,
         option(
             "PATH",
-            ".mp4, .gif, .png (a folder of frames), .npz (frames as an array) or .jsonl.",
+            "The output file: .mp4, .gif, .png (a folder of frames), .npz (frames as an array) "
+            "or .jsonl.",
             show_default="the recording's name with .mp4",
         ),
     ] = None,
     env: Annotated[
-        list[int] | None, option("N", "Only this env. Repeat for several.", section=_EPISODES)
+        list[int] | None,
+        option("N", "Use only this env's episodes. Can be repeated.", section=_EPISODES),
     ] = None,
     episode: Annotated[
         str,
-        option("WHICH", "best, worst, all, or an env's episode by its number.", section=_EPISODES),
+        option(
+            "WHICH",
+            "Which episodes: best or worst by return, all, or an episode's index within its env.",
+            section=_EPISODES,
+        ),
     ] = "best",
     limit: Annotated[
-        int | None, option("N", "Draw up to this many episodes.", section=_EPISODES, min=1)
+        int | None, option("N", "Render at most this many episodes.", section=_EPISODES, min=1)
     ] = None,
     settling: Annotated[
-        bool, option(None, "Show the settling steps too.", "--settling", section=_EPISODES)
+        bool,
+        option(
+            None, "Include the settling steps before each episode.", "--settling", section=_EPISODES
+        ),
     ] = False,
     camera: flags.Cameras = None,
     track: Annotated[
         str | None, option("BODY", "Add a camera that follows this body.", section=CAMERAS)
     ] = None,
     distance: Annotated[
-        float | None, option("METRES", "How far away the added camera is.", section=CAMERAS)
+        float | None,
+        option("METRES", "The added camera's distance from its target.", section=CAMERAS),
     ] = None,
     azimuth: Annotated[
         float | None,
-        option("DEGREES", "Where it faces: 0 is along x, 90 along y.", section=CAMERAS),
+        option(
+            "DEGREES",
+            "The added camera's heading: 0 looks along x, and 90 along y.",
+            section=CAMERAS,
+        ),
     ] = None,
     elevation: Annotated[
-        float | None, option("DEGREES", "Its tilt: -90 looks straight down.", section=CAMERAS)
+        float | None,
+        option("DEGREES", "The added camera's tilt: -90 looks straight down.", section=CAMERAS),
     ] = None,
     width: Annotated[
         int | None,
-        option("PIXELS", "Of each tile.", section=PICTURE, show_default="640; less for many"),
+        option(
+            "PIXELS",
+            "The width of each tile.",
+            section=PICTURE,
+            show_default="640, or less for many tiles",
+        ),
     ] = None,
     height: Annotated[
         int | None,
-        option("PIXELS", "Of each tile.", section=PICTURE, show_default="3/4 of the width"),
+        option(
+            "PIXELS", "The height of each tile.", section=PICTURE, show_default="3/4 of the width"
+        ),
     ] = None,
     fps: Annotated[
         float | None,
-        option("RATE", "Frames a second. It does not change the speed.", section=PICTURE),
+        option(
+            "RATE", "Frames per second. It does not change the playback speed.", section=PICTURE
+        ),
     ] = None,
     speed: Annotated[
-        float, option("FACTOR", "Times real time: 0.25 is slow motion.", section=PICTURE)
+        float,
+        option(
+            "FACTOR",
+            "The playback speed: 1 is real time, and 0.25 is slow motion.",
+            section=PICTURE,
+        ),
     ] = 1.0,
     layout: Annotated[
-        str, option("NAME", "grid, row, column, or separate for a file each.", section=PICTURE)
+        str,
+        option(
+            "NAME",
+            "How to arrange the tiles: grid, row, column, or separate for one file each.",
+            section=PICTURE,
+        ),
     ] = "grid",
-    mode: Annotated[str, option("NAME", "rgb, depth or segmentation.", section=PICTURE)] = "rgb",
+    mode: Annotated[
+        str, option("NAME", "The image type: rgb, depth or segmentation.", section=PICTURE)
+    ] = "rgb",
     quality: flags.QualityFlag = "default",
     renderer: flags.RendererName = "auto",
     overlays: flags.Overlays = True,
@@ -89,24 +125,29 @@ def render_command(
         bool, option(None, "Show the step, reward and return.", "--caption", section=PICTURE)
     ] = False,
     model: Annotated[
-        str | None, option("FILE", "The model that an .npy's poses belong to.", section=_POSES)
+        str | None, option("FILE", "The model that the poses in an .npy belong to.", section=_POSES)
     ] = None,
     dt: Annotated[
         float | None,
-        option("SECONDS", "Between poses.", section=_POSES, show_default="the model's timestep"),
+        option(
+            "SECONDS",
+            "The time between poses.",
+            section=_POSES,
+            show_default="the model's timestep",
+        ),
     ] = None,
     overwrite: flags.Overwrite = False,
     as_json: flags.AsJson = False,
 ) -> None:
-    """Turn a recording into a video, frames or JSON Lines. Nothing is simulated."""
+    """Render a recording as a video or frames, or write it as JSON Lines. Nothing is simulated."""
     recording = as_path(recording)
     out = check_suffix(out or Path(f"{recording.stem}.mp4"))
     if out.exists() and recording.exists() and out.samefile(recording):
         raise InputError(f"--out {out} is the recording itself. Choose another name.")
     if out.suffix.lower() == ".jsonl":
-        drawn = flags.changed(context, CAMERAS, PICTURE)
-        drawn["--layout"] &= layout != "separate"
-        refuse_unused(drawn, "is for pictures, and a .jsonl holds numbers. Leave it out.")
+        picture_flags = flags.changed(context, CAMERAS, PICTURE)
+        picture_flags["--layout"] &= layout != "separate"
+        refuse_unused(picture_flags, "is for pictures, and a .jsonl holds numbers. Leave it out.")
     if layout != "separate":
         check_target(out, overwrite)
     if model is not None or dt is not None or recording.suffix.lower() == ".npy":
@@ -176,7 +217,7 @@ def _from_array(path: Path, model: str | None, dt: float | None) -> Episode:
     if model is None or path.suffix.lower() != ".npy":
         raise InputError(
             f"{path}: --model and --dt go with an .npy of [time, nq] poses, which needs --model. "
-            "A recording holds its own."
+            "A recording contains its own model and dt."
         )
     try:
         qpos = np.lib.format.open_memmap(path, "r")  # so a false header allocates nothing
@@ -186,7 +227,7 @@ def _from_array(path: Path, model: str | None, dt: float | None) -> Episode:
 
 
 def wrote(paths: list[Path], episodes: list[Episode], note: str = "") -> str:
-    """A sentence that says which episodes went where."""
+    """Returns a sentence that says which episodes were written to which files."""
     where = str(paths[0]) + (f" and {len(paths) - 1} more" if len(paths) > 1 else "")
     first = episodes[0]
     if len(episodes) > 1:

@@ -1,4 +1,4 @@
-"""`mjxroll rollout`."""
+"""`mjxroll rollout`, which runs a task and can save a video or a recording."""
 
 import os
 import shlex
@@ -27,7 +27,7 @@ from mjxroll.support.errors import InputError
 from mjxroll.taskfile.config import built_in_tasks
 from mjxroll.trajectory import Trajectory
 
-_SECONDS_WITH_NO_LIMIT, _MAX_STEPS_A_CALL, _ENVS_FOR_A_VIDEO = 4.0, 50, 16
+_SECONDS_WITH_NO_LIMIT, _MAX_STEPS_PER_CALL, _ENVS_FOR_A_VIDEO = 4.0, 50, 16
 
 
 def rollout_command(
@@ -37,26 +37,37 @@ def rollout_command(
     ] = None,
     out: Annotated[
         Path | None,
-        option("PATH", ".mp4, .gif, .png or .jsonl for the best episode; .npz for a recording."),
+        option(
+            "PATH",
+            "The output file: .mp4, .gif, .png or .jsonl for the best episode, or .npz for a "
+            "recording.",
+        ),
     ] = None,
     run: Annotated[
         Path | None,
         option(
             "RUN",
-            f"The folder that train wrote. Without TASK: {flags.RUNS_CODE}",
+            f"Use the policy in this run folder, written by train. Without TASK: {flags.RUNS_CODE}",
             "--policy",
             show_default="random actions",
         ),
     ] = None,
     sample: flags.Sample = False,
-    num_envs: Annotated[int, option("N", "How many envs run at once.", min=1)] = 64,
+    num_envs: Annotated[int, option("N", "The number of parallel envs.", min=1)] = 64,
     steps: Annotated[
         int | None,
-        option("N", "How many steps each env takes.", min=1, show_default="one episode, or 4 s"),
+        option(
+            "N",
+            "The number of steps for each env.",
+            min=1,
+            show_default="one episode, or 4 s with no time limit",
+        ),
     ] = None,
     record_envs: Annotated[
         int | None,
-        option("N", "How many envs to keep for --out.", min=1, show_default="16; all for .npz"),
+        option(
+            "N", "The number of envs to record for --out.", min=1, show_default="16; all for .npz"
+        ),
     ] = None,
     camera: flags.Cameras = None,
     seed: flags.Seed = 0,
@@ -65,7 +76,7 @@ def rollout_command(
     overwrite: flags.Overwrite = False,
     as_json: flags.AsJson = False,
 ) -> None:
-    """Run a task with a trained policy or at random, and report its speed and return."""
+    """Run a task with a trained policy or random actions, and report its speed and return."""
     suffix = None if out is None else out.suffix.lower()
     if out is None:
         refuse_unused({"--record-envs": record_envs}, "is for --out. Give --out FILE too.")
@@ -75,7 +86,7 @@ def rollout_command(
         refuse_unused({"--camera": camera}, "is for pictures. Give an --out such as video.mp4.")
     if run is None:
         refuse_unused(
-            {"--sample": sample}, "draws a trained policy's actions. Give --policy RUN too."
+            {"--sample": sample}, "samples a trained policy's actions. Give --policy RUN too."
         )
     env = _env(task, run, backend, overrides or [])
     for name in camera or ():
@@ -86,10 +97,10 @@ def rollout_command(
     if record_envs is None:
         record_envs = 0 if out is None else num_envs if suffix == ".npz" else _ENVS_FOR_A_VIDEO
 
-    policy, age = _policy(env, run, sample)
-    report, traj = _run(env, policy, age, seed, num_envs, steps, record_envs)
+    policy, total_steps = _policy(env, run, sample)
+    report, traj = _run(env, policy, total_steps, seed, num_envs, steps, record_envs)
     if not as_json:
-        say(_in_words(report))
+        say(_format_report(report))
     report["out"] = None
     if out is not None:
         recording = Recording(env, traj, metadata={"seed": seed, "policy": run})
@@ -103,7 +114,7 @@ def rollout_command(
 def _save(
     recording: Recording, out: Path, camera: list[str] | None, overwrite: bool
 ) -> tuple[str, str]:
-    """Saves all of it as `.npz`, else its best episode. Returns the path, and a line to print."""
+    """Saves the recording as `.npz`, or else its best episode. Returns the path and a message."""
     if out.suffix.lower() == ".npz":
         recording.save(out, overwrite=overwrite)
         return str(out), f"Wrote {out}: {counted(len(recording), 'episode')}."
@@ -133,7 +144,7 @@ def _env(task: str | None, run: Path | None, backend: str, overrides: list[str])
 
 
 def _policy(env: Env, run: Path | None, sample: bool) -> tuple[rollouts.PolicyFunction, int]:
-    """The policy, and the `total_steps` at which its training left the schedules."""
+    """Returns the policy, and the `total_steps` that its training reached, for the schedules."""
     if run is None:
         return rollouts.random_policy(env), 0
     from mjxroll.training.run import Run
@@ -147,14 +158,14 @@ def _policy(env: Env, run: Path | None, sample: bool) -> tuple[rollouts.PolicyFu
 def _run(
     env: Env,
     policy: rollouts.PolicyFunction,
-    age: int,
+    total_steps: int,
     seed: int,
     num_envs: int,
     steps: int,
     recorded: int,
 ) -> tuple[dict[str, Any], Trajectory]:
-    """Runs in equal blocks, which share one compilation and let a bar move."""
-    block = max(size for size in range(1, _MAX_STEPS_A_CALL + 1) if steps % size == 0)
+    """Runs the rollout in equal blocks of steps, which compile once and update the progress bar."""
+    block = max(size for size in range(1, _MAX_STEPS_PER_CALL + 1) if steps % size == 0)
 
     def advance(state: State, key: jax.Array, index: jax.Array) -> tuple[State, Any, Trajectory]:
         state, traj = rollouts.rollout(env, state, policy, jax.random.fold_in(key, index), block)
@@ -166,7 +177,7 @@ def _run(
     with working(f"Compiling for {env.backend}...", steps) as update:
         reset_key, key = jax.random.split(jax.random.key(seed))
         began = time.perf_counter()
-        state = jax.block_until_ready(env.reset(reset_key, num_envs, total_steps=age))
+        state = jax.block_until_ready(env.reset(reset_key, num_envs, total_steps=total_steps))
         lowered = jax.jit(advance).lower(state, key, np.int32(0))
         _check_room(lowered.out_info[2], steps)
         compiled = lowered.compile()
@@ -198,7 +209,7 @@ def _run(
 
 
 def _check_room(part: Trajectory, steps: int) -> None:
-    """Refuses a recording that will not fit: it is held once in parts, and once joined."""
+    """Rejects a recording that will not fit in memory twice: in blocks, and concatenated."""
 
     def whole(leaf: Any) -> jax.ShapeDtypeStruct:
         return jax.ShapeDtypeStruct((2, leaf.shape[0], steps, *leaf.shape[2:]), leaf.dtype)
@@ -211,7 +222,7 @@ def _totals(counts: dict[str, jax.Array]) -> dict[str, int]:
     return {name: int(np.sum(np.asarray(each))) for name, each in counts.items()}
 
 
-def _in_words(report: dict[str, Any]) -> str:
+def _format_report(report: dict[str, Any]) -> str:
     def listed(counts: dict[str, int]) -> str:
         return ", ".join(f"{name} {count}" for name, count in counts.items() if count) or "none"
 

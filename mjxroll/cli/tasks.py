@@ -34,7 +34,9 @@ def check_command(
     backend: Annotated[
         str | None,
         option(
-            "NAME", "Show the task as on native, mjx, warp or auto, and fail if that cannot run it."
+            "NAME",
+            "Check the task on this back end (native, mjx, warp or auto), and fail if it "
+            "cannot run there.",
         ),
     ] = None,
     overrides: OverridesFlag = None,
@@ -46,7 +48,7 @@ def check_command(
         from mjxroll.training import run_settings
 
         run_settings.resolve(loaded, None, {})
-    shown = physics.resolve(backend or "native")  # so that the report is alike on every machine
+    shown = physics.resolve(backend or "native")  # so that the report is the same on every machine
     setup, plan = probe(loaded, shown)
     overlapping = start_overlaps(setup)
     verdicts: dict[str, Any] = {}
@@ -80,19 +82,23 @@ def check_command(
         }
         say_json(facts)
     else:
-        lines = [_in_words(name, verdict) for name, verdict in verdicts.items()]
+        lines = [_format_verdict(name, verdict) for name, verdict in verdicts.items()]
         lines.append(f"  auto: picks {auto} on this machine, which ")
-        lines[-1] += "runs" if verdicts[auto]["runs"] else f"cannot run it. {_fix(verdicts)}"
+        lines[-1] += (
+            "runs" if verdicts[auto]["runs"] else f"cannot run it. {_suggest_backend(verdicts)}"
+        )
         start = ["start", f"  {overlaps.format_overlaps(overlapping)}"] if overlapping else []
         say("\n".join([describe_setup(setup, shown), *start, "back ends", *lines]))
     passed = verdicts[shown]["runs"] if backend else any(v["runs"] for v in verdicts.values())
     if not passed:
         reasons = " ".join(verdicts[shown]["problems"])
-        raise InputError(f"The {shown} back end cannot run this task. {reasons} {_fix(verdicts)}")
+        raise InputError(
+            f"The {shown} back end cannot run this task. {reasons} {_suggest_backend(verdicts)}"
+        )
 
 
 def _problems_and_cautions(task: Task, backend: str) -> tuple[list[str], list[str]]:
-    """For a back end with options of its own, which may be mistaken too."""
+    """Probes the task again for a back end with its own options, which may be invalid too."""
     try:
         with warnings.catch_warnings(action="ignore"):  # the task's own were shown just now
             plan = probe(task, backend)[1]
@@ -101,12 +107,12 @@ def _problems_and_cautions(task: Task, backend: str) -> tuple[list[str], list[st
         return [str(error)], []
 
 
-def _fix(verdicts: dict[str, Any]) -> str:
+def _suggest_backend(verdicts: dict[str, Any]) -> str:
     others = [name for name, verdict in verdicts.items() if verdict["runs"]]
     return f"Use --backend {others[0]}." if others else "No other back end runs it."
 
 
-def _in_words(name: str, verdict: dict[str, Any]) -> str:
+def _format_verdict(name: str, verdict: dict[str, Any]) -> str:
     if not verdict["installed"]:
         return f"  {name}: not installed; pip install 'mujoco-mjx[{name}]' adds it"
     options = ", ".join(f"{key} = {value}" for key, value in verdict["options"].items())

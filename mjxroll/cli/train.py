@@ -1,4 +1,4 @@
-"""`mjxroll train`."""
+"""`mjxroll train`, which trains a policy."""
 
 import contextlib
 import os
@@ -34,56 +34,77 @@ def train_command(
         typer.Argument(metavar="TASK", help=f"{flags.TASK_HELP} Optional with --resume."),
     ] = None,
     out: Annotated[
-        Path | None, option("PATH", "A new or empty local folder.", show_default="runs/TASK")
+        Path | None,
+        option(
+            "PATH",
+            "The run folder, which must be local, and new or empty unless resuming.",
+            show_default="runs/TASK",
+        ),
     ] = None,
-    learner: Annotated[str | None, option("NAME", "ppo or sac.", show_default=_FROM_TASK)] = None,
+    learner: Annotated[
+        str | None, option("NAME", "The algorithm: ppo or sac.", show_default=_FROM_TASK)
+    ] = None,
     steps: Annotated[
-        int | None, option("N", "The budget, over all envs.", min=1, show_default=_FROM_TASK)
+        int | None,
+        option(
+            "N",
+            "The number of env steps to train for, summed over all envs.",
+            min=1,
+            show_default=_FROM_TASK,
+        ),
     ] = None,
     num_envs: Annotated[
-        int | None, option("N", "How many envs run at once.", min=1, show_default=_FROM_TASK)
+        int | None, option("N", "The number of parallel envs.", min=1, show_default=_FROM_TASK)
     ] = None,
     stop_at: Annotated[
-        float | None, option("RETURN", "End once an evaluation reaches this.")
+        float | None, option("RETURN", "Stop early once an evaluation reaches this mean return.")
     ] = None,
     resume: Annotated[
         bool,
         option(
             None,
-            f"Go on from the last checkpoint in --out, if any. Without TASK: {flags.RUNS_CODE}",
+            f"Resume from the last checkpoint in --out, if any. Without TASK: {flags.RUNS_CODE}",
             "--resume",
         ),
     ] = False,
-    no_video: Annotated[bool, option(None, "Do not end with video.mp4.", "--no-video")] = False,
-    seed: Annotated[
-        int | None, option("N", "Decides every random draw.", show_default=_FROM_TASK)
-    ] = None,
+    no_video: Annotated[
+        bool, option(None, "Do not render video.mp4 at the end.", "--no-video")
+    ] = False,
+    seed: Annotated[int | None, option("N", "The random seed.", show_default=_FROM_TASK)] = None,
     backend: Annotated[
         str | None,
-        option("NAME", "native, mjx, warp or auto.", show_default="auto, or the resumed run's"),
+        option(
+            "NAME",
+            "The physics back end: native, mjx, warp or auto.",
+            show_default="auto, or the resumed run's",
+        ),
     ] = None,
     overrides: flags.OverridesFlag = None,
     coordinator: Annotated[
-        str | None, option("HOST:PORT", "Process 0's address.", section=_HOSTS)
+        str | None, option("HOST:PORT", "The address of process 0.", section=_HOSTS)
     ] = None,
     num_processes: Annotated[
-        int | None, option("N", "How many there are.", min=1, section=_HOSTS)
+        int | None, option("N", "The number of processes in the job.", min=1, section=_HOSTS)
     ] = None,
     process_id: Annotated[
-        int | None, option("N", "This one's number.", min=0, section=_HOSTS)
+        int | None, option("N", "The index of this process, from 0.", min=0, section=_HOSTS)
     ] = None,
     in_cluster: Annotated[
         bool,
         option(
             None,
-            "Ask a TPU pod or Kubernetes for these three. Not needed under srun or mpirun.",
+            "Detect the three flags above from a TPU pod or Kubernetes. Not needed under srun or "
+            "mpirun.",
             "--distributed",
             section=_HOSTS,
         ),
     ] = False,
     as_json: flags.AsJson = False,
 ) -> None:
-    """Train a policy; write logs, checkpoints, an evaluation and a video. Ctrl-C saves."""
+    """Train a policy, and write logs, checkpoints, an evaluation and a video.
+
+    Ctrl-C saves a checkpoint before it exits.
+    """
     out = out and as_path(out)  # before waiting for other hosts
     job = coordinator, num_processes, process_id
     if is_shared := in_cluster or job != (None, None, None) or distributed.was_launched():
@@ -92,7 +113,7 @@ def train_command(
     from mjxroll.training import loop as training
 
     try:
-        with _leaving_at_once() if is_shared else contextlib.nullcontext():
+        with _exiting_on_error() if is_shared else contextlib.nullcontext():
             run = training.train(
                 task,
                 out,
@@ -126,7 +147,7 @@ def train_command(
 
 
 def _keep_stdout_for_python() -> None:
-    """Sends to stderr what C++ prints: JAX's CPU collectives greet on stdout, and spoil --json."""
+    """Redirects C++ output to stderr. JAX's CPU collectives print to stdout, breaking --json."""
     sys.stdout.flush()
     sys.stdout = os.fdopen(os.dup(1), "w", encoding=sys.stdout.encoding, buffering=1)
     os.dup2(2, 1)
@@ -144,8 +165,8 @@ def _report(error: BaseException) -> int:
 
 
 @contextlib.contextmanager
-def _leaving_at_once() -> Iterator[None]:
-    """JAX's own exit waits minutes for the other processes, which may be gone, or waiting too."""
+def _exiting_on_error() -> Iterator[None]:
+    """Exits immediately on an error. A normal exit would wait minutes for the other processes."""
     try:
         yield
     except BaseException as error:

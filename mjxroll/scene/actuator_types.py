@@ -1,4 +1,4 @@
-"""What type an actuator is, what its controls stand for, and where it keeps its gains.
+"""Identifies an actuator's type, what its controls command, and where its gains are stored.
 
 MuJoCo compiles every actuator to a gain, a bias and dynamics, whose parameters mean something
 different for each type. This is the only module that knows those layouts.
@@ -17,7 +17,12 @@ _INPUTS = {
     "effort": int(_Input.mjINPUT_FF),
 }
 # With these dynamics the activation settles at the control, so the control keeps its meaning.
-_FOLLOWING = (_Dyn.mjDYN_NONE, _Dyn.mjDYN_FILTER, _Dyn.mjDYN_FILTEREXACT, _Dyn.mjDYN_MUSCLE)
+_SETTLES_AT_CONTROL = (
+    _Dyn.mjDYN_NONE,
+    _Dyn.mjDYN_FILTER,
+    _Dyn.mjDYN_FILTEREXACT,
+    _Dyn.mjDYN_MUSCLE,
+)
 _MUSCLE_STRENGTH = (2, 3)  # MJCF's `force`, and the `scale` that is used if that is negative
 _DCMOTOR_KP, _DCMOTOR_KI, _DCMOTOR_KV = 4, 5, 6
 
@@ -45,7 +50,7 @@ class ForceLaw:
 
     @classmethod
     def of(cls, model: mujoco.MjModel, actuator: int) -> "ForceLaw":
-        """The law of a compiled model's actuator."""
+        """Returns the force law of an actuator in a compiled model."""
         return cls(
             _Gain(model.actuator_gaintype[actuator]),
             _Bias(model.actuator_biastype[actuator]),
@@ -59,7 +64,7 @@ class ForceLaw:
 
     @classmethod
     def of_spec(cls, actuator: mujoco.MjsActuator) -> "ForceLaw":
-        """The law that a spec's actuator has at this moment."""
+        """Returns a snapshot of the force law of an actuator in a spec."""
         is_pid = actuator.gaintype == _Gain.mjGAIN_PID
         return cls(
             actuator.gaintype,
@@ -95,7 +100,7 @@ class ForceLaw:
 
     @property
     def quantity(self) -> str:
-        """What one control commands on its own: "position", "velocity", "effort", or ""."""
+        """What can be commanded with a single control: "position", "velocity", "effort" or ""."""
         kind = self.type
         if kind in ("pid", "dcmotor"):
             return self._quantity_of_a_controller()
@@ -106,7 +111,7 @@ class ForceLaw:
         is_unbiased = self.biastype == _Bias.mjBIAS_NONE or (
             self.biastype == _Bias.mjBIAS_AFFINE and not self.bias[:3].any()
         )
-        is_direct = self.gaintype == _Gain.mjGAIN_FIXED and self.dyntype in _FOLLOWING
+        is_direct = self.gaintype == _Gain.mjGAIN_FIXED and self.dyntype in _SETTLES_AT_CONTROL
         return "effort" if is_unbiased and is_direct and self.gain[0] and kind != "plugin" else ""
 
     @property
@@ -132,7 +137,7 @@ class ForceLaw:
         return self.dyntype != _Dyn.mjDYN_NONE
 
     def gain_columns(self) -> tuple[Columns, Columns]:
-        """Where `kp` and `kv` are. For an actuator with no feedback, `kp` is its strength."""
+        """Returns where `kp` and `kv` are stored. With no feedback, `kp` is the strength."""
         kind, is_affine = self.type, self.biastype == _Bias.mjBIAS_AFFINE
         spring, damping = ((1,), (2,)) if is_affine else ((), ())
         if kind == "plugin":
@@ -160,14 +165,14 @@ class ForceLaw:
         return Columns(strength, passive), Columns((), damping)
 
     def has_gain(self, columns: Columns) -> bool:
-        """Whether a factor on `columns` would change anything."""
+        """Returns whether any entry in `columns` is non-zero, so that scaling has an effect."""
         return bool(self.gain[list(columns.gain)].any() or self.bias[list(columns.bias)].any())
 
     def _type_with_a_fixed_gain(self) -> str:
         is_affine = self.biastype == _Bias.mjBIAS_AFFINE
         if self.dyntype == _Dyn.mjDYN_INTEGRATOR:
             return "intvelocity" if is_affine and self.bias[1] else "general"
-        if self.dyntype not in _FOLLOWING:
+        if self.dyntype not in _SETTLES_AT_CONTROL:
             return "general"
         if not is_affine:
             return "motor" if self.biastype == _Bias.mjBIAS_NONE else "general"
@@ -181,7 +186,7 @@ class ForceLaw:
         return bool(np.isclose(self.bias[column], -self.gain[0], atol=0))
 
     def _quantity_of_a_controller(self) -> str:
-        """A setpoint is followed only if no stronger loop pulls towards another."""
+        """Position feedback overrides a velocity setpoint, and any feedback overrides effort."""
         if self.type == "pid":
             kp, ki, kv = self.bias[1], self.gain[0], self.bias[2]
         else:

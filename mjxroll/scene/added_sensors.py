@@ -1,4 +1,7 @@
-"""Sensors that terms ask for, and that are added to the model for them."""
+"""The MuJoCo sensors that are added to a model on behalf of terms, as by `s.measure`.
+
+An observation term that reads a sensor belongs in `terms/observations.py`.
+"""
 
 import dataclasses
 
@@ -16,7 +19,7 @@ _DISTANCE_ONLY = [1, 0, 0]
 
 @dataclasses.dataclass(frozen=True)
 class Sensor:
-    """A MuJoCo sensor by its MJCF name, on a `(kind, name)` and perhaps relative to another."""
+    """A request for a MuJoCo sensor of an MJCF `type`. `on` and `reference` are `(kind, name)`."""
 
     type: str
     on: tuple[str, str]
@@ -50,14 +53,14 @@ class Sensor:
 
     def _object(self, element: tuple[str, str]) -> tuple[mujoco.mjtObj, str]:
         kind, name = element
-        # To MuJoCo a frame sensor's "body" is the inertial frame; to everyone else it is not.
+        # For a frame sensor, MuJoCo's "body" is the inertial frame and "xbody" the body's own.
         is_frame = kind == "body" and self.type.startswith("frame")
         return mujoco.mjtObj.mjOBJ_XBODY if is_frame else KINDS[kind].object, name
 
 
 @dataclasses.dataclass(frozen=True)
 class Ray:
-    """A rangefinder on a site of its own, given in a body's frame."""
+    """A request for a rangefinder on a new site. The ray is given in the body's frame."""
 
     body: str
     origin: tuple[float, ...]

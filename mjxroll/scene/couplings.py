@@ -1,4 +1,4 @@
-"""Joints that an equality ties to another, as a URDF's `<mimic>` does, and how they follow it."""
+"""Coupled joints: moves a follower to match its leader under a joint equality or `<mimic>`."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -27,7 +27,7 @@ class Coupling(NamedTuple):
 
 
 def couplings_of(model: mujoco.MjModel) -> list[Coupling]:
-    """The model's joint equalities as trees: a joint has one leader, which comes before it."""
+    """Returns the joint equalities in tree order: a joint has one leader, listed before it."""
     if model.opt.disableflags & _OFF:
         return []
     rows = np.flatnonzero((model.eq_type == int(mujoco.mjtEq.mjEQ_JOINT)) & (model.eq_obj2id >= 0))
@@ -36,7 +36,7 @@ def couplings_of(model: mujoco.MjModel) -> list[Coupling]:
         for row in sorted(rows.tolist(), key=lambda row: not model.eq_active0[row])
         for linear in [bool(model.eq_data[row, 1] and not model.eq_data[row, 2:5].any())]
     ]
-    turned = [
+    inverses = [
         one._replace(leader=one.follower, follower=one.leader, inverted=True)
         for one in written
         if one.linear
@@ -45,7 +45,7 @@ def couplings_of(model: mujoco.MjModel) -> list[Coupling]:
 
     def descend(joint: int) -> Iterator[Coupling]:
         reached.add(joint)
-        for coupling in (*written, *turned):
+        for coupling in (*written, *inverses):
             if coupling.leader == joint and coupling.follower not in reached:
                 yield coupling
                 yield from descend(coupling.follower)
@@ -56,7 +56,7 @@ def couplings_of(model: mujoco.MjModel) -> list[Coupling]:
 
 
 def joints_of(couplings: Sequence[Coupling]) -> list[int]:
-    """Every joint that leads or follows."""
+    """Returns the ids of all leaders and followers."""
     return sorted({joint for one in couplings for joint in (one.leader, one.follower)})
 
 
@@ -68,15 +68,21 @@ def follow(
     pushed: Mapping[int, Any],
     xp: Any = np,
 ) -> tuple[dict[int, Any], dict[int, Any]]:
-    """The position and the velocity of each coupled joint, once it follows those that changed.
+    """Computes the coupled joints' positions and velocities after some joints were changed.
 
-    A follower that changed alone takes its leader along if their equality is linear, since a model
-    may write either finger of a gripper first.
+    If only a follower changed and its equality is linear, its leader is moved to match, since a
+    model may make either finger of a gripper the leader.
 
     Args:
-        values: "qpos", "qvel", "eq_active" and the `FIELDS`.
-        placed, pushed: For each joint, how its position and its velocity were set, such as `MOVED`.
+        model: The compiled model.
+        couplings: The result of `couplings_of`.
+        values: The arrays "qpos", "qvel", "eq_active" and those in `FIELDS`.
+        placed: Joint id -> how its position was set: `UNMOVED`, `MOVED` or `PINNED`.
+        pushed: The same for its velocity.
         xp: `numpy` or `jax.numpy`.
+
+    Returns:
+        Joint id -> position, and joint id -> velocity.
     """
     joints = joints_of(couplings)
     rest = {joint: values["qpos0"][model.jnt_qposadr[joint]] for joint in joints}
@@ -84,7 +90,7 @@ def follow(
     qvel = {joint: values["qvel"][model.jnt_dofadr[joint]] for joint in joints}
     placed, pushed = dict(placed), dict(pushed)
 
-    def carry(coupling: Coupling, upwards: bool) -> None:
+    def propagate(coupling: Coupling, upwards: bool) -> None:
         source, target = coupling.leader, coupling.follower
         if upwards:
             source, target = target, source
@@ -112,14 +118,14 @@ def follow(
 
     for coupling in reversed(couplings):
         if coupling.linear:
-            carry(coupling, upwards=True)
+            propagate(coupling, upwards=True)
     for coupling in couplings:
-        carry(coupling, upwards=False)
+        propagate(coupling, upwards=False)
     return qpos, qvel
 
 
 def rest_position(model: mujoco.MjModel) -> np.ndarray:
-    """`qpos0`, but with each follower at the offset from its leader that their equality gives."""
+    """Returns `qpos0`, with each follower moved to where its equality puts it."""
     if not couplings_of(model):
         return model.qpos0.copy()
     data = mujoco.MjData(model)
@@ -128,7 +134,7 @@ def rest_position(model: mujoco.MjModel) -> np.ndarray:
 
 
 def follow_in(model: mujoco.MjModel, data: mujoco.MjData, placed: Mapping[int, int]) -> list[int]:
-    """Makes the joints in `data` follow those that were `placed`; returns the ones that moved."""
+    """Applies `follow` to `data` in place, and returns the joints that it moved."""
     couplings = couplings_of(model)
     joints = joints_of(couplings)
     values = {name: getattr(model, name) for name in FIELDS}

@@ -1,6 +1,6 @@
-"""The bodies that MuJoCo fuses into their parents, as it does a URDF's links on fixed joints.
+"""Tracks the bodies that MuJoCo fuses into their parents, such as URDF links on fixed joints.
 
-A link that a task names is kept. All others stay fused, so the model is as small as it can be.
+A link that a task names stays a separate body. The others are fused, to keep the model small.
 """
 
 import itertools
@@ -14,14 +14,14 @@ from mjxroll.scene.names import Pattern, match, names_of
 from mjxroll.support.errors import InputError
 
 _CHOICE = re.compile(r"(?<!\\)\((?:\?:)?(?!\?)([^()]*)\)(?![*+?{])")
-_MOST_ALTERNATIVES = 256
+_MAX_ALTERNATIVES = 256
 
 
 class FusedLinks:
-    """What compiling did to the specs of a model's variants.
+    """The links that compiling fused, and the unfused specs of the model's variants.
 
     Attributes:
-        names: The links that were fused.
+        names: The names of the fused links.
     """
 
     def __init__(self, unfused: Sequence[mujoco.MjSpec], model: mujoco.MjModel) -> None:
@@ -31,26 +31,27 @@ class FusedLinks:
         self.names = [name for name in self._bodies if name and name not in kept]
 
     def matching(self, pattern: Pattern) -> tuple[list[str], list[str]]:
-        """The fused links that `pattern` names, and those that it only matches among other bodies.
+        """Returns the fused links that `pattern` needs, and those that it matches incidentally.
 
-        It names those that a name, an expression or one of its alternatives could not do without.
-        Keeping the others would change the model of a task that works without them. An expression
-        for every body matches none, since it covers the links as parts of their parents.
+        A link is needed if a name, an expression or one of its alternatives matches only fused
+        links. Keeping the incidental ones would change the model of a task that works without them.
+        An expression that matches every body returns no links, since it covers them as parts of
+        their parents.
         """
-        match(pattern, self._bodies, "body", exact_only={0})  # so that a typo is offered links too
+        match(pattern, self._bodies, "body", exact_only={0})  # so a typo's hint includes links
         named, others = set(), set()
         for one in [pattern] if isinstance(pattern, str) else pattern:
             found = self._find(one)
             if len(found) < len(self._bodies) - 1:
                 others |= found
-            for alternative in (one, *itertools.islice(_alternatives(one), _MOST_ALTERNATIVES)):
+            for alternative in (one, *itertools.islice(_alternatives(one), _MAX_ALTERNATIVES)):
                 if (part := self._find(alternative) & found) <= set(self.names):
                     named |= part
         others -= named
         return [x for x in self.names if x in named], [x for x in self.names if x in others]
 
     def specs_keeping(self, links: Collection[str]) -> list[mujoco.MjSpec]:
-        """A new spec for each variant, in which `links` will not be fused."""
+        """Returns a new spec for each variant, in which `links` will not be fused."""
         specs = [spec.copy() for spec in self._specs]
         for spec in specs:
             for name, body in zip(self._bodies, spec.bodies, strict=False):
@@ -59,7 +60,7 @@ class FusedLinks:
         return specs
 
     def geom_links(self) -> list[str]:
-        """For each geom of the compiled model, the name of the body that it was written in."""
+        """Returns, for each compiled geom, the name of the body that held it before fusing."""
         spec = self._specs[0].copy()
         links = {}
         for index, geom in enumerate(spec.geoms):

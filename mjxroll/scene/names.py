@@ -1,4 +1,4 @@
-"""From name patterns to the ids of a model's elements."""
+"""Matches name patterns against a model's elements, and returns their ids."""
 
 import re
 import unicodedata
@@ -11,7 +11,10 @@ import numpy as np
 from mjxroll.support.errors import InputError, suggest
 
 Pattern = str | Sequence[str]
-"""A full-match regular expression (model order), or a list of them (the list's order)."""
+"""A name or a regular expression that must match a whole name, or a list of them.
+
+One expression selects elements in model order, and a list selects them in the list's order.
+"""
 
 HIDDEN = "mjxroll/"
 """The prefix of elements that the library adds to a model. No pattern matches them."""
@@ -19,11 +22,13 @@ HIDDEN = "mjxroll/"
 _Value = TypeVar("_Value")
 
 # A repeated group that is itself one repeat, as in (.*)* or (\w+)+, takes exponential time.
-_RUNAWAY = re.compile(r"(?<!\\)\((?:\?:)?(?:\\.|\[[^][]*\]|[^()\\])[*+]\??(?:[^()\\][*?])?\)[*+]")
+_NESTED_QUANTIFIER = re.compile(
+    r"(?<!\\)\((?:\?:)?(?:\\.|\[[^][]*\]|[^()\\])[*+]\??(?:[^()\\][*?])?\)[*+]"
+)
 
 
 class Kind(NamedTuple):
-    """A kind of element in an `MjModel`: its type, its count's name, and how its fields begin."""
+    """A kind of element in an `MjModel`: its `mjtObj`, its count field, and its field prefix."""
 
     object: mujoco.mjtObj
     size: str
@@ -48,24 +53,26 @@ KIND_BY_PREFIX = {kind.prefix: name for name, kind in KINDS.items()}
 
 
 def names_of(model: mujoco.MjModel, kind: str) -> list[str]:
-    """The name of every element of a `kind` ("joint", "body", ...); "" where it has none."""
+    """Returns the name of every element of a `kind` ("joint", "body", ...); "" if unnamed."""
     of = KINDS[kind]
     return [mujoco.mj_id2name(model, of.object, i) or "" for i in range(getattr(model, of.size))]
 
 
 def flex_names(model: mujoco.MjModel) -> list[str]:
-    """The name of every flex; "" where it has none."""
+    """Returns the name of every flex; "" if unnamed."""
     return [mujoco.mj_id2name(model, mujoco.mjtObj.mjOBJ_FLEX, i) or "" for i in range(model.nflex)]
 
 
 def match(
     pattern: Pattern, names: Sequence[str], kind: str, exact_only: Collection[int] = ()
 ) -> list[int]:
-    """The positions in `names` that `pattern` selects; `exact_only` ones need their very name."""
+    """Returns the indices in `names` that match. Those in `exact_only` need their exact name."""
     if isinstance(pattern, str):
         pattern = [pattern]
     if not isinstance(pattern, Sequence) or not all(isinstance(one, str) for one in pattern):
-        raise InputError(f"{pattern!r} is no {kind} pattern. Give a name, or a list of names.")
+        raise InputError(
+            f"{pattern!r} is not a valid {kind} pattern. Give a name, or a list of names."
+        )
     if not pattern:
         raise InputError(f"The list of {kind} names is empty. Name at least one.")
     found = [index for one in pattern for index in _match_one(one, names, kind, exact_only)]
@@ -75,17 +82,17 @@ def match(
 def _match_one(
     pattern: str, names: Sequence[str], kind: str, exact_only: Collection[int]
 ) -> list[int]:
-    # A name is itself before it is an expression: "arm(1)" and "a.b" are names.
+    # An exact name takes priority over a regular expression: "arm(1)" and "a.b" may be names.
     if pattern and pattern in names:
         return [names.index(pattern)]
     visible = {i: _composed(name) for i, name in enumerate(names) if not name.startswith(HIDDEN)}
     pattern = _composed(pattern)
     if found := [i for i, name in visible.items() if name and name == pattern]:
         return found
-    if runaway := _RUNAWAY.search(pattern):
+    if nested := _NESTED_QUANTIFIER.search(pattern):
         raise InputError(
-            f"The pattern {pattern!r} repeats a repeat, {runaway[0]}, which can take hours to "
-            "match. Repeat it once."
+            f"The pattern {pattern!r} has a nested quantifier, {nested[0]}, which can take hours "
+            "to match. Remove the outer * or +."
         )
     try:
         expression = re.compile(pattern)
@@ -102,12 +109,12 @@ def _match_one(
 
 
 def _composed(name: str) -> str:
-    """An accented letter may be saved as one character or as two, and looks the same."""
+    """Normalises to NFC, since an accented letter may be saved as one character or as two."""
     return unicodedata.normalize("NFC", name)
 
 
 def matching_ids(model: mujoco.MjModel, kind: str, pattern: Pattern) -> np.ndarray:
-    """The ids that `pattern` selects. The world, and free and ball joints, need their name."""
+    """Returns the ids that match. The world, and free and ball joints, need their exact name."""
     exact_only: Collection[int] = ()
     if kind == "body":
         exact_only = {0}
@@ -115,16 +122,16 @@ def matching_ids(model: mujoco.MjModel, kind: str, pattern: Pattern) -> np.ndarr
         exact_only = set(np.flatnonzero(model.jnt_type < int(mujoco.mjtJoint.mjJNT_SLIDE)).tolist())
     names = names_of(model, kind)
     if kind in ("geom", "body") and model.nflex:
-        _refuse_flexes(model, pattern, names, kind)
+        _reject_flexes(model, pattern, names, kind)
     return np.array(match(pattern, names, kind, exact_only))
 
 
-def _refuse_flexes(model: mujoco.MjModel, pattern: Pattern, names: list[str], kind: str) -> None:
+def _reject_flexes(model: mujoco.MjModel, pattern: Pattern, names: list[str], kind: str) -> None:
     flexes = flex_names(model)
     for name in pattern if isinstance(pattern, list | tuple) else [pattern]:
         if name and name in flexes and name not in names:
             raise InputError(
-                f"{name!r} is a flex, and this takes a {kind}. For the flex's place, name the "
+                f"{name!r} is a flex, and this takes a {kind}. For the flex's position, name the "
                 "bodies of its vertices; for its contacts, name the geoms that it touches; to "
                 f"randomise it, use a field of its own: randomize('flex_friction', {name!r}, ...)."
             )
@@ -133,7 +140,7 @@ def _refuse_flexes(model: mujoco.MjModel, pattern: Pattern, names: list[str], ki
 def by_pattern(
     values: Mapping[str, _Value], names: Sequence[str], kind: str, default: _Value
 ) -> list[_Value]:
-    """One value for each of `names`, from pattern -> value; a later pattern wins."""
+    """Returns a value for each of `names` from pattern -> value. A later pattern overrides."""
     chosen = [default] * len(names)
     for pattern, value in values.items():
         for index in match(pattern, names, kind):

@@ -1,4 +1,4 @@
-"""Finds the geoms that lie deep inside each other, and says how a scene can part them."""
+"""Finds geoms that penetrate each other deeply, and suggests how a scene can separate them."""
 
 import contextlib
 import json
@@ -11,8 +11,8 @@ import numpy as np
 from mjxroll.physics.mujoco_warnings import quiet
 
 _DEEP_IF_LOOSE, _DEEP_IF_JOINTED, _ROUNDING = 5e-3, 1e-3, 1e-9  # metres
-_RUBBING = 0.01  # the fraction of a contact's motion that is along its normal
-_MOST_SHOWN = 6
+_SLIDING = 0.01  # a contact only slides if less than this fraction of its motion is normal
+_MAX_SHOWN = 6
 
 Collider = tuple[str, int]
 """A kind, "geom" or "flex", and an id."""
@@ -20,21 +20,24 @@ Depths = dict[tuple[Collider, Collider], float]
 
 
 class Overlap(NamedTuple):
-    """Two bodies or flexes by name, and how many metres deep they are in each other."""
+    """Two bodies or flexes, by name, and their penetration depth in metres."""
 
     first: str
     second: str
     depth: float
     jointed: bool
-    """They are links of one mechanism, which may be built that way."""
+    """Whether they are links of one mechanism, which may overlap by design."""
 
 
 def deep_contacts(model: mujoco.MjModel, state: Mapping[str, np.ndarray]) -> Depths:
-    """The pairs that overlap enough to jam or to jump, at a `qpos` and its mocap poses."""
+    """Returns the depth of each pair that overlaps enough to jam or be thrown apart.
+
+    `state` holds "qpos", "mocap_pos" and "mocap_quat".
+    """
     data = mujoco.MjData(model)
     for name in ("qpos", "mocap_pos", "mocap_quat"):
         getattr(data, name)[:] = state[name]
-    # What MuJoCo cannot collide is for the back ends to report.
+    # The back ends report the pairs that MuJoCo cannot collide.
     with quiet, contextlib.suppress(mujoco.FatalError):
         mujoco.mj_fwdKinematics(model, data)
         mujoco.mj_collision(model, data)
@@ -55,21 +58,21 @@ def deep_contacts(model: mujoco.MjModel, state: Mapping[str, np.ndarray]) -> Dep
 
 def _is_deep(model: mujoco.MjModel, data: mujoco.MjData, contact: mujoco.MjContact) -> bool:
     is_jointed = (contact.geom >= 0).all() and are_jointed(model, *contact.geom)
-    # A soft contact, such as a rubber foot's, is meant to give by the width of its impedance.
+    # A soft contact, such as a rubber foot's, is meant to sink by the width in its `solimp`.
     if -contact.dist > max(_DEEP_IF_JOINTED if is_jointed else _DEEP_IF_LOOSE, contact.solimp[2]):
         return True
     if not is_jointed or contact.dim == 1:
         return False
-    # Where the joints can only rub two links and never part them, a micrometre stops the joints.
+    # If the joints can slide two links but never separate them, a micrometre jams the joints.
     jacobians = np.zeros((2, 3, model.nv))
     for jacobian, body in zip(jacobians, model.geom_bodyid[contact.geom], strict=True):
         mujoco.mj_jac(model, data, jacobian, None, contact.pos, body)
     motion = jacobians[1] - jacobians[0]
-    return bool(np.linalg.norm(contact.frame[:3] @ motion) < _RUBBING * np.linalg.norm(motion))
+    return bool(np.linalg.norm(contact.frame[:3] @ motion) < _SLIDING * np.linalg.norm(motion))
 
 
 def are_jointed(model: mujoco.MjModel, *geoms: int) -> bool:
-    """Whether two geoms belong to one mechanism: neither is the ground, or free of the other."""
+    """Returns whether two geoms are in one mechanism: no ground, and no free joint between."""
     joints = joints_between(model, *model.geom_bodyid[list(geoms)])
     is_ground = model.geom_type[list(geoms)] <= int(mujoco.mjtGeom.mjGEOM_HFIELD)
     is_free = model.jnt_type[joints] == int(mujoco.mjtJoint.mjJNT_FREE)
@@ -77,7 +80,7 @@ def are_jointed(model: mujoco.MjModel, *geoms: int) -> bool:
 
 
 def joints_between(model: mujoco.MjModel, first: int, second: int) -> np.ndarray:
-    """The joints that move one of two bodies relative to the other."""
+    """Returns the ids of the joints that move one body relative to the other."""
 
     is_between = np.zeros(model.nbody, bool)
     for body in (first, second):
@@ -88,11 +91,11 @@ def joints_between(model: mujoco.MjModel, first: int, second: int) -> np.ndarray
 
 
 def format_overlaps(overlaps: Sequence[Overlap]) -> str:
-    """What overlaps, and the scene fields that cure it."""
+    """Returns a message that lists the overlaps and the scene fields that fix them."""
     shown = [f"{x.first!r} and {x.second!r} by {1000 * x.depth:.3g} mm" for x in overlaps]
-    more = f"; and {len(shown) - _MOST_SHOWN} more pairs" if len(shown) > _MOST_SHOWN else ""
+    more = f"; and {len(shown) - _MAX_SHOWN} more pairs" if len(shown) > _MAX_SHOWN else ""
     text = (
-        f"Bodies overlap at the start: {'; '.join(shown[:_MOST_SHOWN])}{more}. Their contacts will "
+        f"Bodies overlap at the start: {'; '.join(shown[:_MAX_SHOWN])}{more}. Their contacts will "
         "jam a joint or throw them apart. Move them apart with a scene's `pose` or a part's `pos`"
     )
     pairs: dict[str, list[str]] = {}
@@ -101,4 +104,4 @@ def format_overlaps(overlaps: Sequence[Overlap]) -> str:
     if not pairs:
         return f"{text}."
     exclude = json.dumps(pairs, ensure_ascii=False)
-    return f"{text}, or, if the links are built that way, give the scene `exclude`: {exclude}"
+    return f"{text}, or, if the links overlap by design, give the scene `exclude`: {exclude}"

@@ -1,4 +1,4 @@
-"""`Scene`: one MuJoCo model, put together from several and adjusted without editing any."""
+"""`Scene` and `Part`, which compose one MuJoCo model from several. `fields/` applies each field."""
 
 import dataclasses
 import warnings
@@ -23,18 +23,23 @@ MAX_VARIANTS = 10_000
 
 @dataclasses.dataclass(frozen=True)
 class Part:
-    """A robot or an object in a `Scene`.
+    """A robot or an object to add to a `Scene`.
 
     Attributes:
-        model: A path, XML text, a URL or an `MjSpec`.
-        variants: In place of `model`: several models of one structure. Each env keeps one for life.
-        prefix: Goes in front of the part's names. By default the part's own name and a slash.
-        pos: Where the part's origin goes, in metres.
-        quat: How the part is turned, as w, x, y, z.
-        site: A site or a body already in the scene to mount the part on; `pos` and `quat` are then
-            in its frame.
-        free: True gives the part a free joint, false removes those that it has.
-        keyframe: The keyframe that the part starts in. By default its first, else its `qpos0`.
+        model: The part's model: a file path, XML text, a `package://` or `menagerie://` URL, or an
+            `MjSpec`.
+        variants: Several models with the same structure, given in place of `model`. Each env is
+            assigned one variant and keeps it across resets.
+        prefix: Text added before the name of each of the part's elements. The default is the part's
+            name and a slash; "" keeps the names.
+        pos: The position of the part's origin, `[3]`, in metres.
+        quat: The part's orientation, as a quaternion (w, x, y, z).
+        site: The name of a site or body, already in the scene, to mount the part on. `pos` and
+            `quat` are then relative to it; otherwise they are in the world frame.
+        free: True gives the part's root body a free joint, False removes the part's free joints,
+            and None leaves its joints as they are.
+        keyframe: The name of the keyframe that the part starts in. The default is its first
+            keyframe, or `qpos0` if it has none.
     """
 
     model: ModelSource | None = None
@@ -50,31 +55,42 @@ class Part:
 
 @dataclasses.dataclass(frozen=True)
 class Scene:
-    """A model made of `model`, `parts` and a `floor`; the other fields edit it, in this order.
+    """A MuJoCo model composed of a base `model`, `parts` and a `floor`, with edits applied.
 
-    Mapping keys are name patterns, and a later one wins. Angles are in radians. A geom or joint
-    with no name is called after its body: `trunk_geom0`, `trunk_joint0`.
+    Give it to a `Task` as its `model`. The source models are never changed. The fields from
+    `options` on edit the composed model, in the order listed here.
+
+    In the mappings that select elements, a key is a name or a regular expression that must match a
+    whole name, and a later key overrides an earlier one. Angles are in radians. An unnamed geom or
+    joint is named after its body: `trunk_geom0`, `trunk_joint0`.
 
     Attributes:
-        model: A whole model, which keeps its names.
-        variants: In place of `model`: several models of one structure. Each env keeps one for life.
-        parts: Name -> a robot or an object to add.
-        floor: Adds a plane called `floor` at height 0, a light and a sky.
-        options: MJCF's options and flags: `{"timestep": 0.005, "cone": "pyramidal", "eulerdamp":
-            False}`.
-        bodies: Bodies -> MJCF attributes: `{"hand": {"gravcomp": 1}}`.
-        geoms: Geoms, or a flex -> MJCF attributes: `{"foot_.*": {"friction": 0.8}}`.
-        meshes: Meshes -> MJCF attributes: `{".*": {"maxhullvert": 32}}`.
-        joints: Joints -> MJCF attributes: `{".*": {"damping": 0.5}}`.
-        collisions: Geoms or flexes -> those that they collide with. When given, no other pair of
-            geoms collides.
-        exclude: Bodies -> the bodies that they never collide with: `{"base": "shoulder"}`.
-        add_actuators: Joints -> a new actuator for each: `{".*": {"type": "position", "kp": 35,
-            "kv": 0.5}}`.
-        actuators: Actuators -> their `type`, `kp`, `kv`, or MJCF attributes.
-        keyframe: The keyframe of `model` to start in. By default its first, else its `qpos0`.
-        pose: Joints -> start positions. A free or mocap body takes a position, or a whole pose.
-        ctrl: Actuators -> start controls. Without it, a servo holds the `pose` that it is given.
+        model: The base model, whose names get no prefix: a file path, XML text, a `package://` or
+            `menagerie://` URL, or an `MjSpec`.
+        variants: Several models with the same structure, given in place of `model`. Each env is
+            assigned one variant and keeps it across resets.
+        parts: The robots and objects to add, as name -> `Part`.
+        floor: Whether to add a ground plane named `floor` at height 0, a light and a sky.
+        options: Physics options, named as in MJCF's `<option>` and `<flag>`: `{"timestep": 0.005,
+            "cone": "pyramidal", "eulerdamp": False}`.
+        bodies: MJCF attributes to set on bodies: `{"hand": {"gravcomp": 1}}`.
+        geoms: MJCF attributes to set on geoms, or on a flex given by its exact name: `{"foot_.*":
+            {"friction": 0.8}}`.
+        meshes: MJCF attributes to set on meshes: `{".*": {"maxhullvert": 32}}`.
+        joints: MJCF attributes to set on joints: `{".*": {"damping": 0.5}}`.
+        collisions: The pairs that collide, as geoms or flexes -> those that they collide with. If
+            it is given, no other pair of geoms collides. None keeps the model's own pairs.
+        exclude: The pairs of bodies that never collide: `{"base": "shoulder"}`.
+        add_actuators: New actuators, one for each matching joint: `{".*": {"type": "position",
+            "kp": 35, "kv": 0.5}}`.
+        actuators: Changes to existing actuators: their `type`, their gains `kp` and `kv`, or MJCF
+            attributes.
+        keyframe: The name of the keyframe of `model` to start in. The default is its first
+            keyframe, or `qpos0` if it has none.
+        pose: Initial joint positions, in radians or metres. A free or mocap body takes a position
+            `[3]`, or a position and a quaternion `[7]`. A ball joint takes a quaternion `[4]`.
+        ctrl: Initial controls of actuators. By default, the position servo of a joint in `pose` is
+            set to hold that position.
     """
 
     model: ModelSource | None = None
@@ -96,7 +112,15 @@ class Scene:
     ctrl: Mapping[str, float] = dataclasses.field(default_factory=dict)
 
     def build(self) -> list[mujoco.MjSpec]:
-        """A new spec for each variant, or just one. Its start is its first keyframe."""
+        """Composes the scene.
+
+        Returns:
+            A new `MjSpec` for each variant, or a list of one if there are no variants. The initial
+                state is the spec's first keyframe, or `qpos0` if it has none.
+
+        Raises:
+            InputError: If a model cannot be loaded or a field is invalid.
+        """
         with located("parts"):
             parts = mapping(self.parts)
         if self.model is None and not self.variants and not parts:
@@ -105,7 +129,7 @@ class Scene:
         for name, part in parts.items():
             with located(f"parts.{name}"):
                 if not isinstance(part, Part):
-                    raise InputError(f"{part!r} is no part. Write Part(model=...).")
+                    raise InputError(f"{part!r} is not a Part. Write Part(model=...).")
                 sources[f"parts.{name}"] = _sources(part, required=True)
         counts = {where: len(each) for where, each in sources.items() if len(each) > 1}
         if len(set(counts.values())) > 1:
@@ -123,7 +147,7 @@ class Scene:
         specs = {}
         for where, source in sources.items():
             with located(where):
-                specs[where] = _editable(source)
+                specs[where] = _load_spec(source)
         spec = specs["model"]
         if parts:
             self._share_options(specs)
@@ -159,11 +183,14 @@ class Scene:
         for name, keyframe in keyframes.items():
             data = scene_start.data_at(model, [*part_starts, keyframe], servos)
             scene_start.add_keyframe(spec, name, data)
-        # A copy forgets the warnings of attaching, which every compile would repeat.
+        # Copying drops the warnings from attaching parts, which every compile would repeat.
         return spec.copy()
 
     def _share_options(self, specs: dict[str, mujoco.MjSpec]) -> None:
-        """Gives every spec each option of the first model to set it; MuJoCo would drop a part's."""
+        """Gives every spec the same options, since MuJoCo drops those of an attached part.
+
+        Each option takes its value from the first model that sets it.
+        """
         with located("options"):
             settled = mapping(self.options)
         shared: dict[str, Any] = {}
@@ -173,7 +200,7 @@ class Scene:
                 owners.setdefault(name, where)
                 if shared.setdefault(name, value) != value and name not in settled:
                     warnings.warn(
-                        f"{where} wants the option {name} = {value}, but gets {shared[name]} from "
+                        f"{where} sets the option {name} = {value}, but gets {shared[name]} from "
                         f"{owners[name]}. Choose one in the scene's options.",
                         stacklevel=2,
                     )
@@ -184,7 +211,7 @@ class Scene:
 
 def _sources(owner: Scene | Part, required: bool) -> list[ModelSource | None]:
     if not isinstance(owner.variants, list | tuple):
-        raise InputError(f"variants: {owner.variants!r} does not fit here. Give a list of models.")
+        raise InputError(f"variants: {owner.variants!r} is not valid here. Give a list of models.")
     count("The number of variants", len(owner.variants), 0, MAX_VARIANTS)
     if owner.variants and owner.model is not None:
         raise InputError("Both `model` and `variants` are given. List every model in `variants`.")
@@ -194,7 +221,7 @@ def _sources(owner: Scene | Part, required: bool) -> list[ModelSource | None]:
     return sources
 
 
-def _editable(source: ModelSource | None) -> mujoco.MjSpec:
+def _load_spec(source: ModelSource | None) -> mujoco.MjSpec:
     if source is None:
         return mujoco.MjSpec.from_string('<mujoco model="scene"/>')
     spec = load_model(source)
@@ -208,7 +235,7 @@ def _editable(source: ModelSource | None) -> mujoco.MjSpec:
 def _attach(
     scene: mujoco.MjSpec, spec: mujoco.MjSpec, name: str, part: Part
 ) -> scene_start.Keyframe:
-    """Adds the part to the scene, and returns its start."""
+    """Adds the part to the scene, and returns the keyframe that it starts in."""
     with located("prefix"):
         prefix = f"{name}/" if part.prefix is None else scalar(str, part.prefix)
     with located("pos"):

@@ -1,4 +1,4 @@
-"""Lets a task be pickled and copied when its model holds an `MjSpec`, which allows neither."""
+"""Lets a task be pickled and deep-copied when it holds an `MjSpec`, which supports neither."""
 
 import copy
 import io
@@ -13,14 +13,14 @@ from mjxroll.physics.mujoco_warnings import quiet
 from mjxroll.scene.scene import Part, Scene
 from mjxroll.support.errors import InputError
 
-# MuJoCo applies these to a spec as it writes it, so they are sent beside it.
+# MuJoCo applies these to a spec as it writes it, so they are pickled separately.
 _EDITS = ("fusestatic", "discardvisual")
 
 
 def picklable(model: Any) -> Any:
-    """`model`, with a stand-in for each `MjSpec` that `pickle` and `deepcopy` turn back into it."""
+    """Returns `model` with each `MjSpec` in a wrapper, which unpickling or `deepcopy` removes."""
     if isinstance(model, mujoco.MjSpec):
-        return _StandIn(model)
+        return _PicklableSpec(model)
     if isinstance(model, Scene | Part):
         model = copy.copy(model)
         vars(model).update(picklable(vars(model)))
@@ -31,7 +31,7 @@ def picklable(model: Any) -> Any:
     return model
 
 
-class _StandIn:
+class _PicklableSpec:
     def __init__(self, spec: mujoco.MjSpec) -> None:
         self._spec = spec
 
@@ -40,7 +40,7 @@ class _StandIn:
 
     def __reduce__(self) -> tuple[Any, ...]:
         spec = self._spec.copy()
-        # As it was written, with every digit, rather than as it compiles.
+        # Save the values as written, at full precision, rather than as compiled.
         spec.compiler.savecompiled = spec.compiler.savecanonical = False
         edits = {name: getattr(spec.compiler, name) for name in _EDITS}
         for name in _EDITS:
@@ -49,13 +49,13 @@ class _StandIn:
         for index, texture in enumerate(spec.textures):
             has_source = texture.file or any(texture.cubefiles) or int(texture.builtin)
             if len(texture.data) and not has_source:
-                pixels[index] = bytes(texture.data)  # which XML has no place for
+                pixels[index] = bytes(texture.data)  # XML cannot store raw pixels
                 texture.data, texture.builtin = b"", mujoco.mjtBuiltin.mjBUILTIN_FLAT
         return _read_spec, (_as_archive(spec), edits, pixels)
 
 
 def _as_archive(spec: mujoco.MjSpec) -> bytes:
-    """The content of an `.mjz` file, which holds the meshes and textures too."""
+    """Returns the spec as the bytes of an `.mjz` file, which includes meshes and textures."""
     with tempfile.TemporaryDirectory() as folder, quiet, warnings.catch_warnings(action="ignore"):
         file = Path(folder, "model.mjz")
         try:

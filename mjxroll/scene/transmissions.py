@@ -1,4 +1,4 @@
-"""What the actuators of a compiled model drive, and what their controls stand for."""
+"""Finds which joints a compiled model's actuators drive, and their control ranges."""
 
 import mujoco
 import numpy as np
@@ -11,7 +11,7 @@ _SLIDE = int(mujoco.mjtJoint.mjJNT_SLIDE)
 
 
 def actuated_joints(model: mujoco.MjModel) -> np.ndarray:
-    """The hinges and slides that have an actuator, in model order."""
+    """Returns the ids of the hinge and slide joints that have an actuator, in model order."""
     ids = np.unique(model.actuator_trnid[np.isin(model.actuator_trntype, ON_A_JOINT), 0])
     ids = ids[model.jnt_type[ids] >= _SLIDE]
     if not ids.size:
@@ -24,30 +24,30 @@ def actuated_joints(model: mujoco.MjModel) -> np.ndarray:
 
 
 def control_bounds(model: mujoco.MjModel) -> np.ndarray:
-    """`[2, nu]`: the low and high end of each control's range; -1 and 1 where it has none."""
+    """Returns the lower and upper bound of each control, `[2, nu]`; -1 and 1 if unlimited."""
     return np.where(model.actuator_ctrllimited[:, None], model.actuator_ctrlrange, [-1.0, 1.0]).T
 
 
 def actuators_of(model: mujoco.MjModel, joint: int) -> list[int]:
-    """The actuators that drive a joint directly, in model order; disabled ones come last."""
+    """Returns the actuators that drive a joint directly, in model order, disabled ones last."""
     drives = np.isin(model.actuator_trntype, ON_A_JOINT) & (model.actuator_trnid[:, 0] == joint)
     return sorted(np.flatnonzero(drives).tolist(), key=lambda i: is_disabled(model, i))
 
 
 def actuator_for(model: mujoco.MjModel, joint: int, quantity: str) -> int | None:
-    """The actuator that carries out a joint's "position", "velocity" or "effort" target."""
+    """Returns the actuator for a joint's "position", "velocity" or "effort" target, if any."""
     fitting = (i for i in actuators_of(model, joint) if ForceLaw.of(model, i).quantity == quantity)
     return next(fitting, None)
 
 
 def is_disabled(model: mujoco.MjModel, actuator: int) -> bool:
-    """Whether the option `actuatorgroupdisable` switches the actuator off."""
+    """Returns whether the option `actuatorgroupdisable` turns the actuator off."""
     group = int(model.actuator_group[actuator])
     return 0 <= group <= 30 and bool(model.opt.disableactuator >> group & 1)
 
 
 def hold_pose(model: mujoco.MjModel, data: mujoco.MjData, actuator: int) -> None:
-    """Gives a position servo on a hinge or slide the control at which it exerts no force."""
+    """Sets a position servo on a hinge or slide to the control at which it exerts no force."""
     law, joint = ForceLaw.of(model, actuator), model.actuator_trnid[actuator, 0]
     if model.actuator_trntype[actuator] not in ON_A_JOINT or model.jnt_type[joint] < _SLIDE:
         return

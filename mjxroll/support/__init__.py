@@ -1,1 +1,1 @@
-"""Plumbing that every layer uses: errors, atomic files, printing, and checking arguments."""
+"""Helpers that every layer uses: errors, atomic files, printing, and argument validation."""

@@ -1,8 +1,8 @@
-"""The `.npz` that a recording, a buffer or a start bank is saved in: a JSON header, and arrays.
+"""Reads and writes the `.npz` of a recording, buffer or start bank: a JSON header and arrays.
 
-The header names the kind of archive and its format's version, and lists every array's dtype and
-shape. Zip's checksums cover only what is inside each member, so that list is what shows a member
-to be lost or replaced. It also gives the unpacked size before anything is unpacked.
+The header gives the kind of archive and its format version, and lists every array's dtype and
+shape. Zip checksums cover only the contents of each member, so that list is what detects a missing
+or replaced member. It also gives the unpacked size before anything is unpacked.
 """
 
 import contextlib
@@ -35,7 +35,7 @@ def save_archive(
     overwrite: bool = False,
     compress: bool = False,
 ) -> None:
-    """Writes `arrays` one at a time, so each may be fetched as its turn comes."""
+    """Writes the archive atomically, copying one array at a time to the host."""
     if as_path(path).suffix.lower() != ".npz":
         other = ", or save_video for a video" if kind == "recording" else ""
         raise InputError(f"{path}: a {kind} is saved as .npz. Use that suffix{other}.")
@@ -54,7 +54,7 @@ def save_archive(
 def load_archive(
     path: PathLike, kind: str, version: int
 ) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-    """The header and all the arrays, or a refusal if they cannot fit in memory."""
+    """Returns the header and all the arrays. Raises if they would not fit in memory."""
     with open_archive(path, kind, version) as archive:
         fix = "Free some memory, or open it on a larger machine."
         memory.check_host(f"Unpacking {path}", memory.nbytes(archive.specs), fix)
@@ -76,15 +76,15 @@ def open_archive(path: PathLike, kind: str, version: int) -> Iterator["Archive"]
 
 
 def damaged(path: PathLike, fault: object) -> InputError:
-    """The error for an archive that was read, and makes no sense."""
+    """Returns the error for an archive that is readable but whose contents are invalid."""
     return InputError(f"{path} is damaged ({fault!s:.300}). Copy or save it again.")
 
 
 class Archive:
-    """An open archive, whose members are seen to be those that its header lists.
+    """An open archive, whose members have been validated against its header.
 
     Attributes:
-        header: As it was saved, with its `kind` and `version`.
+        header: The saved header, including its `kind` and `version`.
         specs: Name -> each array's shape and dtype.
     """
 
@@ -147,11 +147,13 @@ def _reading(path: PathLike, kind: str) -> Iterator[None]:
     except PermissionError as error:
         raise unreadable(path, error) from error
     except MemoryError as error:
-        raise InputError(f"Unpacking {path} ran out of memory. Free some.") from error
+        raise InputError(
+            f"Unpacking {path} ran out of memory. Free some memory and try again."
+        ) from error
     except Exception as error:  # bad bytes make zipfile, json and NumPy raise a dozen kinds
         raise InputError(
-            f"{path} is cut off, damaged or not a {kind} ({type(error).__name__}: {error!s:.200}). "
-            "Copy or save it again."
+            f"{path} is truncated, damaged or not a {kind} ({type(error).__name__}: "
+            f"{error!s:.200}). Copy or save it again."
         ) from error
 
 

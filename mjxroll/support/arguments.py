@@ -1,4 +1,4 @@
-"""Makes a value fit an annotation, so that `1`, `1.0` and `"1"` are one and the same float."""
+"""Converts a value to its annotated type, so that `1`, `1.0` and `"1"` give the same float."""
 
 import collections.abc
 import contextlib
@@ -16,15 +16,15 @@ from mjxroll.support.errors import InputError, suggest
 STATIC = "mjxroll.Static"
 """What `Static[...]` adds to an annotation."""
 
-_TRUTHS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+_BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 _SEQUENCES = (collections.abc.Sequence, list, tuple)
 _MAPPINGS = (collections.abc.Mapping, dict)
 _ARRAYS = (jax.Array, np.ndarray)
-_WORDS = {float: "a number", int: "a whole number", bool: "true or false", str: "text"}
+_TYPE_NAMES = {float: "a number", int: "a whole number", bool: "true or false", str: "text"}
 
 
 class Computed:
-    """The base class of `Term`: a value that is computed on each step, and so fits any type."""
+    """The base class of `Term`: a value computed on each step, so it is valid for any type."""
 
 
 class _MismatchError(Exception):
@@ -32,33 +32,33 @@ class _MismatchError(Exception):
 
 
 def convert(annotation: Any, value: Any) -> Any:
-    """`value` as the annotated type, with sequences as tuples. A term passes for any number."""
+    """Returns `value` as the annotated type, with sequences as tuples. A term is kept as is."""
     try:
         return _convert(annotation, value)
     except _MismatchError:
         if typing.get_origin(annotation) is Literal:
             fix = suggest(value, map(str, typing.get_args(annotation)))
         else:
-            fix = f"Give {_in_words(annotation)}."
+            fix = f"Give {_describe_type(annotation)}."
             if isinstance(value, str) and "," in value and _mentions(annotation, float):
                 fix += " Write decimals with a point, and a list in [square brackets]."
             if isinstance(value, float) and _mentions(annotation, str):
                 fix += " Put a name that looks like a number in quotes."
-        raise InputError(f"{value!r:.200} does not fit here. {fix}") from None
+        raise InputError(f"{value!r:.200} is not valid here. {fix}") from None
 
 
 def is_static(annotation: Any) -> bool:
-    """Whether the annotation says `Static` anywhere."""
+    """Returns whether `Static` appears anywhere in the annotation."""
     return _mentions(annotation, STATIC)
 
 
 def takes_floats(annotation: Any) -> bool:
-    """Whether the annotation says `float` anywhere."""
+    """Returns whether `float` appears anywhere in the annotation."""
     return _mentions(annotation, float)
 
 
 def members(annotation: Any) -> tuple[Any, ...]:
-    """The alternatives of a union; any other annotation alone."""
+    """Returns the alternatives of a union, or a tuple of just the annotation."""
     is_union = typing.get_origin(annotation) in (typing.Union, types.UnionType)
     return typing.get_args(annotation) if is_union else (annotation,)
 
@@ -85,7 +85,7 @@ def _convert(annotation: Any, value: Any) -> Any:
         return _require(value, isinstance(value, str | int) and value in inner)
     if origin is type(None):
         return _require(value, value is None)
-    if origin in _WORDS:
+    if origin in _TYPE_NAMES:
         return _scalar(origin, value)
     if origin in _SEQUENCES:
         return _sequence(inner, value, fixed_length=origin is tuple)
@@ -119,7 +119,7 @@ def _scalar(kind: type, value: Any) -> Any:
     if isinstance(value, (*_ARRAYS, np.generic)) and not value.ndim:
         value = value.item()
     if kind is bool:
-        value = _TRUTHS.get(value.strip().lower()) if isinstance(value, str) else value
+        value = _BOOLEANS.get(value.strip().lower()) if isinstance(value, str) else value
         return bool(_require(value, isinstance(value, int) and value in (0, 1)))
     _require(value, isinstance(value, str | numbers.Real) and not isinstance(value, bool))
     if kind is str:  # a float has lost its spelling: 1.10 would become "1.1"
@@ -134,12 +134,12 @@ def _scalar(kind: type, value: Any) -> Any:
     return kind(number)
 
 
-def _in_words(annotation: Any) -> str:
+def _describe_type(annotation: Any) -> str:
     origin, inner = typing.get_origin(annotation) or annotation, typing.get_args(annotation)
     if origin is Annotated:
-        return _in_words(inner[0])
+        return _describe_type(inner[0])
     if len(members(annotation)) > 1:
-        options = (_in_words(member) for member in inner if member is not type(None))
+        options = (_describe_type(member) for member in inner if member is not type(None))
         return " or ".join(dict.fromkeys(options))
     if origin is Literal:
         return " or ".join(map(repr, inner))
@@ -150,4 +150,4 @@ def _in_words(annotation: Any) -> str:
         return f"a list of {f'{len(inner)} ' if fixed else ''}{kind or 'values'}"
     if origin in _MAPPINGS:
         return "a mapping of names to values"
-    return "numbers, or a term" if origin in _ARRAYS else _WORDS.get(origin, "a path")
+    return "numbers, or a term" if origin in _ARRAYS else _TYPE_NAMES.get(origin, "a path")

@@ -14,7 +14,7 @@ INTERRUPTED = 128 + signal.SIGINT
 
 
 def finish() -> None:
-    """Gives Ctrl-C back to Python, since from here on there may be something to save or remove."""
+    """Restores Python's Ctrl-C handler, since from here on there may be files to save or remove."""
     if signal.getsignal(signal.SIGINT) is _exit_at_once:
         signal.signal(signal.SIGINT, signal.default_int_handler)
 
@@ -28,7 +28,7 @@ def _exit_at_once(*_: Any) -> NoReturn:
 
 def _is_the_command() -> bool:
     program = sys.argv[0] if sys.argv else ""
-    if program == "-m":  # as Python has it while it looks for the module to run
+    if program == "-m":  # its value while Python looks for the module to run
         program = sys.orig_argv[-len(sys.argv)]
     return os.path.basename(program) in ("mjxroll", "mjxroll.exe")
 

@@ -1,4 +1,4 @@
-"""Keeps Ctrl-C out of the Python code that a compiled program calls for its physics.
+"""Delays Ctrl-C while a compiled program is inside a Python callback for its physics.
 
 Python raises `KeyboardInterrupt` wherever the main thread happens to be. Inside such a callback,
 XLA turns it into a `ValueError`, and Warp's `ctypes` drops it along with the step's result. The
@@ -19,18 +19,18 @@ from jax.extend.core import get_opaque_trace_state
 
 from mjxroll.support.printing import in_notebook
 
-# The last of these has the function that JAX gives to the garbage collector, which drops errors.
+# The last one holds JAX's garbage-collector callback, in which Python ignores exceptions.
 _CALLBACK_MODULES = ("jax._src.buffer_callback", "warp.", "jax._src.lib")
 _NOT_TRACING = get_opaque_trace_state()
 
 
 def is_tracing() -> bool:
-    """Whether the caller runs under `jit`, `vmap`, `grad` or another transformation."""
+    """Returns whether the caller runs under `jit`, `vmap`, `grad` or another transformation."""
     return get_opaque_trace_state() != _NOT_TRACING
 
 
 def install() -> bool:
-    """Puts the handler in place of Python's, and returns whether it did. It replaces no other."""
+    """Installs the handler, unless a custom one is already set. Returns whether it did."""
     is_main = threading.current_thread() is threading.main_thread()
     if not is_main or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
         return False
@@ -56,7 +56,7 @@ def outside_callbacks() -> Iterator[None]:
 
 @functools.cache
 def _install_in_each_cell() -> None:
-    """A notebook's kernel puts Python's handler back before it runs a cell."""
+    """Reinstalls the handler before each notebook cell, since the kernel restores Python's."""
     if in_notebook():
         sys.modules["IPython"].get_ipython().events.register("pre_run_cell", lambda *_: install())
 

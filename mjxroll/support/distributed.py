@@ -1,4 +1,4 @@
-"""Several processes as one job, on `jax.distributed`. With one process, nothing here waits."""
+"""Runs several processes as one job, on `jax.distributed`. With one process, nothing blocks."""
 
 import contextlib
 import ipaddress
@@ -15,11 +15,11 @@ from jax.experimental import multihost_utils
 from mjxroll.support.errors import InputError, check_count
 
 _PROCESS_COUNTS = ("SLURM_STEP_NUM_TASKS", "OMPI_COMM_WORLD_SIZE")
-_SIGNS_OF_LOSS = re.compile(r"gloo|nccl|heartbeat|coordination|barrier|socket closed", re.I)
+_LOST_PROCESS_MESSAGES = re.compile(r"gloo|nccl|heartbeat|coordination|barrier|socket closed", re.I)
 
 
 class LostProcess(ConnectionError):
-    """Another process of the job has gone. Callers are told only of a `ConnectionError`."""
+    """Another process of the job has exited. The documented type is `ConnectionError`."""
 
 
 def connect(
@@ -28,20 +28,21 @@ def connect(
     num_processes: int | None = None,
     process_id: int | None = None,
 ) -> None:
-    """Joins the processes of a job, so that `jax.devices()` lists the devices of all.
+    """Connects this process to a multi-process job, so that `jax.devices()` lists every device.
 
-    Call it first, before JAX makes any array. With no arguments, it asks the launcher: Slurm,
-    Open MPI, Kubernetes or a TPU pod.
+    Call it in every process, before JAX creates any array. Give all three arguments, or none to
+    have them detected from the launcher: Slurm, Open MPI, Kubernetes or a TPU pod.
 
     Args:
-        coordinator: "host:port" of process 0, the same in every process.
-        num_processes: How many there are.
-        process_id: This one's number, from 0.
+        coordinator: The address of process 0 as "host:port". It is the same in every process.
+        num_processes: The number of processes in the job.
+        process_id: The index of this process, from 0 to `num_processes - 1`.
     """
     given = [value is not None for value in (coordinator, num_processes, process_id)]
     if any(given) and not all(given):
         raise InputError(
-            "Give all of --coordinator, --num-processes and --process-id, or under a launcher none."
+            "Give all of --coordinator, --num-processes and --process-id, or none of them under "
+            "a launcher."
         )
     options: dict[str, Any] = {}
     if coordinator is not None:
@@ -64,7 +65,7 @@ def connect(
 
 
 def was_launched() -> bool:
-    """Whether `srun` or `mpirun` started this process as one of several."""
+    """Returns whether `srun` or `mpirun` started this process as one of several."""
     return any(os.environ.get(name, "1") != "1" for name in _PROCESS_COUNTS)
 
 
@@ -73,7 +74,7 @@ def is_leader() -> bool:
 
 
 def by_leader(work: Callable[[], Any]) -> Any:
-    """Runs `work` in process 0; every process gets its result, as JSON, or an error."""
+    """Runs `work` in process 0, and gives every process its result (through JSON) or its error."""
     if jax.process_count() == 1:
         return work()
     failure = None
@@ -95,14 +96,14 @@ def by_leader(work: Callable[[], Any]) -> Any:
 
 
 def in_any_process(*flags: bool) -> list[bool]:
-    """Whether each flag is true in any process, so that all take the same branch."""
+    """Returns whether each flag is true in any process, so that all take the same branch."""
     if jax.process_count() == 1:
         return list(flags)
     return multihost_utils.process_allgather(np.array(flags, np.int32)).any(axis=0).tolist()
 
 
 def to_host(tree: Any) -> Any:
-    """Whole NumPy arrays, also of those that other processes hold a part of."""
+    """Returns the tree as NumPy arrays, gathering the shards that other processes hold."""
 
     def whole(leaf: Any) -> Any:
         is_here = not isinstance(leaf, jax.Array) or leaf.is_fully_addressable
@@ -120,11 +121,11 @@ def detecting_lost_processes() -> Iterator[None]:
         yield
     except (RuntimeError, ValueError) as error:
         is_foreign = jax.process_count() > 1 and not isinstance(error, InputError)
-        if is_foreign and _SIGNS_OF_LOSS.search(str(error)):
+        if is_foreign and _LOST_PROCESS_MESSAGES.search(str(error)):
             raise LostProcess(
-                f"Process {jax.process_index()} of {jax.process_count()} has lost another, so the "
-                "job cannot go on. Its last checkpoint is whole: start every process again, with "
-                "--resume."
+                f"Process {jax.process_index()} of {jax.process_count()} has lost another "
+                "process, so the job cannot continue. Its last checkpoint is intact: start every "
+                "process again, with --resume."
             ) from error
         raise
 

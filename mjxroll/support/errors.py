@@ -1,4 +1,4 @@
-"""The one exception for bad input, and helpers that word it."""
+"""`InputError`, the one exception for bad input, and helpers that build its messages."""
 
 import difflib
 import numbers
@@ -16,18 +16,21 @@ _MAX_NAMES_SHOWN = 12
 
 
 class InputError(ValueError):
-    """Something the caller gave is wrong; the message says where, what, and the fix."""
+    """Raised when an argument, a file or a model is invalid, or a request is over a limit.
+
+    The message says where the problem is, what is wrong, and how to fix it.
+    """
 
 
 def listing(names: Iterable[str]) -> str:
-    """Quotes `names`, cutting a long list short."""
+    """Returns `names` quoted and joined by commas. A long list is truncated."""
     quoted = [repr(name) for name in names]
     hidden = len(quoted) - _MAX_NAMES_SHOWN
     return ", ".join(quoted[:_MAX_NAMES_SHOWN]) + (f" and {hidden} more" if hidden > 0 else "")
 
 
 def suggest(name: object, known: Iterable[str]) -> str:
-    """A sentence that offers the nearest of `known`, or all of them when none is near."""
+    """Returns a sentence that suggests the closest of `known`, or lists them if none is close."""
     known = [candidate for candidate in known if candidate]
     plain = unicodedata.normalize("NFKC", str(name)).casefold()
     same = [candidate for candidate in known if candidate.casefold() == plain and candidate != name]
@@ -37,7 +40,7 @@ def suggest(name: object, known: Iterable[str]) -> str:
 
 
 def check_count(name: str, value: Any, least: int = 1) -> int:
-    """`value` as an int, once it is seen to be a whole number of at least `least`."""
+    """Validates that `value` is a whole number of at least `least`, and returns it as an int."""
     if isinstance(value, jax.core.Tracer):
         raise InputError(f"{name} sets a shape, so jit cannot trace it. Make it a static argument.")
     if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
@@ -46,12 +49,12 @@ def check_count(name: str, value: Any, least: int = 1) -> int:
 
 
 def is_key(array: Any) -> bool:
-    """Whether an array, or its spec, holds JAX's typed random keys."""
+    """Returns whether an array or a `ShapeDtypeStruct` has the dtype of JAX's typed random keys."""
     return jnp.issubdtype(array.dtype, jax.dtypes.prng_key)
 
 
 def check_key(where: str, key: Any) -> jax.Array:
-    """`key`, once it is seen to be one JAX random key, in the new or the old form."""
+    """Validates that `key` is a single JAX random key, typed or legacy, and returns it."""
     dtype, shape = getattr(key, "dtype", None), getattr(key, "shape", None)
     if dtype is not None and is_key(key) and shape == ():
         return key

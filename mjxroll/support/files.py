@@ -1,4 +1,4 @@
-"""Writing files without ever leaving half of one, and saying why one cannot be read."""
+"""Writes files atomically, and explains why a file cannot be read or written."""
 
 import contextlib
 import errno
@@ -23,7 +23,7 @@ _URL = re.compile(r"([A-Za-z][A-Za-z0-9+.-]+(?:::[A-Za-z0-9+.-]+)*):(/+|\\+)(.*)
 
 
 def as_path(path: PathLike) -> Path:
-    """`path` with `~` expanded, after checking that it is a local path."""
+    """Validates that `path` is a local path, and returns it with `~` expanded."""
     if not isinstance(path, str | os.PathLike) or "\0" in str(path):
         raise InputError(f"Expected a path, not {path!r:.80}. Give text or a pathlib.Path.")
     if url := _URL.fullmatch(str(path)) or _URL.fullmatch(os.fspath(path)):
@@ -37,13 +37,13 @@ def as_path(path: PathLike) -> Path:
 
 
 def unreadable(path: PathLike, error: OSError) -> InputError:
-    """The error for a file that the system would not give."""
+    """Returns the error for a file that the operating system could not read."""
     fix = "Ask for access to it" if isinstance(error, PermissionError) else "Check the path"
     return InputError(f"Cannot read {path}: {error.strerror}. {fix}.")
 
 
 def check_format(what: str, version: int, newest: int) -> None:
-    """Refuses what a later mjxroll wrote. `what` begins the message, as in "a.npz is a buffer"."""
+    """Rejects a newer format. `what` begins the message, as in "a.npz is a buffer"."""
     if version > newest:
         raise InputError(
             f"{what} of format {version}, and this mjxroll reads up to format {newest}. "
@@ -52,9 +52,9 @@ def check_format(what: str, version: int, newest: int) -> None:
 
 
 def sync(*paths: Path) -> None:
-    """Waits until files, or the names in folders, would outlast a power cut."""
+    """Flushes files and folder entries to disk, so that they survive a power cut."""
     for path in paths:
-        # Windows opens no folder, and some file systems sync none.
+        # Windows cannot open a folder, and some file systems cannot sync one.
         with contextlib.suppress(OSError) if path.is_dir() else contextlib.nullcontext():
             handle = os.open(path, os.O_RDONLY if path.is_dir() else os.O_RDWR)
             try:
@@ -65,7 +65,7 @@ def sync(*paths: Path) -> None:
 
 @contextlib.contextmanager
 def writing(path: PathLike) -> Iterator[None]:
-    """Turns a full disk, or another refusal by the system, into an error that names `path`."""
+    """Turns a full disk or another `OSError` into an `InputError` that names `path`."""
     try:
         yield
     except (BrokenPipeError, TimeoutError):
@@ -78,7 +78,7 @@ def writing(path: PathLike) -> Iterator[None]:
 
 
 def check_writable(path: PathLike, overwrite: bool = False) -> Path:
-    """Refuses a path that is taken or cannot be written; call it before any long work."""
+    """Rejects a path that exists already or cannot be written. Call it before long work."""
     path = as_path(path)
     if os.path.lexists(path) and not overwrite:
         raise InputError(
@@ -110,10 +110,10 @@ def atomic_file(path: PathLike, overwrite: bool = False) -> Iterator[Path]:
 
 @contextlib.contextmanager
 def scratch_beside(path: Path, suffix: str = "") -> Iterator[Path]:
-    """Yields an unused name beside `path`, for a file or a folder, and removes it afterwards.
+    """Yields a temporary path beside `path`, for a file or a folder, and removes it afterwards.
 
     The block runs under `writing`. A killed process cannot clean up, so the next write of the same
-    `path` does: a lock, which dies with its process, tells what is abandoned from what is in use.
+    `path` does. A file lock, released when its process dies, shows which paths are still in use.
     """
     folder = path.absolute().parent
     prefix = f".partial-{zlib.crc32(os.fsencode(path.name)):08x}-"
@@ -122,14 +122,14 @@ def scratch_beside(path: Path, suffix: str = "") -> Iterator[Path]:
         folder.mkdir(parents=True, exist_ok=True)
         for lock in folder.glob(f"{prefix}*{_LOCK}"):
             with contextlib.ExitStack() as trial:
-                if _take(lock, trial):
+                if _try_lock(lock, trial):
                     _remove(folder, lock.stem, suffix)
         stack.callback(_remove, folder, stem, suffix)
-        _take(folder / (stem + _LOCK), stack)
+        _try_lock(folder / (stem + _LOCK), stack)
         yield folder / (stem + suffix)
 
 
-def _take(lock: Path, stack: contextlib.ExitStack) -> bool:
+def _try_lock(lock: Path, stack: contextlib.ExitStack) -> bool:
     """Holds `lock` until `stack` closes. False if it is held, or the file system has no locks."""
     try:
         stack.enter_context(filelock.FileLock(lock, timeout=0))

@@ -1,4 +1,4 @@
-"""Counting the bytes of arrays before they exist, and refusing those that cannot fit."""
+"""Estimates the size of arrays before they are allocated, and rejects those that cannot fit."""
 
 import collections
 import contextlib
@@ -21,35 +21,36 @@ _CGROUPS = (
 
 
 def nbytes(tree: Any) -> int:
-    """The bytes of a pytree of arrays or `ShapeDtypeStruct`s."""
+    """Returns the size in bytes of a pytree of arrays or `ShapeDtypeStruct`s."""
     return sum(math.prod(leaf.shape) * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))
 
 
 def check_fits(what: str, tree: Any, sharding: jax.sharding.Sharding | None, fix: str) -> None:
-    """Refuses `tree` if its devices lack the room. Where they do not tell, it passes.
+    """Raises if `tree` would not fit in the free memory of its devices.
 
-    `what` begins the message, and is followed by "needs".
+    A device that does not report its memory is not checked. The message reads "`what` needs ..."
+    and ends with `fix`.
     """
     needed = nbytes(tree)
     probe = jnp.zeros(1)
     devices: list[Any]
     if sharding is not None:
         devices = list(sharding.addressable_devices)
-        share = sum(
+        per_device = sum(
             math.prod(sharding.shard_shape(leaf.shape)) * leaf.dtype.itemsize
             for leaf in jax.tree.leaves(tree)
         )
     elif isinstance(probe, jax.core.Tracer):
-        # Placement is not known yet, so refuse only what fits in no way.
-        devices, share = jax.local_devices(), needed // jax.device_count()
+        # Placement is not known yet, so reject only what would not fit even if split evenly.
+        devices, per_device = jax.local_devices(), needed // jax.device_count()
     else:
-        devices, share = list(probe.devices()), needed
-    # CPU devices all draw on the host's memory.
+        devices, per_device = list(probe.devices()), needed
+    # CPU devices all use the host's memory.
     pools = collections.Counter(None if device.platform == "cpu" else device for device in devices)
-    for device, shares in pools.items():
+    for device, count in pools.items():
         free = _free_on_host() if device is None else _free_on(device)
-        if free is not None and share * shares > free:
-            split = f", {_size(share * shares)} of it here" if sharding is not None else ""
+        if free is not None and per_device * count > free:
+            split = f", {_size(per_device * count)} of it here" if sharding is not None else ""
             raise InputError(
                 f"{what} needs {_size(needed)}{split}, but "
                 f"{device or 'this machine'} has {_size(free)} free. {fix}"
@@ -57,7 +58,7 @@ def check_fits(what: str, tree: Any, sharding: jax.sharding.Sharding | None, fix
 
 
 def check_host(what: str, needed: int, fix: str) -> None:
-    """As `check_fits`, for `needed` bytes of the host's memory."""
+    """Raises as `check_fits` does, if `needed` bytes would not fit in the host's free memory."""
     if needed > (free := _free_on_host()):
         raise InputError(
             f"{what} needs {_size(needed)}, but this machine has {_size(free)} free. {fix}"
@@ -65,7 +66,7 @@ def check_host(what: str, needed: int, fix: str) -> None:
 
 
 def largest(tree: Any) -> Any:
-    """The leaf of most bytes: work that goes leaf by leaf holds a copy of it."""
+    """Returns the largest leaf. Code that works leaf by leaf needs room for a copy of it."""
     return max(jax.tree.leaves(tree), key=nbytes)
 
 

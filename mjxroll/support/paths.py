@@ -7,13 +7,13 @@ from mjxroll.support.errors import suggest
 
 
 def resolve_path(folder: Path, text: str) -> Path:
-    """The path that a file in `folder` means by `text`. One from Windows has backslashes."""
+    """Resolves a path written in a file in `folder`. Windows backslashes are accepted too."""
     path = folder / os.path.expanduser(text)
     return path if os.path.exists(path) else folder / os.path.expanduser(text.replace("\\", "/"))
 
 
 def suggest_files(folder: Path, name: str, suffixes: tuple[str, ...]) -> str:
-    """A sentence that offers what `folder` has in place of the missing file `name`."""
+    """Returns a sentence that suggests files in `folder` in place of the missing file `name`."""
     try:
         files = sorted(file for file in os.listdir(folder) if file.lower().endswith(suffixes))
     except (OSError, ValueError):

@@ -1,4 +1,4 @@
-"""Text for a terminal, in which names stay text, and strict JSON for other programs."""
+"""Prints text safely to a terminal, and formats strict JSON for other programs."""
 
 import contextlib
 import json
@@ -9,7 +9,7 @@ import sys
 from collections.abc import Iterator
 from typing import Any, TextIO
 
-# Controls but for tab and newline, overrides of the writing direction, and undecodable bytes.
+# Control characters except tab and newline, text-direction overrides, and undecodable bytes.
 _UNPRINTABLE = re.compile("[\0-\b\v-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
@@ -19,18 +19,18 @@ def in_notebook() -> bool:
 
 
 def printable(text: str) -> str:
-    """`text` with what a terminal would obey spelled out, as in a Python string."""
+    """Returns `text` with control characters escaped as in a Python string literal."""
     return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
 def note(text: str) -> None:
     """Prints progress, a warning or an error, to standard error."""
-    with contextlib.suppress(OSError):  # there is nowhere left to say so
+    with contextlib.suppress(OSError):  # a failure of stderr cannot be reported
         write(text, sys.stderr)
 
 
 def write(text: str, stream: TextIO | None) -> None:
-    """Prints a line. A closed pipe loses only the text."""
+    """Prints a line. If the pipe is closed, the line is dropped and no error is raised."""
     if stream is None:  # the process was started with it closed
         return
     encoding = stream.encoding or "utf-8"
@@ -41,7 +41,7 @@ def write(text: str, stream: TextIO | None) -> None:
 
 @contextlib.contextmanager
 def _dropped_if_it_fails(stream: TextIO) -> Iterator[None]:
-    """Python would otherwise try the unwritten text again as it exits, and complain."""
+    """Redirects a failed stream to the null device, or Python would retry the write at exit."""
     try:
         yield
     except OSError:
@@ -51,7 +51,7 @@ def _dropped_if_it_fails(stream: TextIO) -> Iterator[None]:
 
 
 def as_json(value: Any, indent: int | None = None) -> str:
-    """Strict JSON, which has no NaN or infinity: those become null."""
+    """Returns `value` as strict JSON, in which NaN and infinity become null."""
     return json.dumps(_finite(value), indent=indent, allow_nan=False)
 
 

@@ -1,4 +1,4 @@
-"""Reads the plain values of a task's and a scene's settings, and says where a wrong one is."""
+"""Validates the plain values in task and scene settings, and says where an invalid one is."""
 
 import contextlib
 import math
@@ -11,7 +11,7 @@ from mjxroll.support.errors import MAX_COUNT, InputError, check_count, suggest
 
 @contextlib.contextmanager
 def located(where: str) -> Iterator[None]:
-    """Puts `where` in front of an `InputError` raised inside."""
+    """Prefixes `where` to the message of an `InputError` raised in the block."""
     try:
         yield
     except InputError as error:
@@ -19,51 +19,53 @@ def located(where: str) -> Iterator[None]:
 
 
 def count(name: str, value: Any, least: int = 1, most: int = MAX_COUNT) -> int:
-    """`value`, once it is seen to be a whole number from `least` to `most`."""
+    """Validates that `value` is a whole number from `least` to `most`, and returns it."""
     if check_count(name, value, least) > most:
         raise InputError(f"{name} is {value:,}, and the limit is {most:,}. Give a smaller number.")
     return int(value)
 
 
 def scalar(kind: type, value: Any) -> Any:
-    """`value` as a `float`, `int`, `bool` or `str`."""
+    """Converts `value` to `kind`, which is `float`, `int`, `bool` or `str`."""
     converted = convert(kind, value)
     if not isinstance(converted, kind):
-        raise InputError("A scene is built once, so a term does not fit here. Give a plain value.")
+        raise InputError("A scene is built once, so a term is not valid here. Give a plain value.")
     if isinstance(converted, float) and not math.isfinite(converted):
-        raise InputError(f"{value!r} does not fit here. Give a finite number.")
+        raise InputError(f"{value!r} is not valid here. Give a finite number.")
     return converted
 
 
 def numbers(value: Any, lengths: Collection[int]) -> list[float]:
-    """One number, a list, or MJCF's "1 2 3", as a list with one of `lengths`."""
+    """Converts a number, a list or MJCF's "1 2 3" to a list whose length is in `lengths`."""
     items = convert(float | Sequence[float], value.split() if isinstance(value, str) else value)
     items = items if isinstance(items, tuple) else (items,)
     if len(items) not in lengths:
         is_run = isinstance(lengths, range) and len(lengths) > 1
         wanted = f"{min(lengths)} to {max(lengths)}" if is_run else " or ".join(map(str, lengths))
         raise InputError(
-            f"{value!r} does not fit here. Give {wanted} number{'' if wanted == '1' else 's'}."
+            f"{value!r} is not valid here. Give {wanted} number{'' if wanted == '1' else 's'}."
         )
     return [scalar(float, item) for item in items]
 
 
 def quaternion(values: Sequence[float]) -> list[float]:
-    """`values` scaled to unit length."""
+    """Returns `values` normalised to unit length."""
     if (norm := math.hypot(*values)) < 1e-9:
-        raise InputError(f"{list(values)} is no rotation. Give w, x, y, z, such as [1, 0, 0, 0].")
+        raise InputError(
+            f"{list(values)} is not a valid quaternion. Give w, x, y, z, such as [1, 0, 0, 0]."
+        )
     return [value / norm for value in values]
 
 
 def word(value: Any, words: Collection[str]) -> str:
-    """The one of `words` that `value` is, in any case."""
+    """Returns the entry of `words` that equals `value`, ignoring case."""
     if (lowered := str(value).strip().lower()) not in words:
-        raise InputError(f"{value!r} does not fit here. {suggest(lowered, words)}")
+        raise InputError(f"{value!r} is not valid here. {suggest(lowered, words)}")
     return lowered
 
 
 def mapping(value: Any) -> dict[str, Any]:
-    """`value` as a dict with text keys. An entry that is `None` has been removed."""
+    """Converts `value` to a dict with string keys, leaving out entries that are None."""
     if not isinstance(value, Mapping):
-        raise InputError(f"{value!r} does not fit here. Give a mapping of names to values.")
+        raise InputError(f"{value!r} is not valid here. Give a mapping of names to values.")
     return {str(key): item for key, item in value.items() if item is not None}

@@ -1,1 +1,1 @@
-"""Task files: reading YAML, resolving `extends` and overrides, and building a `Task`."""
+"""Task files: reads YAML, resolves `extends` and overrides, and builds a `Task`."""

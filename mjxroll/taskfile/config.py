@@ -16,7 +16,7 @@ from mjxroll.task.task import SECTIONS, Task
 from mjxroll.taskfile.yaml_tree import Budget, Place, Table, read_file, read_value
 
 Overrides = Mapping[str, Any] | Sequence[str]
-"""Path -> value, or texts of the form "path=value", whose value is YAML."""
+"""Path -> value, or strings of the form "path=value", whose value is YAML."""
 
 FORMAT_VERSION = 1
 """The newest format of task files, which a file may state as `version`."""
@@ -32,18 +32,18 @@ _CONFIGS = _IN_WHEEL if _IN_WHEEL.is_dir() else _PACKAGE.parent / "configs"
 
 
 def built_in_tasks() -> dict[str, Path]:
-    """Name -> file."""
+    """Returns the name and file of each built-in task."""
     files = sorted(_CONFIGS.rglob("*.yaml"), key=lambda file: (len(file.parts), file))
     return {file.relative_to(_CONFIGS).with_suffix("").as_posix(): file for file in files}
 
 
 def load_tree(what: PathLike, overrides: Overrides = ()) -> Table:
-    """The tree of a built-in task's name, a task file, or a bare model."""
+    """Returns the merged tree for a built-in task's name, a task file or a model file."""
     if isinstance(what, Task):
         raise InputError("This is a Task already, and not its name or file. Use Env(task).")
     text = os.fspath(what) if isinstance(what, str | os.PathLike) else ""
     if not text.strip():
-        raise InputError(f"{what!r} is no task. Give a built-in task's name, or a file's path.")
+        raise InputError(f"{what!r} is not a task. Give a built-in task's name, or a file's path.")
     budget = Budget()
     if is_path(text) and Path(text).suffix.lower() not in MODEL_SUFFIXES:
         file = _find(text, Path())
@@ -57,7 +57,7 @@ def load_tree(what: PathLike, overrides: Overrides = ()) -> Table:
 
 
 def apply_overrides(tree: Table, overrides: Overrides, budget: Budget | None = None) -> Table:
-    """Changes `tree` in place, and returns it."""
+    """Applies `overrides` to `tree` in place, and returns it."""
     for path, value, place in _parsed(overrides, budget or Budget()):
         if path == "extends":
             raise InputError(f"{place}: only a file can extend a task. Put `extends` in one.")
@@ -66,7 +66,7 @@ def apply_overrides(tree: Table, overrides: Overrides, budget: Budget | None = N
 
 
 def check_version(tree: Table) -> None:
-    """Refuses a format that this mjxroll does not know. A tree with no `version` has format 1."""
+    """Rejects a format that this mjxroll cannot read. A tree with no `version` has format 1."""
     if tree.get("version") is None:
         return
     with located(f"{tree.places['version']}: version"):
@@ -104,20 +104,24 @@ def _with_bases(file: Path, extended_by: tuple[Path, ...], budget: Budget) -> Ta
     place, chain = tree.places["extends"], (*extended_by, file.resolve())
     with located(f"{place}: extends"):
         if not isinstance(name, str):
-            raise InputError(f"{name!r} does not fit here. Give one task's name or file.")
+            raise InputError(f"{name!r} is not valid here. Give one task's name or file.")
         base = _find(name, place.folder)
         if base.resolve() in chain:
-            circle = " -> ".join(path.name for path in (*chain, base))
-            raise InputError(f"the files extend each other ({circle}). Break the circle.")
+            cycle = " -> ".join(path.name for path in (*chain, base))
+            raise InputError(
+                f"the files extend each other ({cycle}). Remove one `extends` to break the cycle."
+            )
         if len(chain) > MAX_BASES:
-            raise InputError(f"the chain of bases is over {MAX_BASES} files long. Join some.")
+            raise InputError(
+                f"the chain of bases is over {MAX_BASES} files long. Merge some of them."
+            )
     inherited = _with_bases(base, chain, budget)
     inherited.pop("name", None)
     return _merged(inherited, tree, "")
 
 
 def _merged(base: Any, new: Any, path: str) -> Any:
-    """`new` over `base`. Mappings merge, unless they name different terms; `null` removes."""
+    """Merges `new` into `base`. Mappings merge, unless their terms differ; `null` removes."""
     if not isinstance(new, Table):
         return new
     is_same_kind = isinstance(base, Table) and new.get("term", base.get("term")) == base.get("term")
@@ -137,7 +141,7 @@ def _set(table: Table, key: str, value: Any, place: Place, parent: str) -> None:
         return
     is_plain_model = path == "model" and old is not None and not isinstance(old, Table)
     if is_plain_model and isinstance(value, Table) and not value.keys() & {"model", "variants"}:
-        scene = Table()  # the settings of a scene go around the model that is there
+        scene = Table()  # scene fields apply to the existing model
         scene.put("model", old, table.places[key])
         old = scene
     table.put(key, _merged(old, value, path), place)
@@ -157,12 +161,12 @@ def _parsed(overrides: Overrides, budget: Budget) -> Iterator[tuple[str, Any, Pl
     for text in overrides if isinstance(overrides, list | tuple) else [overrides]:
         if not isinstance(text, str):
             raise InputError(
-                f"The override {text!r} does not fit. Give a dict from paths to values, or a list "
-                "of 'path=value' texts."
+                f"The override {text!r} is not valid. Give a dict from paths to values, or a list "
+                "of 'path=value' strings."
             )
         place = Place(f"--set {text:.200}", folder)
         path, _, value = text.partition("=")
-        # An empty value is more often an unset shell variable than a wish for null.
+        # An empty value is more often an unset shell variable than an intended null.
         if not path.strip() or not value.strip():
             raise InputError(
                 f"{place}: write path=value, such as rewards.alive.weight=0.5, or path=null."
@@ -184,22 +188,24 @@ def _as_tree(value: Any, place: Place, budget: Budget, depth: int) -> Any:
 
 
 def _override(node: Any, path: str, value: Any, place: Place, parent: str) -> None:
-    """Sets `value` at `path` below `node`. A key may itself hold dots, as patterns do."""
+    """Sets `value` at `path` below `node`. A key may itself contain dots, as patterns do."""
     keys = list(node) if isinstance(node, Table) else list(map(str, range(len(node))))
     fits = [key for key in keys if path == key or path.startswith(f"{key}.")]
     key = max(fits, key=len) if fits else path.partition(".")[0] or path
     rest, here = path[len(key) + 1 :], f"{parent}.{key}".lstrip(".")
     child = None if not fits else node[key] if isinstance(node, Table) else node[int(key)]
-    # A new term is set whole, so a path through an unknown one is a slip. A group may be new.
-    is_slip = rest and _holds_terms(parent) and parent != "observations"
-    if not fits and (isinstance(node, list) or is_slip):
+    # A new term is set whole, so a path through an unknown one is a typo. A group may be new.
+    is_typo = rest and _holds_terms(parent) and parent != "observations"
+    if not fits and (isinstance(node, list) or is_typo):
         raise InputError(f"{place}: there is no {here}. {suggest(key, keys)}")
     if rest and isinstance(child, Table | list):
         _override(child, rest, value, place, here)
         return
     if rest:
         if child is not None and here != "model":
-            raise InputError(f"{place}: {here} is {child!r}, with nothing inside. Set it whole.")
+            raise InputError(
+                f"{place}: {here} is {child!r}, which has no keys inside. Set {here} itself."
+            )
         inner = Table()
         _override(inner, rest, value, place, here)
         value = inner

@@ -23,19 +23,29 @@ _BUILT_IN = "mjxroll.terms"
 
 
 def load_task(what: PathLike, overrides: Overrides = ()) -> Task:
-    """The `Task` of a built-in task's name, a task file, or a bare model file.
+    """Loads a `Task` from a built-in task's name, a task file or a model file.
 
-    A task file can import Python modules, so trust it as you would a script.
+    A task file can import Python modules, so load only files that you would trust as a script.
 
     Args:
-        overrides: Path -> value, or "path=value" texts, applied in order. The paths are those of
-            the file, and of `tune`. None removes a term.
+        what: A built-in task's name, such as "cartpole"; the path of a YAML task file; or a model's
+            path, URL or XML text, which gives a task with default settings.
+        overrides: Changes to the task, applied in order: a mapping such as
+            `{"rewards.alive.weight": 0.5}`, or a list of "path=value" strings whose values are
+            YAML. A path is the file's keys joined by dots, as in `tune`. None (`null`) removes a
+            term or restores a default.
+
+    Returns:
+        The task. Pass it to `Env` to simulate it.
+
+    Raises:
+        InputError: If the file is missing or invalid. The message gives the line where it can.
     """
     return build_task(load_tree(what, overrides))
 
 
 def build_task(tree: Table) -> Task:
-    """The `Task` of a tree whose `extends` has been resolved."""
+    """Builds the `Task` from a tree whose `extends` has been resolved."""
     check_version(tree)
     _check_keys(tree, Task, "", also=("extends", "version"))
     if "model" not in tree:
@@ -125,7 +135,7 @@ def _factory(name: str, folder: Path) -> TermFactory:
 
 
 def _import(name: str, folder: Path) -> ModuleType:
-    """A module from beside the task file, or else an installed one."""
+    """Imports a module from the task file's folder, or else from the installed packages."""
     name = name.removesuffix(".py")
     if name == _BUILT_IN:
         return importlib.import_module(name)

@@ -1,4 +1,4 @@
-"""Reads YAML into plain values that remember their file and line. No tag ever runs code."""
+"""Reads YAML into plain values that record their file and line. Tags never run code."""
 
 import copy
 import dataclasses
@@ -15,11 +15,11 @@ from mjxroll.support.text import UNDECODED, decode
 from mjxroll.taskfile import yaml_syntax
 
 MAX_BYTES = 1_000_000
-"""Of one file, or one override."""
+"""The largest size of one file or one override."""
 MAX_DEPTH, MAX_VALUES, MAX_CHARACTERS = 50, 50_000, 10_000_000
-"""Of a task with its bases and overrides, once every alias is written out."""
+"""The limits for a task with its bases and overrides, with every YAML alias expanded."""
 
-_WORDS = {"": None, "~": None, "null": None, "true": True, "false": False}
+_KEYWORDS = {"": None, "~": None, "null": None, "true": True, "false": False}
 _INFINITIES = {f"{sign}.inf": float(f"{sign}inf") for sign in ("", "+", "-")}
 _LONGEST_NUMBER = 100
 _MINUSES = str.maketrans("\N{MINUS SIGN}\N{EN DASH}", "--")
@@ -53,11 +53,11 @@ class Table(dict[str, Any]):
 
 
 class _PastLimitError(InputError):
-    """No other reading of the same text would do better."""
+    """The text is over a size limit, so there is no point in retrying with another tab width."""
 
 
 class Budget:
-    """Counts what has been read for one task, and refuses it as soon as it is past a limit."""
+    """Counts the values and characters read for one task, and raises once past a limit."""
 
     def __init__(self) -> None:
         self._values = self._characters = 0
@@ -72,13 +72,13 @@ class Budget:
             )
         if self._values > MAX_VALUES or self._characters > MAX_CHARACTERS:
             raise _PastLimitError(
-                f"{place}: with its aliases written out, the task has over {MAX_VALUES:,} values "
-                f"or {MAX_CHARACTERS:,} characters. Use fewer aliases, and keep data in files."
+                f"{place}: with its aliases expanded, the task has over {MAX_VALUES:,} values or "
+                f"{MAX_CHARACTERS:,} characters. Use fewer aliases, and keep data in files."
             )
 
 
 def read_file(path: Path, budget: Budget) -> Any:
-    """The one document in a file."""
+    """Reads a file that contains a single YAML document."""
     try:
         with path.open("rb") as file:
             content = file.read(MAX_BYTES + 1)
@@ -93,7 +93,7 @@ def read_file(path: Path, budget: Budget) -> Any:
 
 
 def read_value(text: str, place: Place, budget: Budget, depth: int) -> Any:
-    """The value of an override, which goes `depth` levels down in its task."""
+    """Reads the YAML value of an override, which sits `depth` levels deep in its task."""
     if len(text) > MAX_BYTES:
         raise InputError(f"{place} is over {MAX_BYTES:,} bytes. Keep data in files.")
     return _Reader(place, budget, False).read(text, depth)
@@ -119,11 +119,13 @@ class _Reader:
             if yaml_syntax.is_about_a_tab(error):
                 return self._read_with_tabs(text, depth, place)
             if "'`'" in (error.problem or ""):
-                raise InputError(f"{place}: backticks are Markdown's. Remove them.") from None
+                raise InputError(
+                    f"{place}: backticks are Markdown, not YAML. Remove them."
+                ) from None
             what = "; ".join(filter(None, (error.context, error.problem)))
             raise InputError(
                 f"{place}: this is not valid YAML ({what}). Check its indentation, put a space "
-                "after each colon, and quote text that holds * : # [ or {."
+                "after each colon, and quote text that contains * : # [ or {."
             ) from None
         except (yaml.YAMLError, ValueError, OverflowError) as error:
             what = str(error).split("\n")[0]
@@ -151,7 +153,7 @@ class _Reader:
         if not is_clear or texts[0] == text:
             raise InputError(
                 f"{place}: this line is indented with a tab, and what the file means depends on "
-                "how wide a tab is. YAML takes no tabs; indent with spaces."
+                "how wide a tab is. YAML does not allow tabs here; indent with spaces."
             )
         return self.read(next(iter(meanings), texts[0]), depth)
 
@@ -185,8 +187,8 @@ class _Reader:
             raise InputError(f"{place}: {node.value!r:.200} is not UTF-8. Save the file as UTF-8.")
         if isinstance(node.value, str) and (found := _NOT_TEXT.search(node.value)):
             raise InputError(
-                f"{place}: {found[0]!r} is no character of a name. Within double quotes a "
-                "backslash begins an escape, so use single quotes."
+                f"{place}: {found[0]!r} is not a valid character in a name. Within double quotes "
+                "a backslash begins an escape, so use single quotes."
             )
         return place
 
@@ -199,9 +201,9 @@ class _Reader:
             if key in own:
                 first = f" (first at {table.places[key]})" if key in table else ""
                 raise InputError(f"{place}: the key {key!r} is repeated{first}. Remove one.")
-            # To YAML, {std: 0,5} has a key 5 whose value is null, and null would remove it unseen.
+            # To YAML, {std: 0,5} has a key 5 whose value is null, which would vanish silently.
             if node.flow_style and value_node.value == "" and not value_node.style:
-                raise InputError(f"{place}: {key!r} stands alone in {{...}}. {_lone_key_fix(key)}")
+                raise InputError(f"{place}: {key!r} has no value in {{...}}. {_lone_key_fix(key)}")
             own.add(key)
             value = self._value(value_node, depth + 1)
             if key != "<<" or key_node.style:
@@ -216,13 +218,13 @@ class _Reader:
 
 
 def unquoted(text: str) -> Any:
-    """An unquoted scalar. YAML 1.1 would take 1e-3 for text, and a joint called `on` for true."""
+    """Converts an unquoted scalar. YAML 1.1 would read 1e-3 as text, and the name `on` as true."""
     if len(text) > _LONGEST_NUMBER:
         return text
-    if (word := text.lower().translate(_MINUSES)) in _WORDS:
-        return _WORDS[word]
+    if (word := text.lower().translate(_MINUSES)) in _KEYWORDS:
+        return _KEYWORDS[word]
     if _INT.fullmatch(word):
-        # 01 may be a name. Where a number is wanted, text that spells one will do.
+        # 01 may be a name. Where a number is wanted, the text is converted later.
         return text if re.match(r"0\d", word) else int(word)
     return float(word) if _FLOAT.fullmatch(word) else _INFINITIES.get(word, text)
 
@@ -232,11 +234,11 @@ def _lone_key_fix(key: str) -> str:
         return "Write decimals with a point, and a list in [square brackets]."
     if ":" in key:
         return "Put a space after the colon."
-    return "Give it a value, put a list in [square brackets], or quote text that holds a comma."
+    return "Give it a value, put a list in [square brackets], or quote text that contains a comma."
 
 
 def _decimal_comma(items: list[yaml.Node]) -> str:
-    """The first pair of a list that is spaced like [0,8, 1,2]; "" for any other list."""
+    """Returns the first number of a list written like [0,8, 1,2], or "" for any other list."""
     runs = [items[:1]]
     for before, item in itertools.pairwise(items):
         if item.start_mark.index - before.end_mark.index == 1:

@@ -1,6 +1,7 @@
-"""Keeps a position servo's range and start at the same joint positions when its gear changes.
+"""Rescales a position servo's range and initial setpoint when a scene changes its gear.
 
 MuJoCo puts a servo's setpoint on the motor's side of the gear: it is the position times the gear.
+Rescaling keeps both at the same joint positions.
 """
 
 from collections.abc import Sequence
@@ -13,31 +14,31 @@ from mjxroll.scene.fields.start import Keyframe
 from mjxroll.scene.transmissions import ON_A_JOINT
 
 
-def holds(limited: mujoco.mjtLimited, bounds: np.ndarray) -> bool:
-    """Whether a spec's range will be enforced."""
+def is_enforced(limited: mujoco.mjtLimited, bounds: np.ndarray) -> bool:
+    """Returns whether MuJoCo will enforce a range, given its `limited` flag and its bounds."""
     return bool(limited != mujoco.mjtLimited.mjLIMITED_FALSE and bounds[0] < bounds[1])
 
 
-def travel_of(spec: mujoco.MjSpec, actuator: mujoco.MjsActuator) -> np.ndarray | None:
-    """The range of the joint or tendon that it drives, in rad or m; None if that has none."""
+def driven_range(spec: mujoco.MjSpec, actuator: mujoco.MjsActuator) -> np.ndarray | None:
+    """Returns the range of the actuator's joint or tendon, in rad or m; None if unlimited."""
     if actuator.trntype == mujoco.mjtTrn.mjTRN_TENDON:
         tendon = spec.tendon(actuator.target)
-        return tendon.range.copy() if holds(tendon.limited, tendon.range) else None
+        return tendon.range.copy() if is_enforced(tendon.limited, tendon.range) else None
     joint = spec.joint(actuator.target) if int(actuator.trntype) in ON_A_JOINT else None
-    if joint is None or not holds(joint.limited, joint.range):
+    if joint is None or not is_enforced(joint.limited, joint.range):
         return None
     in_degrees = joint.type != mujoco.mjtJoint.mjJNT_SLIDE and joint.compiler.degree
     return np.radians(joint.range) if in_degrees else joint.range.copy()
 
 
-def follow_gear(
+def rescale_setpoints(
     spec: mujoco.MjSpec,
     actuator: mujoco.MjsActuator,
     old_gear: float,
     keyframes: Sequence[Keyframe],
     keep_ctrlrange: bool,
 ) -> None:
-    """Converts a servo's setpoints from `old_gear` to its gear; other actuators are left alone."""
+    """Rescales a servo's setpoints from `old_gear` to its new gear. Ignores other actuators."""
     law, gear = ForceLaw.of_spec(actuator), float(actuator.gear[0])
     integrates = law.type == "intvelocity"
     is_servo = integrates or law.quantity == "position"
@@ -61,7 +62,7 @@ def follow_gear(
         return
     field = "actrange" if integrates else "ctrlrange"
     bounds = getattr(actuator, field)
-    travel = None if law.has_own_units else travel_of(spec, actuator)
+    travel = None if law.has_own_units else driven_range(spec, actuator)
     if travel is None:
         bounds = converted(bounds) if bounds[0] < bounds[1] else bounds
     elif actuator.inheritrange > 0:  # which MuJoCo applies without the gear

@@ -1,4 +1,4 @@
-"""Adds position servos, velocity servos and motors to a spec, and changes those that it has."""
+"""The scene fields `add_actuators` and `actuators`: adds servos and motors, and edits them."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -8,7 +8,7 @@ import mujoco
 import numpy as np
 
 from mjxroll.scene.actuator_types import ForceLaw
-from mjxroll.scene.fields.actuator_gears import follow_gear, holds, travel_of
+from mjxroll.scene.fields.actuator_gears import driven_range, is_enforced, rescale_setpoints
 from mjxroll.scene.fields.attributes import entries, matching_elements, set_attribute
 from mjxroll.scene.fields.start import Keyframe
 from mjxroll.scene.transmissions import ON_A_JOINT
@@ -22,7 +22,7 @@ _MAX_SAMPLES = 10_000
 
 
 def add_actuators(spec: mujoco.MjSpec, table: Mapping[str, Any]) -> set[str]:
-    """Gives each matching joint an actuator of its name, in joint order. Returns the names."""
+    """Adds an actuator for each matching joint, with its name and order. Returns the names."""
     wanted = _merge("add_actuators", table, spec.joints, "joint")
     driven = {a.target: a.name for a in spec.actuators if int(a.trntype) in ON_A_JOINT}
     for joint in spec.joints:
@@ -41,7 +41,7 @@ def add_actuators(spec: mujoco.MjSpec, table: Mapping[str, Any]) -> set[str]:
             actuator = spec.add_actuator(
                 name=joint.name, target=joint.name, trntype=mujoco.mjtTrn.mjTRN_JOINT
             )
-            # The model's default actuator was not written for this one.
+            # Clear what the new actuator inherited from the model's <default>.
             actuator.gear, actuator.forcerange, actuator.ctrlrange = np.eye(6)[0], [0, 0], [0, 0]
             actuator.forcelimited = actuator.ctrllimited = _AUTO
             _configure(spec, actuator, wanted[joint.name], is_new=True)
@@ -51,9 +51,9 @@ def add_actuators(spec: mujoco.MjSpec, table: Mapping[str, Any]) -> set[str]:
 def set_actuators(
     spec: mujoco.MjSpec, table: Mapping[str, Any], keyframes: Sequence[Keyframe] = ()
 ) -> set[str]:
-    """Applies pattern -> attribute -> value. Returns the actuators whose type changed.
+    """Applies pattern -> attribute -> value, and returns the actuators whose type changed.
 
-    A position servo that gets another gear has its setpoints in `keyframes` changed in place.
+    If a position servo's gear changes, its setpoints in `keyframes` are rescaled in place.
     """
     changed = set()
     for name, attributes in _merge("actuators", table, spec.actuators, "actuator").items():
@@ -65,7 +65,7 @@ def set_actuators(
                 changed.add(name)
             if not is_converted:
                 keep_range = "ctrlrange" in attributes
-                follow_gear(spec, actuator, old_gear, keyframes, keep_range)
+                rescale_setpoints(spec, actuator, old_gear, keyframes, keep_range)
     for actuator in spec.actuators:  # the scene may have shortened the timestep
         with located(f"actuators, for {actuator.name!r}"):
             actuator.nsample = max(actuator.nsample, _samples_needed(spec, actuator))
@@ -84,7 +84,7 @@ def _merge(section: str, table: Any, elements: list[Any], kind: str) -> dict[str
 def _configure(
     spec: mujoco.MjSpec, actuator: mujoco.MjsActuator, attributes: dict[str, Any], is_new: bool
 ) -> bool:
-    """Sets the attributes, and returns whether the actuator was made anew for its `type`."""
+    """Sets the attributes, and returns whether the actuator is new or changed its `type`."""
     before = ForceLaw.of_spec(actuator).type
     with located("type"):
         kind = word(attributes["type"], _GAINS) if "type" in attributes else before
@@ -111,13 +111,13 @@ def _configure(
             "Leave nsample out."
         )
     if "nsample" not in attributes and attributes.get("interp") == "cubic":
-        # The curve takes its slope from one sample further back.
+        # Cubic interpolation needs one more past sample, for its slope.
         actuator.nsample = max(actuator.nsample, _samples_needed(spec, actuator) + 1)
     return is_converted
 
 
 def _convert(spec: mujoco.MjSpec, actuator: mujoco.MjsActuator, kind: str) -> None:
-    """Makes it a plain actuator of `kind` with gear 1, no stronger than it was."""
+    """Converts the actuator to `kind` with gear 1, and keeps its force limit at the joint."""
     if int(actuator.trntype) not in ON_A_JOINT or spec.joint(actuator.target).type not in (
         mujoco.mjtJoint.mjJNT_HINGE,
         mujoco.mjtJoint.mjJNT_SLIDE,
@@ -126,11 +126,11 @@ def _convert(spec: mujoco.MjSpec, actuator: mujoco.MjsActuator, kind: str) -> No
     joint, law = spec.joint(actuator.target), ForceLaw.of_spec(actuator)
     if law.is_plugin:
         raise InputError("A plugin actuator cannot change type. Edit the model.")
-    limits = [joint.actfrcrange] if holds(joint.actfrclimited, joint.actfrcrange) else []
-    if holds(actuator.forcelimited, actuator.forcerange):
+    limits = [joint.actfrcrange] if is_enforced(joint.actfrclimited, joint.actfrcrange) else []
+    if is_enforced(actuator.forcelimited, actuator.forcerange):
         limits.append(np.sort(actuator.forcerange * actuator.gear[0]))
     is_motor = law.quantity == "effort" and law.gaintype == mujoco.mjtGain.mjGAIN_FIXED
-    if is_motor and holds(actuator.ctrllimited, actuator.ctrlrange):
+    if is_motor and is_enforced(actuator.ctrllimited, actuator.ctrlrange):
         limits.append(np.sort(actuator.ctrlrange * actuator.gainprm[0] * actuator.gear[0]))
     bounds = np.array(limits or [[0.0, 0.0]])
     actuator.forcerange = [bounds[:, 0].max(), bounds[:, 1].min()]
@@ -141,7 +141,7 @@ def _convert(spec: mujoco.MjSpec, actuator: mujoco.MjsActuator, kind: str) -> No
     actuator.actrange, actuator.actlimited, actuator.inheritrange = [0, 0], _AUTO, 0
     if kind != "motor":
         actuator.biastype = mujoco.mjtBias.mjBIAS_AFFINE
-    travel = travel_of(spec, actuator) if kind == "position" else None
+    travel = driven_range(spec, actuator) if kind == "position" else None
     actuator.ctrlrange = [0, 0] if travel is None else travel
     actuator.ctrllimited = int(travel is not None)
 
@@ -160,7 +160,7 @@ def _gear_ranges(actuator: mujoco.MjsActuator, kind: str, attributes: dict[str, 
 
 
 def _samples_needed(spec: mujoco.MjSpec, actuator: mujoco.MjsActuator) -> int:
-    """The controls that MuJoCo must remember; with fewer, it shortens the delay in silence."""
+    """Returns how many past controls the delay needs. With fewer, MuJoCo silently shortens it."""
     if actuator.delay <= 0 or spec.option.timestep <= 0:
         return 0
     samples = math.ceil(actuator.delay / spec.option.timestep * (1 - 1e-9))

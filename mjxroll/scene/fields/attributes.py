@@ -1,4 +1,4 @@
-"""Edits a spec's elements by name pattern: their MJCF attributes."""
+"""The scene fields `bodies`, `geoms`, `meshes` and `joints`: sets MJCF attributes by pattern."""
 
 import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -34,7 +34,7 @@ _FLEX_ATTRIBUTES = (
     "rgba", "group", "contype", "conaffinity", "condim", "priority", "friction", "solref", "solimp",
     "margin", "gap",
 )  # fmt: skip
-# Where a spec's field is not called what MJCF calls it.
+# MJCF attribute -> the spec's field, where the names differ.
 _FIELDS = {
     "actuatorfrcrange": "actfrcrange",
     "actuatorgravcomp": "actgravcomp",
@@ -43,7 +43,7 @@ _FIELDS = {
     "solreffriction": "solref_friction",
     "solimpfriction": "solimp_friction",
 }
-# As in MJCF, these take their first few numbers and keep the rest.
+# As in MJCF, these may be given only their first few numbers; the rest stay unchanged.
 _PARTIAL = (
     "size",
     "friction",
@@ -56,11 +56,14 @@ _PARTIAL = (
     "dynprm",
 )
 _NOT_NEGATIVE = {"mass", "density", "friction", "armature", "frictionloss", "size", "delay"}
-_TURNING = (mujoco.mjtJoint.mjJNT_HINGE, mujoco.mjtJoint.mjJNT_BALL)
+_ROTATIONAL = (mujoco.mjtJoint.mjJNT_HINGE, mujoco.mjtJoint.mjJNT_BALL)
 
 
 def matching_elements(elements: Sequence[Any], kind: str, pattern: Pattern) -> list[Any]:
-    """The spec's elements that match. The world, and free and ball joints, need their name."""
+    """Returns the spec's elements that match `pattern`.
+
+    The world body, and free and ball joints, are selected only by their exact names.
+    """
     exact_only: Collection[int] = {0} if kind == "body" else ()
     if kind == "joint":
         slide = int(mujoco.mjtJoint.mjJNT_SLIDE)
@@ -69,7 +72,7 @@ def matching_elements(elements: Sequence[Any], kind: str, pattern: Pattern) -> l
 
 
 def entries(section: str, table: Any, kind: str) -> Iterator[tuple[str, dict[str, Any]]]:
-    """Each pattern of a scene's `section`, with attributes that a `kind` is known to have."""
+    """Yields each pattern of a scene field, with its attributes validated for that `kind`."""
     with located(section):
         table = mapping(table)
     for pattern, attributes in table.items():
@@ -120,14 +123,16 @@ def set_attribute(element: Any, name: str, value: Any) -> None:
         raise InputError(f"{value!r} is negative. Give 0 or more.")
     if isinstance(new, int) and abs(new) >= 2**31:
         raise InputError(f"{value!r} is too large. Give a whole number below 2^31.")
-    if name in ("range", "springref") and element.type in _TURNING and element.compiler.degree:
+    if name in ("range", "springref") and element.type in _ROTATIONAL and element.compiler.degree:
         new = np.degrees(new)
     if name == "quat":
         new = np.array(quaternion(new.tolist()))
         element.alt.type = mujoco.mjtOrientation.mjORIENTATION_QUAT
     if field.endswith("range"):
         if new[0] >= new[1]:
-            raise InputError(f"{value!r} is no range. Give the lower bound, then a higher one.")
+            raise InputError(
+                f"{value!r} is not a valid range. Give the lower bound, then a higher one."
+            )
         setattr(element, field.replace("range", "limited"), 1)
     if name == "ctrlrange":
         element.inheritrange = 0
@@ -138,14 +143,17 @@ def set_attribute(element: Any, name: str, value: Any) -> None:
 
 
 def _flex_called(spec: mujoco.MjSpec, name: str) -> list[mujoco.MjsFlex]:
-    """An expression for geoms leaves flexes alone, as most of its attributes would not fit them."""
+    """Returns the flex with this exact name, unless a geom has the name too.
+
+    Regular expressions never select a flex, since most geom attributes do not apply to one.
+    """
     if any(geom.name == name for geom in spec.geoms):
         return []
     return [flex for flex in spec.flexes if flex.name == name]
 
 
 def _prepare_geom(spec: mujoco.MjSpec, geom: mujoco.MjsGeom, name: str, value: Any) -> None:
-    """Refuses an edit that MuJoCo would ignore, and clears what would override it."""
+    """Rejects an edit that MuJoCo would ignore, and clears any attribute that would override it."""
     if name == "name" and value != geom.name and any(g.name == value for g in spec.geoms):
         raise InputError(f"Two geoms would be called {value!r}. Rename one geom, to a new name.")
     if name in ("mass", "density"):
@@ -155,7 +163,7 @@ def _prepare_geom(spec: mujoco.MjSpec, geom: mujoco.MjsGeom, name: str, value: A
         if geom.parent.explicitinertial and not from_geoms:
             raise InputError(
                 f"The body {geom.parent.name!r} has an <inertial>, so the mass of {geom.name!r} "
-                "counts for nothing. Change the mass in the model, or with a startup event."
+                "has no effect. Change the mass in the model, or with a startup event."
             )
         geom.mass = math.nan
     placed = name in ("pos", "quat") or (name == "size" and len(numbers(value, range(1, 4))) > 1)

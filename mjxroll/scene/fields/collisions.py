@@ -1,4 +1,4 @@
-"""Decides what collides in a scene: its `collisions` and its `exclude`."""
+"""The scene fields `collisions` and `exclude`, which decide what collides with what."""
 
 import itertools
 import warnings
@@ -23,7 +23,10 @@ def set_collisions(spec: mujoco.MjSpec, rules: Mapping[str, Pattern]) -> None:
     with located("collisions"):
         rules = mapping(rules)
         if len(rules) > _MAX_RULES:
-            raise InputError(f"{len(rules)} rules are more than {_MAX_RULES}. Join some patterns.")
+            raise InputError(
+                f"{len(rules)} rules are more than the limit of {_MAX_RULES}. Combine some "
+                "patterns."
+            )
     shapes, first_flex = [*spec.geoms, *spec.flexes], len(spec.geoms)
     names = [shape.name for shape in shapes]
     paired = {name for pair in spec.pairs for name in (pair.geomname1, pair.geomname2)}
@@ -45,7 +48,7 @@ def set_collisions(spec: mujoco.MjSpec, rules: Mapping[str, Pattern]) -> None:
         first, second = (masks[:, names.index(name)] for name in (pair.geomname1, pair.geomname2))
         if not (first & second[::-1]).any():
             spec.delete(pair)
-    # A URDF would lose the geoms that no longer collide, which are all that it has to show.
+    # Otherwise a URDF would lose the geoms that no longer collide, and have nothing to render.
     spec.compiler.discardvisual = False
 
 
@@ -68,7 +71,7 @@ def add_excludes(spec: mujoco.MjSpec, rules: Mapping[str, Pattern]) -> None:
             if frozenset((first, second)) not in excluded:
                 excluded.add(frozenset((first, second)))
                 spec.add_exclude(bodyname1=first, bodyname2=second)
-        # MuJoCo would let a <pair> collide all the same.
+        # MuJoCo lets a <pair> collide even if its bodies are excluded.
         for pair in list(spec.pairs):
             bodies = owners[pair.geomname1], owners[pair.geomname2]
             if bodies in pairs or bodies[::-1] in pairs:
@@ -76,7 +79,7 @@ def add_excludes(spec: mujoco.MjSpec, rules: Mapping[str, Pattern]) -> None:
 
 
 def _keep_colliding(flexes: Sequence[mujoco.MjsFlex]) -> None:
-    """Flexes that no rule mentions join every rule, rather than fall through the floor."""
+    """Warns that flexes in no rule join every rule, which keeps them from falling through things."""
     for flex in flexes:
         if not flex.contype & flex.conaffinity:  # its new masks must not turn this on
             flex.selfcollide = mujoco.mjtFlexSelf.mjFLEXSELF_NONE
@@ -88,7 +91,7 @@ def _keep_colliding(flexes: Sequence[mujoco.MjsFlex]) -> None:
 
 
 def _colliders(pattern: Pattern, names: list[str], visual: set[int]) -> list[int]:
-    """Expressions skip the shapes that are only for show; an exact name makes one collide."""
+    """Returns the shapes that match. A visual-only shape is selected only by its exact name."""
     matching = match(pattern, names, "geom")
     try:
         found = match(pattern, names, "geom", exact_only=visual)
@@ -98,6 +101,6 @@ def _colliders(pattern: Pattern, names: list[str], visual: set[int]) -> list[int
             f"{pattern!r} has an expression that matches only geoms that the model never lets "
             f"collide ({shown}). List them by their exact names."
         ) from None
-    # A flex and a geom may have one name.
+    # A flex and a geom may have the same name.
     chosen = {names[i] for i in found} - {""}
     return [*found, *(i for i, name in enumerate(names) if name in chosen and i not in visual)]

@@ -22,7 +22,7 @@ def add_floor(spec: mujoco.MjSpec) -> None:
     )  # fmt: skip
     material = spec.add_material(name="mjxroll/floor", texuniform=True, texrepeat=[2, 2])
     material.textures[mujoco.mjtTextureRole.mjTEXROLE_RGB] = "mjxroll/floor"
-    # Attached from a spec of its own, or the floor would take the model's default geom.
+    # Attached from a separate spec, so that the floor does not inherit the model's geom defaults.
     ground = mujoco.MjSpec()
     ground.option = spec.option
     ground.worldbody.add_geom(name="floor", type=mujoco.mjtGeom.mjGEOM_PLANE, size=[0, 0, 0.5])

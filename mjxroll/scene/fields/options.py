@@ -1,4 +1,4 @@
-"""MuJoCo's physics options, set by the names and words of MJCF's `<option>` and `<flag>`."""
+"""The scene field `options`: physics options, named as in MJCF's `<option>` and `<flag>`."""
 
 import math
 from collections.abc import Mapping
@@ -10,7 +10,7 @@ import numpy as np
 from mjxroll.support.errors import MAX_COUNT, InputError, suggest
 from mjxroll.support.settings import located, mapping, numbers, scalar, word
 
-_WORDS = {
+_ENUMS = {
     name: {key.partition("_")[2].lower(): int(value) for key, value in enum.__members__.items()}
     for name, enum in {
         "integrator": mujoco.mjtIntegrator,
@@ -37,7 +37,7 @@ _NUMBERS = tuple(
     name
     for name in dir(mujoco.MjOption)
     if not name.startswith("_")
-    and name not in {*_WORDS, "disableflags", "enableflags", "disableactuator"}
+    and name not in {*_ENUMS, "disableflags", "enableflags", "disableactuator"}
 )
 _POSITIVE = {"timestep", "impratio", "iterations", "ls_iterations"}
 
@@ -45,7 +45,7 @@ _POSITIVE = {"timestep", "impratio", "iterations", "ls_iterations"}
 def apply_options(model: mujoco.MjSpec | mujoco.MjModel, options: Mapping[str, Any]) -> None:
     """Sets `options` in place: `{"solver": "newton", "timestep": 0.005, "eulerdamp": False}`.
 
-    `gravity` is both: three numbers set the vector, true or false the flag.
+    `gravity` is both an option and a flag: three numbers set the vector, and a bool sets the flag.
     """
     option = model.option if isinstance(model, mujoco.MjSpec) else model.opt
     with located("options"):
@@ -56,7 +56,7 @@ def apply_options(model: mujoco.MjSpec | mujoco.MjModel, options: Mapping[str, A
 
 
 def authored_options(spec: mujoco.MjSpec) -> dict[str, Any]:
-    """The options of `spec` that differ from MuJoCo's defaults, as `apply_options` takes them."""
+    """Returns the options that differ from MuJoCo's defaults, as `apply_options` takes them."""
     own, default = _read(spec.option), _read(mujoco.MjOption())
     changed = {name: value for name, value in own.items() if value != default[name]}
     # One name cannot carry both the vector and the flag; a zero vector has the flag's effect.
@@ -70,7 +70,7 @@ def _read(option: mujoco.MjOption) -> dict[str, Any]:
         name: bool(getattr(option, field) & bit) == (field == "enableflags")
         for name, (field, bit) in _FLAGS.items()
     }
-    for name, words in _WORDS.items():
+    for name, words in _ENUMS.items():
         values[name] = next(key for key, value in words.items() if value == getattr(option, name))
     values[_GROUPS] = [
         group for group in range(_GROUP_COUNT) if option.disableactuator >> group & 1
@@ -79,9 +79,9 @@ def _read(option: mujoco.MjOption) -> dict[str, Any]:
 
 
 def _set(option: mujoco.MjOption, name: str, value: Any) -> None:
-    if name in _WORDS:
-        setattr(option, name, _WORDS[name][word(value, _WORDS[name])])
-    elif name in _FLAGS and (name not in _NUMBERS or _is_switch(value)):
+    if name in _ENUMS:
+        setattr(option, name, _ENUMS[name][word(value, _ENUMS[name])])
+    elif name in _FLAGS and (name not in _NUMBERS or _is_flag_value(value)):
         field, bit = _FLAGS[name]
         if isinstance(value, str):
             value = {"enable": True, "disable": False}.get(value.strip().lower(), value)
@@ -95,14 +95,14 @@ def _set(option: mujoco.MjOption, name: str, value: Any) -> None:
     elif name in _NUMBERS:
         _set_number(option, name, value)
     else:
-        known = [*_NUMBERS, *_WORDS, *_FLAGS, _GROUPS]
+        known = [*_NUMBERS, *_ENUMS, *_FLAGS, _GROUPS]
         fix = "Put each flag among the options, as in `eulerdamp: false`."
         raise InputError(
             f"MuJoCo has no option {name!r}. {fix if name == 'flag' else suggest(name, set(known))}"
         )
 
 
-def _is_switch(value: Any) -> bool:
+def _is_flag_value(value: Any) -> bool:
     return isinstance(value, bool) or (isinstance(value, str) and value.strip().isalpha())
 
 

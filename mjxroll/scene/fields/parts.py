@@ -1,4 +1,4 @@
-"""Joins specs into one: names, free joints, attachment and a floor."""
+"""The scene field `parts`: names a part's elements, sets its free joint, and attaches it."""
 
 import itertools
 import warnings
@@ -19,7 +19,10 @@ _NAMED = (
 
 
 def name_elements(spec: mujoco.MjSpec, beside: mujoco.MjSpec | None = None) -> None:
-    """Names what patterns and keyframes must reach, avoiding the names in the spec `beside`."""
+    """Names the unnamed bodies, geoms, joints and actuators, for patterns and keyframes to use.
+
+    The new names also avoid those in the spec `beside`.
+    """
     specs = [spec] if beside is None else [spec, beside]
     taken = {
         kind: {element.name for each in specs for element in getattr(each, kind)}
@@ -43,7 +46,7 @@ def name_elements(spec: mujoco.MjSpec, beside: mujoco.MjSpec | None = None) -> N
 
 
 def set_free(spec: mujoco.MjSpec, free: bool) -> None:
-    """Gives the one top body of `spec` a free joint, or removes every free joint."""
+    """Gives the root body of `spec` a free joint, or if not `free`, removes all free joints."""
     if not free:
         for joint in [joint for joint in spec.joints if joint.type == _FREE]:
             spec.delete(joint)
@@ -85,7 +88,7 @@ def attach(
         frame = scene.worldbody.add_frame(pos=pos, quat=quat)
     else:
         frame = _mount(scene, part, site).add_frame(pos=pos, quat=quat)
-    # MuJoCo warns of every visual setting that differs; the scene's are the ones meant.
+    # MuJoCo warns about every visual setting that differs, but the scene's are meant to win.
     with quiet, warnings.catch_warnings(action="ignore"):
         try:
             scene.attach(part, prefix=prefix, frame=frame)
@@ -94,12 +97,12 @@ def attach(
 
 
 def _mount(scene: mujoco.MjSpec, part: mujoco.MjSpec, name: str) -> mujoco.MjsBody:
-    """An empty body at the site or body `name`, for the part to hang from."""
+    """Adds an empty body at the site or body `name` to attach the part to, and returns it."""
     sites = {site.name: site for site in scene.sites if site.name}
     bodies = {body.name: body for body in scene.bodies[1:]}  # a URDF has links, and no sites
     if name not in sites and name not in bodies:
         raise InputError(
-            f"site: No earlier part has a site {name!r}, or such a body. "
+            f"site: No earlier part has a site {name!r}, or a body of that name. "
             + suggest(name, [*sites, *bodies])
         )
     if any(joint.type == _FREE for joint in part.joints):

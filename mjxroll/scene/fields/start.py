@@ -1,4 +1,7 @@
-"""A scene's start. Keyframes are held by name while the model changes, then written back."""
+"""The scene fields `keyframe`, `pose` and `ctrl`, which set the initial state.
+
+Editing a model changes its indices, so keyframes are stored by element name and written back last.
+"""
 
 import dataclasses
 from collections.abc import Collection, Iterable, Mapping
@@ -24,14 +27,16 @@ _Pair = tuple[np.ndarray, np.ndarray]
 
 @dataclasses.dataclass(frozen=True)
 class Keyframe:
-    """A keyframe by names. World poses are relative to the body's own at `qpos0`, so they move
-    with the part."""
+    """A keyframe, stored by element name.
+
+    The pose of a free or mocap body is relative to its pose at `qpos0`, so it moves with its part.
+    """
 
     time: float = 0.0
     joints: dict[str, _Pair] = dataclasses.field(default_factory=dict)
-    """qpos and qvel."""
+    """Name -> its qpos and qvel."""
     actuators: dict[str, _Pair] = dataclasses.field(default_factory=dict)
-    """ctrl and act."""
+    """Name -> its ctrl and act."""
     mocaps: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
 
 
@@ -49,7 +54,7 @@ def take_keyframes(spec: mujoco.MjSpec, prefix: str = "") -> dict[str, Keyframe]
 
 
 def choose_keyframe(keyframes: dict[str, Keyframe], name: str | None) -> Keyframe:
-    """The keyframe called `name`, else the first, else one that leaves `qpos0`."""
+    """Returns the keyframe `name`. By default: the first, or an empty one that keeps `qpos0`."""
     if name is None:
         return next(iter(keyframes.values()), Keyframe())
     if (name := scalar(str, name)) not in keyframes:
@@ -60,7 +65,10 @@ def choose_keyframe(keyframes: dict[str, Keyframe], name: str | None) -> Keyfram
 def data_at(
     model: mujoco.MjModel, keyframes: Iterable[Keyframe], new_actuators: Collection[str]
 ) -> mujoco.MjData:
-    """`qpos0` overlaid with `keyframes`. Servos among `new_actuators` hold that pose."""
+    """Returns an `MjData` at `qpos0`, with `keyframes` applied in order.
+
+    The position servos among `new_actuators` are set to hold the resulting pose.
+    """
     data = mujoco.MjData(model)
     data.qpos[:] = couplings.rest_position(model)
     joints = {name: i for i, name in enumerate(names_of(model, "joint"))}
@@ -86,7 +94,7 @@ def data_at(
 
 
 def set_pose(model: mujoco.MjModel, data: mujoco.MjData, pose: Mapping[str, Any]) -> None:
-    """Moves joints, and free and mocap bodies. Coupled joints, and the joints' servos, follow."""
+    """Places joints and free and mocap bodies. Updates coupled joints and servos to match."""
     with located("pose"):
         pose = mapping(pose)
     placed: dict[int, int] = {}

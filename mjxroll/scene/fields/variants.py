@@ -1,4 +1,4 @@
-"""Fixed variants: several models of one structure, as one model with per-env fields."""
+"""The scene field `variants`: reduces models of the same structure to one, with per-env fields."""
 
 from collections.abc import Sequence
 
@@ -22,9 +22,9 @@ _SAME = "Variants may differ in numbers only, such as sizes, masses, friction an
 
 
 def variant_fields(models: Sequence[mujoco.MjModel]) -> dict[str, np.ndarray]:
-    """The float fields in which `models` differ, each stacked `[variant, ...]`.
+    """Returns the float fields in which `models` differ, each stacked as `[variant, ...]`.
 
-    Keyframes and derived constants are left out. Any other difference is an `InputError`.
+    Keyframes and derived constants are left out. Any other difference raises an `InputError`.
     """
     differing: set[str] = set()
     for index, model in enumerate(models[1:], start=1):
@@ -49,7 +49,7 @@ def _check_elements(first: mujoco.MjModel, other: mujoco.MjModel) -> None:
             )
         if moved := [a for a, b in zip(ours, theirs, strict=True) if a and a != b and a in theirs]:
             raise InputError(
-                f"the {kind} order is another, at {listing(moved)}. Write them in the same order."
+                f"the {kind} order differs at {listing(moved)}. Write them in the same order."
             )
 
 
@@ -58,7 +58,7 @@ def _differences(first: mujoco.MjModel, other: mujoco.MjModel) -> set[str]:
     rows = {field: found for field, found in rows.items() if found}
     for prefix, assets in _ASSETS.items():
         if any(field.startswith(prefix) for field in rows):
-            raise InputError(f"its {assets} are others, and all envs share one set. {_SAME}")
+            raise InputError(f"its {assets} differ, but all envs share one set. {_SAME}")
     if model_fields.LEAVES_SIMPLE_BODIES.intersection(rows) or "tendon_armature" in rows:
         rows = {field: found for field, found in rows.items() if not field.startswith(_SHORTCUTS)}
     # Structure first: a changed type also changes sizes, which would be the wrong thing to blame.
@@ -66,9 +66,11 @@ def _differences(first: mujoco.MjModel, other: mujoco.MjModel) -> set[str]:
         where = field + _elements(first, field, rows[field])
         ours, theirs = (model_fields.nominal(model, field) for model in (first, other))
         if not _is_float(first, field) or ours.shape != theirs.shape:
-            raise InputError(f"{where} is another, and it describes the structure. {_SAME}")
+            raise InputError(f"{where} differs, and it is part of the model's structure. {_SAME}")
         if field in _AUTHORED:
-            raise InputError(f"{where} is another, and all envs share it. Make it equal.")
+            raise InputError(
+                f"{where} differs, but all envs share it. Make it the same in every variant."
+            )
         with located(where):
             model_fields.check_per_env(first, field, rows[field])
     return set(rows)
@@ -90,7 +92,7 @@ def _is_float(model: mujoco.MjModel, field: str) -> bool:
 
 
 def _rows(first: mujoco.MjModel, other: mujoco.MjModel, field: str) -> list[int]:
-    """The rows of a field that differ by more than the compiler's rounding."""
+    """Returns the rows of a field that differ by more than the compiler's rounding error."""
     ours, theirs = (np.atleast_1d(model_fields.nominal(model, field)) for model in (first, other))
     if ours.shape != theirs.shape:
         return [0]

@@ -1,1 +1,1 @@
-"""Loading one MJCF or URDF model from a path, text, a package or an object."""
+"""Loads one MJCF or URDF model from a path, XML text, a URL or a MuJoCo object."""

@@ -1,4 +1,4 @@
-"""Turns MuJoCo's complaints about a model into messages that give the place, cause and fix."""
+"""Rewrites MuJoCo's errors about a model as messages that give the location, cause and fix."""
 
 import contextlib
 import re
@@ -15,7 +15,7 @@ from mjxroll.support.paths import resolve_path, suggest_files
 
 _LINE = re.compile(r",? ?\bline (?:number=)?(\d+)", re.IGNORECASE)
 _LOOK_ALIKE = re.compile("[\xa0\u2000-\u200b\u2013\u2018\u2019\u201c\u201d\u202f\u2212\u3000]")
-# What MuJoCo's message holds -> the fix.
+# Text in MuJoCo's message -> the fix.
 _FIXES = {
     "opening file 'package:": (
         "Put the model inside that ROS package, or the package in a folder of ROS_PACKAGE_PATH."
@@ -32,13 +32,16 @@ _FIXES = {
     "could not find decoder": "A <model> needs a file whose name ends in .xml, in lower case.",
     "already included": "Include each file once; <attach> can repeat a model.",
     "no model XML": "Put the model at the archive's root, as model.xml.",
-    "DEPTH_EXCEEDED": "Flatten it.",
+    "DEPTH_EXCEEDED": "Nest the XML elements less deeply.",
 }
 
 
 @contextlib.contextmanager
 def reporting(where: str, text: str = "", folder: Path | None = None) -> Iterator[None]:
-    """Keeps MuJoCo quiet, and explains its errors. `text` is the XML of a file in `folder`."""
+    """Silences MuJoCo, and re-raises its errors as an `InputError` that suggests a fix.
+
+    `text` is the model's XML, and `folder` is where its relative paths start.
+    """
     with quiet:
         try:
             yield
@@ -80,7 +83,7 @@ def _explain(where: str, message: str, text: str, folder: Path | None) -> str:
 
 
 def _number_fix(attribute: str, text: str) -> str:
-    """`text` begins at the line of the element whose `attribute` is not numbers."""
+    """Suggests a fix for a malformed numeric `attribute`. `text` starts at its element's line."""
     fix = "Write numbers with a decimal point, and only spaces between them."
     values = re.findall(rf"\b{attribute}\s*=\s*[\"']([^\"']*)", text)
     value = next((one for one in values if re.search(r"[^-+.0-9eE \t\r\n]", one)), None)
@@ -95,4 +98,4 @@ def _look_alike_fix(text: str) -> str:
     if (found := _LOOK_ALIKE.search(text)) is None:
         return ""
     name = unicodedata.name(found[0]).lower()
-    return f"It holds U+{ord(found[0]):04X}, the {name}; retype that in plain ASCII."
+    return f"It contains U+{ord(found[0]):04X}, the {name}; retype that in plain ASCII."

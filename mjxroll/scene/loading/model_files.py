@@ -1,4 +1,4 @@
-"""A model's files, where MuJoCo needs help: encodings, ROS's URLs, and what would crash it."""
+"""Prepares a model's files for MuJoCo: decodes them, resolves ROS URLs, and prevents crashes."""
 
 import codecs
 import contextlib
@@ -20,10 +20,10 @@ from mjxroll.support.paths import resolve_path
 from mjxroll.support.text import UNDECODED, decode
 
 MAX_FILES = 1_000
-"""The XML files that one model may read, counting each use."""
+"""The most XML files that one model may include, counting repeats."""
 MAX_FILE_DEPTH = 50
 MAX_UNPACKED_BYTES = 2_000_000_000
-"""Of an `.mjz`."""
+"""The largest unpacked size of an `.mjz` file."""
 
 XACRO_FIX = "Expand it first: xacro robot.urdf.xacro > robot.urdf"
 
@@ -35,47 +35,56 @@ _ASSET_URL = re.compile(r"(package|file):/+(.*)")
 
 
 def xml_text(content: bytes, where: str) -> str:
-    """MuJoCo reads UTF-8 only. What a file declares counts only if it is not Unicode."""
+    """Decodes a model file for MuJoCo, which reads only UTF-8.
+
+    A declared encoding applies only if the bytes are not valid Unicode, since editors often convert
+    a file without updating its declaration.
+    """
     text = decode(content)
     if UNDECODED in text and (declared := _DECLARED.match(content)):
         try:
             text = decode(content, declared[1].decode())
         except (LookupError, UnicodeError):
             raise InputError(f"{where} declares an unknown encoding. Save it as UTF-8.") from None
-    return _legible(text, where)
+    return _check_decoded(text, where)
 
 
 def check_xml(text: str, where: str, folder: Path) -> None:
-    """Refuses what MuJoCo would silently skip or crash on, in `text` or the files that it names."""
+    """Rejects XML that MuJoCo would silently skip or crash on, here or in an included file."""
     if macro := _XACRO.search(_COMMENT.sub("", text)):
         raise InputError(f"{where} is a xacro template: it has {macro[0]}>. {XACRO_FIX}")
-    for number, chain in enumerate(_chains(text, folder, folder, ()), start=1):
+    for number, chain in enumerate(_include_chains(text, folder, folder, ()), start=1):
         if chain[-1] in chain[:-1]:
-            circle = " -> ".join(file.name for file in chain[chain.index(chain[-1]) :])
-            raise InputError(f"{where}: the files include each other ({circle}). Break the circle.")
+            cycle = " -> ".join(file.name for file in chain[chain.index(chain[-1]) :])
+            raise InputError(
+                f"{where}: the files include each other ({cycle}). Remove one include to break "
+                "the cycle."
+            )
         if number > MAX_FILES or len(chain) > MAX_FILE_DEPTH:
             raise InputError(
-                f"{where} includes over {MAX_FILES:,} files, or over {MAX_FILE_DEPTH} within each "
-                "other. Join some."
+                f"{where} includes over {MAX_FILES:,} files, or nests includes over "
+                f"{MAX_FILE_DEPTH} deep. Merge some of the files."
             )
 
 
 def check_archive(content: bytes, where: str) -> None:
-    """Refuses an `.mjz` that is damaged, would fill the memory, or fails `check_xml`."""
+    """Rejects an `.mjz` that is damaged, too large to unpack, or fails `check_xml`."""
     with tempfile.TemporaryDirectory(prefix="mjxroll-") as scratch:
         files = _unpack_xml(content, where, scratch)
         labels = {file: f"{where}: {file.relative_to(scratch)}" for file in files}
-        texts = {x: _legible(x.read_bytes().decode(errors="replace"), labels[x]) for x in files}
+        texts = {
+            x: _check_decoded(x.read_bytes().decode(errors="replace"), labels[x]) for x in files
+        }
         top = min((len(file.parts) for file in files), default=0)
         for file in (file for file in files if len(file.parts) == top):
             check_xml(texts[file], labels[file], file.parent)
 
 
 def check_meshes(spec: mujoco.MjSpec, folder: Path) -> None:
-    """Refuses an OBJ file whose first vertex MuJoCo would skip, shifting every face."""
+    """Rejects an OBJ file whose first vertex MuJoCo would skip, which would shift every face."""
     for mesh in (mesh for mesh in spec.meshes if mesh.file.lower().endswith(".obj")):
         path = folder / spec.meshdir / mesh.file
-        with contextlib.suppress(OSError), path.open("rb") as file:  # MuJoCo reports the missing
+        with contextlib.suppress(OSError), path.open("rb") as file:  # MuJoCo reports if missing
             if file.read(4) == codecs.BOM_UTF8 + b"v":
                 raise InputError(
                     f"{path} begins with a byte-order mark, which hides its first line from "
@@ -84,7 +93,7 @@ def check_meshes(spec: mujoco.MjSpec, folder: Path) -> None:
 
 
 def resolve_urls(spec: mujoco.MjSpec, folder: Path) -> None:
-    """Points `package://` and `file://` assets at their files. One that is not found stays."""
+    """Replaces `package://` and `file://` asset URLs with paths, where the file is found."""
     if spec.strippath:
         return  # the model asks for its meshes by their bare names
     for asset in (*spec.meshes, *spec.textures):
@@ -110,7 +119,7 @@ def _unpack_xml(content: bytes, where: str, folder: str) -> list[Path]:
         raise
     except Exception as error:  # bad bytes make zipfile raise many kinds
         raise InputError(
-            f"{where} is cut off or not a zip archive ({error}). Copy it again."
+            f"{where} is truncated or not a zip archive ({error}). Copy it again."
         ) from None
 
 
@@ -119,23 +128,24 @@ def _files(location: str) -> list[Path]:
 
 
 def _package_files(location: str, folder: Path) -> Iterator[Path]:
-    """Where ROS's package://name/file may be, the likeliest first."""
+    """Yields the paths that ROS's package://name/file may refer to, the most likely first."""
     for above in (folder, *folder.parents):
         yield above / location
     for variable, inside in (("ROS_PACKAGE_PATH", ""), ("AMENT_PREFIX_PATH", "share")):
         for root in filter(None, os.environ.get(variable, "").split(os.pathsep)):
             yield Path(root, inside, location).absolute()
-    # A package that was downloaded by itself often lies in a folder of another name.
+    # A package that was downloaded by itself is often in a folder with a different name.
     for above in (folder, folder.parent):
         yield above / location.partition("/")[2]
 
 
-def _chains(
+def _include_chains(
     text: str, root: Path, folder: Path, chain: tuple[Path, ...]
 ) -> Iterator[tuple[Path, ...]]:
-    """Each XML file that `text` leads to, after those that lead to it. MuJoCo reports the missing.
+    """Yields, for each XML file that `text` includes at any depth, the chain of files to it.
 
-    A path starts at the `root` of its model, or else in the `folder` of the file that holds it.
+    A path is relative to the `root` folder of its model, or else to the `folder` of the file that
+    contains it. Missing files are skipped, since MuJoCo reports them.
     """
     for tag, double_quoted, single_quoted in _REFERENCE.findall(_COMMENT.sub("", text)):
         name = html.unescape(double_quoted or single_quoted)
@@ -145,19 +155,19 @@ def _chains(
             continue
         yield (longer := (*chain, file.resolve()))
         inner_root = file.parent if tag == "model" else root
-        yield from _chains(_included_text(file), inner_root, file.parent, longer)
+        yield from _include_chains(_included_text(file), inner_root, file.parent, longer)
 
 
 def _included_text(file: Path) -> str:
-    """MuJoCo opens these itself, so all but their comments must be UTF-8."""
+    """Reads an included file. MuJoCo opens it directly, so all but comments must be UTF-8."""
     try:
         content = file.read_bytes()
     except OSError as error:
         raise unreadable(file, error) from None
-    return _legible(content.decode(errors="replace"), f"{file} is included by a model, and")
+    return _check_decoded(content.decode(errors="replace"), f"{file} is included by a model, and")
 
 
-def _legible(text: str, where: str) -> str:
+def _check_decoded(text: str, where: str) -> str:
     if UNDECODED in _COMMENT.sub("", text):
         raise InputError(f"{where} is not UTF-8. Save it as UTF-8.")
     return text

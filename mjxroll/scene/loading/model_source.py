@@ -1,4 +1,4 @@
-"""From whatever names a model (a path, XML text, a URL, an object) to a private copy of it."""
+"""Loads a private copy of a model from a path, XML text, a URL or a MuJoCo object."""
 
 import copy
 import importlib.util
@@ -28,14 +28,15 @@ _DISTRIBUTIONS = {"gymnasium": "gymnasium", "mujoco_menagerie": "mujoco-menageri
 
 
 def is_path(source: str) -> bool:
-    """Whether `source` names a file, rather than being XML text or a URL."""
+    """Returns whether `source` is a file path, rather than XML text or a URL."""
     return not _is_xml(source) and not _URL.match(source)
 
 
 def load_model(source: ModelSource) -> mujoco.MjSpec | mujoco.MjModel:
-    """A copy of the model that the caller may edit: an `MjSpec`, unless it came compiled.
+    """Returns a copy of the model that the caller may edit.
 
-    Files and text are known to compile; what is wrong with them is an `InputError`.
+    The copy is an `MjSpec`, unless the source was already compiled. Files and XML text are
+    test-compiled, and any error in them raises an `InputError`.
     """
     if isinstance(source, mujoco.MjModel):
         return copy.copy(source)
@@ -46,13 +47,13 @@ def load_model(source: ModelSource) -> mujoco.MjSpec | mujoco.MjModel:
         return _load_file(Path(source))
     if not isinstance(source, str) or not source.strip():
         raise InputError(
-            f"{source!r} is no model. Give a file's path, XML text, an MjSpec or an MjModel."
+            f"{source!r} is not a model. Give a file's path, XML text, an MjSpec or an MjModel."
         )
     if _is_xml(source):
         text, where = source.lstrip("\ufeff"), "The model's XML"
         model_files.check_xml(text, where, Path.cwd())
         with reporting(where, text, Path.cwd()):
-            return _checked(mujoco.MjSpec.from_string(text), Path.cwd())
+            return _validated(mujoco.MjSpec.from_string(text), Path.cwd())
     url = _URL.match(source)
     if url is None:
         return _load_file(Path(source))
@@ -67,15 +68,15 @@ def load_model(source: ModelSource) -> mujoco.MjSpec | mujoco.MjModel:
 
 
 def compile_model(spec: mujoco.MjSpec) -> mujoco.MjModel:
-    """Compiles `spec`. MuJoCo's errors become an `InputError`, its advice a Python warning."""
+    """Compiles `spec`. MuJoCo's errors become an `InputError`, and its warnings Python's."""
     with reporting(f"The model {spec.modelname!r}"):
         return spec.compile()
 
 
 def compile_copy(spec: mujoco.MjSpec) -> mujoco.MjModel:
-    """A model to look things up in. `spec` stays as it is; its own compile gives the warnings."""
+    """Compiles a copy of `spec` for look-ups, without changing `spec` or giving warnings."""
     with reporting(f"The model {spec.modelname!r}"):
-        return _trial(spec)
+        return _compile_quietly(spec)
 
 
 def _is_xml(source: str) -> bool:
@@ -94,14 +95,14 @@ def _load_file(path: Path) -> mujoco.MjSpec | mujoco.MjModel:
         model_files.check_archive(content, where)
         with reporting(where):
             name = str(path.with_suffix(suffix))
-            return _checked(mujoco.MjSpec.from_file(name, assets={name: content}), path.parent)
+            return _validated(mujoco.MjSpec.from_file(name, assets={name: content}), path.parent)
     text = model_files.xml_text(content, where)
     model_files.check_xml(text, where, path.parent)
     # MuJoCo picks its reader by a lower-case suffix, so the text gets a name that has one, in the
     # same folder, where includes and meshes are looked for.
     name = where if path.suffix == ".xml" else f"{where}.xml"
     with reporting(where, text, path.parent):
-        return _checked(mujoco.MjSpec.from_file(name, include={name: text.encode()}), path.parent)
+        return _validated(mujoco.MjSpec.from_file(name, include={name: text.encode()}), path.parent)
 
 
 def _read(path: Path) -> bytes:
@@ -123,7 +124,7 @@ def _read(path: Path) -> bytes:
     except OSError as error:
         raise unreadable(path, error) from None
     if not content.strip():
-        raise InputError(f"{path} is empty. Give a file that holds a model.")
+        raise InputError(f"{path} is empty. Give a file that contains a model.")
     return content
 
 
@@ -135,7 +136,7 @@ def _package_file(location: str) -> Path:
         )
     found = importlib.util.find_spec(package)
     if found is None or not found.submodule_search_locations:
-        raise InputError(f"'package://{location}' {_needs(package)}")
+        raise InputError(f"'package://{location}' {_missing_package_message(package)}")
     files = [Path(folder, inside) for folder in found.submodule_search_locations]
     return next((file for file in files if file.exists()), files[0])
 
@@ -144,7 +145,9 @@ def _menagerie_file(location: str) -> Path:
     try:
         import mujoco_menagerie
     except ImportError:
-        raise InputError(f"'menagerie://{location}' {_needs('mujoco_menagerie')}") from None
+        raise InputError(
+            f"'menagerie://{location}' {_missing_package_message('mujoco_menagerie')}"
+        ) from None
     name, _, entry = location.partition("/")
     if name not in mujoco_menagerie.names():
         raise InputError(
@@ -165,22 +168,22 @@ def _menagerie_file(location: str) -> Path:
         ) from None
 
 
-def _needs(package: str) -> str:
+def _missing_package_message(package: str) -> str:
     known = package in _DISTRIBUTIONS
     fix = f"Run: pip install {_DISTRIBUTIONS[package]}" if known else "Install it."
     return f"needs the Python package {package!r}, which is not installed. {fix}"
 
 
-def _checked(spec: mujoco.MjSpec, folder: Path) -> mujoco.MjSpec:
-    """Compiles once now, while an error can still be given with the name of its file."""
+def _validated(spec: mujoco.MjSpec, folder: Path) -> mujoco.MjSpec:
+    """Resolves assets and test-compiles, while an error can still name the model's file."""
     model_files.resolve_urls(spec, folder)
     model_files.check_meshes(spec, folder)
     spec = _bake_total_mass(spec)
-    _trial(spec)
+    _compile_quietly(spec)
     return spec
 
 
-def _trial(spec: mujoco.MjSpec) -> mujoco.MjModel:
+def _compile_quietly(spec: mujoco.MjSpec) -> mujoco.MjModel:
     # On a copy, since compiling fuses a URDF's static bodies. The real compile repeats any warning.
     with warnings.catch_warnings(action="ignore"):
         return spec.copy().compile()
@@ -192,12 +195,12 @@ def _bake_total_mass(spec: mujoco.MjSpec) -> mujoco.MjSpec:
     if total <= 0:
         return spec
     spec.compiler.settotalmass = -1
-    spec.compiler.fusestatic = False  # so that the trial has the same bodies
+    spec.compiler.fusestatic = False  # so that the compiled copy has the same bodies
     unaligned = spec.copy()  # so that inertial frames are in the bodies' frames as written
     unaligned.compiler.alignfree = False
     for joint in unaligned.joints:
         joint.align = 0
-    model = _trial(unaligned)
+    model = _compile_quietly(unaligned)
     # Scaling densities would round differently, and a long episode would drift from MuJoCo's.
     mujoco.mj_setTotalmass(model, total)
     spec.compiler.inertiafromgeom = mujoco.mjtInertiaFromGeom.mjINERTIAFROMGEOM_AUTO
