@@ -2,6 +2,7 @@
 
 import importlib
 import inspect
+import re
 from pathlib import Path
 
 from mjxroll import TermFactory, terms
@@ -13,9 +14,9 @@ TOPICS = {
     "observations": "Observations",
     "sensors": "Sensors",
     "contacts": "Contacts",
-    "noise_and_filters": "Noise, delay and history",
+    "noise_and_filters": "Noise and filters",
     "rewards": "Rewards",
-    "locomotion_rewards": "Rewards for walking",
+    "locomotion_rewards": "Locomotion rewards",
     "terminations": "Terminations",
     "commands": "Commands",
     "events": "Events",
@@ -29,47 +30,61 @@ TOPICS = {
 HEAD = """\
 # Term reference
 
-`from mjxroll import terms as T`; in a task file, `{term: name, argument: value}`. The headings say
-what a term is usually for, but any term can go in any section, or be another's argument. In
-Python, the arguments after `*` are given by name.
+In Python, import the built-in terms with `from mjxroll import terms as T`, and give the arguments
+after `*` by name. In a task file, write `{term: name, argument: value}`. The sections say what a
+term is usually for, but any term can go in any section of a task, or be another term's argument.
+
+Shapes are for one env. Where two units are given, as in "rad or m", the first is for a hinge joint
+and the second for a slide joint.
 
 | Argument | Takes |
 |---|---|
-| `joints`, `bodies`, `sites`, `geoms`, `actuators` | A name, a full-match regular expression, \
-or a list of them. `joints=None` means those that have an actuator |
-| `body`, `site` | A name, or a pattern that matches one |
-| `x`, `a`, `b`, `event`, `target` of a motor model | Another term |
-| A value for joints, such as `scale`, `kp` or `limit` | One number, one for each joint, \
-or a mapping from patterns |
-| Bounds, such as `pos`, `velocity`, `set` or `add` | `[low, high]`; each may be a vector, \
-as in `[[-1, -1, 0], [1, 1, 0]]` |
+| `joints`, `bodies`, `sites`, `geoms`, `actuators` | A name, a regular expression that matches \
+whole names, or a list of these. Joint patterns match only hinges and slides |
+| `body`, `site` | A name, or a pattern that matches exactly one element |
+| A value "per joint" or "per actuator" | A list with a value for each, or a mapping from patterns \
+to values, in which later patterns override earlier ones |
+| Bounds | `[low, high]`. Each is a number or a vector, as in `[[-1, -1, 0], [1, 1, 0]]` |
 
-This page is written by `write_term_reference.py`, from the docstrings.
+`write_term_reference.py` generates this page from the docstrings, which `help(T.name)` also shows.
 """
+WHEN = {"startup": "*Runs once, at startup.*", "reset": "*Runs at each reset.*"}
 
 
-def row(factory: TermFactory) -> str:
-    bare = [
-        one.replace(annotation=one.empty) for one in inspect.signature(factory).parameters.values()
-    ]
-    arguments = str(inspect.Signature(bare)).replace("3.141592653589793", "π")
-    text = " ".join((inspect.getdoc(factory.function) or "").split()).replace("|", "\\|")
-    when = "" if factory._traits.when == "step" else f" *At {factory._traits.when}.*"
-    return f"| **`{factory.__name__}`**`{arguments}` | {text}{when} |"
+def signature(factory: TermFactory) -> str:
+    parameters = inspect.signature(factory).parameters.values()
+    bare = inspect.Signature([one.replace(annotation=one.empty) for one in parameters])
+    return f"**`{factory.__name__}`**`{bare}`".replace("3.141592653589793", "π")
+
+
+def markdown(paragraph: str) -> str:
+    """Converts one paragraph of a docstring. `Args:` becomes a list."""
+    title, _, body = paragraph.partition("\n")
+    if title == "Args:":
+        arguments = (" ".join(one.split()).partition(": ") for one in re.split(r"\n {4}\b", body))
+        return "\n".join(f"- `{'`, `'.join(a.split(', '))}`: {text}" for a, _, text in arguments)
+    return " ".join(paragraph.split()).replace("Returns:", "**Returns:**")
+
+
+def entry(factory: TermFactory) -> str:
+    when = [WHEN[factory._traits.when]] if factory._traits.when in WHEN else []
+    paragraphs = map(markdown, (inspect.getdoc(factory.function) or "").split("\n\n"))
+    return "\n\n".join([f"### {factory.__name__}", signature(factory), *when, *paragraphs])
 
 
 def page() -> str:
-    parts = [HEAD]
+    index, sections = ["| Section | Terms |", "|---|---|"], []
     for topic, title in TOPICS.items():
         module = importlib.import_module(f"mjxroll.terms.{topic}")
-        factories = [
-            value
+        factories = {
+            name: value
             for name, value in vars(module).items()
             if name in terms.__all__ and getattr(value, "__module__", "") == module.__name__
-        ]
-        table = ["| Term | Gives |", "|---|---|", *map(row, factories)]
-        parts.append("\n".join([f"## {title}", "", inspect.getdoc(module) or "", "", *table, ""]))
-    return "\n".join(parts)
+        }
+        links = ", ".join(f"[`{name}`](#{name})" for name in factories)
+        index.append(f"| [{title}](#{title.lower().replace(' ', '-')}) | {links} |")
+        sections += [f"## {title}", inspect.getdoc(module) or "", *map(entry, factories.values())]
+    return "\n\n".join([HEAD.rstrip(), "\n".join(index), *sections]) + "\n"
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Shapes drawn over a replay, as rows of numbers that a trajectory can carry."""
+"""Markers to render over a replay, stored as rows of numbers that a trajectory can hold."""
 
 import jax
 import jax.numpy as jnp
@@ -21,23 +21,29 @@ WIDTH = 12
 
 
 def sphere(pos: ArrayLike, radius: ArrayLike, rgba: ArrayLike) -> jax.Array:
-    """A `[12]` row for a sphere. An overlay term returns one row, or a stack of them.
+    """Builds a sphere marker. An overlay term returns one marker, or a stack of them.
 
     Args:
-        pos: `[3]`, its centre in the world frame, in metres.
-        radius: In metres.
-        rgba: `[4]`, each from 0 to 1.
+        pos: `[3]`, the centre in the world frame, in m.
+        radius: The radius, in m.
+        rgba: `[4]`, the colour and opacity, each from 0 to 1.
+
+    Returns:
+        `[12]`, one overlay row.
     """
     return _row(SPHERE, pos=pos, vector=jnp.zeros(3), radius=radius, rgba=rgba)
 
 
 def arrow(pos: ArrayLike, vector: ArrayLike, radius: ArrayLike, rgba: ArrayLike) -> jax.Array:
-    """A `[12]` row for an arrow from `pos` to `pos + vector`.
+    """Builds an arrow marker from `pos` to `pos + vector`.
 
     Args:
-        pos, vector: `[3]`, in the world frame, in metres.
-        radius: Of its shaft, in metres.
-        rgba: `[4]`, each from 0 to 1.
+        pos, vector: `[3]` each, in the world frame, in m.
+        radius: The radius of the shaft, in m.
+        rgba: `[4]`, the colour and opacity, each from 0 to 1.
+
+    Returns:
+        `[12]`, one overlay row.
     """
     return _row(ARROW, pos=pos, vector=vector, radius=radius, rgba=rgba)
 

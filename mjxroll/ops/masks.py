@@ -1,4 +1,4 @@
-"""Choosing between two versions of an env, and skipping work that no env of a batch needs."""
+"""Masked updates of an env's arrays, and indexing that XLA compiles well."""
 
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -13,12 +13,15 @@ _MAX_SLICES = 12
 
 
 def tree_where(condition: Any, new: _Tree, old: _Tree) -> _Tree:
-    """Each leaf of `new` where the scalar `condition` holds, else of `old`."""
+    """Returns the leaves of `new` if the scalar `condition` is true, and else those of `old`."""
     return jax.tree.map(lambda a, b: a if a is b else jnp.where(condition, a, b), new, old)
 
 
 def update_where(condition: Any, update: Callable[[], _Tree], old: _Tree, skip: bool) -> _Tree:
-    """`update()` where `condition` holds; with `skip`, not run at all if it holds for no env."""
+    """Returns `update()` where `condition` is true, and `old` elsewhere.
+
+    With `skip`, the update does not run at all if the condition is false for every env of a batch.
+    """
     if condition is True:
         return update()
     if not skip:
@@ -29,13 +32,13 @@ def update_where(condition: Any, update: Callable[[], _Tree], old: _Tree, skip: 
 
 
 def all_finite(tree: Any) -> jax.Array:
-    """Whether no leaf holds a NaN or an infinity."""
+    """Returns whether no leaf holds a NaN or an infinity."""
     floats = [x for x in jax.tree.leaves(tree) if jnp.issubdtype(x.dtype, jnp.floating)]
     return jnp.all(jnp.array([jnp.all(jnp.isfinite(leaf)) for leaf in floats], bool))
 
 
 def finite_or_zero(tree: _Tree) -> _Tree:
-    """`tree`, with zeros for its NaNs and infinities."""
+    """Replaces NaNs and infinities with zeros."""
 
     def clean(leaf: jax.Array) -> jax.Array:
         is_float = jnp.issubdtype(leaf.dtype, jnp.floating)
@@ -45,7 +48,7 @@ def finite_or_zero(tree: _Tree) -> _Tree:
 
 
 def take(array: Any, rows: np.ndarray) -> Any:
-    """`array[rows]`, as a slice where that will do: XLA fuses a slice, and not a gather."""
+    """Returns `array[rows]`, as a slice if possible, since XLA fuses slices but not gathers."""
     flat = rows.ravel()
     if flat.size and np.array_equal(flat, np.arange(flat[0], flat[0] + flat.size)):
         return array[flat[0] : flat[0] + flat.size].reshape(rows.shape + array.shape[1:])
@@ -53,7 +56,7 @@ def take(array: Any, rows: np.ndarray) -> Any:
 
 
 def put(array: jax.Array, rows: np.ndarray, values: jax.Array) -> jax.Array:
-    """`array.at[rows].set(values)` without a scatter, which is slow under `vmap` on a CPU."""
+    """Returns `array.at[rows].set(values)` without a scatter, which is slow batched on a CPU."""
     sources = np.arange(len(array))
     sources[rows] = len(array) + np.arange(len(rows))
     breaks = (np.diff(sources) != 1) | (sources[1:] == len(array))
@@ -70,7 +73,7 @@ def put(array: jax.Array, rows: np.ndarray, values: jax.Array) -> jax.Array:
 
 @custom_vmap
 def _anywhere(flag: jax.Array) -> jax.Array:
-    """One flag for the whole batch, so that a `cond` on it stays a `cond` under `vmap`."""
+    """Reduces a flag over the batch, so that a `cond` on it stays a `cond` under `vmap`."""
     return flag
 
 

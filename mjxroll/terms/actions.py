@@ -1,9 +1,7 @@
-"""Action terms: each takes its entries of the action vector, and says what the actuators do.
+"""Action terms convert the policy's action to joint targets or actuator controls.
 
-An entry is first binned or clipped, then scaled and offset, then limited by `clip`. That arithmetic
-is in `bin_to_entry` and `scale_entries` alone. An export finds its formula by running those two on
-a symbolic action (training/deployment/action_formulas.py), so they may use only `+`, `-`, `*`, `/`
-and the method `clip`.
+Each term takes the next entries of the action vector, in the order in which the terms are written.
+Below, `a` stands for a term's entries, which are nominally between -1 and 1.
 """
 
 from collections.abc import Sequence
@@ -31,8 +29,11 @@ Bins = int | Sequence[int] | None
 MAX_BINS = 1_000_000
 
 
+# An export derives its formulas by running the next two functions on a symbolic action
+# (training/deployment/action_formulas.py). So all the scaling of actions must be in them, and they
+# may use only `+`, `-`, `*`, `/` and the method `clip`.
 def bin_to_entry(index: Any, bins: np.ndarray) -> Any:
-    """Spaces the indices of an entry's bins evenly from -1 to 1."""
+    """Maps bin indices, 0 to `bins - 1`, evenly onto -1 to 1."""
     return 2 * index / (bins - 1) - 1
 
 
@@ -58,13 +59,16 @@ def scale_entries(
 
 
 def _take_entries(s: View, names: Sequence[str], clip_action: bool, bins: Bins) -> jax.Array:
-    """This term's entries, each nominally from -1 to 1."""
+    """Claims this term's entries of the action, and returns them clipped or converted from bins."""
     if bins is None:
         entries = s.take_action(names)
         return jnp.clip(entries, -1, 1) if clip_action else entries
     counts = np.asarray(bins)
     if counts.shape not in ((), (len(names),)) or counts.min() < 2 or counts.max() > MAX_BINS:
-        raise InputError(f"bins is {bins}. Give 2 to {MAX_BINS:,}: one count, or {len(names)}.")
+        raise InputError(
+            f"bins is {bins}. Give one count, or a list of {len(names)}, each from 2 to "
+            f"{MAX_BINS:,}."
+        )
     index = s.take_action(names, 0, counts - 1, neutral=(counts - 1) / 2, bins=counts)
     return bin_to_entry(jnp.clip(index, 0, counts - 1), counts)
 
@@ -97,7 +101,24 @@ def position_action(
     clip_action: bool = False,
     bins: Bins = None,
 ) -> JointTarget:
-    """Position targets in rad or m, `about` the "default" pose, "zero" or the "current" pose."""
+    """Converts the action to joint position targets: `origin + scale * a + offset`.
+
+    The joints need position servos, unless the term is inside `pd`.
+
+    Args:
+        joints: The joints to drive, with one action entry each. By default, all that have an
+            actuator.
+        scale, offset: In rad or m, for all joints or per joint.
+        about: The origin: the "default" pose (the model's first keyframe, else `qpos0`), "zero", or
+            the "current" pose as the encoders read it.
+        clip: `[low, high]` limits on the targets, in rad or m, for all joints or per joint.
+        clip_action: Whether to clip `a` to -1 to 1 first.
+        bins: Makes the entries discrete, with this many values: one count, or one per entry. The
+            policy then gives indices, which are mapped evenly onto -1 to 1.
+
+    Returns:
+        A `JointTarget` with `[joint]` positions, in rad or m.
+    """
     chosen = select_joints(s, joints)
     entries, origin = _take_entries(s, chosen.names, clip_action, bins), None
     if about == "default":
@@ -118,7 +139,22 @@ def velocity_action(
     clip_action: bool = False,
     bins: Bins = None,
 ) -> JointTarget:
-    """Velocity targets, in rad/s or m/s."""
+    """Converts the action to joint velocity targets: `scale * a + offset`.
+
+    The joints need velocity servos, unless the term is inside `pd`.
+
+    Args:
+        joints: The joints to drive, with one action entry each. By default, all that have an
+            actuator.
+        scale, offset: In rad/s or m/s, for all joints or per joint.
+        clip: `[low, high]` limits on the targets, in rad/s or m/s, for all joints or per joint.
+        clip_action: Whether to clip `a` to -1 to 1 first.
+        bins: Makes the entries discrete, with this many values: one count, or one per entry. The
+            policy then gives indices, which are mapped evenly onto -1 to 1.
+
+    Returns:
+        A `JointTarget` with `[joint]` velocities, in rad/s or m/s.
+    """
     chosen = select_joints(s, joints)
     entries = _take_entries(s, chosen.names, clip_action, bins)
     return _joint_target(chosen, "velocity", entries, scale, offset, clip)
@@ -135,7 +171,22 @@ def effort_action(
     clip_action: bool = False,
     bins: Bins = None,
 ) -> JointTarget:
-    """Torques or forces at the joints, in N m or N, whatever the motors' gears are."""
+    """Converts the action to joint torques or forces: `scale * a + offset`.
+
+    The result is the effort at the joint, whatever the motor's gear ratio is.
+
+    Args:
+        joints: The joints to drive, with one action entry each. By default, all that have an
+            actuator.
+        scale, offset: In N m or N, for all joints or per joint.
+        clip: `[low, high]` limits on the efforts, in N m or N, for all joints or per joint.
+        clip_action: Whether to clip `a` to -1 to 1 first.
+        bins: Makes the entries discrete, with this many values: one count, or one per entry. The
+            policy then gives indices, which are mapped evenly onto -1 to 1.
+
+    Returns:
+        A `JointTarget` with `[joint]` efforts, in N m or N.
+    """
     chosen = select_joints(s, joints)
     entries = _take_entries(s, chosen.names, clip_action, bins)
     return _joint_target(chosen, "effort", entries, scale, offset, clip)
@@ -152,9 +203,21 @@ def ctrl(
     clip_action: bool = False,
     bins: Bins = None,
 ) -> Patch:
-    """MuJoCo's own controls. With `normalized`, -1 to 1 spans each actuator's `ctrlrange`.
+    """Writes the action to MuJoCo's actuator controls: `ctrl = scale * a + offset`.
 
-    With no option, the action's bounds are that range, and its neutral value the start's `ctrl`.
+    It works for every type of actuator. If no option is given, the action is the control itself:
+    its bounds are the `ctrlrange`, and its neutral value is the `ctrl` of the model's start state.
+
+    Args:
+        actuators: The actuators to drive. Each of their controls takes one action entry.
+        scale, offset: For all actuators or per actuator. They default to 1 and 0.
+        normalized: Whether -1 to 1, after `scale` and `offset`, is mapped onto each `ctrlrange`.
+        clip_action: Whether to clip `a` to -1 to 1 first.
+        bins: Makes the entries discrete, with this many values: one count, or one per entry. The
+            policy then gives indices, which are mapped evenly onto -1 to 1.
+
+    Returns:
+        A `Patch` of `ctrl`, in each actuator's own units.
     """
     chosen, model = s.actuators(actuators), s.mj_model
     names = np.repeat(chosen.names, chosen.ctrlnum).tolist()
@@ -170,7 +233,9 @@ def ctrl(
     offset = 0.0 if offset is None else per_name(offset, names, 0.0, "actuator")
     if normalized and not chosen.ctrllimited.all():
         name = names[int(np.argmin(chosen.ctrllimited))]
-        raise InputError(f"The actuator {name!r} has no ctrlrange to span. Use scale instead.")
+        raise InputError(
+            f"The actuator {name!r} has no ctrlrange, which normalized needs. Use scale instead."
+        )
     span = chosen.ctrlrange if normalized else None
     return chosen.set(ctrl=scale_entries(entries, scale, offset, span=span))
 
@@ -188,10 +253,27 @@ def task_space(
     clip_action: bool = False,
     bins: Bins = None,
 ) -> JointTarget:
-    """Moves a site by damped least squares: 3 entries of `scale` metres, along the world's axes.
+    """Converts the action to an end-effector displacement, by differential inverse kinematics.
 
-    With `rotation_scale`, 3 more turn it about those axes. With `orientation`, a quaternion, it is
-    held at that instead. The result is a position target for each joint, within its range.
+    The term takes 3 entries, for a translation along the world's axes, and with `rotation_scale` 3
+    more, for a rotation about those axes. With `J` the site's Jacobian and `e` the displacement, it
+    takes one damped least-squares step: `qpos + Jᵀ (J Jᵀ + damping² I)⁻¹ e`.
+
+    Args:
+        site: The end effector: a site, or a body if no site matches.
+        joints: The joints to move. By default, all that have an actuator.
+        scale: The translation for an entry of 1, in m: one number, or `[3]`.
+        rotation_scale: The rotation for an entry of 1, in rad: one number, or `[3]`.
+        orientation: A world-frame quaternion `[w, x, y, z]` at which to hold the site, instead of
+            `rotation_scale`. With neither, the orientation is not controlled.
+        damping: The damping of the least squares. Larger values give smaller steps near
+            singularities.
+        clip_action: Whether to clip `a` to -1 to 1 first.
+        bins: Makes the entries discrete, with this many values: one count, or one per entry. The
+            policy then gives indices, which are mapped evenly onto -1 to 1.
+
+    Returns:
+        A `JointTarget` with `[joint]` positions, in rad or m, clipped to the joints' ranges.
     """
     if rotation_scale is not None and orientation is not None:
         raise InputError(
@@ -218,7 +300,7 @@ def task_space(
 
 
 def _solve(matrix: jax.Array, vector: jax.Array) -> jax.Array:
-    """Solves a small positive definite system; a batch of these is far slower through LAPACK."""
+    """Solves a small positive definite system. Batched, this is far faster than LAPACK."""
     rows = jnp.column_stack([matrix, vector])
     for i, unit in enumerate(np.eye(len(vector), dtype=np.float32)):
         rows -= jnp.outer(rows[:, i] - unit, rows[i] / rows[i, i])

@@ -1,4 +1,4 @@
-"""Small sums and tests, from which a task file can build what no other term gives."""
+"""Arithmetic terms combine other terms, so that a task file can build new ones without Python."""
 
 from collections.abc import Sequence
 from typing import Literal
@@ -16,83 +16,143 @@ from mjxroll.view.view import View
 
 @term
 def constant(s: View, value: Floats = 1.0) -> jax.Array:
-    """A number that can be tuned."""
+    """Returns a constant, which can be tuned like any other float argument.
+
+    Args:
+        value: A number or a list.
+    """
     return value
 
 
 @term
 def scale(s: View, x: jax.Array, by: Floats = 1.0, offset: Floats = 0.0) -> jax.Array:
-    """`x * by + offset`."""
+    """Returns `x * by + offset`.
+
+    Args:
+        x: A term that gives one array.
+        by, offset: Numbers, or lists that broadcast with `x`.
+    """
     return x * by + offset
 
 
 @term
 def clip(s: View, x: jax.Array, low: Floats = -np.inf, high: Floats = np.inf) -> jax.Array:
-    """`x`, kept within `low` and `high`."""
+    """Returns `x` with each entry clipped to a range.
+
+    Args:
+        x: A term that gives one array.
+        low, high: The ends of the range: numbers, or lists that broadcast with `x`.
+    """
     return jnp.clip(x, low, high)
 
 
 @term
 def pick(s: View, x: jax.Array, index: int | Sequence[int]) -> jax.Array:
-    """Some entries of the last axis of `x`."""
+    """Selects entries along the last axis: `x[..., index]`.
+
+    Args:
+        x: A term that gives one array.
+        index: One index, which removes the axis, or a list. Negative indices count from the end.
+    """
     size = jnp.shape(x)[-1]
     if not all(-size <= one < size for one in np.atleast_1d(index)):
-        raise InputError(f"index is {index}, and x has {size} entries. Count from 0.")
+        raise InputError(f"index is {index}, but x has {size} entries. Indices count from 0.")
     return x[..., np.asarray(index)]
 
 
 @term
 def sin_cos(s: View, x: jax.Array) -> jax.Array:
-    """`[2, ...]`: angles with no jump at a full turn."""
+    """Encodes angles as sines and cosines, which do not jump at a full turn.
+
+    Args:
+        x: A term that gives angles, in rad.
+
+    Returns:
+        `[2, ...]`: the sines, then the cosines.
+    """
     return jnp.stack([jnp.sin(x), jnp.cos(x)])
 
 
 @term
 def difference(s: View, a: jax.Array, b: jax.Array) -> jax.Array:
-    """`a - b`."""
+    """Returns `a - b`.
+
+    Args:
+        a, b: Terms whose shapes broadcast.
+    """
     return a - b
 
 
 @term
 def distance(s: View, a: jax.Array, b: jax.Array = 0.0) -> jax.Array:  # type: ignore[assignment]
-    """The length of `a - b`, over all its entries."""
+    """Returns the Euclidean norm of `a - b` over all its entries, a scalar.
+
+    Args:
+        a, b: Terms whose shapes broadcast. Without `b`, the result is the norm of `a`.
+    """
     return rotations.norm(jnp.ravel(a - b))
 
 
 @term
 def angle_between(s: View, a: jax.Array, b: jax.Array) -> jax.Array:
-    """The angle in radians between two quaternions, or two poses that end in them."""
+    """Returns the angle of the rotation between two orientations, a scalar from 0 to π rad.
+
+    Args:
+        a, b: Terms whose last 4 numbers are a quaternion `[w, x, y, z]`, so poses work too.
+    """
     turn = rotations.multiply(jnp.ravel(a)[-4:], rotations.inverse(jnp.ravel(b)[-4:]))
     return rotations.norm(rotations.to_rotation_vector(rotations.normalize(turn)))
 
 
 @term
 def sum_squares(s: View, x: jax.Array) -> jax.Array:
-    """The sum of the squares of the entries of `x`."""
+    """Returns `sum(x²)` over all entries, a scalar.
+
+    Args:
+        x: A term that gives one array.
+    """
     return jnp.sum(jnp.square(x))
 
 
 @term
 def product(s: View, factors: Sequence[Term]) -> jax.Array:
-    """The product of all entries of all `factors`; of flags, whether all hold."""
+    """Returns the product of all entries of several terms. For booleans, this is a logical AND.
+
+    Args:
+        factors: A list of terms.
+    """
     return jnp.prod(_concatenate(factors))
 
 
 @term
 def any_of(s: View, conditions: Sequence[Term]) -> jax.Array:
-    """Whether any entry of any of `conditions` holds."""
+    """Returns whether any entry of several terms is true: a logical OR.
+
+    Args:
+        conditions: A list of terms that give booleans.
+    """
     return jnp.any(_concatenate(conditions))
 
 
 @term
 def inside(s: View, x: jax.Array, low: Floats = -np.inf, high: Floats = np.inf) -> jax.Array:
-    """Whether every entry of `x` is within `low` and `high`."""
+    """Returns whether `low <= x <= high` for every entry of `x`.
+
+    Args:
+        x: A term that gives one array.
+        low, high: The ends of the range: numbers, or lists that broadcast with `x`.
+    """
     return jnp.all((x >= low) & (x <= high))
 
 
 @term
 def outside(s: View, x: jax.Array, low: Floats = -np.inf, high: Floats = np.inf) -> jax.Array:
-    """Whether any entry of `x` is below `low` or above `high`."""
+    """Returns whether `x < low` or `x > high` for any entry of `x`.
+
+    Args:
+        x: A term that gives one array.
+        low, high: The ends of the range: numbers, or lists that broadcast with `x`.
+    """
     return jnp.any((x < low) | (x > high))
 
 
@@ -108,9 +168,22 @@ def tolerance(
     shape: Literal["gaussian", "long_tail", "linear"] = "gaussian",
     floor: float = 0.0,
 ) -> jax.Array:
-    """1 within `low` and `high`, falling smoothly to `at_margin` at `margin` beyond them.
+    """Returns 1 while `x` is within a range, and less the further it is outside.
 
-    It is averaged over the entries of `x`, then squeezed to between `floor` and 1.
+    With `d` an entry's distance from the range divided by `margin`, the entry scores
+    `at_margin^(d²)` for "gaussian", `at_margin / (at_margin + (1 - at_margin) d²)` for "long_tail",
+    and `max(1 - (1 - at_margin) d, 0)` for "linear".
+
+    Args:
+        x: A term that gives one array.
+        margin: The distance from the range at which the score is `at_margin`, in the units of `x`.
+        low, high: The ends of the range: numbers, or lists that broadcast with `x`.
+        at_margin: The score at that distance, between 0 and 1.
+        shape: How the score falls: "gaussian", "long_tail" or "linear".
+        floor: The lowest result.
+
+    Returns:
+        The scalar `floor + (1 - floor) * mean(score)`.
     """
     beyond = jnp.maximum(jnp.maximum(low - x, x - high), 0) / jnp.maximum(margin, 1e-9)
     if shape == "gaussian":

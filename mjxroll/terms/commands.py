@@ -1,4 +1,8 @@
-"""Commands: what the policy is asked to do, and the random draws and timers that make them."""
+"""Commands are the goals given to the policy, such as a target pose or a velocity.
+
+`uniform`, `gaussian` and `uniform_pose` sample a new value at every step. Wrap them in `resample`
+to hold the value.
+"""
 
 from typing import Any
 
@@ -19,19 +23,42 @@ from mjxroll.view.view import View
 
 @term
 def uniform(s: View, low: Floats, high: Floats) -> jax.Array:
-    """A new uniform draw at every evaluation; `resample` holds it."""
+    """Samples each entry independently from a uniform distribution.
+
+    Args:
+        low, high: The bounds, as numbers or lists.
+
+    Returns:
+        An array in the broadcast shape of `low` and `high`.
+    """
     return sample(s.key, (low, high), jnp.broadcast_shapes(low.shape, high.shape))
 
 
 @term
 def gaussian(s: View, mean: Floats, std: Floats) -> jax.Array:
-    """A new Gaussian draw at every evaluation."""
+    """Samples each entry independently from a Gaussian distribution.
+
+    Args:
+        mean, std: The mean and the standard deviation, as numbers or lists.
+
+    Returns:
+        An array in the broadcast shape of `mean` and `std`.
+    """
     return sample(s.key, (mean, std), jnp.broadcast_shapes(mean.shape, std.shape), "gaussian")
 
 
 @term
 def uniform_pose(s: View, pos: Bounds, euler: Bounds = (0.0, 0.0)) -> jax.Array:
-    """`[7]`: a position (m), then a quaternion from roll, pitch and yaw (rad), within bounds."""
+    """Samples a pose, with a uniform position and uniform Euler angles.
+
+    Args:
+        pos: `[low, high]` bounds on x, y and z, in m.
+        euler: `[low, high]` bounds on roll, pitch and yaw, in rad. They are rotations about the
+            fixed x, y and z axes, in that order.
+
+    Returns:
+        `[7]`: the position, then the quaternion `[w, x, y, z]`.
+    """
     keys = rng.split_own_key(s.key)
     return jnp.concatenate(
         [sample(keys[0], pos, (3,)), rotations.from_euler(sample(keys[1], euler, (3,)))]
@@ -40,7 +67,13 @@ def uniform_pose(s: View, pos: Bounds, euler: Bounds = (0.0, 0.0)) -> jax.Array:
 
 @term(survives_set_state=True)
 def resample(s: View, carry: Any, x: Any, seconds: Floats | None = None) -> tuple[Any, Any]:
-    """Holds `x` for `seconds` (one time, or a range), or with none for the whole episode."""
+    """Holds the value of `x`, and takes a new one at intervals and at the start of each episode.
+
+    Args:
+        x: Any term, usually a random one such as `uniform`.
+        seconds: How long to hold each value, in s: one number, or a range `[shortest, longest]` to
+            sample from each time. By default, for the whole episode.
+    """
     if seconds is None:
         value = x if carry is None else carry
         return value, value
@@ -63,10 +96,24 @@ def velocity(
     heading: Range = (-np.pi, np.pi),
     heading_gain: float = 0.5,
 ) -> tuple[jax.Array, Any]:
-    """`[forward, left, yaw rate]` in m/s and rad/s, drawn every `seconds`.
+    """Samples a velocity command for a robot's base, uniformly, and resamples it at intervals.
 
-    It is zero for a `standing_share` of draws. Given a `body`, a `heading_share` of draws steer it
-    toward a world `heading` (rad): the yaw rate is `heading_gain` times the error, in `yaw_rate`.
+    If `body` is given, a command can instead steer to a sampled heading. Its yaw rate is then
+    `heading_gain * heading error`, updated at every step and clipped to `yaw_rate`.
+
+    Args:
+        forward, left: `[low, high]` bounds on the velocity along the base's x and y axes, in m/s.
+        yaw_rate: `[low, high]` bounds on the yaw rate, in rad/s.
+        seconds: How long to hold each command, in s: one number, or a range `[shortest, longest]`
+            to sample from each time.
+        standing_share: The probability that a command is zero, which means "stand still".
+        body: The robot's base. Giving it turns heading control on.
+        heading_share: The probability that a command uses heading control, if `body` is given.
+        heading: `[low, high]` bounds on the target heading about the world's z axis, in rad.
+        heading_gain: The gain of the heading control, in 1/s.
+
+    Returns:
+        `[3]`: the forward velocity and the left velocity in m/s, and the yaw rate in rad/s.
     """
     keys = rng.split_own_key(s.key)
     bounds = jnp.array([forward, left, yaw_rate, heading, (0, 1), (0, 1)]).T
@@ -84,9 +131,18 @@ def velocity(
 def start_at(
     s: View, x: jax.Array, *, joints: Pattern | None = None, body: str | None = None
 ) -> Command:
-    """The command `x`, which also sets the episode's start.
+    """Uses `x` as a command, and also starts each episode with joints or a body at that value.
 
-    It gives the positions of `joints`, or a free or mocap `body`'s position, or its whole pose.
+    Give exactly one of `joints` and `body`.
+
+    Args:
+        x: A term that gives `[joint]` positions in rad or m; or for a body, a `[3]` position in m
+            or a `[7]` pose, in the world frame.
+        joints: The joints to place.
+        body: The free or mocap body to place.
+
+    Returns:
+        A `Command` whose value is `x`.
     """
     if (joints is None) == (body is None):
         raise InputError("Give exactly one of joints, body.")
@@ -101,7 +157,7 @@ def start_at(
 
 
 def _hold_or_resample(carry: Any, new: Any, steps: jax.Array) -> tuple[Any, jax.Array]:
-    """A value and its steps left: the `new` one when the last has run out."""
+    """Returns the value to hold and its remaining steps, taking `new` once the old one expires."""
     if carry is None:
         return new, steps
     return tree_where(carry[1] <= 1, (new, steps), (carry[0], carry[1] - 1))

@@ -1,7 +1,8 @@
-"""What touches what. Each term takes `geoms` or `bodies`, and perhaps the geoms `against`.
+"""Contact terms report contact forces, and how long contacts have lasted.
 
-A contact in any substep counts for the whole control step, and times are whole steps. Something
-that is pinched counts as pressed, although the net force on it is zero.
+A contact in any substep counts for the whole control step, so times are multiples of `dt`. A
+`threshold` is compared with the contact load: the magnitude of the net force, plus half of the
+normal force that cancels out. So a pinched object is in contact, although its net force is zero.
 """
 
 import jax
@@ -22,7 +23,16 @@ def touching(
     against: Pattern | None = None,
     threshold: float = 0.1,
 ) -> jax.Array:
-    """`[element]`: whether it was pressed with over `threshold` newtons in any substep."""
+    """Returns whether each geom or body was in contact in any substep of the last control step.
+
+    Args:
+        geoms, bodies: The elements whose contacts count. Give exactly one of the two.
+        against: Counts only contacts with these geoms. By default, with any geom.
+        threshold: The contact load above which an element is in contact, in N.
+
+    Returns:
+        `[element]` booleans.
+    """
     return in_contact(contact_forces(s, geoms, bodies, against), threshold)
 
 
@@ -34,13 +44,28 @@ def contact_force_world(
     bodies: Pattern | None = None,
     against: Pattern | None = None,
 ) -> jax.Array:
-    """`[element, 3]`: the net force on each, in newtons, averaged over the control step."""
+    """Returns the net contact force on each geom or body, averaged over the last control step.
+
+    Args:
+        geoms, bodies: The elements whose contacts count. Give exactly one of the two.
+        against: Counts only contacts with these geoms. By default, with any geom.
+
+    Returns:
+        `[element, 3]`, in N, in the world frame.
+    """
     return contact_forces(s, geoms, bodies, against).mean_force
 
 
 @term
 def air_time(s: View, carry: jax.Array | None, contact: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """Seconds since each of the flags `contact` was last true, or since the episode began."""
+    """Returns the time since each element was last in contact, or since the episode began.
+
+    Args:
+        contact: A term that gives contact flags, such as `touching`.
+
+    Returns:
+        Seconds, in the shape of `contact`; 0 for an element that is in contact.
+    """
     steps = steps_since(carry, contact)
     return steps * s.interval, steps
 
@@ -49,6 +74,13 @@ def air_time(s: View, carry: jax.Array | None, contact: jax.Array) -> tuple[jax.
 def contact_time(
     s: View, carry: jax.Array | None, contact: jax.Array
 ) -> tuple[jax.Array, jax.Array]:
-    """Seconds for which each of the flags `contact` has been true."""
+    """Returns how long each element has been in contact without a break.
+
+    Args:
+        contact: A term that gives contact flags, such as `touching`.
+
+    Returns:
+        Seconds, in the shape of `contact`; 0 for an element that is not in contact.
+    """
     steps = steps_since(carry, jnp.logical_not(contact))
     return steps * s.interval, steps

@@ -1,6 +1,8 @@
-"""Schedules, which can stand for any number, and levels, which move with an env's results.
+"""Schedules change a number over time. Curricula change it with each env's results.
 
-Schedules count each env's own steps: for 1,000 envs, `steps=5000` is 5 million in all.
+A schedule or a curriculum can replace any float argument or weight of another term. Schedules count
+each env's own control steps, across episodes: with 1,000 envs, `steps=5000` is 5 million steps in
+total.
 """
 
 from collections.abc import Sequence
@@ -19,17 +21,29 @@ from mjxroll.view.view import View
 
 @term
 def ramp(s: View, start: Floats, end: Floats, steps: int, *, after: int = 0) -> jax.Array:
-    """Goes in a line from `start` to `end` over `steps`, beginning `after` that many."""
+    """Returns a value that goes linearly from `start` to `end`, and then stays there.
+
+    Args:
+        start, end: The first and the last value, as numbers or lists.
+        steps: The length of the ramp, in control steps.
+        after: The number of control steps before the ramp begins.
+    """
     passed = s.total_steps.astype(float) - count("after", after, 0)
     return start + jnp.clip(passed / count("steps", steps), 0, 1) * (end - start)
 
 
 @term
 def stages(s: View, values: Sequence[Floats], steps: Sequence[int]) -> jax.Array:
-    """The first of `values`, and then the next from each of `steps` on."""
+    """Returns a piecewise constant value, which switches at given steps.
+
+    Args:
+        values: The value in each stage, as numbers or lists.
+        steps: The control steps at which the second and later stages begin, in increasing order.
+    """
     if len(values) != len(steps) + 1 or list(steps) != sorted(steps):
         raise InputError(
-            f"It has {len(values)} values, and steps {list(steps)}. Give rising steps, one fewer."
+            f"There are {len(values)} values, and steps is {list(steps)}. Give the steps in "
+            "increasing order, one for each value after the first."
         )
     starts = np.array([count("steps", step, 0) for step in steps], np.uint32)
     return jnp.asarray(values)[jnp.sum(s.total_steps >= starts)]
@@ -47,7 +61,15 @@ def level(
     low: float = 0.0,
     high: float = 1.0,
 ) -> tuple[Any, Any]:
-    """A curriculum: rises by `step` after an episode for which `up` holds, else falls if `down`."""
+    """Returns a scalar difficulty level, which moves after each episode. Put it in `curricula`.
+
+    Args:
+        up: A term that gives booleans. If all are true when an episode ends, the level rises.
+        down: Another such term. If all are true and the level does not rise, it falls.
+        start: The level in an env's first episode.
+        step: How much the level rises or falls.
+        low, high: The limits of the level.
+    """
     if carry is None:
         return start, start
     falls = False if down is None else jnp.all(down)
@@ -57,23 +79,40 @@ def level(
 
 @term
 def curriculum(s: View, name: str, start: Floats = 0.0, end: Floats = 1.0) -> jax.Array:
-    """A curriculum's value, mapped so that 0 gives `start` and 1 gives `end`."""
+    """Maps the value of a curriculum onto a range: `start + value * (end - start)`.
+
+    Args:
+        name: A name in the task's `curricula`.
+        start, end: The results for the values 0 and 1, as numbers or lists.
+    """
     return start + s.curricula[name] * (end - start)
 
 
 @term
 def episode_return(s: View, reward: str | None = None) -> jax.Array:
-    """The raw return so far, or one `reward`'s part of it."""
+    """Returns the sum of the weighted rewards in this episode so far, ignoring `total_reward`.
+
+    Args:
+        reward: A name in the task's `rewards`, to sum that term alone.
+    """
     return s.episode_return if reward is None else s.reward_sums[reward]
 
 
 @term
 def metric(s: View, name: str) -> jax.Array:
-    """A metric's value so far."""
+    """Returns the latest value of a metric, a scalar.
+
+    Args:
+        name: A name in the task's `metrics`.
+    """
     return s.metrics[name]
 
 
 @term
 def ended_by(s: View, name: str) -> jax.Array:
-    """Whether that termination fired in the latest step; "time_out" is the time limit."""
+    """Returns whether a termination was true in the latest step.
+
+    Args:
+        name: A name in the task's `terminations`, or "time_out" for `episode_seconds`.
+    """
     return s.ended_by[name]

@@ -1,4 +1,9 @@
-"""Events: when they happen, and those that move the robot. Bounds are `[low, high]`."""
+"""Events change an env's state or model, by returning a `Patch`.
+
+The first four terms choose when another event runs. The others run at the time noted under their
+signatures, or after every step if none is noted, unless one of those four wraps them. Values are
+sampled uniformly from bounds `[low, high]`.
+"""
 
 import warnings
 from typing import Any, Literal
@@ -23,13 +28,22 @@ _ZERO = (0.0, 0.0)
 
 @term(when="startup")
 def at_startup(s: View, event: Patch) -> Patch:
-    """Runs `event` once in an env's life. It may change the model only."""
+    """Runs an event once, when the env is created by `env.reset`.
+
+    Args:
+        event: An event term. It may change the model, but not the state.
+    """
     return event
 
 
 @term(when="reset", persistent=True)
 def at_reset(s: View, carry: Any, event: Patch, *, min_steps: int = 0) -> tuple[Patch, Any]:
-    """Runs `event` at each reset that is `min_steps` or more after the last one at which it ran."""
+    """Runs an event at the start of each episode.
+
+    Args:
+        event: An event term.
+        min_steps: Skips resets until this many control steps have passed since the event last ran.
+    """
     if not count("min_steps", min_steps, 0):
         return event, None
     if carry is None:
@@ -40,7 +54,11 @@ def at_reset(s: View, carry: Any, event: Patch, *, min_steps: int = 0) -> tuple[
 
 @term(when="step")
 def every_step(s: View, event: Patch) -> Patch:
-    """Runs `event` after every step."""
+    """Runs an event after every control step.
+
+    Args:
+        event: An event term.
+    """
     return event
 
 
@@ -68,14 +86,18 @@ def every(
     seconds: Floats,
     clock: Literal["episode", "env", "shared"] = "episode",
 ) -> tuple[Patch, Any]:
-    """Runs `event` at intervals of `seconds`: one time, or a range to draw each from.
+    """Runs an event at fixed or random intervals.
 
-    The `clock` restarts with each "episode", runs on for the "env"'s life, or is "shared", so that
-    all envs are hit together.
+    Args:
+        event: An event term.
+        seconds: The interval, in s: one number, or a range `[shortest, longest]` to sample from
+            each time.
+        clock: With "episode", the timer restarts with each episode. With "env", it continues across
+            episodes. With "shared", all envs have the same timer, and so get the event together.
     """
     now = s.steps.astype(jnp.uint32) if clock == "episode" else s.total_steps
     last = now if carry is None else carry
-    # On the shared clock the draw depends only on the last deadline, which all envs have alike.
+    # On the shared clock, the sample depends only on the last deadline, which is equal in all envs.
     key = rng.fold(s.shared_key, last) if clock == "shared" else s.key
     interval = sample_steps(s, key, seconds).astype(jnp.uint32)
     deadline = (last if clock == "shared" else now) + interval
@@ -94,7 +116,15 @@ def reset_root(
     linvel: Bounds = _ZERO,
     angvel: Bounds = _ZERO,
 ) -> Patch:
-    """Adds to free bodies' start: metres, roll, pitch and yaw (rad), and world m/s and rad/s."""
+    """Adds random offsets to the start pose and velocity of free bodies.
+
+    Args:
+        body: The free bodies. Each gets its own sample.
+        pos: Bounds on the offset along the world's axes, in m.
+        euler: Bounds on an added roll, pitch and yaw, about the world's x, y and z axes, in rad.
+        linvel: Bounds on the added linear velocity, in m/s, in the world frame.
+        angvel: Bounds on the added angular velocity, in rad/s, in the world frame.
+    """
     root = s.bodies(body)
     fractions = rng.uniform(s.key, (4, len(root), 3))
     shift, angles, linear, angular = map(interpolate, (pos, euler, linvel, angvel), fractions)
@@ -115,9 +145,15 @@ def reset_joints(
     vel: Bounds = _ZERO,
     scale: Bounds = (1.0, 1.0),
 ) -> Patch:
-    """Multiplies the start positions by `scale`, and adds `pos` (within the ranges) and `vel`.
+    """Randomises the joints' start state: `qpos * scale + pos`, and `qvel + vel`.
 
-    They are in rad and rad/s for a hinge, and in m and m/s for a slide. Coupled joints follow.
+    The positions are clipped to the joints' ranges. Coupled joints follow.
+
+    Args:
+        joints: The hinges and slides. Each gets its own sample.
+        pos: Bounds on the added position, in rad or m.
+        vel: Bounds on the added velocity, in rad/s or m/s.
+        scale: Bounds on the factor on the start position.
     """
     chosen = s.joints(joints).scalar()
     shift, speed, factor = map(interpolate, (pos, vel, scale), rng.uniform(s.key, (3, len(chosen))))
@@ -133,14 +169,28 @@ def perturb(
     *,
     distribution: Distribution = "uniform",
 ) -> Patch:
-    """Adds a draw to every entry of a state field, quaternions too, as Gymnasium's resets do."""
+    """Adds noise to every entry of a state field, quaternions included, as Gymnasium's resets do.
+
+    Args:
+        field: "qpos", "qvel" or "act".
+        by: Bounds on the noise, in the field's units.
+        distribution: "uniform", "log_uniform", or "gaussian", for which the bounds are instead the
+            mean and the standard deviation.
+    """
     value = getattr(s.data, field)
     return Patch(**{field: value + sample(s.key, by, value.shape, distribution)})
 
 
 @term
 def push(s: View, name: str, velocity: Bounds, *, angvel: Bounds | None = None) -> Patch:
-    """Adds to the world velocity of the free body `name`, or of such joints, in m/s or rad/s."""
+    """Pushes a free body or some joints, by adding a random velocity. Wrap it in `every`.
+
+    Args:
+        name: A free body or its free joint, or a pattern of other joints.
+        velocity: Bounds on the added velocity: for a free body in m/s, in the world frame; for
+            joints in rad/s or m/s.
+        angvel: Bounds on the added angular velocity of a free body, in rad/s, in the world frame.
+    """
     model = s.mj_model
     free = np.flatnonzero(model.jnt_type == int(mujoco.mjtJoint.mjJNT_FREE))
     owners = {model.body(body).name: body for body in model.jnt_bodyid[free]}
@@ -152,7 +202,7 @@ def push(s: View, name: str, velocity: Bounds, *, angvel: Bounds | None = None) 
                 + suggest(name, [*owners, *names_of(model, "joint")])
             )
         if angvel is not None:
-            raise InputError(f"angvel is for a free body, and {name!r} is none. Leave it out.")
+            raise InputError(f"angvel is for a free body, and {name!r} is not one. Leave it out.")
         joints = s.joints(name)
         return joints.set(qvel=joints.qvel + sample(s.key, velocity, joints.qvel.shape))
     root, fractions = s.select("body", np.array([owners[name]])), rng.uniform(s.key, (2, 3))
@@ -166,7 +216,13 @@ def push(s: View, name: str, velocity: Bounds, *, angvel: Bounds | None = None) 
 def apply_wrench(
     s: View, bodies: Pattern, *, force: Bounds = _ZERO, torque: Bounds = _ZERO
 ) -> Patch:
-    """A world force (N) and torque (N m) at each centre of mass, until changed or reset."""
+    """Applies a random external force and torque to bodies, until it is changed or the env resets.
+
+    Args:
+        bodies: The bodies, each of which gets its own sample, applied at its centre of mass.
+        force: Bounds on the force, in N, in the world frame.
+        torque: Bounds on the torque, in N m, in the world frame.
+    """
     chosen = s.bodies(bodies)
     return chosen.set(xfrc_applied=_sample_wrench(s.key, len(chosen), force, torque))
 
@@ -182,7 +238,18 @@ def impulse(
     force: Bounds = _ZERO,
     torque: Bounds = _ZERO,
 ) -> tuple[Patch, Any]:
-    """Waits for `seconds`, applies a wrench (N, N m) for `duration`, and so on; ranges fit too."""
+    """Applies a random external force and torque in bursts, with pauses between them.
+
+    An episode begins with a pause. The force and the torque are sampled once for each burst.
+
+    Args:
+        bodies: The bodies, each of which gets its own sample, applied at its centre of mass.
+        seconds: The length of a pause, in s: one number, or a range `[shortest, longest]` to sample
+            from each time.
+        duration: The length of a burst, in the same form.
+        force: Bounds on the force, in N, in the world frame.
+        torque: Bounds on the torque, in N m, in the world frame.
+    """
     chosen, keys = s.bodies(bodies), rng.split_own_key(s.key, 3)
     pause, burst = sample_steps(s, keys[0], seconds), sample_steps(s, keys[1], duration)
     steps_left, pushing = (pause + 1, jnp.array(False)) if carry is None else carry
@@ -195,9 +262,15 @@ def impulse(
 
 @term
 def move_mocap(s: View, body: str, pos: jax.Array, quat: jax.Array | None = None) -> Patch:
-    """Puts a mocap body at `pos`, a position in metres or a 7-number pose.
+    """Moves a mocap body to a position or a pose.
 
-    Events run before commands, so it follows one a step late; `start_at` places it at the start.
+    Events run before commands, so the body follows a command one step late. Use `start_at` to place
+    it at the start of an episode.
+
+    Args:
+        body: The mocap body.
+        pos: A term that gives a `[3]` position in m, or a `[7]` pose, in the world frame.
+        quat: A term that gives a quaternion `[w, x, y, z]`, which overrides that of a pose.
     """
     pos = jnp.ravel(pos)
     if len(pos) not in (3, 7):
@@ -214,6 +287,6 @@ def _sample_wrench(key: jax.Array, bodies: int, force: Bounds, torque: Bounds) -
 def _require_patch(event: Any) -> Patch:
     if not isinstance(event, Patch):
         raise InputError(
-            f"Its event gave {type(event).__name__}. Give it a term that gives a Patch."
+            f"The inner event returned {type(event).__name__}. Give a term that returns a Patch."
         )
     return event

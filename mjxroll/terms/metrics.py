@@ -1,6 +1,6 @@
-"""Metrics: one number for an episode. A plain term as a metric reports its last value.
+"""A metric summarises an episode in one scalar.
 
-With `per_substep`, `x` is read after every substep, which splits the physics call.
+Any term that gives a scalar can be a metric: its value in the last step is the episode's result.
 """
 
 from typing import Any
@@ -18,7 +18,13 @@ _metric = term(survives_set_state=True, per_substep=lambda arguments: arguments[
 def episode_mean(
     s: View, carry: Any, x: jax.Array, *, per_substep: bool = False
 ) -> tuple[Any, Any]:
-    """The mean of `x`, over its entries and the episode."""
+    """Returns the mean of `x` over all its entries and over the episode so far.
+
+    Args:
+        x: A term that gives one array.
+        per_substep: Whether to read `x` after every physics substep, and not once per control step.
+            This is slower, as physics is then called once per substep.
+    """
     if carry is None:
         return 0.0, jnp.zeros(2)
     carry += jnp.array([jnp.mean(x), 1])
@@ -27,19 +33,35 @@ def episode_mean(
 
 @_metric
 def episode_sum(s: View, carry: Any, x: jax.Array, *, per_substep: bool = False) -> tuple[Any, Any]:
-    """The sum of `x`, over its entries and the episode."""
+    """Returns the sum of `x` over all its entries and over the episode so far.
+
+    Args:
+        x: A term that gives one array.
+        per_substep: Whether to read `x` after every physics substep, and not once per control step.
+            This is slower, as physics is then called once per substep.
+    """
     total = 0.0 if carry is None else carry + jnp.sum(x)
     return total, total
 
 
 @_metric
 def episode_max(s: View, carry: Any, x: jax.Array, *, per_substep: bool = False) -> tuple[Any, Any]:
-    """The largest entry of `x` in the episode."""
+    """Returns the largest entry of `x` in the episode so far.
+
+    Args:
+        x: A term that gives one array.
+        per_substep: Whether to read `x` after every physics substep, and not once per control step.
+            This is slower, as physics is then called once per substep.
+    """
     maximum = -jnp.inf if carry is None else jnp.maximum(carry, jnp.max(x))
     return maximum, maximum
 
 
 @term
 def episode_last(s: View, x: jax.Array) -> jax.Array:
-    """The mean of the entries of `x` in the episode's last step."""
+    """Returns the mean of the entries of `x`. As a metric, it reports that of the last step.
+
+    Args:
+        x: A term that gives one array.
+    """
     return jnp.mean(x)

@@ -1,4 +1,7 @@
-"""Motor models: they turn another action term's targets into efforts, on every substep."""
+"""Motor models convert another action term's targets to joint efforts, on every substep.
+
+The joints need actuators that take efforts, such as MuJoCo's `motor`.
+"""
 
 from collections.abc import Mapping
 from typing import Any
@@ -30,10 +33,20 @@ def _check_limits(s: View, **arguments: Any) -> None:
 def pd(
     s: View, target: JointTarget, kp: PerName, kv: PerName, *, effort_limit: PerName = np.inf
 ) -> JointTarget:
-    """`kp (target - position) - kv velocity` for positions; else `kv (target - velocity)`.
+    """Computes joint efforts with a PD controller.
 
-    For a hinge, `kp` is in N m/rad, `kv` in N m s/rad and `effort_limit` in N m. `randomize_gains`
-    scales `kp` and `kv`, and not the limit.
+    For position targets the effort is `kp * (target - position) - kv * velocity`, where the
+    position is the encoder's reading. For velocity targets it is `kv * (target - velocity)`.
+    `randomize_gains` scales `kp` and `kv`, but not `effort_limit`.
+
+    Args:
+        target: A term that gives position or velocity targets, such as `position_action`.
+        kp: The stiffness, in N m/rad or N/m, for all joints or per joint.
+        kv: The damping, in N m s/rad or N s/m, for all joints or per joint.
+        effort_limit: The largest magnitude of the effort, in N m or N, for all joints or per joint.
+
+    Returns:
+        A `JointTarget` with `[joint]` efforts, in N m or N.
     """
     joints = _register_motor_model(s, target, "position", "velocity")
     kp_factor, kv_factor = joints.gain_scale.T
@@ -60,10 +73,23 @@ def dc_motor(
     *,
     effort_limit: PerName = np.inf,
 ) -> JointTarget:
-    """Limits `effort`: `stall_effort` (N m) at rest, falling to 0 at `no_load_speed` (rad/s).
+    """Clips joint efforts to a DC motor's linear torque-speed curve.
 
-    A joint that a `stall_effort` mapping leaves out has no curve, and one that `no_load_speed`
-    leaves out has a flat one. `randomize_gains` changes neither the curve nor `effort_limit`.
+    With `r = velocity / no_load_speed`, the effort is kept between `stall_effort * (-1 - r)` and
+    `stall_effort * (1 - r)`, and within ±`effort_limit`. `randomize_gains` changes neither the
+    curve nor the limit.
+
+    Args:
+        effort: A term that gives efforts, such as `effort_action` or `pd`.
+        stall_effort: The largest effort at rest, in N m or N, for all joints or per joint. A joint
+            that a mapping leaves out has no curve.
+        no_load_speed: The speed at which the motor's effort falls to 0, in rad/s or m/s, for all
+            joints or per joint. A joint that a mapping leaves out gets `stall_effort` at every
+            speed.
+        effort_limit: The largest magnitude of the effort, in N m or N, for all joints or per joint.
+
+    Returns:
+        A `JointTarget` with `[joint]` efforts, in N m or N.
     """
     joints = _register_motor_model(s, effort, "effort")
     stall, top_speed, limit = (
@@ -83,19 +109,21 @@ def dc_motor(
 
 
 def motor_models(s: View) -> Mapping[int, str]:
-    """Joint id -> the quantity that its innermost motor model takes.
+    """Maps each joint id to the quantity that its innermost motor model takes.
 
-    Motor models fill it in when they are first traced, which is before any event is.
+    Motor models register themselves when first traced, which is before any event is traced.
     """
     return s._world.motor_models
 
 
 def _register_motor_model(s: View, target: Any, *quantities: str) -> Joints:
-    """Checks a motor model's input, and notes that its joints' gains are that model's."""
+    """Validates a motor model's input, and records that this model holds its joints' gains."""
     if not isinstance(target, JointTarget) or target.quantity not in quantities:
         terms = " or ".join(f"{quantity}_action(...)" for quantity in quantities)
         also = "pd(...)" if "effort" in quantities else "task_space(...)"
-        raise InputError(f"It needs {' or '.join(quantities)} targets. Give it {terms}, or {also}.")
+        raise InputError(
+            f"The motor model needs {' or '.join(quantities)} targets. Give it {terms}, or {also}."
+        )
     for joint in target.ids:
         s._world.note_motor_model(joint, target.quantity)
     return target.joints(s)
@@ -120,6 +148,6 @@ def _warn_of_delayed_motors(s: View, joints: Joints) -> None:
         warn_once(
             s,
             f"the motors of {listing(np.array(joints.names)[is_delayed].tolist())} have a `delay`, "
-            "which makes pd's feedback late too and can make the joints unstable. To delay only "
+            "which delays pd's feedback too and can make the joints unstable. To delay only "
             "the setpoint, set that to 0 and write pd(delay_substeps(...), ...).",
         )

@@ -1,4 +1,7 @@
-"""Terms that degrade or remember another term's value: `history(delay(noise(x)))`."""
+"""These terms add noise to another term's value, delay it, filter it or stack its history.
+
+They nest, as in `history(delay(noise(x, 0.01), 2), 3)`. Their memory restarts with each episode.
+"""
 
 import warnings
 from typing import Any
@@ -16,7 +19,7 @@ from mjxroll.terms.motor_models import dc_motor, pd
 from mjxroll.view.view import View
 
 MAX_STORED_VALUES = 1_000_000
-"""The numbers that one `history` or `delay` may keep for each env."""
+"""The most numbers that one `history` or `delay` may store per env."""
 
 
 @term
@@ -28,12 +31,19 @@ def noise(
     uniform: Floats | None = None,
     bias: Floats | None = None,
 ) -> jax.Array:
-    """Adds noise: Gaussian of `std`, within ±`uniform`, and a `bias` within ± that, per episode.
+    """Adds noise to `x`, and returns the result in the same shape and units.
 
-    All of it is scaled by the task's `noise`, which 0 turns off. It takes joint targets too.
+    Give at least one of `std`, `uniform` and `bias`, each as one number or one per entry of `x`.
+    Their sum is multiplied by the task's `noise` setting, so 0 there turns all noise off.
+
+    Args:
+        x: A term that gives one array, or an action term that gives joint targets.
+        std: The standard deviation of Gaussian noise, sampled at every step.
+        uniform: The bound of uniform noise in `[-uniform, uniform]`, sampled at every step.
+        bias: The bound of a uniform offset in `[-bias, bias]`, sampled once per episode.
     """
     if std is None and uniform is None and bias is None:
-        raise InputError("It has no noise to add. Give std, uniform or bias.")
+        raise InputError("The term has no noise to add. Give std, uniform or bias.")
     leaves = jax.tree.leaves(x)
     if len(leaves) != 1:
         raise InputError("x is not one array. Put noise around each of its parts.")
@@ -49,12 +59,12 @@ def noise(
 
 
 def _warn_of_delayed_feedback(s: View, x: Any, **arguments: Any) -> None:
-    """`x` is the term as it was written, and the one other argument is how late it is."""
+    """Warns of a delay around a motor model. `arguments` holds only the length of the delay."""
     ((_, amount),) = arguments.items()
     motor = _innermost_motor_model(x)
     if motor is not None and np.any(np.asarray(amount) != 0):
         warnings.warn(
-            f"{s.path}: a delay around {motor}(...) makes its feedback late too, which can make "
+            f"{s.path}: a delay around {motor}(...) delays its feedback too, which can make "
             f"the joints unstable. To delay only the setpoint, write "
             f"{motor}(delay_substeps(..., {amount}), ...).",
             stacklevel=2,
@@ -62,7 +72,7 @@ def _warn_of_delayed_feedback(s: View, x: Any, **arguments: Any) -> None:
 
 
 def _innermost_motor_model(x: Any) -> str | None:
-    """The name of the innermost motor model that a term's value comes from."""
+    """Returns the name of the innermost motor model in the term `x`, if it has one."""
     if not isinstance(x, Term):
         return None
     inner = next(filter(None, map(_innermost_motor_model, x.arguments.values())), None)
@@ -72,8 +82,8 @@ def _innermost_motor_model(x: Any) -> str | None:
 def _reject_inner_delay_substeps(s: View, x: Any, **_: Any) -> None:
     if isinstance(x, Term) and x.factory is delay_substeps:
         raise InputError(
-            "Around delay_substeps it would run on every substep, and so count substeps as steps. "
-            "Swap the two, so that delay_substeps is the outer term."
+            "A term around delay_substeps runs on every substep, so this one would count substeps "
+            "as steps. Swap the two, so that delay_substeps is the outer term."
         )
 
 
@@ -84,34 +94,61 @@ def _check_delay(s: View, x: Any, steps: Any) -> None:
 
 @term(check=_check_delay)
 def delay(s: View, carry: Any, x: Any, steps: int | tuple[int, int]) -> tuple[Any, Any]:
-    """`x` as it was `steps` ago, or at the start; a range is drawn from once an episode.
+    """Returns the value that `x` had a number of control steps ago, to model latency.
 
-    It delays an action term too. Around a motor model, `steps` are substeps and the feedback is
-    late as well, so it warns: put `delay_substeps` inside the motor model instead.
+    Until that many steps have passed, it returns the value from the start of the episode. Around a
+    motor model it counts substeps and delays the feedback too, so it warns: put `delay_substeps`
+    inside the motor model instead.
+
+    Args:
+        x: Any term, including an action term.
+        steps: The delay in control steps, or an inclusive range `[shortest, longest]` from which it
+            is sampled once per episode.
     """
     return _delayed(s, carry, x, "steps", steps)
 
 
 @term(per_substep=True, check=_warn_of_delayed_feedback)
 def delay_substeps(s: View, carry: Any, x: Any, substeps: int | tuple[int, int]) -> tuple[Any, Any]:
-    """Delays an action term's setpoint by physics `substeps`; a range is drawn once an episode.
+    """Delays an action term's setpoint by a number of physics substeps.
 
-    Put it around the action term, for a servo in the model or inside `pd`. The feedback stays
-    current. Until an episode's first action arrives, the setpoint is the neutral action's.
+    Put it directly around the action term, either for a servo in the model or inside `pd`. The
+    feedback is not delayed. Until the first action of an episode arrives, the setpoint is that of
+    the neutral action.
+
+    Args:
+        x: An action term, such as `position_action`.
+        substeps: The delay in substeps, or an inclusive range `[shortest, longest]` from which it
+            is sampled once per episode.
     """
     return _delayed(s, carry, x, "substeps", substeps)
 
 
 @term
 def history(s: View, carry: Any, x: Any, length: int) -> tuple[Any, Any]:
-    """`[length, ...]`: the latest values of `x`, oldest first, filled with the first."""
+    """Stacks the latest values of `x` (frame stacking).
+
+    Args:
+        x: Any term.
+        length: The number of values to keep, including the current one.
+
+    Returns:
+        `[length, ...]`, oldest first. At the start of an episode, every row is the first value.
+    """
     frames = _append_frame(carry, x, count("length", length, 1))
     return frames, frames
 
 
 @term(check=_reject_inner_delay_substeps)
 def smooth(s: View, carry: Any, x: Any, share: float = 0.5) -> tuple[Any, Any]:
-    """A low-pass filter, of an action term too: each step moves a `share` of the way to `x`."""
+    """Low-pass filters `x` with an exponential moving average: `y += share * (x - y)` every step.
+
+    The result has the shape and units of `x`, and equals `x` at the start of an episode.
+
+    Args:
+        x: Any term, including an action term.
+        share: The weight of the newest value, from 0 to 1. With 1, nothing is filtered.
+    """
     x = jax.tree.map(lambda leaf: jnp.asarray(leaf, float), x)
     last = x if carry is None else carry
     value = jax.tree.map(lambda old, new: old + share * (new - old), last, x)
@@ -120,7 +157,14 @@ def smooth(s: View, carry: Any, x: Any, share: float = 0.5) -> tuple[Any, Any]:
 
 @term
 def rate(s: View, carry: jax.Array | None, x: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """The change in `x` over the last step, per second; zero at the start."""
+    """Returns the time derivative of `x` by finite differences: `(x - previous x) / dt`.
+
+    Args:
+        x: A term that gives one array.
+
+    Returns:
+        The shape of `x`, in its units per second. It is zero at the start of an episode.
+    """
     x = jnp.asarray(x, float)
     return (x - (x if carry is None else carry)) / s.interval, x
 
@@ -142,8 +186,8 @@ def _append_frame(frames: Any, x: Any, length: int) -> Any:
         size = max(1, sum(map(jnp.size, jax.tree.leaves(x))))
         if length * size > MAX_STORED_VALUES:
             raise InputError(
-                f"It would keep {length:,} values of size {size:,} for each env, and the limit is "
-                f"{MAX_STORED_VALUES:,} numbers. Keep fewer steps."
+                f"The term would store {length:,} values of size {size:,} for each env, but the "
+                f"limit is {MAX_STORED_VALUES:,} numbers. Keep fewer steps."
             )
         return jax.tree.map(lambda now: jnp.broadcast_to(now, (length, *jnp.shape(now))), x)
     return jax.tree.map(

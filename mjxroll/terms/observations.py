@@ -1,4 +1,9 @@
-"""What the robot does. A name ends in its frame: `_world`, or `_local` for the element's own."""
+"""These terms read the state of the robot and of the episode.
+
+A suffix names the frame: `_world` is the world frame, and `_local` is each element's own frame.
+Quaternions are `[w, x, y, z]`. A term that takes `bodies` and `sites` needs exactly one of them,
+and returns a row for each matching element.
+"""
 
 from typing import Any
 
@@ -18,7 +23,17 @@ from mjxroll.view.view import View
 def joint_pos(
     s: View, joints: Pattern = ".*", *, relative: bool = False, encoder: bool = True
 ) -> jax.Array:
-    """`[joint]`, in rad or m; `relative` to the default pose; with the `encoder`'s bias."""
+    """Returns the joint positions.
+
+    Args:
+        joints: The joints to read. A free or ball joint needs its exact name.
+        relative: Whether to subtract the default pose (the model's first keyframe, else `qpos0`).
+        encoder: Whether to add the offset from `randomize_encoder_bias`. It is added only if all
+            the joints are hinges or slides.
+
+    Returns:
+        `[joint]`, in rad or m. A free joint has 7 numbers and a ball joint 4, as in `qpos`.
+    """
     chosen = s.joints(joints)
     value = chosen.qpos - chosen.default_qpos if relative else chosen.qpos
     return value + chosen.encoder_bias if encoder and value.size == len(chosen) else value
@@ -26,19 +41,40 @@ def joint_pos(
 
 @term
 def joint_vel(s: View, joints: Pattern = ".*") -> jax.Array:
-    """`[joint]` velocities, in rad/s or m/s."""
+    """Returns the joint velocities.
+
+    Args:
+        joints: The joints to read. A free or ball joint needs its exact name.
+
+    Returns:
+        `[joint]`, in rad/s or m/s. A free joint has 6 numbers and a ball joint 3, as in `qvel`.
+    """
     return s.joints(joints).qvel
 
 
 @term
 def joint_torque(s: View, joints: Pattern | None = None) -> jax.Array:
-    """`[joint]`: what the actuators applied in the last substep, in N m or N."""
+    """Returns the torques or forces that the actuators applied in the last substep.
+
+    Args:
+        joints: The hinges and slides. By default, all that have an actuator.
+
+    Returns:
+        `[joint]`, MuJoCo's `qfrc_actuator`, in N m or N.
+    """
     return select_joints(s, joints).qfrc_actuator
 
 
 @term
 def pos_world(s: View, bodies: Pattern | None = None, *, sites: Pattern | None = None) -> jax.Array:
-    """`[element, 3]` positions, in metres."""
+    """Returns the positions of bodies or sites.
+
+    Args:
+        bodies, sites: The elements to read. Give exactly one of the two.
+
+    Returns:
+        `[element, 3]`, in m, in the world frame.
+    """
     return _bodies_or_sites(s, bodies, sites).xpos
 
 
@@ -46,7 +82,14 @@ def pos_world(s: View, bodies: Pattern | None = None, *, sites: Pattern | None =
 def quat_world(
     s: View, bodies: Pattern | None = None, *, sites: Pattern | None = None
 ) -> jax.Array:
-    """`[element, 4]` orientations, scalar first and not negative."""
+    """Returns the orientations of bodies or sites.
+
+    Args:
+        bodies, sites: The elements to read. Give exactly one of the two.
+
+    Returns:
+        `[element, 4]` quaternions in the world frame, with `w >= 0`.
+    """
     return rotations.positive(_bodies_or_sites(s, bodies, sites).xquat)
 
 
@@ -54,7 +97,14 @@ def quat_world(
 def linvel_world(
     s: View, bodies: Pattern | None = None, *, sites: Pattern | None = None
 ) -> jax.Array:
-    """`[element, 3]` velocities of the frames' origins, in m/s."""
+    """Returns the linear velocities of the origins of bodies or sites, in the world frame.
+
+    Args:
+        bodies, sites: The elements to read. Give exactly one of the two.
+
+    Returns:
+        `[element, 3]`, in m/s, along the world's axes.
+    """
     return _bodies_or_sites(s, bodies, sites).linvel_world
 
 
@@ -62,7 +112,14 @@ def linvel_world(
 def linvel_local(
     s: View, bodies: Pattern | None = None, *, sites: Pattern | None = None
 ) -> jax.Array:
-    """`[element, 3]` velocities along each element's own axes, in m/s."""
+    """Returns the linear velocities of the origins of bodies or sites, in their own frames.
+
+    Args:
+        bodies, sites: The elements to read. Give exactly one of the two.
+
+    Returns:
+        `[element, 3]`, in m/s, along each element's own axes.
+    """
     return _bodies_or_sites(s, bodies, sites).linvel_local
 
 
@@ -70,7 +127,14 @@ def linvel_local(
 def angvel_world(
     s: View, bodies: Pattern | None = None, *, sites: Pattern | None = None
 ) -> jax.Array:
-    """`[element, 3]` angular velocities, in rad/s."""
+    """Returns the angular velocities of bodies or sites, in the world frame.
+
+    Args:
+        bodies, sites: The elements to read. Give exactly one of the two.
+
+    Returns:
+        `[element, 3]`, in rad/s, about the world's axes.
+    """
     return _bodies_or_sites(s, bodies, sites).angvel_world
 
 
@@ -78,7 +142,14 @@ def angvel_world(
 def angvel_local(
     s: View, bodies: Pattern | None = None, *, sites: Pattern | None = None
 ) -> jax.Array:
-    """`[element, 3]` in rad/s about each element's own axes: what a gyroscope reads."""
+    """Returns the angular velocities of bodies or sites in their own frames, as a gyroscope does.
+
+    Args:
+        bodies, sites: The elements to read. Give exactly one of the two.
+
+    Returns:
+        `[element, 3]`, in rad/s, about each element's own axes.
+    """
     return _bodies_or_sites(s, bodies, sites).angvel_local
 
 
@@ -86,20 +157,41 @@ def angvel_local(
 def projected_gravity(
     s: View, bodies: Pattern | None = None, *, sites: Pattern | None = None
 ) -> jax.Array:
-    """`[element, 3]`: the unit vector of this env's gravity, along each element's own axes."""
+    """Returns the direction of this env's gravity in the frames of bodies or sites.
+
+    Args:
+        bodies, sites: The elements to read. Give exactly one of the two.
+
+    Returns:
+        `[element, 3]` unit vectors: `[0, 0, -1]` for an upright element under normal gravity.
+    """
     down = rotations.normalize(s.model.opt.gravity)
     return rotations.to_local(_bodies_or_sites(s, bodies, sites).xquat, down)
 
 
 @term
 def height(s: View, bodies: Pattern | None = None, *, sites: Pattern | None = None) -> jax.Array:
-    """`[element]`: the world's z, in metres."""
+    """Returns the heights of the origins of bodies or sites.
+
+    Args:
+        bodies, sites: The elements to read. Give exactly one of the two.
+
+    Returns:
+        `[element]`, the world's z coordinate, in m.
+    """
     return _bodies_or_sites(s, bodies, sites).xpos[:, 2]
 
 
 @term
 def com_world(s: View, body: str) -> jax.Array:
-    """`[3]`: the centre of mass of a body and all below it, in metres."""
+    """Returns the centre of mass of a body together with all its descendants.
+
+    Args:
+        body: The root of the subtree, such as the robot's base.
+
+    Returns:
+        `[3]`, in m, in the world frame.
+    """
     return s.bodies(body).one().subtree_com[0]
 
 
@@ -107,7 +199,15 @@ def com_world(s: View, body: str) -> jax.Array:
 def pos_in_frame(
     s: View, x: jax.Array, body: str | None = None, *, site: str | None = None
 ) -> jax.Array:
-    """World positions `x`, `[..., 3]` in metres, as seen from a body's or a site's frame."""
+    """Transforms positions from the world frame to the frame of a body or a site.
+
+    Args:
+        x: A term that gives `[..., 3]` positions in the world frame, in m.
+        body, site: The frame to transform to. Give exactly one of the two.
+
+    Returns:
+        `[..., 3]`, in m, from that frame's origin and along its axes.
+    """
     frame = _body_or_site(s, body, site)
     return rotations.to_local(frame.xquat[0], x - frame.xpos[0])
 
@@ -116,26 +216,45 @@ def pos_in_frame(
 def quat_in_frame(
     s: View, x: jax.Array, body: str | None = None, *, site: str | None = None
 ) -> jax.Array:
-    """World orientations `x`, `[..., 4]`, as seen from a body's or a site's frame."""
+    """Transforms orientations from the world frame to the frame of a body or a site.
+
+    Args:
+        x: A term that gives `[..., 4]` quaternions in the world frame.
+        body, site: The frame to transform to. Give exactly one of the two.
+
+    Returns:
+        `[..., 4]` quaternions relative to that frame, with `w >= 0`.
+    """
     frame = _body_or_site(s, body, site)
     return rotations.positive(rotations.multiply(rotations.inverse(frame.xquat[0]), x))
 
 
 @term
 def last_action(s: View) -> jax.Array:
-    """`[action_size]`: the latest raw action; zero at an episode's start."""
+    """Returns the latest action as the policy gave it, before any clipping or scaling.
+
+    Returns:
+        `[action_size]`. It is zero at the start of an episode.
+    """
     return s.action
 
 
 @term
 def command(s: View, name: str) -> Any:
-    """A command's value."""
+    """Returns the current value of a command, in that command's shape and units.
+
+    Args:
+        name: A name in the task's `commands`.
+    """
     return s.commands[name]
 
 
 @term
 def episode_progress(s: View) -> jax.Array:
-    """The share of the time limit that has passed; a task with a finite horizon should see it."""
+    """Returns the fraction of the episode's time limit that has passed, a scalar from 0 to 1.
+
+    The task needs `episode_seconds`. With `finite_horizon`, the policy should observe this term.
+    """
     if s.max_steps is None:
         raise InputError("The task has no time limit. Set episode_seconds.")
     return s.steps / s.max_steps
@@ -143,13 +262,25 @@ def episode_progress(s: View) -> jax.Array:
 
 @term
 def data_field(s: View, field: str, start: int = 0, stop: int | None = None) -> jax.Array:
-    """Rows `start` to `stop` of an `MjData` field, such as "qpos" or "cfrc_ext"."""
+    """Returns the rows `[start:stop]` of an `MjData` field, in MuJoCo's units and frames.
+
+    Args:
+        field: The field's name, such as "qpos" or "cfrc_ext".
+        start, stop: The rows to take, as in a Python slice. By default, all of them.
+    """
     return _slice_rows(getattr(s.data, field), field, start, stop)
 
 
 @term
 def model_field(s: View, field: str, start: int = 0, stop: int | None = None) -> jax.Array:
-    """Rows `start` to `stop` of this env's `MjModel` field: a critic can see what was drawn."""
+    """Returns the rows `[start:stop]` of an `MjModel` field, with this env's randomised values.
+
+    Use it to give a critic privileged observations. The units are MuJoCo's.
+
+    Args:
+        field: The field's name, such as "body_mass" or "opt.gravity".
+        start, stop: The rows to take, as in a Python slice. By default, all of them.
+    """
     holder = s.model.opt if field.startswith("opt.") else s.model
     return _slice_rows(getattr(holder, field.removeprefix("opt.")), field, start, stop)
 
@@ -157,7 +288,10 @@ def model_field(s: View, field: str, start: int = 0, stop: int | None = None) ->
 def _slice_rows(value: Any, field: str, start: int, stop: int | None) -> jax.Array:
     value = jnp.atleast_1d(value)
     if not len(value[start:stop]) or (stop or 0) > len(value):
-        raise InputError(f"{field} has {len(value)} rows, so [{start}:{stop}] does not fit in it.")
+        raise InputError(
+            f"{field} has {len(value)} rows, so [{start}:{stop}] is empty or out of range. Change "
+            "start or stop."
+        )
     return value[start:stop]
 
 

@@ -1,4 +1,4 @@
-"""Shapes for a replay to draw. They cost physics nothing."""
+"""Overlays are markers that are rendered over a replay. They do not affect the physics."""
 
 from collections.abc import Sequence
 
@@ -21,7 +21,16 @@ _ARROW_RADIUS = 0.012
 def draw_point(
     s: View, x: jax.Array, *, radius: Static[float] = 0.03, rgba: Color = _GREEN
 ) -> jax.Array:
-    """A sphere of `radius` metres at the world position that `x` begins with, such as a goal."""
+    """Marks a position, such as a goal, with a sphere.
+
+    Args:
+        x: A term whose first 3 numbers are a position in the world frame, in m.
+        radius: The sphere's radius, in m.
+        rgba: Its colour and opacity, each from 0 to 1.
+
+    Returns:
+        `[12]`, one overlay row.
+    """
     return overlay.sphere(jnp.ravel(x)[:3], radius, jnp.array(rgba))
 
 
@@ -29,9 +38,16 @@ def draw_point(
 def draw_velocity(
     s: View, body: str, command: str, *, height: Static[float] = 0.2, scale: Static[float] = 0.5
 ) -> jax.Array:
-    """Arrows for the commanded planar velocity, in green, and the real one, in blue.
+    """Shows the commanded horizontal velocity as a green arrow, and the actual one as a blue arrow.
 
-    They are `height` metres above the body, and `scale` metres long for each m/s.
+    Args:
+        body: The robot's base.
+        command: The name of a velocity command.
+        height: How far above the base the arrows start, in m.
+        scale: The length of an arrow for 1 m/s, in m.
+
+    Returns:
+        `[2, 12]`, two overlay rows.
     """
     base, flat = s.bodies(body).one(), jnp.array([1.0, 1.0, 0.0])
     wanted = rotations.to_world(base.xquat[0], command_vector(s, command, "a velocity") * flat)

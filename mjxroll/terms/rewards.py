@@ -1,4 +1,9 @@
-"""Rewards, each a scalar. Those named `_cost` are 0 or more, so they take a negative weight."""
+"""Each reward term returns a scalar, which the env multiplies by the term's `weight` and by `dt`.
+
+A term whose name ends in `_cost` is never negative, so give it a negative weight. The task setting
+`scale_rewards_by_dt=False` leaves `dt` out. The default pose is the model's first keyframe, else
+`qpos0`. A raw action is the policy's output, before any clipping or scaling.
+"""
 
 from typing import Any
 
@@ -22,49 +27,84 @@ from mjxroll.view.view import View
 
 @term
 def alive(s: View) -> jax.Array:
-    """1, but 0 in a step that terminates before the time limit."""
+    """Returns 1, or 0 in a step in which the episode terminates before its time limit."""
     return ~s.terminated_early
 
 
 @term(scale_by_dt=False)
 def one_off(s: View, x: jax.Array) -> jax.Array:
-    """`x`, never scaled by `dt`: for a bonus that should pay the same at any control rate."""
+    """Returns `x`, and stops the env from multiplying this reward by `dt`.
+
+    Use it for a bonus that should be the same at any control rate.
+
+    Args:
+        x: A term that gives a scalar.
+    """
     return x
 
 
 @term(scale_by_dt=False)
 def termination_cost(s: View) -> jax.Array:
-    """1 in a step that terminates before the time limit; not scaled by `dt`."""
+    """Returns 1 in a step in which the episode terminates before its time limit, and otherwise 0.
+
+    It is not multiplied by `dt`.
+    """
     return s.terminated_early
 
 
 @term
 def upright(s: View, body: str) -> jax.Array:
-    """1 when the body's z axis points up, 0 when it points down."""
+    """Rewards an upright body: `(1 + cos(tilt)) / 2`, which is 1 upright and 0 upside down.
+
+    Args:
+        body: The body. Its tilt is the angle between its z axis and the world's.
+    """
     return (1 + world_up_in_body(s, body)[2]) / 2
 
 
 @term
 def hinge_near(s: View, joints: Pattern, angle: float = 0.0) -> jax.Array:
-    """1 with the hinges at `angle` radians, and 0 half a turn away, after any number of turns."""
+    """Rewards hinges for being near an angle: `mean(1 + cos(qpos - angle)) / 2`.
+
+    It is 1 at `angle` and 0 half a turn away. Whole turns make no difference.
+
+    Args:
+        joints: The hinge joints.
+        angle: The target angle, in rad.
+    """
     return jnp.mean(1 + jnp.cos(s.joints(joints).scalar().qpos - angle)) / 2
 
 
 @term
 def tilt_cost(s: View, body: str) -> jax.Array:
-    """The squared sine of the body's tilt."""
+    """Penalises a tilted body: `sin(tilt)²`.
+
+    Args:
+        body: The body. Its tilt is the angle between its z axis and the world's.
+    """
     return jnp.sum(world_up_in_body(s, body)[:2] ** 2)
 
 
 @term
 def height_cost(s: View, body: str, target: float) -> jax.Array:
-    """The squared distance of the body's height from `target` metres."""
+    """Penalises a body's distance from a target height: `(z - target)²`, in m².
+
+    Args:
+        body: The body whose origin is measured.
+        target: The target z coordinate in the world frame, in m.
+    """
     return (s.bodies(body).one().xpos[0, 2] - target) ** 2
 
 
 @term
 def posture(s: View, joints: Pattern | None = None, std: PerName = 0.5) -> jax.Array:
-    """1 in the default pose: `exp(-mean((deviation / std)^2))`, with `std` in rad or m."""
+    """Rewards staying near the default pose: `exp(-mean(((qpos - default) / std)²))`.
+
+    Args:
+        joints: The hinges and slides. By default, all that have an actuator.
+        std: The deviation at which the reward falls to `1/e`, in rad or m, for all joints or per
+            joint. A joint that a mapping leaves out gets 0.5.
+    """
     chosen = select_joints(s, joints)
     deviation = (chosen.qpos - chosen.default_qpos) / per_name(std, chosen.names, 0.5)
     return jnp.exp(-jnp.mean(deviation**2))
@@ -72,14 +112,23 @@ def posture(s: View, joints: Pattern | None = None, std: PerName = 0.5) -> jax.A
 
 @term
 def joint_deviation_cost(s: View, joints: Pattern | None = None) -> jax.Array:
-    """The joints' summed distance from the default pose, in rad or m."""
+    """Penalises deviation from the default pose: `sum(|qpos - default|)`, in rad or m.
+
+    Args:
+        joints: The hinges and slides. By default, all that have an actuator.
+    """
     chosen = select_joints(s, joints)
     return jnp.sum(jnp.abs(chosen.qpos - chosen.default_qpos))
 
 
 @term
 def joint_limit_cost(s: View, joints: Pattern = ".*", soft: float = 0.9) -> jax.Array:
-    """How far the joints are outside the middle `soft` share of their ranges, summed."""
+    """Penalises joints near their limits: the summed distance beyond soft limits, in rad or m.
+
+    Args:
+        joints: The hinges and slides. Those without limits cost nothing.
+        soft: The fraction of each joint's range, around its middle, that costs nothing.
+    """
     chosen = s.joints(joints).scalar()
     low, high = chosen.range.T
     excess = jnp.abs(chosen.qpos - (low + high) / 2) - soft * (high - low) / 2
@@ -88,45 +137,63 @@ def joint_limit_cost(s: View, joints: Pattern = ".*", soft: float = 0.9) -> jax.
 
 @term
 def torque_cost(s: View, joints: Pattern | None = None) -> jax.Array:
-    """The sum of the squared actuator torques, in (N m)²."""
+    """Penalises actuator torques in the last substep: `sum(torque²)`, in (N m)² or N².
+
+    Args:
+        joints: The hinges and slides. By default, all that have an actuator.
+    """
     return jnp.sum(select_joints(s, joints).qfrc_actuator ** 2)
 
 
 @term
 def power_cost(s: View, joints: Pattern | None = None) -> jax.Array:
-    """The sum of `|torque * velocity|`, in watts."""
+    """Penalises mechanical power: `sum(|torque * qvel|)`, in W.
+
+    Args:
+        joints: The hinges and slides. By default, all that have an actuator.
+    """
     chosen = select_joints(s, joints)
     return jnp.sum(jnp.abs(chosen.qfrc_actuator * chosen.qvel))
 
 
 @term
 def joint_vel_cost(s: View, joints: Pattern = ".*") -> jax.Array:
-    """The sum of the squared joint velocities, in (rad/s)²."""
+    """Penalises joint velocities: `sum(qvel²)`, in (rad/s)² or (m/s)².
+
+    Args:
+        joints: The joints. By default, all hinges and slides.
+    """
     return jnp.sum(s.joints(joints).qvel ** 2)
 
 
 @term
 def joint_acc_cost(s: View, carry: Any, joints: Pattern = ".*") -> tuple[jax.Array, jax.Array]:
-    """The sum of the squared joint accelerations over the control step, in (rad/s²)²."""
+    """Penalises joint accelerations: `sum(((qvel - previous qvel) / dt)²)`.
+
+    The unit is (rad/s²)² or (m/s²)².
+
+    Args:
+        joints: The joints. By default, all hinges and slides.
+    """
     now = s.joints(joints).qvel
     return jnp.sum(((now - (now if carry is None else carry)) / s.interval) ** 2), now
 
 
 @term
 def action_cost(s: View) -> jax.Array:
-    """The sum of the squared raw actions."""
+    """Penalises large raw actions: `sum(a²)`."""
     return jnp.sum(s.action**2)
 
 
 @term
 def action_rate_cost(s: View, carry: Any) -> tuple[jax.Array, jax.Array]:
-    """The sum of the squared changes in the raw action."""
+    """Penalises changes in the raw action: `sum((a[t] - a[t-1])²)`."""
     return jnp.sum((s.action - (s.action if carry is None else carry)) ** 2), s.action
 
 
 @term
 def action_acc_cost(s: View, carry: Any) -> tuple[jax.Array, Any]:
-    """The sum of the squared second differences of the raw action."""
+    """Penalises second differences of the raw action: `sum((a[t] - 2 a[t-1] + a[t-2])²)`."""
     before, last = (s.action, s.action) if carry is None else carry
     return jnp.sum((s.action - 2 * last + before) ** 2), (last, s.action)
 
@@ -140,20 +207,38 @@ def contact_cost(
     against: Pattern | None = None,
     threshold: float = 1.0,
 ) -> jax.Array:
-    """How many of the geoms or bodies were pressed with over `threshold` newtons."""
+    """Penalises unwanted contacts: the number of geoms or bodies in contact in any substep.
+
+    Args:
+        geoms, bodies: The elements whose contacts count. Give exactly one of the two.
+        against: Counts only contacts with these geoms. By default, with any geom.
+        threshold: The contact load above which an element is in contact, in N.
+    """
     return jnp.sum(in_contact(contact_forces(s, geoms, bodies, against), threshold))
 
 
 @term
 def reach(s: View, site: str, body: str, std: float = 0.1) -> jax.Array:
-    """1 with the site at the body: `1 - tanh(distance / std)`, with `std` in metres."""
+    """Rewards moving an end effector to an object: `1 - tanh(distance / std)`.
+
+    Args:
+        site: The end effector: a site, or a body if no site matches.
+        body: The object. The distance is measured to its origin.
+        std: The distance at which the reward falls to 0.24, in m.
+    """
     tip = select_sites_or_bodies(s, site).one()
     return _tanh_kernel(tip.xpos[0] - s.bodies(body).one().xpos[0], std)
 
 
 @term
 def bring(s: View, body: str, command: str, std: float = 0.1) -> jax.Array:
-    """As `reach`, from the body to the position that a command begins with; `std` in metres."""
+    """Rewards moving an object to a goal: `1 - tanh(distance / std)`.
+
+    Args:
+        body: The object. The distance is measured from its origin.
+        command: The name of a command whose first 3 numbers are the goal, in the world frame, in m.
+        std: The distance at which the reward falls to 0.24, in m.
+    """
     return _tanh_kernel(
         s.bodies(body).one().xpos[0] - command_vector(s, command, "a position"), std
     )
@@ -161,7 +246,15 @@ def bring(s: View, body: str, command: str, std: float = 0.1) -> jax.Array:
 
 @term(survives_set_state=True)
 def delayed_reward(s: View, carry: Any, steps: int, x: jax.Array | None = None) -> tuple[Any, Any]:
-    """For `total_reward`: pays the sum every `steps` and at the end, so the return is unchanged."""
+    """Accumulates the reward, and returns the sum every `steps` steps and when the episode ends.
+
+    Use it as the task's `total_reward`. It returns 0 in the other steps, so the episode's return
+    does not change.
+
+    Args:
+        steps: The number of control steps between two payments.
+        x: A term that gives the reward to accumulate. By default, the sum of the reward terms.
+    """
     count("steps", steps, 1)
     if carry is None:
         return 0.0, 0.0
@@ -172,7 +265,13 @@ def delayed_reward(s: View, carry: Any, steps: int, x: jax.Array | None = None) 
 
 @term(survives_set_state=True)
 def relative_reward(s: View, carry: Any, x: jax.Array | None = None) -> tuple[Any, Any]:
-    """For `total_reward`: this step's reward minus the last's; the first step's is paid whole."""
+    """Returns this step's reward minus the previous step's; in the first step, the whole reward.
+
+    Use it as the task's `total_reward`.
+
+    Args:
+        x: A term that gives the reward. By default, the sum of the reward terms.
+    """
     if carry is None:
         return 0.0, 0.0
     now = jnp.asarray(s.reward if x is None else x, float)

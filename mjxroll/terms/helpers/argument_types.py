@@ -1,4 +1,4 @@
-"""The kinds of argument that built-in terms share, and how they are read."""
+"""The types of arguments that several built-in terms take."""
 
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from mjxroll.scene.names import by_pattern
 from mjxroll.support.errors import InputError
 
-# The annotations say what may be written; what a term's function gets is an array.
+# At run time these say what a user may write. To mypy they are Any, as the function gets arrays.
 if TYPE_CHECKING:
     Floats: TypeAlias = Any
     Range: TypeAlias = Any
@@ -27,7 +27,10 @@ Distribution = Literal["uniform", "log_uniform", "gaussian"]
 
 
 def per_name(value: PerName, names: Sequence[str], default: Any, kind: str = "joint") -> jax.Array:
-    """`[name, ...]` from one value, one for each name, or pattern -> value (a later one wins)."""
+    """Expands one value, a list or a mapping from patterns to `[name, ...]`.
+
+    In a mapping, a later pattern overrides an earlier one, and unmatched names get `default`.
+    """
     if isinstance(value, Mapping):
         # An actuator with several controls is named once for each of them.
         distinct = list(dict.fromkeys(names))
@@ -38,6 +41,6 @@ def per_name(value: PerName, names: Sequence[str], default: Any, kind: str = "jo
         return jnp.broadcast_to(value, (len(names), *jnp.shape(jnp.asarray(default))))
     except ValueError:
         raise InputError(
-            f"It has {len(value)} values for {len(names)} {kind}s ({', '.join(names)}). "
+            f"An argument has {len(value)} values for {len(names)} {kind}s ({', '.join(names)}). "
             "Give one value, one for each, or a mapping from patterns to values."
         ) from None

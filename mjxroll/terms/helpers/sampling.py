@@ -12,7 +12,7 @@ from mjxroll.view.view import View
 def sample(
     key: jax.Array, bounds: Bounds, shape: tuple[int, ...], distribution: Distribution = "uniform"
 ) -> jax.Array:
-    """Random numbers between `bounds`; for "gaussian", `bounds` are the mean and deviation."""
+    """Samples within `bounds`. For "gaussian", they are the mean and the standard deviation."""
     if distribution == "uniform":
         return interpolate(bounds, rng.uniform(key, shape))
     first, second = _broadcast_bounds(bounds, shape)
@@ -22,13 +22,13 @@ def sample(
 
 
 def interpolate(bounds: Bounds, fraction: jax.Array) -> jax.Array:
-    """The point a `share` of the way from the low bound to the high."""
+    """Returns the point that is `fraction` of the way from the low bound to the high bound."""
     low, high = _broadcast_bounds(bounds, fraction.shape)
     return low + fraction * (high - low)
 
 
 def sample_steps(s: View, key: jax.Array, seconds: Floats) -> jax.Array:
-    """A duration in whole steps, at least 1, from fixed `seconds` or from a range of them."""
+    """Converts `seconds`, or a sample from a range of them, to whole steps, at least 1."""
     if jnp.shape(seconds) not in ((), (2,)):
         raise InputError("Give seconds as one number, or as [shortest, longest].")
     duration = sample(key, seconds, ()) if jnp.ndim(seconds) else seconds

@@ -11,13 +11,13 @@ from mjxroll.view.view import View
 
 
 def select_joints(s: View, joints: Pattern | None) -> Joints:
-    """The hinges and slides that `joints` names; for None, those that have an actuator."""
+    """Selects the hinges and slides that `joints` names; for None, those with an actuator."""
     chosen = s.select("joint", actuated_joints(s.mj_model)) if joints is None else s.joints(joints)
     return chosen.scalar()
 
 
 def select_frames(s: View, **patterns: Pattern | None) -> Frames:
-    """The selection for whichever one of `bodies`, `sites` and `geoms` was given."""
+    """Selects by whichever one of `bodies`, `sites` and `geoms` was given."""
     given = {kind: pattern for kind, pattern in patterns.items() if pattern is not None}
     if len(given) != 1:
         raise InputError(f"Give exactly one of {', '.join(patterns)}.")
@@ -26,7 +26,7 @@ def select_frames(s: View, **patterns: Pattern | None) -> Frames:
 
 
 def select_sites_or_bodies(s: View, pattern: Pattern) -> Frames:
-    """The sites that `pattern` names, or else the bodies, since a URDF has links and no sites."""
+    """Selects the sites that match, or else the bodies, since a URDF has links but no sites."""
     try:
         return s.sites(pattern)
     except InputError:

@@ -1,4 +1,4 @@
-"""What the randomisation terms check once, while their bounds are still plain numbers."""
+"""Checks of the randomisation terms' arguments, which run once when the `Env` is built."""
 
 import warnings
 from collections.abc import Mapping, Sequence
@@ -20,6 +20,7 @@ _OPERATIONS: dict[str, Any] = {"set": lambda _, bound: bound, "scale": np.multip
 
 
 def check_bounds(s: View, distribution: str = "uniform", **arguments: Any) -> None:
+    """Rejects bounds in the wrong order, and log-uniform bounds that are not positive."""
     for name in ("set", "scale", "add", "kp", "kv", "rgb"):
         bounds = arguments.get(name)
         if bounds is None or distribution == "gaussian" or not _is_constant(bounds):
@@ -27,11 +28,11 @@ def check_bounds(s: View, distribution: str = "uniform", **arguments: Any) -> No
         if np.any(np.greater(*bounds)):
             raise InputError(f"{name} is {list(bounds)}. Give the low bound first.")
         if distribution == "log_uniform" and np.min(bounds[0]) <= 0:
-            raise InputError(f"{name} is {list(bounds)}, and log_uniform needs bounds above 0.")
+            raise InputError(f"{name} is {list(bounds)}, but log_uniform needs bounds above 0.")
 
 
 def check_friction(s: View, geoms: Pattern, pairs: bool = False, **arguments: Any) -> None:
-    """Warns of geoms and explicit pairs whose friction MuJoCo would use in place of a drawn one."""
+    """Warns of geoms and contact pairs whose friction MuJoCo would use instead of the sample."""
     check_bounds(s, **arguments)
     model, chosen = s.mj_model, s.geoms(geoms)
     lowest = _at_bound(model.geom_friction[chosen.ids, 0], arguments, 0)
@@ -50,18 +51,19 @@ def check_friction(s: View, geoms: Pattern, pairs: bool = False, **arguments: An
         & (priority == priority[mine])
         & (model.opt.fricmix == int(mujoco.mjtFricMix.mjFRICMIX_MAX))
     )
-    hides = can_collide & ~paired & (wins | (priority > priority[mine]))
-    if (masking := np.setdiff1d(np.nonzero(hides)[1], chosen.ids)).size:
+    overrides = can_collide & ~paired & (wins | (priority > priority[mine]))
+    if (others := np.setdiff1d(np.nonzero(overrides)[1], chosen.ids)).size:
         _warn(
             s,
-            f"the friction of {listing(s.select('geom', masking).names)} will hide the drawn one, "
-            "since MuJoCo takes the larger of two, or that of the higher priority. Give the "
-            "randomised geoms a higher priority, or randomise both.",
+            f"the friction of {listing(s.select('geom', others).names)} will override the "
+            "randomised friction, since a contact takes the friction of the geom with the higher "
+            "priority, or else the larger one. Give the randomised geoms a higher priority, or "
+            "randomise both.",
         )
     if paired.any() and not pairs:
         _warn(
             s,
-            "an explicit contact pair will hide the friction drawn for "
+            "an explicit contact pair will override the randomised friction of "
             f"{listing(np.array(chosen.names)[paired.any(axis=1)].tolist())}. Use "
             "randomize_friction with pairs=True, which sets their pair_friction too.",
         )
@@ -74,7 +76,7 @@ def check_values(
     columns: Sequence[int] | None,
     arguments: Mapping[str, Any],
 ) -> None:
-    """Warns of draws that cannot take effect in these rows, and refuses those that add a state."""
+    """Warns of samples that would have no effect, and rejects any that need an actuator state."""
     model = s.mj_model
     nominal = np.atleast_1d(model_fields.nominal(model, field))[rows.ravel()]
     is_sampled = np.ones(nominal.shape, bool)
@@ -82,13 +84,13 @@ def check_values(
         is_sampled[:] = np.isin(np.arange(nominal.shape[1]), columns)
     if not nominal.size:
         return
-    if arguments.get("scale") is None:  # A factor leaves zeros, and so what is switched off, alone.
+    if arguments.get("scale") is None:  # Scaling keeps zeros, so it cannot switch a feature on.
         _check_disabled_features(s, field, rows.ravel(), is_sampled & (nominal <= 0))
     is_gaussian = arguments.get("distribution") == "gaussian"
     highest = _at_bound(nominal, arguments, 0 if is_gaussian else 1)
     is_clipped = field in field_values.POSITIVE | field_values.NON_NEGATIVE
     if is_clipped and (is_sampled & (highest < 0) & (nominal >= 0)).any():
-        _warn(s, f"{field} cannot be negative, and these bounds make it so. Raise them.")
+        _warn(s, f"{field} cannot be negative, but these bounds make it negative. Raise them.")
     if field in ("actuator_delay", "sensor_delay"):
         kind = field.partition("_")[0]
         _check_delays(s, kind, rows, np.broadcast_to(highest, rows.shape))
@@ -98,13 +100,13 @@ def check_values(
         if (is_sampled & (toggles != (nominal == 0)))[:, 3].any():
             _warn(
                 s,
-                f"rays pass through what is fully transparent in the model, whatever {field} an "
-                "env has. Leave the alpha out, with columns=[0, 1, 2].",
+                "rays pass through geoms that are fully transparent in the compiled model, and "
+                f"ignore an env's own {field}. Leave the alpha out, with columns=[0, 1, 2].",
             )
 
 
 def _check_disabled_features(s: View, field: str, rows: np.ndarray, raised: np.ndarray) -> None:
-    """`raised` marks the entries of the `rows` that are drawn, and nominally not positive."""
+    """`raised` marks the entries of `rows` that are randomised and nominally not positive."""
     model = s.mj_model
     message = field_warnings.switched_off(model, field, rows, only_if_all=False)
     if message and not field_warnings.switched_off(model, field, rows, only_if_all=True):
@@ -138,7 +140,7 @@ def _check_delays(s: View, kind: str, rows: np.ndarray, longest: np.ndarray) -> 
 
 
 def _at_bound(nominal: np.ndarray, arguments: Mapping[str, Any], end: int) -> np.ndarray:
-    """The values at the low (0) or the high (1) bound; `nominal` if a term gives the bounds."""
+    """Returns the values at the low (0) or high (1) bound; `nominal` if a term gives the bounds."""
     for name, operation in _OPERATIONS.items():
         if (bounds := arguments.get(name)) is not None and _is_constant(bounds):
             return np.asarray(operation(nominal, (np.min, np.max)[end](bounds[end])))

@@ -1,4 +1,4 @@
-"""Randomises the gains of the model's actuators, and of the motor models that drive them."""
+"""This event randomises the gains of the model's actuators and of motor models."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -30,7 +30,7 @@ _GAINS_OF_MOTOR_MODELS = {
 
 
 def _check_gains(s: View, actuators: Pattern, **arguments: Any) -> None:
-    """Refuses negative factors, and warns of factors and actuators that would be ignored."""
+    """Rejects negative factors, and warns of factors and actuators that would be ignored."""
     check_bounds(s, **arguments)
     chosen, joints = s.actuators(actuators), _joints_under_motor_models(s)
     laws = [ForceLaw.of(s.mj_model, i) for i in chosen.ids]
@@ -46,14 +46,17 @@ def _check_gains(s: View, actuators: Pattern, **arguments: Any) -> None:
     if (has_none := ~has_gain.any(axis=1)).any():
         warn_once(
             s,
-            f"it leaves {listing(described[has_none].tolist())} unchanged, for lack of a kp or a "
-            "kv. Select other actuators, and use randomize('actuator_gainprm', ...) for these.",
+            f"it leaves {listing(described[has_none].tolist())} unchanged, because they have "
+            "no kp or kv. Leave them out, and use randomize('actuator_gainprm', ...) for them.",
         )
     for name, has_it in zip(("kp", "kv"), has_gain.T, strict=True):
         bounds = arguments[name]
         is_scheduled = any(isinstance(leaf, Term) for leaf in jax.tree.leaves(bounds))
         if not is_scheduled and np.min(bounds[0]) < 0:
-            raise InputError(f"{name} is {list(bounds)}. Give factors, such as [0.8, 1.2].")
+            raise InputError(
+                f"{name} is {list(bounds)}, but a gain cannot be negative. Give factors, such as "
+                "[0.8, 1.2]."
+            )
         is_given = is_scheduled or any(value != 1 for value in jax.tree.leaves(bounds))
         if is_given and not has_it.any() and not has_none.all():
             fix = "Leave it out" + (", or use randomize_damping." if name == "kv" else ".")
@@ -70,11 +73,19 @@ def randomize_gains(
     distribution: Distribution = "uniform",
     shared: bool = False,
 ) -> Patch:
-    """Factors on the `kp` and `kv` of servos, and of a `pd` that drives the `actuators`.
+    """Multiplies the stiffness and damping of servos, or of a `pd` controller, by random factors.
 
-    Where there is no feedback, as in a motor, a cylinder or a muscle, `kp` scales the strength.
-    Force limits stay as they are. A factor is never below 0, and `[1, 1]` leaves a gain alone in
-    any `distribution`.
+    For an actuator without feedback, such as a motor, a cylinder or a muscle, `kp` scales its
+    strength. Force limits do not change. A factor is never negative, and the bounds `[1, 1]` leave
+    a gain unchanged in any distribution.
+
+    Args:
+        actuators: The actuators to change. If a `pd` drives one, the gains of the `pd` change.
+        kp: Bounds `[low, high]` on the factor on the stiffness.
+        kv: Bounds `[low, high]` on the factor on the damping.
+        distribution: "uniform", "log_uniform", or "gaussian", for which the bounds are instead the
+            mean and the standard deviation.
+        shared: Whether all the selected elements of an env get the same sample.
     """
     chosen, keys = s.actuators(actuators), rng.split_own_key(s.key)
     shape = (1 if shared else len(chosen),)
@@ -111,7 +122,7 @@ def _sample_factor(
 
 
 def _joints_under_motor_models(s: View) -> dict[int, int]:
-    """Actuator id -> joint id, for the actuators that get their efforts from a motor model."""
+    """Maps actuator id to joint id, for the actuators that a motor model drives."""
     motors = {joint: actuator_for(s.mj_model, joint, "effort") for joint in motor_models(s)}
     return {motor: joint for joint, motor in motors.items() if motor is not None}
 
@@ -119,7 +130,7 @@ def _joints_under_motor_models(s: View) -> dict[int, int]:
 def _scale_gain_columns(
     parameters: jax.Array, part: str, columns: Sequence[tuple[Columns, Columns]], factors: jax.Array
 ) -> jax.Array:
-    """`[actuator, parameter]`, with the columns of `kp` and `kv` multiplied by `[actuator, 2]`."""
+    """Scales the `kp` and `kv` columns of `[actuator, parameter]` by `[actuator, 2]` factors."""
     is_kp, is_kv = np.zeros((2, *parameters.shape), bool)
     for row, (kp, kv) in enumerate(columns):
         is_kp[row, list(getattr(kp, part))] = is_kv[row, list(getattr(kv, part))] = True

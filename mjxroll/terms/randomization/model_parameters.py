@@ -1,6 +1,11 @@
-"""Gives each env its own model. A draw starts from the compiled value, so it never accumulates.
+"""Domain randomisation gives each env its own model parameters.
 
-These run at every reset unless wrapped in `at_startup` or `every`. Derived constants follow.
+These events run at every reset, unless `at_startup` or `every` wraps them. Each sample is applied
+to the nominal value, which is the one in the compiled model, so changes never accumulate. The
+constants that MuJoCo derives from a changed field are recomputed.
+
+A term that takes `set`, `scale` and `add` needs exactly one of them, as bounds `[low, high]`. `set`
+replaces the nominal value with the sample, `scale` multiplies it, and `add` adds to it.
 """
 
 from collections.abc import Sequence
@@ -45,11 +50,20 @@ def randomize(
     shared: bool = False,
     columns: Sequence[int] | None = None,
 ) -> Patch:
-    """Draws any float model `field`, such as "dof_frictionloss" or "opt.wind", for some `names`.
+    """Randomises any float field of the `MjModel`.
 
-    Give one of `set`, `scale` and `add`, as `[low, high]`, or for "gaussian" `[mean, std]`. With
-    `shared`, all the elements get one draw. `columns` picks entries of each element's row.
-    Quaternions and axes are normalised, and masses, damping and the like do not go negative.
+    Quaternions and axes are normalised afterwards. Masses, damping and similar fields are kept from
+    becoming negative.
+
+    Args:
+        field: The field's name, such as "dof_frictionloss" or "opt.wind".
+        names: The elements whose rows to change. By default, all rows; for a field of joints, those
+            of all hinges and slides.
+        set, scale, add: Bounds on the new value, a factor or an offset, in the field's units.
+        distribution: "uniform", "log_uniform", or "gaussian", for which the bounds are instead the
+            mean and the standard deviation.
+        shared: Whether all the selected elements of an env get the same sample.
+        columns: The indices of the entries to change in each row. By default, all of them.
     """
     model_fields.check_per_env(s.mj_model, field, rows=())
     sampler = _Sampler(s.key, set, scale, add, distribution, shared)
@@ -78,10 +92,18 @@ def randomize_friction(
     shared: bool = False,
     pairs: bool = False,
 ) -> Patch:
-    """The coefficient of sliding friction. It warns if another geom's would hide it.
+    """Randomises the coefficient of sliding friction of geoms.
 
-    An explicit contact pair has its own friction. With `pairs`, each pair that one of the `geoms`
-    is in gets that geom's draw too, the same in both tangent directions.
+    It warns if MuJoCo would use another geom's friction, or a contact pair's, instead.
+
+    Args:
+        geoms: The geoms to change.
+        set, scale, add: Bounds on the new coefficient, a factor or an offset.
+        distribution: "uniform", "log_uniform", or "gaussian", for which the bounds are instead the
+            mean and the standard deviation.
+        shared: Whether all the selected elements of an env get the same sample.
+        pairs: Whether to apply each geom's sample also to the explicit contact pairs that it is in,
+            which have their own friction. Both tangent directions get the same sample.
     """
     sampler, chosen = _Sampler(s.key, set, scale, add, distribution, shared), s.geoms(geoms)
     patch = sampler.patch(chosen, "friction", [0])
@@ -108,7 +130,17 @@ def randomize_mass(
     distribution: Distribution = "uniform",
     shared: bool = False,
 ) -> Patch:
-    """Mass, in kg, which stays above zero, with inertia in proportion."""
+    """Randomises the masses of bodies, and scales their inertias in proportion.
+
+    A mass never falls below a thousandth of its nominal value.
+
+    Args:
+        bodies: The bodies to change.
+        scale, add, set: Bounds on a factor, or on an offset or the new mass in kg.
+        distribution: "uniform", "log_uniform", or "gaussian", for which the bounds are instead the
+            mean and the standard deviation.
+        shared: Whether all the selected elements of an env get the same sample.
+    """
     chosen = s.bodies(bodies)
     nominal = chosen.nominal("mass")
     mass = _Sampler(s.key, set, scale, add, distribution, shared).values(nominal, nominal, None)
@@ -119,7 +151,13 @@ def randomize_mass(
 
 @term(when="reset", check=check_bounds)
 def randomize_com(s: View, bodies: Pattern, add: Bounds, *, shared: bool = False) -> Patch:
-    """The centre of mass, shifted along the body's axes, in metres."""
+    """Shifts the centres of mass of bodies by a uniform random offset.
+
+    Args:
+        bodies: The bodies to change.
+        add: Bounds on the offset along each body's own axes, in m.
+        shared: Whether all the selected elements of an env get the same sample.
+    """
     return _Sampler(s.key, add=add, shared=shared).patch(s.bodies(bodies), "ipos")
 
 
@@ -134,7 +172,15 @@ def randomize_armature(
     distribution: Distribution = "uniform",
     shared: bool = False,
 ) -> Patch:
-    """The joints' rotor inertia, in kg m², or kg for a slide."""
+    """Randomises the armature of joints, which is the rotor inertia reflected to the joint.
+
+    Args:
+        joints: The joints to change. By default, all hinges and slides.
+        scale, add, set: Bounds on a factor, or on an offset or the new value in kg m² or kg.
+        distribution: "uniform", "log_uniform", or "gaussian", for which the bounds are instead the
+            mean and the standard deviation.
+        shared: Whether all the selected elements of an env get the same sample.
+    """
     return _Sampler(s.key, set, scale, add, distribution, shared).patch(
         s.joints(joints), "armature"
     )
@@ -151,13 +197,27 @@ def randomize_damping(
     distribution: Distribution = "uniform",
     shared: bool = False,
 ) -> Patch:
-    """The joints' damping, in N m s/rad, or N s/m for a slide."""
+    """Randomises the passive damping of joints.
+
+    Args:
+        joints: The joints to change. By default, all hinges and slides.
+        scale, add, set: Bounds on a factor, or on an offset or the new value in N m s/rad or N s/m.
+        distribution: "uniform", "log_uniform", or "gaussian", for which the bounds are instead the
+            mean and the standard deviation.
+        shared: Whether all the selected elements of an env get the same sample.
+    """
     return _Sampler(s.key, set, scale, add, distribution, shared).patch(s.joints(joints), "damping")
 
 
 @term(when="reset", check=check_bounds)
 def randomize_size(s: View, geoms: Pattern, scale: Bounds, *, shared: bool = False) -> Patch:
-    """One factor on all of each geom's dimensions. Its mass stays as it is."""
+    """Scales all the dimensions of each geom by one uniform random factor. Masses do not change.
+
+    Args:
+        geoms: The spheres, capsules, ellipsoids, cylinders and boxes to change.
+        scale: Bounds on the factor.
+        shared: Whether all the selected elements of an env get the same sample.
+    """
     chosen = s.geoms(geoms)
     factor = sample(s.key, scale, (1 if shared else len(chosen), 1))
     return chosen.set(size=chosen.nominal("size") * factor)
@@ -167,24 +227,45 @@ def randomize_size(s: View, geoms: Pattern, scale: Bounds, *, shared: bool = Fal
 def randomize_color(
     s: View, geoms: Pattern, *, rgb: Bounds = (0.0, 1.0), shared: bool = False
 ) -> Patch:
-    """The geoms' colour, which replaces their material's. Only pictures change."""
+    """Gives geoms a uniform random colour, in place of their material's. It only affects rendering.
+
+    Args:
+        geoms: The geoms to change.
+        rgb: Bounds on the red, green and blue channels, from 0 to 1.
+        shared: Whether all the selected elements of an env get the same sample.
+    """
     return _Sampler(s.key, set=rgb, shared=shared).patch(s.geoms(geoms), "rgba", [0, 1, 2])
 
 
 @term(when="reset", check=check_bounds)
 def randomize_gravity(s: View, add: Bounds, *, distribution: Distribution = "uniform") -> Patch:
-    """Gravity, shifted along the world's axes, in m/s²."""
+    """Adds a random offset to the gravity vector.
+
+    Args:
+        add: Bounds on the offset along the world's axes, in m/s².
+        distribution: "uniform", "log_uniform", or "gaussian", for which the bounds are instead the
+            mean and the standard deviation.
+    """
     return Patch(**{"opt.gravity": s.nominal.opt.gravity + sample(s.key, add, (3,), distribution)})
 
 
 @term(when="reset", check=check_bounds)
 def randomize_encoder_bias(s: View, joints: Pattern, add: Bounds, *, shared: bool = False) -> Patch:
-    """An offset, in rad or m, in what `joint_pos` reads, and so in where position targets lead."""
+    """Gives joint encoders a uniform random offset, to model calibration error.
+
+    `joint_pos` reads the true position plus the offset. Position targets are in terms of that
+    reading, so a joint is driven to its target minus the offset.
+
+    Args:
+        joints: The hinges and slides to change.
+        add: Bounds on the offset, in rad or m.
+        shared: Whether all the selected elements of an env get the same sample.
+    """
     return _Sampler(s.key, add=add, shared=shared).patch(s.joints(joints).scalar(), "encoder_bias")
 
 
 class _Sampler:
-    """One way of drawing new values from nominal ones."""
+    """Samples new values of a field by setting, scaling or adding to its nominal values."""
 
     def __init__(
         self,
@@ -210,14 +291,14 @@ class _Sampler:
     def consistent_values(
         self, field: str, current: jax.Array, nominal: jax.Array, columns: Sequence[int] | None
     ) -> jax.Array:
-        """`values`, for a field whose columns may depend on each other."""
+        """Like `values`, for a field whose columns may depend on each other."""
         values = self.values(current, nominal, columns)
         if columns is None or len({*columns}) == nominal.shape[-1]:
             return field_values.consistent_rows(field, values)
         is_quaternion = field.startswith("qpos") and nominal.shape[-1] in (4, 7)
         if field not in field_values.UNIT_ROWS and not is_quaternion:
             return values
-        # Normalising shrank the other columns last time, which would accumulate.
+        # Undo the last normalisation's scaling of the other columns, or it would accumulate.
         kept = np.setdiff1d(np.arange(nominal.shape[-1])[-4:], columns)
         before, after = (
             jnp.linalg.norm(x[:, kept], axis=1, keepdims=True) for x in (nominal, current)
@@ -225,20 +306,23 @@ class _Sampler:
         return values.at[:, kept].multiply(before / jnp.where(after > 0, after, 1))
 
     def values(self, current: Any, nominal: Any, columns: Sequence[int] | None) -> jax.Array:
-        """`[element, ...]`; outside `columns`, the values stay as they are `current`."""
+        """Returns new `[element, ...]` values; outside `columns`, the `current` ones."""
         current, nominal = jnp.asarray(current, float), jnp.asarray(nominal, float)
         if columns is not None:
             width = nominal.shape[-1] if nominal.ndim > 1 else 0
             if not width:
                 raise InputError("The field has one number for each element. Leave columns out.")
             if not len(columns) or not all(0 <= column < width for column in columns):
-                raise InputError(f"columns is {list(columns)}, and the field has {width} of them.")
+                raise InputError(
+                    f"columns is {list(columns)}, but the field has {width} columns. Give indices "
+                    f"from 0 to {width - 1}."
+                )
             nominal = nominal[..., np.array(columns)]
         new = self.operation(nominal, self.sample(nominal.shape))
         return new if columns is None else current.at[..., np.array(columns)].set(new)
 
     def sample(self, shape: tuple[int, ...]) -> jax.Array:
-        """`[element, ...]` random numbers from the bounds, which `change` then applies."""
+        """Samples `[element, ...]` numbers from the bounds, for `operation` to apply."""
         distinct = (1, *shape[1:]) if self._shared else shape
         return jnp.broadcast_to(
             sample(self._key, self._bounds, distinct, self._distribution), shape
@@ -246,12 +330,12 @@ class _Sampler:
 
 
 def _element_kind(field: str) -> str | None:
-    """The kind of named element that a field has rows for."""
+    """Returns the kind of named element that a field has a row for, if any."""
     return next((kind for prefix, kind in _KINDS.items() if field.startswith(prefix)), None)
 
 
 def _field_rows(s: View, field: str, names: Pattern | None) -> np.ndarray:
-    """The rows of a field that belong to `names`; `[joint, width]` for free or ball joints."""
+    """Returns a field's row indices for `names`; `[joint, width]` for free or ball joints."""
     if (kind := _element_kind(field)) is not None:
         return s.select(kind, ".*" if names is None else names)._rows(field)
     # flex_texcoord has a row for each vertex.
