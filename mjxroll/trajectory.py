@@ -202,7 +202,7 @@ def tree_where(mask: jax.Array, new: PyTree, old: PyTree) -> PyTree:
 
 
 def succeeded(ended_by: Mapping[str, Any], metrics: Mapping[str, Any]) -> Any:
-    """Returns where the termination (or else metric) "success" is true; None if there is neither."""
+    """Returns where the termination (or else metric) "success" is true, or None without either."""
     success = ended_by.get("success", metrics.get("success"))
     return None if success is None else success > 0
 

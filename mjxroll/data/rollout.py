@@ -80,7 +80,7 @@ def random_policy(env: Env) -> PolicyFunction:
 
 @dataclasses.dataclass(frozen=True)
 class _RandomPolicy:
-    """Compares by value, so that two random policies for one env reuse the same compiled rollout."""
+    """Compares by value, so that two random policies for one env share a compiled rollout."""
 
     observation_axes: int
     low: tuple[float, ...]

@@ -104,7 +104,7 @@ class Buffer:
         return self._ring.count.sum(-1)
 
     def total_added(self) -> int:
-        """Returns the number of transitions ever added, even if overwritten. Blocks on the device."""
+        """Returns how many transitions were ever added, overwritten or not. Waits for JAX."""
         low, high = np.asarray(self._ring.added, np.uint64).reshape(-1, 2).sum(0).tolist()
         return (high << 32) + low
 

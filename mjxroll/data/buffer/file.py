@@ -127,8 +127,8 @@ class Saved:
                 (e for e in (*entries, *given) if (e in given) != (e in entries)), entries[0]
             )
             raise InputError(
-                f"{self._path} and like= differ at {mismatched['name']}. Give a trajectory with the "
-                "leaves, shapes and dtypes of those that the buffer was filled from."
+                f"{self._path} and like= differ at {mismatched['name']}. Give a trajectory with "
+                "the leaves, shapes and dtypes of those that the buffer was filled from."
             )
         return jax.tree.unflatten(jax.tree.structure(getattr(like, name)), leaves)
 

@@ -125,7 +125,7 @@ class Episode:
 
     @property
     def raw_reward(self) -> np.ndarray | None:
-        """`[T]`, the sum of the reward terms. It equals `reward` unless there is a `total_reward`."""
+        """`[T]`, the sum of the reward terms. Without a `total_reward`, it equals `reward`."""
         return np.sum([*self.reward_terms.values()], axis=0) if self.reward_terms else self.reward
 
     @property
@@ -135,7 +135,7 @@ class Episode:
         return None if raw is None else float(raw[self.settle_steps :].sum(dtype=np.float64))
 
     def describe(self) -> dict[str, Any]:
-        """Returns the episode's indices, length, return and outcome, as a JSON-serialisable dict."""
+        """Returns the episode's indices, length, return and outcome, as a dict of plain values."""
         return {
             "env": self.env,
             "index": self.index,

@@ -32,7 +32,7 @@ _VALUES = """
     site_rgba hfield_data tex_colorspace tendon_group tendon_matid tendon_rgba tendon_width
     stat.center stat.extent stat.meansize opt.timestep
 """.split()  # noqa: SIM905
-# The ids among those, which MuJoCo uses unchecked: each one's minimum, and the count that bounds it.
+# The ids among those, which MuJoCo uses unchecked: the minimum of each, and its limiting count.
 _IDS = {
     **dict.fromkeys(("geom_matid", "site_matid", "tendon_matid"), (-1, "nmat")),
     **dict.fromkeys(("mat_texid", "light_texid"), (-1, "ntex")),

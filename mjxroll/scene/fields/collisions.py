@@ -79,7 +79,7 @@ def add_excludes(spec: mujoco.MjSpec, rules: Mapping[str, Pattern]) -> None:
 
 
 def _keep_colliding(flexes: Sequence[mujoco.MjsFlex]) -> None:
-    """Warns that flexes in no rule join every rule, which keeps them from falling through things."""
+    """Warns that flexes in no rule join every rule, so that they do not fall through things."""
     for flex in flexes:
         if not flex.contype & flex.conaffinity:  # its new masks must not turn this on
             flex.selfcollide = mujoco.mjtFlexSelf.mjFLEXSELF_NONE
