@@ -1,1 +1,1 @@
-"""States and their lifecycle: reset, step, restart."""
+"""`Env` and `State`, and the order of work in a step and in a reset."""

@@ -1,4 +1,4 @@
-"""From an action to the next physics state: action terms, substeps, and what runs between them."""
+"""Applies an action: runs the action terms and the physics substeps of one control step."""
 
 from typing import Any
 
@@ -18,16 +18,16 @@ from mjxroll.view.world import World, shallow_copies
 
 
 def act_and_simulate(world: World) -> jax.Array:
-    """Runs one control step of physics, moves the clock on, and returns the physics' `Fault`."""
+    """Runs one control step of physics, advances the clock, and returns the physics `Fault`."""
     program, held = world.setup.program, {}
     world.clock = world.clock.replace(tick=world.clock.tick + 1)
     for node in program.actions.values():
         if node.per_substep:
-            held.update(_once_a_step(world, node))
+            held.update(_held_values(world, node))
         else:
             apply_action(world, node, run_term(world, node))
     if program.per_substep:
-        fault = _substep_by_substep(world, held)
+        fault = _simulate_each_substep(world, held)
     else:
         fault = world.simulate(world.setup.substeps)
     _count_step(world)
@@ -39,14 +39,14 @@ def _count_step(world: World) -> None:
     world.clock = world.clock.replace(total_steps=count_up(world.clock.total_steps))
 
 
-def _once_a_step(world: World, node: Node) -> dict[str, Any]:
-    """The values of the terms inside `node` that need no feedback, such as a PD loop's target."""
+def _held_values(world: World, node: Node) -> dict[str, Any]:
+    """Evaluates the terms inside `node` that are held for a whole step, such as a PD target."""
     if not node.per_substep:
         return {node.path: run_term(world, node)}
-    return {k: v for child in node.children for k, v in _once_a_step(world, child).items()}
+    return {k: v for child in node.children for k, v in _held_values(world, child).items()}
 
 
-def _substep_by_substep(world: World, held: dict[str, Any]) -> jax.Array:
+def _simulate_each_substep(world: World, held: dict[str, Any]) -> jax.Array:
     setup = world.setup
     world.update_constants()
     world.step_key()  # once, outside the loop
@@ -96,8 +96,9 @@ def apply_action(world: World, node: Node, result: Any) -> None:
             if getattr(result, "shape", None) != (controls,):
                 gave = f"shape {result.shape}" if hasattr(result, "shape") else repr(result)
                 raise InputError(
-                    f"It gave {gave}. An action term gives the whole ctrl, of shape ({controls},), "
-                    "a Patch such as s.actuators(...).set(ctrl=...), or a JointTarget."
+                    f"The term returned {gave}. An action term returns the whole ctrl, of shape "
+                    f"({controls},), a Patch such as s.actuators(...).set(ctrl=...), or a "
+                    "JointTarget."
                 )
             result = Patch(ctrl=result)
         world.apply(result)

@@ -1,4 +1,4 @@
-"""Moves an env's curricula on when one of its episodes is over."""
+"""Updates an env's curricula when one of its episodes has ended."""
 
 from typing import Any
 
@@ -13,7 +13,10 @@ from mjxroll.view.world import World
 
 
 def advance_curricula(world: World) -> None:
-    """An episode that diverged or took no step moves none; one that was cut moves the schedules."""
+    """Updates the curricula, unless the episode diverged or took no step.
+
+    After an episode that staggering cut short, only the schedules are updated.
+    """
     if world.setup.task.freeze_curricula or not world.curricula:
         return
     ran = (world.tally.length > 0) & ~world.tally.diverged
@@ -28,7 +31,7 @@ def advance_curricula(world: World) -> None:
 
 
 def _was_cut(world: World) -> jax.Array:
-    """Whether staggering alone ended the episode, which then says nothing about the policy."""
+    """Returns whether only staggering ended the episode, which says nothing about the policy."""
     setup, tally = world.setup, world.tally
     ignored, nodes = setup.task.ignore_terminations, setup.program.terminations.values()
     can_end = [node.traits.ends == "time_out" or not ignored for node in nodes]
@@ -37,7 +40,7 @@ def _was_cut(world: World) -> jax.Array:
 
 
 def _reads_outcome(world: World) -> dict[str, bool]:
-    """For each curriculum, whether it depends on more than the clock, as a schedule does not."""
+    """Returns whether each curriculum reads the episode's result. A schedule reads the clock."""
 
     def update(outcome: dict[str, Any]) -> dict[str, jax.Array]:
         other = world.fork()

@@ -1,4 +1,4 @@
-"""Fills the history of a model's delayed actuators and sensors when an env is put somewhere.
+"""Fills the history of a model's delayed actuators and sensors at a reset or `set_state`.
 
 MuJoCo starts each history at zero, which would pull a delayed servo to 0 after every reset.
 """
@@ -16,7 +16,7 @@ _LONG_AGO = 1e6
 
 
 def fill_history(world: World) -> None:
-    """Gives the env the past that it would have had by staying as it is now."""
+    """Fills the delay buffers as if the env had always been in its current state."""
     if "history" not in world.sim:
         return
     model, history = world.setup.compiled.model, world.sim["history"]
@@ -38,7 +38,7 @@ def fill_history(world: World) -> None:
 
 
 def _held_ctrl(world: World) -> jax.Array:
-    """The controls that the neutral action gives here, or after `set_state` the latest action."""
+    """Returns the controls for the neutral action, or after `set_state` for the latest action."""
     scratch = world.fork()
     if world.setup.task.actions:
         for node in world.setup.program.actions.values():
@@ -47,7 +47,7 @@ def _held_ctrl(world: World) -> jax.Array:
 
 
 def _readings(world: World, sensors: list[Ring]) -> list[jax.Array]:
-    """What the sensors read with no delay. MuJoCo samples a delayed one only as it takes a step."""
+    """Returns the undelayed readings. It takes a scratch step, since MuJoCo samples only then."""
     scratch, history = world.fork(), world.sim["history"]
     for ring in sensors:
         history = history.at[ring.address].set(-_LONG_AGO)  # so that its interval has passed

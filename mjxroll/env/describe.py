@@ -1,4 +1,4 @@
-"""A task as it was resolved, in words."""
+"""`Env.describe`: a summary of the resolved task, as text."""
 
 import math
 from collections.abc import Iterator, Mapping
@@ -16,7 +16,7 @@ from mjxroll.task.task import Task
 
 
 class Description(str):
-    """Text that a notebook shows as it is, with no quotes."""
+    """A string that a notebook displays without quotes or escapes."""
 
     def __repr__(self) -> str:
         return str(self)
@@ -27,12 +27,12 @@ def describe(setup: Setup, backend: str) -> Description:
 
 
 def backend_problems(task: Task, backend: str) -> list[str]:
-    """Every reason why a back end cannot run the task, found without compiling."""
+    """Returns every reason why a back end cannot run the task, without compiling anything."""
     return physics.problems(backend, probe(task, backend)[1])
 
 
 def observation_layout(setup: Setup) -> dict[str, dict[str, tuple[int, ...]]]:
-    """Group -> term -> its shape, in the order in which they are joined."""
+    """Returns group -> term -> shape, in the order in which the terms are concatenated."""
     return {
         group: {name: getattr(setup.shapes[node.path], "shape", ()) for name, node in terms.items()}
         for group, terms in setup.program.observations.items()

@@ -20,7 +20,13 @@ from mjxroll.env import episodes, stepping
 from mjxroll.env.building.probe import probe
 from mjxroll.env.describe import Description, describe, observation_spec
 from mjxroll.env.runtime import pickling, shutdown
-from mjxroll.env.runtime.devices import Devices, check_divides, listed, on_each_device, rows_over
+from mjxroll.env.runtime.devices import (
+    Devices,
+    as_device_tuple,
+    check_divides,
+    env_sharding,
+    on_each_device,
+)
 from mjxroll.env.runtime.forks import refuse_forked
 from mjxroll.env.runtime.lifetime import MAX_PROGRAMS, Cache, Handle, jit_for, return_free_memory
 from mjxroll.env.state import State, tuned
@@ -34,37 +40,41 @@ from mjxroll.trajectory import Trajectory
 _T = TypeVar("_T")
 
 # A step holds the state, the next one, and at least as much again on the way.
-_STATES_IN_A_STEP = 4
-_FEWEST_ENVS_CHECKED = 256
+_STATES_PER_STEP = 4
+_MIN_ENVS_CHECKED = 256
 _MAX_DERIVED_ENVS = 4
 
 
 class Env:
-    """A task, ready to run. It holds no state and never changes, so any code can share it.
+    """A task on a physics back end, with `reset` and `step` as pure functions of a `State`.
 
-    Every method takes one env or a batch, and works under `jit`, `vmap` and `scan`. An env
-    pickles as its arguments, and is freed with its compiled programs when nothing refers to it.
+    An `Env` is immutable and holds no simulation state, so any code can share it. Every method
+    takes one env or a batch, and works under `jit`, `vmap` and `scan`. An `Env` pickles as its
+    arguments, and is freed along with its compiled programs when nothing refers to it.
 
     Args:
-        backend: "native" (C MuJoCo on threads), "mjx", "warp", or "auto": `native` on a CPU, else
-            `mjx`.
-        auto_reset: An env that ends restarts in the same step. Otherwise it is frozen until
-            `reset_where`. One that diverges restarts either way.
-        threads: For `native`; by default, the cores that the process may use.
-        devices: Splits each batch over these: a list such as `jax.devices()`, or a `Mesh`.
+        task: The `Task` to run. For a task's name or file, use `make`.
+        backend: "native" (C MuJoCo on threads), "mjx", "warp", or "auto", which is `native` on a
+            CPU and `mjx` on an accelerator.
+        auto_reset: Whether an env resets in the step that ends its episode. If not, it is frozen
+            until `reset_where`. An env that diverges resets either way.
+        threads: The number of threads for `native`. By default, all cores that the process may use.
+        devices: The devices to shard each batch over: a list such as `jax.devices()`, or a `Mesh`.
 
     Attributes:
-        task, auto_reset, threads, devices: As they were given.
-        backend: The back end's name, never "auto".
+        task, auto_reset, threads, devices: The arguments above.
+        backend: The back end's name, with "auto" resolved.
         dt: Seconds per control step.
-        max_steps: The time limit in steps, or None.
+        max_steps: The time limit in control steps, or None.
         action_size: The length of one env's action.
-        action_low, action_high: `[action_size]` bounds, in the action terms' units.
-            They are not enforced.
-        action_bins: `[action_size]`: how many whole values an entry takes; 0 if it is continuous.
-        observation_spec: One env's `obs`, with a `jax.ShapeDtypeStruct` for each array.
+        action_low, action_high: `[action_size]` bounds, in the action terms' units. The env does
+            not enforce them.
+        action_bins: `[action_size]`, the number of values of each discrete entry, or 0 for a
+            continuous one.
+        observation_spec: The structure of one env's `obs`, with a `jax.ShapeDtypeStruct` for each
+            array.
         starts: The task's `StartBank`, or None.
-        sharding: Of every array with a leading env axis; None without `devices`.
+        sharding: The sharding of every array with a leading env axis, or None without `devices`.
     """
 
     def __init__(
@@ -82,7 +92,7 @@ class Env:
             )
         if threads is not None:
             check_count("threads", threads)
-        backend, devices = physics.resolve(backend), listed(devices)
+        backend, devices = physics.resolve(backend), as_device_tuple(devices)
         if backend == "warp":  # the others use no device until they run
             refuse_forked()
         setup, plan = probe(task, backend)
@@ -94,8 +104,12 @@ class Env:
         self, setup: Setup, backend: str, auto_reset: bool, threads: int | None, devices: Devices
     ) -> None:
         self.task, self.backend = setup.task, backend
-        self.auto_reset, self.threads, self.devices = bool(auto_reset), threads, listed(devices)
-        self.sharding = sharding = rows_over(self.devices)
+        self.auto_reset, self.threads, self.devices = (
+            bool(auto_reset),
+            threads,
+            as_device_tuple(devices),
+        )
+        self.sharding = sharding = env_sharding(self.devices)
         self.dt, self.max_steps, self.starts = setup.dt, setup.max_steps, setup.starts
         self.action_size = setup.action_size
         self.action_low = read_only(setup.action("low"))
@@ -118,28 +132,28 @@ class Env:
         self._setup = setup
 
     def _program(self, create: Callable[..., _T], *static: Hashable) -> _T:
-        """`create(reference, *static)`, kept as long as this env is.
+        """Returns `create(weak_env, *static)`, cached for this env's lifetime.
 
-        The reference to the env is weak, so that the two need not wait for the cycle collector.
+        The reference is weak, so that freeing the env does not wait for the cycle collector.
         """
         return self._programs.get((create, static), lambda: create(weakref.ref(self), *static))
 
     def _jit(self, function: Callable[..., Any], *static: Hashable, **options: Hashable) -> Any:
-        """`jax.jit(partial(function, env, *static), **options)`, kept as long as this env is."""
+        """Returns `jax.jit(partial(function, env, *static), **options)`, cached on this env."""
         return self._program(jit_for, function, static, tuple(options.items()))
 
     def _running(self) -> contextlib.AbstractContextManager[None]:
-        """The context for a call that runs physics."""
+        """Returns the context for a call that runs physics, which guards Ctrl-C and forks."""
         refuse_forked()
         return contextlib.nullcontext() if self.backend == "mjx" else ctrl_c.outside_callbacks()
 
     def _replaced(self, **changes: Hashable) -> "Env":
-        """`replace`, kept as long as this env is, so that asking again compiles nothing."""
+        """Like `replace`, but cached on this env, so that a second call compiles nothing."""
         return self._derived.get(tuple(changes.items()), lambda: self.replace(**changes))
 
     def __setattr__(self, name: str, value: Any) -> None:
         if "_setup" in vars(self):
-            raise AttributeError(f"An Env never changes. For another {name}, use env.replace.")
+            raise AttributeError(f"An Env is immutable. To change {name}, use env.replace.")
         super().__setattr__(name, value)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -153,17 +167,17 @@ class Env:
 
     @functools.cached_property
     def model(self) -> mujoco.MjModel:
-        """The compiled model. It is a copy: editing it does not change the env."""
+        """A copy of the compiled `MjModel`. Editing it does not change the env."""
         return copy.copy(self._setup.compiled.model)
 
     @functools.cached_property
     def spec(self) -> mujoco.MjSpec | None:
-        """A copy of what `model` was compiled from; None if it came compiled."""
+        """A copy of the `MjSpec` behind `model`, or None if the task was given an `MjModel`."""
         spec = self._setup.compiled.spec
         return None if spec is None else spec.copy()
 
     def replace(self, **changes: Any) -> "Env":
-        """A new env, with some of `Env`'s arguments or of the `Task`'s fields changed."""
+        """Returns a new env with some of `Env`'s arguments, or of the `Task`'s fields, changed."""
         same_physics = changes.keys() <= {"auto_reset", "devices"}
         own = ("backend", "auto_reset", "threads", "devices")
         settings = {name: changes.pop(name, getattr(self, name)) for name in own}
@@ -174,11 +188,11 @@ class Env:
         return env
 
     def describe(self) -> Description:
-        """The resolved terms, the order of joints and actions, and every shape, as text."""
+        """Returns a summary of the terms, the order of joints and actions, and every shape."""
         return describe(self._setup, self.backend)
 
     def instruction(self, start_id: int | None = None) -> str:
-        """The text that goes with a stored start, else the task's description."""
+        """Returns the language instruction of a stored start, or else the task's description."""
         if start_id is None or self.starts is None or self.starts.instructions is None:
             return self.task.description
         return self.starts.instructions[int(self.starts.rows(start_id))]
@@ -195,19 +209,26 @@ class Env:
         stagger: bool = False,
         total_steps: int = 0,
     ) -> State:
-        """New envs, each at the start of its first episode.
+        """Creates envs, each at the start of its first episode.
 
-        An env's draws depend only on `key` and its index, so batches can be split at will.
+        An env's random numbers depend only on `key` and its index, so a batch can be split in any
+        way without changing the results.
 
         Args:
-            num_envs: The length of the leading axis; None for one env with no such axis.
-            tune: As for `State.tune`, but before any event, so it reaches the first episode.
-            first_index: The index of the first of these envs.
-            total_envs: How many there are over all batches, when these are only a part. The
-                "shuffle" and "once" orders need it to share out the starts.
-            start_ids: The stored start for all envs, or for each.
-            stagger: Cut each env's first time limit at random, so that time-outs do not coincide.
-            total_steps: Where the count that schedules follow begins.
+            key: A JAX random key.
+            num_envs: The length of the leading env axis. None gives one env with no such axis.
+            tune: Values to tune, as for `State.tune`. They are set before any event runs, so they
+                affect the first episode.
+            first_index: The index of the first env, when this batch is part of a larger one.
+            total_envs: The number of envs in all parts together. The start orders "shuffle" and
+                "once" need it to divide the starts among them.
+            start_ids: The id of a stored start: one for all envs, or `[env]`.
+            stagger: Whether to shorten each env's first episode at random, so that the envs do not
+                all time out together.
+            total_steps: The initial value of the step counter that schedules follow.
+
+        Returns:
+            The initial `State`. Its `valid` is false, since no step has been taken.
         """
         refuse_forked()
         envs = () if num_envs is None else (check_count("num_envs", num_envs),)
@@ -216,10 +237,10 @@ class Env:
             check_divides(count, self.sharding, size)
         if isinstance(first_index, numbers.Integral) and first_index < 0:
             raise InputError(f"first_index is {first_index}. Give 0 or more.")
-        is_a_part = not isinstance(first_index, numbers.Integral) or first_index > 0
-        if is_a_part and total_envs is None and self.task.start_order != "random":
+        is_partial_batch = not isinstance(first_index, numbers.Integral) or first_index > 0
+        if is_partial_batch and total_envs is None and self.task.start_order != "random":
             raise InputError(
-                f"The order {self.task.start_order!r} shares the starts out among all envs. Give "
+                f"The order {self.task.start_order!r} divides the starts among all envs. Give "
                 "total_envs with first_index, the same in every part."
             )
         total = first_index + count if total_envs is None else check_count("total_envs", total_envs)
@@ -242,7 +263,7 @@ class Env:
             jnp.asarray(-(-total // size), jnp.uint32),
             np.uint32(min(check_count("total_steps", total_steps, 0), 2**32 - 1)),
         )
-        if count >= _FEWEST_ENVS_CHECKED:
+        if count >= _MIN_ENVS_CHECKED:
             self._check_fits(count, shared)
         program = self._setup.program
         values = jnp.asarray(np.broadcast_to(program.values, (*envs, len(program.values))), float)
@@ -255,26 +276,40 @@ class Env:
             )
 
     def step(self, state: State, action: ArrayLike) -> State:
-        """Advances by `dt`; `action` is `[env, action_size]`. In order:
+        """Advances every env by `dt`, and returns the next `State`.
+
+        A step runs in this order:
 
         1. Action terms, then physics.
         2. Terminations, rewards (with the command that the policy saw), metrics and recorders.
-        3. Step and interval events, commands, and observations, which are `final_obs`.
-        4. Envs that ended restart: curricula, reset events, commands, and the new `obs`.
+        3. Step and interval events, commands, and observations, which become `final_obs`.
+        4. For envs whose episode ended: curricula, reset events, commands, and the new `obs`.
+
+        Args:
+            state: The `State` from `reset` or from the last step.
+            action: `[env, action_size]`, in the action terms' units.
         """
         with self._running():
             return self._step(state, self._action(state, action))
 
     def transition(self, state: State, action: ArrayLike) -> tuple[State, Trajectory]:
-        """`step`, which also returns the step as a `Trajectory` of `[env, ...]`: no time axis."""
+        """Like `step`, but also returns the step as a `Trajectory` with no time axis."""
         with self._running():
             return self._transition(state, self._action(state, action))
 
     def chunk_step(self, state: State, actions: ArrayLike) -> tuple[State, Trajectory]:
-        """Runs `[env, chunk, action_size]` in one call, and returns the `[env, chunk]` steps too.
+        """Runs a chunk of actions in one call.
 
-        An env that ends stops there, and restarts after the chunk. One that begins the chunk
-        settling is not valid for any of it. The `State` has the summed reward, and flags OR-ed.
+        An env whose episode ends stops there, and resets after the chunk. For an env that is
+        settling when the chunk starts, no step of the chunk is valid.
+
+        Args:
+            state: The current `State`.
+            actions: `[env, chunk, action_size]`.
+
+        Returns:
+            The next `State`, and the `[env, chunk]` steps as a `Trajectory`. The state's reward is
+            summed over the chunk, and each of its flags is true if it was true in any step.
         """
         envs, given = self._envs(state), np.shape(actions)
         chunk = given[-2] if len(given) == len(envs) + 2 and given[-2] else "chunk"
@@ -285,9 +320,17 @@ class Env:
     def reset_where(
         self, state: State, mask: ArrayLike, start_ids: ArrayLike | None = None
     ) -> State:
-        """Begins a new episode where `mask` (`[env]` booleans), from stored `start_ids` if given.
+        """Starts a new episode in some of the envs.
 
-        It refreshes `obs`, and leaves `reward`, the flags, `valid` and `final_obs` as they were.
+        Args:
+            state: The current `State`.
+            mask: `[env]` booleans, true for the envs to reset.
+            start_ids: The id of a stored start: one for all envs, or `[env]`. By default, the
+                task's `start_order` chooses.
+
+        Returns:
+            The new `State`. Its `obs` is updated, but `reward`, the flags and `final_obs` still
+            describe the last step.
         """
         envs = self._envs(state)
         with self._running():
@@ -301,12 +344,21 @@ class Env:
         *,
         mask: ArrayLike = True,
     ) -> State:
-        """Places the envs where `mask` (`[env]` booleans).
+        """Sets the positions and velocities of some envs, without starting a new episode.
 
-        `qpos` is `[nq]` for all envs or `[env, nq]`, and `qvel` likewise, in MuJoCo's units.
+        The step count continues. Delays and histories are refilled, and the next transition is
+        marked `first`.
 
-        The episode's clock goes on, delays and histories are refilled, and the next transition is
-        `first`. It refreshes `obs`, and leaves `reward`, the flags, `valid` and `final_obs`.
+        Args:
+            state: The current `State`.
+            qpos: `[nq]` for all envs, or `[env, nq]`, in m and rad. None keeps the current values.
+            qvel: `[nv]` for all envs, or `[env, nv]`, in m/s and rad/s. None keeps the current
+                values.
+            mask: `[env]` booleans, true for the envs to change. By default, all.
+
+        Returns:
+            The new `State`. Its `obs` is updated, but `reward`, the flags and `final_obs` still
+            describe the last step.
         """
         envs, values = self._envs(state), {}
         for name, value in (("qpos", qpos), ("qvel", qvel)):
@@ -333,7 +385,7 @@ class Env:
         return state.reward.shape
 
     def _check_fits(self, count: int, shared: tuple[Any, ...]) -> None:
-        """Refuses a batch before any of it is allocated. `reset` reuses this trace."""
+        """Raises if the batch cannot fit in memory, before allocating. `reset` reuses the trace."""
         index = jax.ShapeDtypeStruct((count,), jnp.int32)
         values = (count, len(self._setup.program.values))
         state = self._create.eval_shape(
@@ -341,7 +393,7 @@ class Env:
         )
         fix = "Use fewer envs (num_envs, --num-envs), or split them over more devices."
         memory.check_fits(
-            f"A step of {count:,} envs", [state] * _STATES_IN_A_STEP, self.sharding, fix
+            f"A step of {count:,} envs", [state] * _STATES_PER_STEP, self.sharding, fix
         )
 
     def _action(self, state: State, action: ArrayLike) -> jax.Array:
@@ -391,7 +443,7 @@ def _create(
 def _for_any_batch(
     sharding: NamedSharding | None, function: Callable[..., Any], *fixed: Any
 ) -> Callable[..., Any]:
-    """Compiles a function of one env, mapped over whatever leading axes the state has."""
+    """Jits a function of one env, mapped over all the leading axes that the state has."""
 
     @jax.default_matmul_precision("highest")
     def batched(state: State, *args: Any) -> Any:

@@ -1,4 +1,4 @@
-"""How an episode begins: in a new env, after another, after settling, or by being placed."""
+"""Starts an episode: in a new env, after a reset, after settling, or after `set_state`."""
 
 from typing import Any
 
@@ -21,7 +21,7 @@ from mjxroll.view.tally import Clock, Deal
 from mjxroll.view.world import Moment, World
 
 NEXT_IN_ORDER = -1
-"""In place of a stored start's row: let the task's order choose."""
+"""In place of a stored start's row, this lets the task's `start_order` choose."""
 
 
 def create(
@@ -34,10 +34,10 @@ def create(
     numbers: jax.Array,
     start_row: jax.Array,
 ) -> State:
-    """A new env, at the start of its first episode."""
+    """Returns the state of one new env, at the start of its first episode."""
     clock = first_clock(root_key, groups, env_index).replace(total_steps=total_steps)
     world = World(setup, packing.new_world_fields(setup, clock, numbers))
-    come_to_life(world)
+    run_startup(world)
     started = begin(world, start_row)
     if stagger and setup.max_steps is not None:
         key = rng.as_key(world.clock.episode_key ^ salt("stagger"))
@@ -48,7 +48,7 @@ def create(
 
 
 def restart(setup: Setup, state: State, mask: jax.Array, start_row: Any = NEXT_IN_ORDER) -> State:
-    """Begins the next episode if `mask`. What the last step reported stays."""
+    """Starts the next episode if `mask` is true. The last step's reward and flags are kept."""
 
     def restarted() -> State:
         world = packing.unpack(setup, state, mask)
@@ -60,14 +60,14 @@ def restart(setup: Setup, state: State, mask: jax.Array, start_row: Any = NEXT_I
 
 
 def place(setup: Setup, state: State, mask: jax.Array, values: dict[str, jax.Array]) -> State:
-    """Gives an env new state `values` in mid-episode, and refills what remembered the old."""
+    """Sets state fields to `values` in mid-episode, and refills delays and histories."""
     world = packing.unpack(setup, state, mask)
     world.moment = Moment.PLACED
     world.clock = world.clock.replace(tick=world.clock.tick + 1)
     cold = {name: jnp.zeros_like(v) for name, v in world.sim.items() if name == "qacc_warmstart"}
     world.replace_physics({**world.sim, **cold, **values}, {})
     fill_history(world)
-    stages.prime(world)
+    stages.init_carries(world)
     placed = packing.fields_at_start(world, *stages.observe(world, trial=True))
     return tree_where(mask, state.replace(**placed), state)
 
@@ -93,11 +93,11 @@ def example_fields(setup: Setup, clock: Clock | None = None) -> dict[str, Any]:
     return packing.new_world_fields(setup, clock, jnp.asarray(setup.program.values, float))
 
 
-def come_to_life(world: World) -> None:
-    """What happens once to an env: it gets its model, its curricula, and its startup events."""
+def run_startup(world: World) -> None:
+    """Runs once for each env: loads its model, then runs its curricula and startup events."""
     setup = world.setup
     world.clock = world.clock.replace(deal=Deal(setup.task.group_size, setup.compiled.variants))
-    _rewind(world, NEXT_IN_ORDER)
+    _load_start_state(world, NEXT_IN_ORDER)
     _load_nominal_model(world)
     # No episode has finished, so a curriculum sees zeros for a command, itself or a later one.
     world.curricula = dict.fromkeys(setup.program.curricula, jnp.zeros(()))
@@ -117,22 +117,22 @@ def _load_nominal_model(world: World) -> None:
 
 
 def _change_variant(world: World, changed: jax.Array) -> None:
-    """Gives the env its new variant's model, with what its startup events sampled at its birth."""
+    """Loads the new variant's model, and reruns the startup events with their first samples."""
     world.update_constants()
-    reborn = world.fork()
-    reborn.active, reborn.carries = world.active & changed, {}
-    reborn.clock = world.clock.replace(episode_key=_episode_key(world, 0))
-    _load_nominal_model(reborn)
-    stages.run_events(reborn, "startup")
-    reborn.update_constants()
-    world.model = tree_where(changed, reborn.model, world.model)
+    fresh = world.fork()
+    fresh.active, fresh.carries = world.active & changed, {}
+    fresh.clock = world.clock.replace(episode_key=_episode_key(world, 0))
+    _load_nominal_model(fresh)
+    stages.run_events(fresh, "startup")
+    fresh.update_constants()
+    world.model = tree_where(changed, fresh.model, world.model)
 
 
 def begin(world: World, start_row: Any) -> dict[str, Any]:
-    """Starts the clock's episode, and returns the `State` fields that this decides."""
+    """Starts the episode that the clock names, and returns the `State` fields that change."""
     setup, settle_steps = world.setup, world.setup.task.settle_steps
     variant = world.clock.own_variant
-    exhausted = _rewind(world, start_row)
+    exhausted = _load_start_state(world, start_row)
     if variant is not None:
         _change_variant(world, world.variant != variant)
     for field, rows in setup.episodic_rows.items():
@@ -147,7 +147,7 @@ def begin(world: World, start_row: Any) -> dict[str, Any]:
     fill_history(world)
     ids = None if setup.starts is None else jnp.asarray(setup.starts.ids)
     return {
-        **_open(world, trial=settle_steps > 0),
+        **_first_observation(world, trial=settle_steps > 0),
         "waiting": exhausted,
         "_settle_left": jnp.where(exhausted, 0, jnp.int32(settle_steps)) if settle_steps else None,
         "start_id": None if ids is None else ids[world.clock.start_row],
@@ -155,19 +155,19 @@ def begin(world: World, start_row: Any) -> dict[str, Any]:
 
 
 def begin_settled(world: World) -> dict[str, Any]:
-    """Starts the episode proper, in a world that has come to rest with its forces in place."""
+    """Starts the episode after settling, keeping the physics state and its forces."""
     _zero_episode(world)
     stages.update_commands(world)
-    return _open(world, trial=False)
+    return _first_observation(world, trial=False)
 
 
-def _open(world: World, trial: bool) -> dict[str, Any]:
-    stages.prime(world)
+def _first_observation(world: World, trial: bool) -> dict[str, Any]:
+    stages.init_carries(world)
     return packing.fields_at_start(world, *stages.observe(world, trial))
 
 
-def _rewind(world: World, start_row: Any) -> jax.Array:
-    """Puts the world at its episode's start state; returns whether the starts have run out."""
+def _load_start_state(world: World, start_row: Any) -> jax.Array:
+    """Loads the episode's start state. Returns whether the stored starts have run out."""
     setup, task, clock = world.setup, world.setup.task, world.clock
     world.clock = clock.replace(
         episode_key=_episode_key(world, 0 if task.fixed_seed else clock.episode),

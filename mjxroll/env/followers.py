@@ -1,4 +1,4 @@
-"""Keeps coupled joints together while an episode's start is being placed."""
+"""Keeps coupled (mimic) joints consistent while reset events place an episode's start."""
 
 import contextlib
 from collections.abc import Iterator

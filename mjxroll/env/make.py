@@ -1,4 +1,4 @@
-"""`make`: from a name or a file to an `Env`."""
+"""`make`: builds an `Env` from a task's name or a file."""
 
 from mjxroll.env.env import Env
 from mjxroll.env.runtime.devices import Devices
@@ -16,9 +16,15 @@ def make(
     threads: int | None = None,
     devices: Devices = None,
 ) -> Env:
-    """An `Env` from a built-in task's name, a task file, or a bare model file.
+    """Builds an `Env` from a built-in task, a task file or a model file.
 
-    `overrides` are as for `load_task`, and the other arguments as for `Env`. A task file runs
-    code, since the modules of its own terms are imported. Trust it as you would a script.
+    Loading a task file imports the Python modules that its terms name, so trust it as you would a
+    script.
+
+    Args:
+        what: A built-in task's name, or the path of a task file (YAML) or of a model (MJCF or
+            URDF).
+        overrides: Values of the task to change, as for `load_task`.
+        backend, auto_reset, threads, devices: As for `Env`.
     """
     return Env(load_task(what, overrides), backend, auto_reset, threads, devices=devices)

@@ -10,25 +10,26 @@ from mjxroll.physics import data_fields
 from mjxroll.support.errors import InputError
 from mjxroll.task.binding import Node
 from mjxroll.task.patch import Command, Patch
-from mjxroll.view.term_calls import blame, check_alike, run_term, solid
+from mjxroll.view.term_calls import as_strong_arrays, blame, check_same_structure, run_term
 from mjxroll.view.world import Moment, World
 
 
 def scalar(world: World, node: Node, dtype: type = float, **how: Any) -> jax.Array:
-    """A term's value, which must be one number."""
+    """Runs a term, and returns its value, which must be a scalar."""
     value = run_term(world, node, **how)
     with blame(node):
         value = _array(value)
         if value.size != 1:
             reduce = "jnp.any" if dtype is bool else "jnp.sum"
             raise InputError(
-                f"It gave shape {value.shape}, and must give a scalar. Reduce it with {reduce}."
+                f"The term returned shape {value.shape}, but it must return a scalar. Reduce it "
+                f"with {reduce}."
             )
     return value.reshape(()).astype(dtype)
 
 
 def check_terminations(world: World) -> None:
-    """Sets the tally's flags."""
+    """Runs the termination terms and the time limit, and stores the flags in the tally."""
     setup, task = world.setup, world.setup.task
     fired, terminated, truncated = [], jnp.zeros((), bool), jnp.zeros((), bool)
     for node in setup.program.terminations.values():
@@ -52,26 +53,26 @@ def check_terminations(world: World) -> None:
     )
 
 
-def pay_rewards(world: World) -> tuple[jax.Array, jax.Array]:
-    """Adds the step's rewards to the tally; returns what is paid, and each term's raw part."""
+def compute_rewards(world: World) -> tuple[jax.Array, jax.Array]:
+    """Adds the step's rewards to the tally. Returns the total, and each term's raw part."""
     setup, program, parts = world.setup, world.setup.program, []
     for name, node in program.rewards.items():
         value, bound = scalar(world, node), program.weights[name]
         weight = scalar(world, bound) if isinstance(bound, Node) else run_term(world, bound)
         scale = setup.dt if setup.task.scale_rewards_by_dt and node.traits.scale_by_dt else 1.0
-        # A term that is weighted out must not end the episode with a NaN.
+        # A term with a weight of zero must not end the episode with a NaN.
         parts.append(jnp.where((weight == 0) & ~jnp.isfinite(value), 0, value) * weight * scale)
     packed = jnp.array(parts, float)
     world.reward = packed.sum()
     world.tally = world.tally._replace(
         episode_return=world.tally.episode_return + world.reward, _sums=world.tally._sums + packed
     )
-    paid = world.reward if program.total_reward is None else scalar(world, program.total_reward)
-    return paid, packed
+    total = world.reward if program.total_reward is None else scalar(world, program.total_reward)
+    return total, packed
 
 
 def measure(world: World, per_substep: bool) -> None:
-    """Updates the metrics that run on every substep, or the others."""
+    """Updates either the metrics that run on every substep, or all the others."""
     values = [
         scalar(world, node) if node.per_substep == per_substep else world.tally._metric_values[i]
         for i, node in enumerate(world.setup.program.metrics.values())
@@ -89,19 +90,20 @@ def run_events(world: World, when: str) -> None:
         with blame(node):
             if not isinstance(patch, Patch):
                 raise InputError(
-                    f"It gave {type(patch).__name__}, and an event must give a Patch. "
+                    f"The term returned {type(patch).__name__}, but an event must return a Patch. "
                     "Return Patch(qvel=...), or a selection's .set(...)."
                 )
             lost = [write.field for write in patch._writes if write.field in data_fields.STATE]
             if when == "startup" and lost:
                 raise InputError(
-                    f"It sets {lost[0]} at startup, which every reset would undo. Run it at reset."
+                    f"The term sets {lost[0]} at startup, which every reset would undo. Run it at "
+                    "reset."
                 )
             world.apply(patch)
 
 
 def update_commands(world: World, starting: bool = False, trial: bool = False) -> None:
-    """Evaluates the commands in order; `starting` also applies what they say of the start."""
+    """Runs the command terms in order. With `starting`, it also applies their start patches."""
     for name, node in world.setup.program.commands.items():
         result = run_term(world, node, trial=trial)
         with blame(node):
@@ -109,7 +111,7 @@ def update_commands(world: World, starting: bool = False, trial: bool = False) -
                 if starting:
                     world.apply(result.start)
                 result = result.value
-            world.commands[name] = _steady(world, node, result)
+            world.commands[name] = _checked_arrays(world, node, result)
 
 
 def update_curricula(world: World) -> None:
@@ -118,7 +120,7 @@ def update_curricula(world: World) -> None:
 
 
 def observe(world: World, trial: bool = False) -> tuple[dict[str, Any], jax.Array | None]:
-    """The observations, and the overlays' `[shape, 12]` rows if the task has any."""
+    """Returns the observations, and the overlays as `[shape, 12]` rows if the task has any."""
     program = world.setup.program
     obs: dict[str, Any] = {}
     for group, terms in program.observations.items():
@@ -134,10 +136,10 @@ def observe(world: World, trial: bool = False) -> tuple[dict[str, Any], jax.Arra
     return obs, jnp.concatenate(rows) if rows else None
 
 
-def prime(world: World) -> None:
-    """Starts the carries of the terms whose first value is not used."""
+def init_carries(world: World) -> None:
+    """Initialises the carries of the terms whose values are not used at a reset."""
     program = world.setup.program
-    nodes = [*program.actions.values(), *program.judges()]
+    nodes = [*program.actions.values(), *program.post_step_terms()]
     if world.moment is Moment.START:
         nodes += [*program.events_at("step"), *filter(None, [program.settle_until])]
     for node in nodes:
@@ -148,13 +150,15 @@ def prime(world: World) -> None:
 def _value(world: World, node: Node, trial: bool = False) -> Any:
     value = run_term(world, node, trial=trial)
     with blame(node):
-        return _steady(world, node, value)
+        return _checked_arrays(world, node, value)
 
 
-def _steady(world: World, node: Node, value: Any) -> Any:
-    """`value` as arrays, once it is seen to have the shape that it always has."""
-    value = solid(_array(value) if value is None or isinstance(value, list | tuple) else value)
-    check_alike(world.expected_shapes(node.path, value), value, "value")
+def _checked_arrays(world: World, node: Node, value: Any) -> Any:
+    """Returns `value` as arrays, after checking that its shapes have not changed."""
+    value = as_strong_arrays(
+        _array(value) if value is None or isinstance(value, list | tuple) else value
+    )
+    check_same_structure(world.expected_shapes(node.path, value), value, "value")
     return jax.tree.map(lambda x: x.astype(float) if x.dtype.kind == "f" else x, value)
 
 
@@ -162,7 +166,9 @@ def _overlay(world: World, node: Node, trial: bool) -> jax.Array:
     rows = _value(world, node, trial)
     with blame(node):
         if _array(rows).shape[-1:] != (overlay.WIDTH,):
-            raise InputError("An overlay gives rows from mjxroll.overlay.sphere or .arrow.")
+            raise InputError(
+                "An overlay term must return rows from mjxroll.overlay.sphere or .arrow."
+            )
     return rows.reshape(-1, overlay.WIDTH)
 
 
@@ -172,4 +178,4 @@ def _array(value: Any) -> jax.Array:
             return jnp.asarray(value)
     except (TypeError, ValueError):
         pass
-    raise InputError(f"It gave {type(value).__name__}. Return one array, or a number.")
+    raise InputError(f"The term returned {type(value).__name__}. Return one array, or a number.")

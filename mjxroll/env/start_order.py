@@ -1,4 +1,4 @@
-"""Which stored start and variant an episode gets. No env needs to know another's draws."""
+"""Chooses each episode's stored start and variant, with no communication between envs."""
 
 import jax
 import jax.numpy as jnp
@@ -13,7 +13,7 @@ _SHUFFLE_ROUNDS = 48
 
 
 def next_start(setup: Setup, clock: Clock, count: int) -> tuple[jax.Array, jax.Array]:
-    """The bank's row for the clock's episode, and whether the order has run out."""
+    """Returns the start bank's row for this episode, and whether the starts have run out."""
     task, never = setup.task, jnp.zeros((), bool)
     if task.start_order == "random":
         key = rng.as_key(clock.episode_key ^ salt("starts"))
@@ -26,7 +26,7 @@ def next_start(setup: Setup, clock: Clock, count: int) -> tuple[jax.Array, jax.A
 
 
 def episode_variant(setup: Setup, clock: Clock) -> jax.Array | None:
-    """The variant of the clock's episode; None if each env keeps one for life."""
+    """Returns this episode's variant, or None if each env always keeps the same one."""
     if setup.start_variants is not None:
         return jnp.asarray(setup.start_variants)[clock.start_row]
     if setup.task._variants_take_turns:
@@ -35,13 +35,13 @@ def episode_variant(setup: Setup, clock: Clock) -> jax.Array | None:
 
 
 def _turn(setup: Setup, clock: Clock) -> jax.Array:
-    """The episode's number among those of all envs, counted round by round."""
+    """Returns the episode's index among those of all envs, counted round-robin."""
     episode = jnp.uint32(0) if setup.task.fixed_seed else clock.episode
     return episode * clock.groups + (clock.env_index // setup.task.group_size).astype(jnp.uint32)
 
 
 def _shuffled(key: jax.Array, position: jax.Array, count: int) -> jax.Array:
-    """One entry of a random permutation, by swap-or-not, so that no env builds the whole."""
+    """Returns one entry of a random permutation in O(1) memory, by the swap-or-not shuffle."""
     size = np.uint32(count)
 
     def swap_or_not(x: jax.Array, words: jax.Array) -> tuple[jax.Array, None]:

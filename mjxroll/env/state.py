@@ -1,4 +1,4 @@
-"""`State`: all there is to an env, or to a batch of them, as a frozen pytree."""
+"""`State`: the complete state of an env, or of a batch of envs, as an immutable pytree."""
 
 # `per_env` returns a `dataclasses.field`, and not a shared default.
 # ruff: noqa: RUF009
@@ -54,30 +54,35 @@ def _zero_counts(setup: Setup) -> jax.Array:
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, repr=False, eq=False)
 class State:
-    """A batch of envs, as a frozen pytree. One env has the same fields, with no `env` axis.
+    """The state of a batch of envs, as an immutable pytree.
+
+    A single env has the same fields, without the `env` axis.
 
     Attributes:
-        obs: Group -> `[env, size]`, or a dict of arrays. After an episode's end, the next one's
-            first.
+        obs: Group -> `[env, size]`, or a dict of arrays. After an automatic reset, it is the first
+            observation of the new episode.
         final_obs: The observation that the step led to, before any reset.
-        reward: `[env]`; 0 where not `valid`.
-        terminated: `[env]`: the episode ended and has no future, so do not bootstrap.
-        truncated: `[env]`: it was cut short. Bootstrap from `final_obs`, unless also `terminated`.
-        valid: `[env]`: the step was a real transition. False after `reset`, before any step.
-        diverged: `[env]`: the step gave something that is not finite, or MuJoCo warned of
-            instability, so the env was restarted.
-        qpos: `[env, nq]`, in metres and radians, to go with `obs`.
-        qvel: `[env, nv]`, in m/s and rad/s, likewise.
-        action: `[env, action_size]`: the latest; zero at an episode's start.
-        commands: Name -> the `[env, ...]` value that `obs` was made with.
-        curricula: Name -> `[env]`.
-        this_episode: The `Tally` of the episode that is under way.
-        last_episode: The `Tally` of the last one to end; new where the step ended one.
-        waiting: `[env]`: the episode is over, and the env is frozen until `reset_where`.
-        start_id: `[env]`: the stored start that the episode began from; None without `starts`.
-        model: Field -> `[env, ...]`, for the model fields that each env has its own values of.
-        sim: The rest of MuJoCo's integration state, likewise: `ctrl`, `act`, `mocap_pos`, ...
-        carries: A term's path -> its carry, with the `env` axis first.
+        reward: `[env]`. It is 0 where the step is not `valid`.
+        terminated: `[env]`, true if the episode reached a terminal state. Do not bootstrap from it.
+        truncated: `[env]`, true if the episode was cut short, as by a time limit. Bootstrap from
+            `final_obs`, unless it is also `terminated`.
+        valid: `[env]`, true if the step was a real transition. It is false after `reset`, and for
+            an env that settled, waited or diverged.
+        diverged: `[env]`, true if the step gave NaN or infinity, or MuJoCo warned of instability.
+            The env was then reset.
+        qpos: `[env, nq]` positions in m and rad, at the same moment as `obs`.
+        qvel: `[env, nv]` velocities in m/s and rad/s, at the same moment as `obs`.
+        action: `[env, action_size]`, the latest action. It is zero at an episode's start.
+        commands: Name -> `[env, ...]`, the command that `obs` was computed with.
+        curricula: Name -> `[env]`, each curriculum's current value.
+        this_episode: The `Tally` of the current episode.
+        last_episode: The `Tally` of the last episode that ended.
+        waiting: `[env]`, true if the episode is over and the env is frozen until `reset_where`.
+        start_id: `[env]`, the id of the episode's stored start. It is None without `starts`.
+        model: Field -> `[env, ...]`, for the `MjModel` fields that differ between envs.
+        sim: Field -> `[env, ...]`, for the rest of MuJoCo's integration state, such as `ctrl`,
+            `act` and `mocap_pos`.
+        carries: Term's path -> its carry, with the `env` axis first.
     """
 
     # The one list of an env's fields; `per_env` explains the options. Checkpoints and pickles rely
@@ -117,62 +122,62 @@ class State:
 
     @property
     def done(self) -> jax.Array:
-        """`[env]`: `terminated | truncated`."""
+        """`[env]`, equal to `terminated | truncated`."""
         return self.terminated | self.truncated
 
     @property
     def steps(self) -> jax.Array:
-        """`[env]`: control steps in this episode."""
+        """`[env]`, the number of control steps in the current episode."""
         return self.this_episode.length
 
     @property
     def total_steps(self) -> jax.Array:
-        """`[env]`: calls of `step` in this env's life."""
+        """`[env]`, the number of calls of `step` over all episodes, valid or not."""
         return self._clock.total_steps
 
     @property
     def episode(self) -> jax.Array:
-        """`[env]`: episodes before this one."""
+        """`[env]`, the index of the current episode, from 0."""
         return self._clock.episode
 
     @property
     def env_index(self) -> jax.Array:
-        """`[env]`: the env's number over all batches and devices, which decides its draws."""
+        """`[env]`, the env's index over all batches and devices. It seeds its random numbers."""
         return self._clock.env_index
 
     @property
     def variant(self) -> jax.Array:
-        """`[env]`: which of the scene's variants the env has in this episode."""
+        """`[env]`, the index of the scene variant that the env has in this episode."""
         return self._clock.variant
 
     @property
     def settling(self) -> jax.Array:
-        """`[env]`: the next step will be spent settling, so its action is ignored."""
+        """`[env]`, true if the next step will be spent settling, so its action is ignored."""
         return jnp.zeros_like(self.valid) if self._settle_left is None else self._settle_left > 0
 
     @property
     def reward_terms(self) -> dict[str, jax.Array]:
-        """Name -> `[env]`: each term's weighted part of the step's raw reward."""
+        """Name -> `[env]`, each term's weighted contribution to the step's raw reward."""
         return by_name(self._layout.rewards, self._reward_parts)
 
     @property
     def divergences(self) -> dict[str, jax.Array]:
-        """Cause -> `[env]`: how often the env has diverged for it."""
+        """Cause -> `[env]`, the number of times that the env has diverged for that cause."""
         return by_name(CAUSES, self._counts)
 
     @property
     def endings(self) -> dict[str, jax.Array]:
-        """Termination -> `[env]`: how many of the env's episodes it has ended."""
+        """Termination's name -> `[env]`, the number of episodes that it has ended."""
         return by_name(self._layout.terminations, self._counts[..., len(CAUSES) :])
 
     @property
     def tunable(self) -> dict[str, jax.Array]:
-        """Path -> `[env, ...]`: the current value of every number that `tune` takes."""
+        """Path -> `[env, ...]`, the current value of every parameter that `tune` accepts."""
         return {number.path: number.read(self._numbers) for number in self._layout.numbers}
 
     @property
     def scene(self) -> Fields:
-        """What a picture needs beyond `qpos`, as in `Trajectory.scene`."""
+        """The fields that rendering needs besides `qpos`, as in `Trajectory.scene`."""
         mocap = {name: value for name, value in self.sim.items() if name.startswith("mocap")}
         visible = {
             name: value for name, value in self.model.items() if model_fields.is_visible(name)
@@ -184,15 +189,18 @@ class State:
         }
 
     def tune(self, values: Mapping[str, Any]) -> "State":
-        """A copy with new numbers, by path: `state.tune({"rewards.goal.std": 0.3})`.
+        """Returns a copy with new values for some term parameters, without recompiling.
 
-        A value has the argument's shape, or one such for each env. It compiles nothing, and lasts
-        across resets. It takes effect in the next step, so `obs` is as it was.
+        The values last across resets. They take effect in the next step, so `obs` is unchanged.
+
+        Args:
+            values: Path -> value, such as `{"rewards.goal.std": 0.3}`. A value has the parameter's
+                shape, or a leading `env` axis too. `tunable` lists the paths.
         """
         return self.replace(_numbers=tuned(self._layout, self._numbers, values))
 
     def replace(self, **changes: Any) -> "State":
-        """A copy with some fields changed. To move an env, use `Env.set_state`."""
+        """Returns a copy with some fields changed. To move an env, use `Env.set_state`."""
         return dataclasses.replace(self, **changes)
 
     def __repr__(self) -> str:
@@ -208,21 +216,21 @@ WORLD_RULES = {rule.world: rule for rule in RULES.values() if rule.world}
 
 
 def tuned(layout: Layout, numbers: jax.Array, values: Mapping[str, Any]) -> jax.Array:
-    """`[..., number]` with `values` written in."""
+    """Returns the `[..., number]` parameter vector with `values` written into it."""
     if not isinstance(values, Mapping):
         raise InputError(f"tune takes a dict from paths to values, not {values!r}.")
     numbers = jnp.asarray(numbers)
     by_path, envs = {number.path: number for number in layout.numbers}, numbers.shape[:-1]
     for path, given in values.items():
         if path not in by_path:
-            raise InputError(f"Cannot tune {path!r}: {_why_not(layout, path)}")
+            raise InputError(f"Cannot tune {path!r}: {_why_not_tunable(layout, path)}")
         number = by_path[path]
         try:
             value = jnp.asarray(given, numbers.dtype)
         except (TypeError, ValueError):
             raise InputError(f"Cannot tune {path!r} to {given!r}. Give numbers.") from None
         if value.shape not in (number.shape, envs + number.shape):
-            per_env = f", or {envs + number.shape} for one for each env" if envs else ""
+            per_env = f", or {envs + number.shape} for one value per env" if envs else ""
             raise InputError(
                 f"Cannot tune {path!r}: the value has shape {value.shape}. "
                 f"Give shape {number.shape}{per_env}."
@@ -232,14 +240,14 @@ def tuned(layout: Layout, numbers: jax.Array, values: Mapping[str, Any]) -> jax.
     return numbers
 
 
-def _why_not(layout: Layout, path: str) -> str:
+def _why_not_tunable(layout: Layout, path: str) -> str:
     paths = [number.path for number in layout.numbers]
     inside = [other for other in paths if other.startswith(f"{path}.")]
     if path in layout.scheduled:
-        return f"a term gives its value. Tune that term's numbers. {suggest(path, inside)}"
+        return f"a term computes its value. Tune that term's parameters. {suggest(path, inside)}"
     if path in layout.static and not inside:
         return (
             "it is static, as is any argument that is an int, a bool, text, Static or left as "
             "None. Change it in the task, and build a new Env."
         )
-    return f"the task has no number there. {suggest(path, inside or paths)}"
+    return f"the task has no tunable number at that path. {suggest(path, inside or paths)}"

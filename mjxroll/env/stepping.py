@@ -1,4 +1,4 @@
-"""One control step of one env, and a chunk of them."""
+"""One control step of one env, and a chunk of steps."""
 
 from typing import Any
 
@@ -19,7 +19,7 @@ from mjxroll.view.world import World
 def step(
     setup: Setup, auto_reset: bool, state: State, action: jax.Array
 ) -> tuple[State, Trajectory]:
-    """The next state, and the transition, with no time axis."""
+    """Returns the next state, and the transition as a `Trajectory` with no time axis."""
     state, transition = _advance(setup, state, action, hold=jnp.zeros((), bool))
     return _restart_ended(setup, auto_reset, state), transition
 
@@ -27,7 +27,7 @@ def step(
 def chunk_step(
     setup: Setup, auto_reset: bool, state: State, actions: jax.Array
 ) -> tuple[State, Trajectory]:
-    """Runs `[chunk, action]`. An env that ends waits, and restarts after the last action."""
+    """Runs `[chunk, action]` actions. An env that ends waits, and resets after the last one."""
     # The policy chose these actions before it saw the settled episode's first observation.
     hold = state.settling
 
@@ -46,9 +46,9 @@ def chunk_step(
 
 
 def finish_step(world: World) -> tuple[jax.Array, jax.Array, Any, dict[str, Any]]:
-    """All that follows physics: the reward, its parts, the records, and the `State`'s fields."""
+    """Runs the stages after physics. Returns the reward, its parts, records and state fields."""
     stages.check_terminations(world)
-    reward, parts = stages.pay_rewards(world)
+    reward, parts = stages.compute_rewards(world)
     stages.measure(world, per_substep=False)
     records = stages.record(world)
     stages.run_events(world, "step")
@@ -63,7 +63,7 @@ def _restart_ended(setup: Setup, auto_reset: bool, state: State) -> State:
 def _advance(
     setup: Setup, state: State, action: jax.Array, hold: jax.Array
 ) -> tuple[State, Trajectory]:
-    """A step with no restart: an env that ends or diverges is left waiting."""
+    """Steps without resetting: an env that ends or diverges is left waiting."""
     settling = state.settling & ~state.waiting
     live = ~(settling | state.waiting | hold)
     action_is_finite = all_finite(action)
@@ -94,7 +94,7 @@ def _advance(
     after = tree_where(valid, state.replace(**stepped), state)
     if state._settle_left is not None:
         after = _settle(simulated, after, settling & ~diverged)
-    tally = tree_where(diverged, _failed(after.this_episode), after.this_episode)
+    tally = tree_where(diverged, _marked_diverged(after.this_episode), after.this_episode)
     terminated, truncated = valid & tally.terminated, valid & tally.truncated
     done = terminated | truncated
     causes = diverged & (fault == 1 + jnp.arange(len(CAUSES)))
@@ -123,14 +123,14 @@ def _first_fault(*candidates: tuple[jax.Array, Any]) -> jax.Array:
     return fault
 
 
-def _failed(tally: Tally) -> Tally:
+def _marked_diverged(tally: Tally) -> Tally:
     return tally._replace(
         _ending=jnp.array([False, False, True]), _fired=jnp.zeros_like(tally._fired)
     )
 
 
 def _settle(world: World, state: State, settling: jax.Array) -> State:
-    """Keeps a settling env's physics, and begins its episode once it is time."""
+    """Keeps a settling env's physics state, and starts its episode when settling is over."""
     assert state._settle_left is not None
     setup, left = world.setup, state._settle_left - 1
     if setup.program.settle_until is not None:
@@ -181,5 +181,5 @@ def _transition(
 
 
 def _without_nan(tree: Any) -> Any:
-    """What is only reported restarts no env, but must not spoil a batch's statistics either."""
+    """Zeroes NaN in values that are only reported, so that it cannot spoil batch statistics."""
     return jax.tree.map(lambda x: jnp.where(x != x, 0, x) if x.dtype.kind == "f" else x, tree)

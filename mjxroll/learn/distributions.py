@@ -1,4 +1,7 @@
-"""What an actor gives. Samples are `[..., action]`; log-probabilities and entropies `[...]`."""
+"""The actors' action distributions.
+
+Samples are `[..., action]`. Log-probabilities and entropies are `[...]`.
+"""
 
 import dataclasses
 import math
@@ -32,8 +35,8 @@ class Independent:
 
     def sample(self, key: jax.Array) -> jax.Array:
         one, other = jax.random.split(key)
-        drawn = self.mean + jnp.exp(self.log_std) * jax.random.normal(one, self.mean.shape)
-        return self._joined(drawn, self.logits + jax.random.gumbel(other, self.logits.shape))
+        gaussian = self.mean + jnp.exp(self.log_std) * jax.random.normal(one, self.mean.shape)
+        return self._joined(gaussian, self.logits + jax.random.gumbel(other, self.logits.shape))
 
     def log_prob(self, sample: jax.Array) -> jax.Array:
         if not any(self.bins):
@@ -45,8 +48,8 @@ class Independent:
         return _gaussian_log_prob(noise, self.log_std) + picked.sum((-2, -1))
 
     def entropy(self) -> jax.Array:
-        spread = jnp.broadcast_to(self.log_std, self.mean.shape)
-        entropy = jnp.sum(spread + _LOG_ROOT_TWO_PI + 0.5, axis=-1)
+        log_std = jnp.broadcast_to(self.log_std, self.mean.shape)
+        entropy = jnp.sum(log_std + _LOG_ROOT_TWO_PI + 0.5, axis=-1)
         if not any(self.bins):
             return entropy
         log_p = jax.nn.log_softmax(self.logits)
@@ -61,11 +64,11 @@ class Independent:
 
 @dataclasses.dataclass(frozen=True)
 class Squashed:
-    """`tanh` of a Gaussian, so from -1 to 1.
+    """The `tanh` of a Gaussian, so that samples lie from -1 to 1.
 
     Attributes:
         mean, log_std: `[..., action]`.
-        open_below, open_above: The entries that lack a bound on that side only. They take a
+        open_below, open_above: The entries that are unbounded on that side only. They use a
             softplus in place of `tanh`.
     """
 
@@ -81,34 +84,36 @@ class Squashed:
         return self.sample_and_log_prob(key)[0]
 
     def sample_and_log_prob(self, key: jax.Array) -> tuple[jax.Array, jax.Array]:
-        """Gradients pass through both."""
+        """Returns a reparameterised sample and its log-probability, both differentiable."""
         noise = jax.random.normal(key, self.mean.shape)
-        wide = self.mean + jnp.exp(self.log_std) * noise
-        sample, log_slope = self._squashed(wide)
-        return sample, _gaussian_log_prob(noise, self.log_std) - log_slope.sum(-1)
+        unsquashed = self.mean + jnp.exp(self.log_std) * noise
+        sample, log_derivative = self._squashed(unsquashed)
+        return sample, _gaussian_log_prob(noise, self.log_std) - log_derivative.sum(-1)
 
-    def _squashed(self, wide: jax.Array) -> tuple[jax.Array, jax.Array]:
-        """The sample, and the logarithm of its derivative by `wide`."""
-        log_slope = 2 * (math.log(2) - wide - jax.nn.softplus(-2 * wide))  # exact where tanh is 1
+    def _squashed(self, unsquashed: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """Returns the squashed sample, and the logarithm of the squashing's derivative."""
+        log_derivative = 2 * (
+            math.log(2) - unsquashed - jax.nn.softplus(-2 * unsquashed)
+        )  # exact where tanh is 1
         if not (self.open_below or self.open_above):
-            return jnp.tanh(wide), log_slope
-        side = open_sides(wide.shape[-1], self.open_below, self.open_above)
-        one_sided = side * (jax.nn.softplus(side * wide) / math.log(2) - 1)
-        one_sided_slope = jax.nn.log_sigmoid(side * wide) - math.log(math.log(2))
+            return jnp.tanh(unsquashed), log_derivative
+        side = open_sides(unsquashed.shape[-1], self.open_below, self.open_above)
+        one_sided = side * (jax.nn.softplus(side * unsquashed) / math.log(2) - 1)
+        one_sided_log_derivative = jax.nn.log_sigmoid(side * unsquashed) - math.log(math.log(2))
         return (
-            jnp.where(side != 0, one_sided, jnp.tanh(wide)),
-            jnp.where(side != 0, one_sided_slope, log_slope),
+            jnp.where(side != 0, one_sided, jnp.tanh(unsquashed)),
+            jnp.where(side != 0, one_sided_log_derivative, log_derivative),
         )
 
 
 def open_sides(size: int, below: tuple[int, ...], above: tuple[int, ...]) -> np.ndarray:
-    """For each entry: 1 if it is open above, -1 if it is open below, and otherwise 0."""
+    """Returns 1 for each entry that is unbounded above, -1 for below, and otherwise 0."""
     is_below, is_above = (np.isin(np.arange(size), side) for side in (below, above))
     return is_above.astype(float) - is_below
 
 
 def entries(bins: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
-    """The places of the continuous entries, and of the binned ones."""
+    """Returns the indices of the continuous entries, and those of the binned ones."""
     return np.flatnonzero(np.equal(bins, 0)), np.flatnonzero(bins)
 
 

@@ -1,4 +1,4 @@
-"""What a batch of experience says about the task, as scalars to log. Rewards are raw."""
+"""Episode statistics of a batch of experience, as scalars to log. Rewards are raw."""
 
 import jax
 import jax.numpy as jnp
@@ -8,16 +8,16 @@ from mjxroll.learn.normalizers import masked_mean
 from mjxroll.trajectory import Trajectory
 
 PER_EPISODE = ("return_mean", "length_mean", "metrics/")
-"""The names, or their beginnings, that mean nothing where `episodes` is 0."""
+"""The names, or prefixes, of the statistics that are undefined when `episodes` is 0."""
 
 
 def episode_stats(
     before: State, after: State, traj: Trajectory, staggered: bool
 ) -> dict[str, jax.Array]:
-    """Of the `[env, time]` steps from `before` to `after`.
+    """Returns the statistics of the `[env, time]` steps that led from `before` to `after`.
 
-    With `staggered`, a first episode that was cut short says nothing of the policy's return, and is
-    left out of the means.
+    With `staggered`, a first episode that was cut short is left out of the means, since it says
+    nothing about the policy's return.
     """
     assert traj.diverged is not None
     counted = ended = traj.done | traj.diverged

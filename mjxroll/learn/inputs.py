@@ -14,8 +14,7 @@ from mjxroll.trajectory import PyTree
 
 @dataclasses.dataclass(frozen=True)
 class ObservationGroup:
-    """A group's name, and the shapes of its arrays. A dict's are joined in the order of its keys,
-    sorted."""
+    """A group's name and array shapes. A dict's arrays are concatenated in sorted key order."""
 
     name: str
     shapes: tuple[tuple[int, ...], ...]
@@ -34,7 +33,7 @@ class ObservationGroup:
         return sum(map(math.prod, self.shapes))
 
     def flat(self, obs: PyTree) -> jax.Array:
-        """`[..., size]`, from all the groups or from this one alone."""
+        """Returns the `[..., size]` input, from a dict of all groups or from this group alone."""
         whole = isinstance(obs, Mapping) and self.name in obs
         leaves = [jnp.asarray(x, float) for x in jax.tree.leaves(obs[self.name] if whole else obs)]
         batch = leaves[0].shape[: leaves[0].ndim - len(self.shapes[0])] if leaves else ()
@@ -48,4 +47,4 @@ class ObservationGroup:
 
 
 Group = ObservationGroup
-"""The name that pickles of the first release have for it."""
+"""The name under which pickles of the first release refer to `ObservationGroup`."""

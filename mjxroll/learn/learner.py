@@ -1,4 +1,4 @@
-"""What PPO and SAC have in common: settings, the optimiser, and the interface that runs use."""
+"""The base class of PPO and SAC: shared settings, the optimiser, and what `train` calls."""
 
 import abc
 import dataclasses
@@ -28,9 +28,9 @@ _PER_ENV = (".env_state", "._buffer", "._return_normalizer.running")
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Adam:
-    """The moments of one network's gradients, as one vector each: few leaves make few kernels.
+    """Adam's state for one network, with each moment as one flat vector, which needs few kernels.
 
-    The fields are our own, so that a checkpoint does not rest on how optax nests its state.
+    The fields are our own, so that a checkpoint does not depend on how optax nests its state.
     """
 
     count: jax.Array
@@ -44,7 +44,7 @@ class Adam:
         return cls(new.count, new.mu, new.nu, max_norm)
 
     def step(self, params: PyTree, grads: PyTree, rate: Any) -> tuple[PyTree, "Adam"]:
-        """The next parameters and moments; the same ones if a gradient is not finite."""
+        """Returns the new parameters and moments. It skips a gradient that is not finite."""
         old = optax.ScaleByAdamState(count=self.count, mu=self.mu, nu=self.nu)
         direction, (_, new) = _adam(self.max_norm).update(grads, (optax.EmptyState(), old))
         moved = jax.tree.map(lambda value, change: value - rate * change, params, direction)
@@ -59,12 +59,15 @@ def _adam(max_norm: float) -> optax.GradientTransformation:
 
 @dataclasses.dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class LearnerState:
-    """All that a learner carries from one update to the next. It is a pytree.
+    """Everything that a learner carries from one update to the next, as a pytree.
+
+    Besides the attributes below, it privately holds the critic, the optimisers' moments, the
+    normalisers, a random key and, for SAC, the replay buffer.
 
     Attributes:
-        policy: As learned so far.
-        env_state: Of `num_envs` envs.
-        updates: An int32 scalar: how many have run.
+        policy: The current `Policy`.
+        env_state: The `State` of the `num_envs` training envs.
+        updates: The number of updates so far, as an int32 scalar.
     """
 
     policy: Policy
@@ -78,7 +81,7 @@ class LearnerState:
     _key: jax.Array
 
     def replace(self, **changes: Any) -> Self:
-        """A copy with some fields changed, such as a tuned `env_state` or an earlier `policy`."""
+        """Returns a copy with some fields changed, such as a tuned `env_state`."""
         for name in changes.keys() - self.__dataclass_fields__.keys():
             known = ("policy", "env_state", "updates")
             raise InputError(f"A learner's state has no {name!r}. {suggest(name, known)}")
@@ -87,23 +90,27 @@ class LearnerState:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Learner(Settings, abc.ABC):
-    """A learner is its settings, with two pure functions of a `LearnerState`.
+    """A learning algorithm: immutable settings, with the pure functions `init` and `update`.
 
     Attributes:
-        steps: The budget, in control steps summed over the envs.
-        num_envs: How many run at once, over all devices.
-        discount: For each control step.
-        learning_rate: Adam's.
-        schedule: "linear" takes the learning rate to 0 over the budget.
-        max_grad_norm: Each network's gradient is scaled down to this length.
-        hidden, critic_hidden: The widths of the layers. The critic's default to the actor's.
-        activation: "tanh", "relu", "elu" or "silu".
-        policy_group: The group of observations that the policy sees.
-        critic_group: What the critic sees. Default: the group "critic" if the task has one, else
-            what the policy sees.
-        normalize_observations: By their running mean and variance, which the policy keeps.
-        normalize_returns: Scale rewards for learning, as `ReturnNormalizer` does. Logs stay raw.
-        stagger: Cut each env's first episode at random, so that a batch has all phases of one.
+        steps: The training budget, in control steps summed over all envs.
+        num_envs: The number of parallel envs, over all devices.
+        discount: The discount factor (gamma) per control step.
+        learning_rate: Adam's step size.
+        schedule: "linear" anneals the learning rate to 0 over the budget; "constant" keeps it.
+        max_grad_norm: Each network's gradient is clipped to this global norm.
+        hidden, critic_hidden: The widths of the actor's and the critic's hidden layers. By default,
+            the critic's are the actor's.
+        activation: The hidden layers' activation: "tanh", "relu", "elu" or "silu".
+        policy_group: The observation group that the policy sees.
+        critic_group: The observation group that the critic sees, for an asymmetric actor-critic. By
+            default, "critic" if the task has that group, or else the policy's.
+        normalize_observations: Whether to normalise observations by their running mean and
+            variance. The policy keeps these statistics.
+        normalize_returns: Whether to scale rewards for learning, as `ReturnNormalizer` does. Logs
+            still show raw rewards.
+        stagger: Whether to shorten each env's first episode at random, so that a batch covers every
+            phase of an episode.
     """
 
     _name: ClassVar[str]
@@ -131,26 +138,26 @@ class Learner(Settings, abc.ABC):
     @property
     @abc.abstractmethod
     def steps_per_update(self) -> int:
-        """The control steps that one `update` takes, summed over the envs."""
+        """The number of control steps in one `update`, summed over all envs."""
 
     @abc.abstractmethod
     def init(self, env: Env, key: jax.Array) -> Any:
-        """The state before any learning."""
+        """Returns the initial `LearnerState`."""
 
     @abc.abstractmethod
     def update(self, env: Env, state: Any) -> tuple[Any, Metrics]:
-        """Collects and learns once. Returns the next state, and scalars to log."""
+        """Collects experience and learns from it. Returns the new state and scalars to log."""
 
     @abc.abstractmethod
-    def _floats_in_use(self, seen: int, action: int) -> dict[str, int]:
-        """The settings that size an update's large arrays -> the fewest floats that those hold.
+    def _floats_in_use(self, obs_size: int, action: int) -> dict[str, int]:
+        """Returns setting -> a lower bound on the floats in the large arrays that it sizes.
 
-        `seen` and `action` are the lengths of the networks' observations and of the action.
+        `obs_size` and `action` are the lengths of the networks' observations and of the action.
         """
 
     @property
     def total_updates(self) -> int:
-        """How many updates use up the budget."""
+        """The number of updates that it takes to use up `steps`."""
         return -(-self.steps // self.steps_per_update)
 
     @property
@@ -158,7 +165,7 @@ class Learner(Settings, abc.ABC):
         return self.hidden if self.critic_hidden is None else self.critic_hidden
 
     def _groups(self, env: Env) -> tuple[ObservationGroup, ObservationGroup]:
-        """What the policy sees, and what the critic sees."""
+        """Returns the observation groups of the policy and of the critic."""
         default = "critic" if "critic" in env.observation_spec else self.policy_group
         return (
             ObservationGroup.of(env, self.policy_group, f"{self._path}.policy_group"),
@@ -166,7 +173,7 @@ class Learner(Settings, abc.ABC):
         )
 
     def _check_fits(self, env: Env) -> None:
-        """Refuses sizes that cannot fit, before anything is allocated or compiled."""
+        """Raises if an update cannot fit in memory, before anything is allocated or compiled."""
         groups = self._groups(env)
         floats = self._floats_in_use(sum(group.size for group in set(groups)), env.action_size)
         layers = (groups[0].size, *self.hidden), (groups[1].size, *self._critic_widths)
@@ -179,16 +186,18 @@ class Learner(Settings, abc.ABC):
 
     def _reset(self, env: Env, key: jax.Array) -> State:
         if not env.auto_reset:
-            raise InputError("A learner needs envs that restart. Use env.replace(auto_reset=True).")
+            raise InputError(
+                "A learner needs envs that reset automatically. Use env.replace(auto_reset=True)."
+            )
         if env.task.start_order == "once":
             raise InputError(
                 "With start_order 'once', envs stop when the starts run out, and a learner would "
-                "go on with nothing. Use 'shuffle'."
+                "get no more experience. Use 'shuffle'."
             )
         return env.reset(key, self.num_envs, stagger=self._staggers(env))
 
     def _shardings(self, env: Env, state: Any) -> Any:
-        """Where each leaf of a state belongs: split like the envs, or whole on every device."""
+        """Returns each leaf's sharding: split like the envs, or replicated on every device."""
         if env.sharding is None:
             return None
         everywhere = env.sharding.update(spec=jax.sharding.PartitionSpec())
@@ -201,7 +210,7 @@ class Learner(Settings, abc.ABC):
         return jax.tree.map_with_path(of, state)
 
     def _placed(self, env: Env, state: Any) -> Any:
-        """`state` where it belongs, so that each update takes the last one's result as it is."""
+        """Constrains `state` to its shardings, so that the next update does not recompile."""
         shardings = self._shardings(env, state)
         return state if shardings is None else jax.lax.with_sharding_constraint(state, shardings)
 
@@ -209,7 +218,7 @@ class Learner(Settings, abc.ABC):
         # With a finite horizon, a cut would be a termination that the task does not have.
         return self.stagger and env.max_steps is not None and not env.task.finite_horizon
 
-    def _rate_share(self, updates: jax.Array) -> jax.Array:
-        """What the schedule leaves of the learning rate."""
+    def _learning_rate_factor(self, updates: jax.Array) -> jax.Array:
+        """Returns the schedule's factor on the learning rate, from 1 down to 0."""
         left = jnp.maximum(1 - updates / float(self.total_updates), 0)
         return left if self.schedule == "linear" else jnp.ones(())

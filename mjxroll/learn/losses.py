@@ -1,4 +1,4 @@
-"""The learners' losses, on arrays of one batch. What is not `valid` has no part in any of them."""
+"""The learners' losses on one batch. Entries that are not `valid` contribute to none of them."""
 
 import jax
 import jax.numpy as jnp
@@ -10,7 +10,7 @@ _MAX_LOG_RATIO = 20.0
 
 
 def standardized(values: jax.Array, valid: jax.Array) -> jax.Array:
-    """With mean 0 and variance 1 over the valid entries, and 0 at the others."""
+    """Returns `values` with mean 0 and variance 1 over the valid entries, and 0 elsewhere."""
     centred = masked(valid, values - masked_mean(values, valid))
     return centred * jax.lax.rsqrt(masked_mean(centred**2, valid) + 1e-12)
 
@@ -18,7 +18,7 @@ def standardized(values: jax.Array, valid: jax.Array) -> jax.Array:
 def clipped_surrogate(
     log_ratio: jax.Array, advantage: jax.Array, valid: jax.Array, clip: float
 ) -> tuple[jax.Array, dict[str, jax.Array]]:
-    """PPO's policy loss (Schulman et al., 2017), and how far the policy has moved."""
+    """Returns PPO's policy loss (Schulman et al., 2017), the approximate KL and clip fraction."""
     log_ratio = jnp.minimum(masked(valid, log_ratio), _MAX_LOG_RATIO)
     ratio, advantage = jnp.exp(log_ratio), masked(valid, advantage)
     gain = jnp.minimum(ratio * advantage, jnp.clip(ratio, 1 - clip, 1 + clip) * advantage)
@@ -31,15 +31,15 @@ def clipped_surrogate(
 def squared_error(
     value: jax.Array, target: jax.Array, valid: jax.Array, weight: jax.Array | float = 1.0
 ) -> jax.Array:
-    """Half the mean squared error, with an importance `weight` for each entry."""
+    """Returns half the mean squared error, with an importance `weight` for each entry."""
     return 0.5 * masked_mean(weight * masked(valid, value - target) ** 2, valid)
 
 
 def soft_value(twins: jax.Array, log_prob: jax.Array, temperature: jax.Array) -> jax.Array:
-    """The lesser of `[..., 2]` action values, plus the entropy bonus (Haarnoja et al., 2018)."""
+    """Returns the smaller of `[..., 2]` Q values plus the entropy bonus (Haarnoja et al., 2018)."""
     return twins.min(-1) - temperature * log_prob
 
 
 def temperature_loss(log_temperature: jax.Array, entropy: jax.Array, target: float) -> jax.Array:
-    """Its gradient raises the temperature while the entropy is under its target."""
+    """Returns the loss that raises the temperature while the entropy is below its target."""
     return log_temperature * (entropy - target)

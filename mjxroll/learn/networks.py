@@ -20,8 +20,8 @@ _ACTIVATIONS: dict[str, Callable[[jax.Array], jax.Array]] = {
     "silu": nn.silu,
 }
 _LOG_STD_RANGE = -5.0, 2.0
-_QUIET = 0.01
-"""The gain of an actor's last layer: a new policy then acts alike in every state."""
+_ACTOR_OUTPUT_GAIN = 0.01
+"""The initial gain of an actor's last layer. It is small, so that a new policy's mean is near 0."""
 
 
 class MLP(nn.Module):
@@ -39,7 +39,10 @@ class MLP(nn.Module):
 
 
 class Actor(nn.Module):
-    """PPO's. Its outputs are the means and then the logits; the spread is the same everywhere."""
+    """The PPO actor: outputs Gaussian means, then categorical logits.
+
+    The standard deviation is a learned parameter that does not depend on the input.
+    """
 
     hidden: tuple[int, ...]
     activation: Activation
@@ -50,7 +53,9 @@ class Actor(nn.Module):
     def __call__(self, obs: jax.Array) -> Independent:
         continuous, binned = entries(self.bins)
         size, has_bin = len(continuous), bin_mask(self.bins)
-        out = MLP(self.hidden, size + has_bin.size, self.activation, _QUIET, name="mlp")(obs)
+        out = MLP(
+            self.hidden, size + has_bin.size, self.activation, _ACTOR_OUTPUT_GAIN, name="mlp"
+        )(obs)
         log_std = self.param("log_std", nn.initializers.constant(math.log(self.initial_std)), size)
         logits = out[..., size:].reshape(*obs.shape[:-1], len(binned), max(self.bins))
         return Independent(
@@ -59,7 +64,7 @@ class Actor(nn.Module):
 
 
 class SquashedActor(nn.Module):
-    """SAC's. Its outputs are the means and then the spreads."""
+    """The SAC actor: outputs Gaussian means, then log standard deviations."""
 
     hidden: tuple[int, ...]
     activation: Activation
@@ -69,15 +74,15 @@ class SquashedActor(nn.Module):
 
     @nn.compact
     def __call__(self, obs: jax.Array) -> Squashed:
-        out = MLP(self.hidden, 2 * self.size, self.activation, _QUIET, name="mlp")(obs)
+        out = MLP(self.hidden, 2 * self.size, self.activation, _ACTOR_OUTPUT_GAIN, name="mlp")(obs)
         low, high = _LOG_STD_RANGE
-        # The shift starts the spread near 0.8, which tanh makes nearly uniform.
+        # The shift starts the standard deviation near 0.8, which tanh makes nearly uniform.
         log_std = low + (high - low) * nn.sigmoid(out[..., self.size :] + 0.75)
         return Squashed(out[..., : self.size], log_std, self.open_below, self.open_above)
 
 
 class Critic(nn.Module):
-    """The value of an observation, `[...]`."""
+    """The state-value function V: maps observations to `[...]` values."""
 
     hidden: tuple[int, ...]
     activation: Activation
@@ -88,7 +93,7 @@ class Critic(nn.Module):
 
 
 class TwinCritic(nn.Module):
-    """Two independent values of an observation and an action, `[..., 2]`."""
+    """Two independent Q functions: maps observations and actions to `[..., 2]` values."""
 
     hidden: tuple[int, ...]
     activation: Activation
@@ -101,7 +106,7 @@ class TwinCritic(nn.Module):
 
 
 def bin_mask(bins: tuple[int, ...]) -> np.ndarray:
-    """`[binned, most bins]`: which logits stand for a bin."""
+    """Returns a `[binned entry, max bins]` mask of the logits that correspond to a bin."""
     return np.arange(max(bins)) < np.array(bins)[entries(bins)[1], None]
 
 

@@ -1,6 +1,6 @@
 """Running normalisation of observations and of returns.
 
-Both are frozen pytrees: only `update` gives new statistics, so evaluation cannot move them.
+Both are frozen pytrees: only `update` returns new statistics, so evaluation cannot change them.
 """
 
 import dataclasses
@@ -15,22 +15,22 @@ from mjxroll.trajectory import Trajectory, masked
 EPSILON = 1e-4
 """Added to the variance, so that an entry that barely moves is not blown up."""
 CLIP = 10.0
-"""The most standard deviations that a normalised value can be."""
+"""The limit on a normalised value, in standard deviations."""
 
 
 def masked_mean(values: jax.Array, valid: jax.Array) -> jax.Array:
-    """The mean over the axes of `valid`, where it is true; 0 if it nowhere is."""
+    """Returns the mean of the valid entries over the axes of `valid`, or 0 if there are none."""
     return masked(valid, values).sum(tuple(range(valid.ndim))) / jnp.maximum(valid.sum(), 1)
 
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Normalizer:
-    """The mean and variance of all the valid samples so far. Make one with `create`.
+    """The running mean and variance of all valid samples so far. Make one with `create`.
 
     Attributes:
-        count: How many samples it has taken in, as a float.
-        mean, variance: Each with the shape of one sample.
+        count: The number of samples so far, as a float.
+        mean, variance: Each has the shape of one sample.
     """
 
     count: jax.Array
@@ -39,11 +39,16 @@ class Normalizer:
 
     @classmethod
     def create(cls, shape: int | tuple[int, ...] = ()) -> "Normalizer":
-        """For samples of `shape`, with mean 0 and variance 1 until the first arrives."""
+        """Returns a normaliser for samples of `shape`, with mean 0 and variance 1 at first."""
         return cls(jnp.zeros(()), jnp.zeros(shape), jnp.ones(shape))
 
     def update(self, samples: ArrayLike, valid: ArrayLike = True) -> "Normalizer":
-        """Takes in `[..., *shape]` samples where `[...]` `valid`. The others may hold NaN."""
+        """Returns a normaliser that includes a batch of new samples.
+
+        Args:
+            samples: `[..., *shape]`.
+            valid: `[...]` booleans. The other samples are ignored, and may hold NaN.
+        """
         samples = jnp.asarray(samples, self.mean.dtype)
         batch = samples.shape[: samples.ndim - self.mean.ndim]
         if samples.shape[len(batch) :] != self.mean.shape or jnp.shape(valid) not in ((), batch):
@@ -55,31 +60,32 @@ class Normalizer:
         mean = masked_mean(samples, valid)
         variance = masked_mean((samples - mean) ** 2, valid)
         count = self.count + valid.sum()
-        share, shift = valid.sum() / jnp.maximum(count, 1), mean - self.mean
-        merged = (1 - share) * (self.variance + share * shift**2) + share * variance
+        fraction, shift = valid.sum() / jnp.maximum(count, 1), mean - self.mean
+        merged = (1 - fraction) * (self.variance + fraction * shift**2) + fraction * variance
         # A huge but finite sample can overflow the square, which would last for ever.
         fits = jnp.isfinite(merged)
         return Normalizer(
             count,
-            jnp.where(fits, self.mean + share * shift, self.mean),
+            jnp.where(fits, self.mean + fraction * shift, self.mean),
             jnp.where(fits, merged, self.variance),
         )
 
     def __call__(self, values: ArrayLike) -> jax.Array:
-        """`[..., *shape]` values in standard deviations from the mean, clipped to 10 of them."""
+        """Returns `(values - mean) / std` for `[..., *shape]` values, clipped to -10 to 10."""
         return jnp.clip((values - self.mean) * jax.lax.rsqrt(self.variance + EPSILON), -CLIP, CLIP)
 
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class ReturnNormalizer:
-    """Divides rewards by the spread of the discounted return, so that values are of order 1.
+    """Divides rewards by the standard deviation of the discounted return.
 
-    It never shifts them, which would change the best policy where episodes can end.
+    This keeps values of order 1. It never shifts rewards, which would change the optimal policy in
+    a task whose episodes can end.
 
     Attributes:
-        running: `[env]`, the discounted sum of each env's episode so far.
-        spread: The statistics of those sums.
+        running: `[env]`, the discounted sum of each env's rewards so far in its episode.
+        spread: The `Normalizer` that holds the mean and variance of those sums.
     """
 
     running: jax.Array
@@ -87,11 +93,16 @@ class ReturnNormalizer:
 
     @classmethod
     def create(cls, num_envs: int) -> "ReturnNormalizer":
-        """For trajectories of `num_envs` envs; it scales by 1 until the first arrives."""
+        """Returns a normaliser for `num_envs` envs. It scales by 1 until the first `update`."""
         return cls(jnp.zeros(check_count("num_envs", num_envs)), Normalizer.create())
 
     def update(self, traj: Trajectory, discount: ArrayLike) -> "ReturnNormalizer":
-        """Takes in the valid steps of the envs' next `[env, time]` trajectory."""
+        """Returns a normaliser that includes the valid steps of a trajectory.
+
+        Args:
+            traj: The envs' next `[env, time]` steps.
+            discount: The discount factor per step.
+        """
         if traj.reward.shape[:-1] != self.running.shape:
             raise InputError(
                 f"ReturnNormalizer.update: reward has shape {traj.reward.shape}. "
@@ -108,7 +119,7 @@ class ReturnNormalizer:
         return ReturnNormalizer(running, self.spread.update(returns, traj.valid.T))
 
     def __call__(self, reward: ArrayLike) -> jax.Array:
-        """Rewards of any shape, over the returns' standard deviation, clipped from -10 to 10."""
+        """Returns rewards of any shape divided by the returns' std, clipped to -10 to 10."""
         # The floor is relative too: returns that hardly vary must not scale rewards without bound.
         variance = self.spread.variance + EPSILON * self.spread.mean**2 + 1e-8
         return jnp.clip(reward * jax.lax.rsqrt(variance), -CLIP, CLIP)

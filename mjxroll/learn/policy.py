@@ -18,14 +18,15 @@ from mjxroll.trajectory import PyTree
 
 @dataclasses.dataclass(frozen=True)
 class Architecture:
-    """All there is to a policy but its numbers.
+    """A policy's structure: everything except its weights and its normaliser's statistics.
 
     Attributes:
-        squashed: The actor's samples pass through `tanh`, as SAC's do.
-        clip: Continuous entries are clipped to their bounds.
-        low, high, bins: For each entry of the action. A sample from -1 to 1 spans `low` to `high`.
-        open_below, open_above: The entries that lack a bound on that side only. There, `low` or
-            `high` only sets the scale, and actions may pass it.
+        squashed: Whether the actor's samples pass through `tanh`, as in SAC.
+        clip: Whether continuous entries are clipped to their bounds.
+        low, high, bins: One for each entry of the action. A sample from -1 to 1 spans `low` to
+            `high`.
+        open_below, open_above: The entries that are unbounded on that side only. There, `low` or
+            `high` only sets the scale, and actions may exceed it.
     """
 
     group: ObservationGroup
@@ -96,15 +97,15 @@ class Architecture:
         low[list(self.open_below)], high[list(self.open_above)] = -np.inf, np.inf
         return low, high
 
-    def warn_if_not(self, untrained: "Architecture") -> None:
+    def warn_if_bounds_differ(self, untrained: "Architecture") -> None:
         """Warns if a resumed policy has other bounds than a new one would get."""
         own, new = np.array(self.bounds()), np.array(untrained.bounds())
         if entries := np.flatnonzero(~np.isclose(own, new).all(axis=0)).tolist():
             (low, high), (new_low, new_high) = own[:, entries].tolist(), new[:, entries].tolist()
             warnings.warn(
-                f"The entries {entries} of the action range from {new_low} to {new_high}, but this "
-                f"run began with a policy that keeps them from {low} to {high}, and it goes on so. "
-                "To use their own range, train in a new folder.",
+                f"The entries {entries} of the action range from {new_low} to {new_high}, but "
+                f"this run began with a policy that keeps them from {low} to {high}, and it will "
+                "continue to. To use their own range, train in a new folder.",
                 stacklevel=2,
             )
 
@@ -121,14 +122,15 @@ class Architecture:
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, repr=False, eq=False)
 class Policy:
-    """A trained policy, as `rollout` and `evaluate` take it. Get one from `load_policy`.
+    """A trained policy, to pass to `rollout` or `evaluate`. Get one from `load_policy`.
 
-    It is a pytree, so new weights compile nothing.
+    It is a pytree, so a jitted function takes new weights without recompiling.
 
     Attributes:
         params: The actor's weights, as nested dicts of arrays.
-        normalizer: Of the flat `[observation]` input. Acting never moves it.
-        deterministic: Take the likeliest action, which needs no key, rather than draw one.
+        normalizer: The `Normalizer` of the flat `[observation]` input. Acting never updates it.
+        deterministic: Whether to take the most likely action, which needs no key, instead of
+            sampling one.
     """
 
     params: PyTree
@@ -137,9 +139,11 @@ class Policy:
     deterministic: bool = dataclasses.field(default=True, metadata={"static": True})
 
     def __call__(self, obs: PyTree, key: jax.Array | None = None) -> jax.Array:
-        """`[..., action_size]`, as `env.step` takes it, for one env or any batch.
+        """Returns the `[..., action_size]` action for `env.step`, for one env or a batch.
 
-        `obs` is a state's raw `obs`, or only the group that the policy sees.
+        Args:
+            obs: A state's raw `obs`, or only the group that the policy sees.
+            key: A JAX random key. It is needed only if the policy is not `deterministic`.
         """
         return self._act_on_flat(self._architecture.group.flat(obs), key)
 
@@ -156,20 +160,20 @@ class Policy:
         return self._architecture.to_action(distribution.sample(key))
 
     def _inputs(self, obs: PyTree) -> jax.Array:
-        """What the actor sees: the policy's group, flat and normalised."""
+        """Returns the actor's input: the policy's group, flattened and normalised."""
         return self.normalizer(self._architecture.group.flat(obs))
 
     def _distribution(self, inputs: jax.Array) -> Any:
-        """Over samples, which `Architecture.to_action` turns into actions."""
+        """Returns the distribution of samples, which `Architecture.to_action` scales to actions."""
         return self._architecture.actor().apply(self.params, inputs)
 
     def _observe(self, obs: PyTree, valid: jax.Array) -> "Policy":
-        """A copy whose normaliser has taken in the valid observations."""
+        """Returns a copy whose normaliser is updated with the valid observations."""
         flat = self._architecture.group.flat(obs)
         return self.replace(normalizer=self.normalizer.update(flat, valid))
 
     def _as_trained(self, saved: dict[str, Any]) -> "Policy":
-        """For resuming: a copy with the stored policy's bounds, which scale what it has learned."""
+        """Returns a copy with a resumed run's action bounds, which its weights were trained for."""
         own, stored = self._architecture, Architecture.from_json(saved)
         if own.bins != stored.bins:
             return self
@@ -177,7 +181,7 @@ class Policy:
         return dataclasses.replace(self, _architecture=dataclasses.replace(own, **bounds))
 
     def check(self, env: Env) -> None:
-        """Refuses an env whose observations or actions have other shapes."""
+        """Raises `InputError` if the shapes of `env`'s observations or actions do not match."""
         own = self._architecture
         group, bins = (
             ObservationGroup.of(env, own.group.name, "The policy"),
@@ -185,13 +189,13 @@ class Policy:
         )
         if (group, bins) != (own.group, own.bins):
             raise InputError(
-                f"The policy takes {_in_words(own.group, own.bins)}, but "
-                f"{env.task.name or 'the task'} has {_in_words(group, bins)}. "
+                f"The policy takes {_describe_sizes(own.group, own.bins)}, but "
+                f"{env.task.name or 'the task'} has {_describe_sizes(group, bins)}. "
                 "Use the task that it was trained on."
             )
 
     def replace(self, **changes: Any) -> "Policy":
-        """A copy with some fields changed, such as `deterministic=False`."""
+        """Returns a copy with some fields changed, such as `deterministic=False`."""
         known = ("params", "normalizer", "deterministic")
         for name in changes.keys() - set(known):
             raise InputError(f"A Policy has no {name!r}. {suggest(name, known)}")
@@ -200,11 +204,11 @@ class Policy:
     def __repr__(self) -> str:
         own = self._architecture
         return (
-            f"Policy({_in_words(own.group, own.bins)}, hidden={own.hidden}, "
+            f"Policy({_describe_sizes(own.group, own.bins)}, hidden={own.hidden}, "
             f"deterministic={self.deterministic})"
         )
 
 
-def _in_words(group: ObservationGroup, bins: tuple[int, ...]) -> str:
+def _describe_sizes(group: ObservationGroup, bins: tuple[int, ...]) -> str:
     binned = f" with bins {list(bins)}" if any(bins) else ""
     return f"{group.size} observations and {len(bins)} actions{binned}"

@@ -48,16 +48,22 @@ class _Batch(NamedTuple):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class PPO(Learner):
-    """PPO, for continuous actions, binned ones or a mix. It is its settings, and never changes.
+    """Proximal policy optimisation, for continuous actions, discrete (binned) ones, or a mix.
+
+    An instance holds only settings, and is immutable. Pass it to `train`, or call `init` and then
+    `update` in a loop of your own.
 
     Attributes:
-        rollout_steps: For each env, in one update.
-        epochs, minibatches: Passes over each batch, and gradient steps in each pass.
-        gae_lambda: How far advantages look ahead: 0 for one step, 1 for the whole rollout.
-        clip: How far from 1 the ratio of probabilities is rewarded for going.
-        entropy: The weight of the entropy bonus.
-        initial_std: Of a continuous entry, where 1 is half its range.
-        clip_actions: Clip actions to their bounds. PPO learns from the unclipped sample.
+        rollout_steps: The number of steps that each env takes in one update.
+        epochs, minibatches: The number of passes over each batch, and of gradient steps in each
+            pass.
+        gae_lambda: The lambda of generalised advantage estimation (GAE): 0 looks one step ahead,
+            and 1 to the end of the rollout.
+        clip: The clip range (epsilon) of the probability ratio.
+        entropy: The coefficient of the entropy bonus.
+        initial_std: The initial standard deviation of a continuous action, where 1 is half its
+            range.
+        clip_actions: Whether to clip actions to their bounds. PPO learns from the unclipped sample.
     """
 
     _name = "ppo"
@@ -85,11 +91,14 @@ class PPO(Learner):
 
     @property
     def steps_per_update(self) -> int:
-        """`num_envs * rollout_steps` control steps."""
+        """The number of control steps in one update: `num_envs * rollout_steps`."""
         return self.num_envs * self.rollout_steps
 
     def init(self, env: Env, key: jax.Array) -> PPOState:
-        """The state before any learning: new networks, and `num_envs` new envs."""
+        """Returns the initial state, with new networks and `num_envs` envs, seeded by `key`.
+
+        The state is a pytree whose public attributes are `policy`, `env_state` and `updates`.
+        """
         self._check_fits(env)
         key, env_key, actor_key, critic_key = jax.random.split(check_key("PPO.init", key), 4)
         group, critic_group = self._groups(env)
@@ -116,7 +125,7 @@ class PPO(Learner):
         return self._placed(env, state)
 
     def update(self, env: Env, state: PPOState) -> tuple[PPOState, Metrics]:
-        """`collect` and then `learn`. Returns the next state, and scalars to log, by name."""
+        """Runs `collect`, then `learn`. Returns the new state, and a dict of scalars to log."""
         before = state.env_state
         state, traj = self.collect(env, state)
         state, metrics = self.learn(env, state, traj)
@@ -124,22 +133,30 @@ class PPO(Learner):
         return self._placed(env, state), stats | metrics
 
     def collect(self, env: Env, state: PPOState) -> tuple[PPOState, Trajectory]:
-        """The first half of `update`: `[num_envs, rollout_steps]` steps with sampled actions."""
-        key, part = jax.random.split(state._key)
+        """Rolls out the policy with sampled actions.
+
+        Returns:
+            The new state, and a `[num_envs, rollout_steps]` `Trajectory` to pass to `learn`.
+        """
+        key, subkey = jax.random.split(state._key)
         act = jax.tree_util.Partial(_act, state.policy)
-        env_state, traj = rollout(env, state.env_state, act, part, self.rollout_steps)
+        env_state, traj = rollout(env, state.env_state, act, subkey, self.rollout_steps)
         return state.replace(env_state=env_state, _key=key), traj
 
     def learn(self, env: Env, state: PPOState, traj: Trajectory) -> tuple[PPOState, Metrics]:
-        """The second half, on what `collect` gave. Its scalars are those under `learner/`."""
+        """Runs the PPO epochs on a trajectory from `collect`.
+
+        Returns:
+            The new state, and a dict of losses and diagnostics whose names start with `learner/`.
+        """
         if self.normalize_returns:
             scale = state._return_normalizer.update(traj, self.discount)
             state = state.replace(_return_normalizer=scale)
             traj = traj.replace(reward=scale(traj.reward))
         batch = self._batch(env, state, traj)
-        rate = self.learning_rate * self._rate_share(state.updates)
+        rate = self.learning_rate * self._learning_rate_factor(state.updates)
 
-        def descend(now: Any, rows: jax.Array) -> tuple[Any, Metrics]:
+        def gradient_step(now: Any, rows: jax.Array) -> tuple[Any, Metrics]:
             actor, actor_adam, critic, critic_adam = now
             minibatch = jax.vmap(lambda block, at: jax.tree.map(lambda x: x[at], block))(
                 batch, rows
@@ -152,17 +169,17 @@ class PPO(Learner):
             critic, critic_adam = critic_adam.step(critic, grads[1], rate)
             return (actor, actor_adam, critic, critic_adam), metrics
 
-        key, part = jax.random.split(state._key)
+        key, subkey = jax.random.split(state._key)
         start = state.policy.params, state._actor_adam, state._critic, state._critic_adam
         (actor, actor_adam, critic, critic_adam), metrics = jax.lax.scan(
-            descend, start, self._orders(env, part, *batch.valid.shape)
+            gradient_step, start, self._minibatch_indices(env, subkey, *batch.valid.shape)
         )
         policy, critic_normalizer = state.policy.replace(params=actor), state._critic_normalizer
         # Last, so that the ratios above compare two policies on the same inputs.
         if self.normalize_observations:
             policy = policy._observe(traj.obs, traj.valid)
-            seen = self._groups(env)[1].flat(traj.obs)
-            critic_normalizer = critic_normalizer.update(seen, traj.valid)
+            critic_obs = self._groups(env)[1].flat(traj.obs)
+            critic_normalizer = critic_normalizer.update(critic_obs, traj.valid)
         state = state.replace(
             policy=policy,
             _critic=critic,
@@ -180,30 +197,32 @@ class PPO(Learner):
     def _critic(self) -> Any:
         return Critic(self._critic_widths, self.activation)
 
-    def _floats_in_use(self, seen: int, action: int) -> dict[str, int]:
-        each_step = 2 * seen + action + max(self._critic_widths, default=1) + 5
+    def _floats_in_use(self, critic_obs: int, action: int) -> dict[str, int]:
+        each_step = 2 * critic_obs + action + max(self._critic_widths, default=1) + 5
         return {
             "num_envs or rollout_steps": self.steps_per_update * each_step,
             "epochs": self.steps_per_update * self.epochs,
         }
 
     def _batch(self, env: Env, state: PPOState, traj: Trajectory) -> _Batch:
-        """`[block, step, ...]`, and zero where not valid.
+        """Returns the training data as `[block, step, ...]` arrays, zero where not valid.
 
-        A block is the fewest envs whose steps the minibatches can share equally: usually one.
-        Shuffling within blocks keeps every step on its env's device.
+        A block is the smallest group of envs whose steps divide equally among the minibatches,
+        which is usually one env. Shuffling within blocks keeps every step on its env's device.
         """
         group = self._groups(env)[1]
-        seen, seen_next = (
+        critic_obs, critic_next_obs = (
             state._critic_normalizer(group.flat(x)) for x in (traj.obs, traj.next_obs)
         )
-        value, next_value = (self._critic.apply(state._critic, x) for x in (seen, seen_next))
+        value, next_value = (
+            self._critic.apply(state._critic, x) for x in (critic_obs, critic_next_obs)
+        )
         advantage, target = advantages(
             traj, value, next_value, discount=self.discount, gae_lambda=self.gae_lambda
         )
         batch = _Batch(
             inputs=state.policy._inputs(traj.obs),
-            critic_inputs=seen,
+            critic_inputs=critic_obs,
             advantage=losses.standardized(advantage, traj.valid),
             target=target,
             valid=traj.valid,
@@ -216,8 +235,8 @@ class PPO(Learner):
             lambda x: x.reshape(blocks, size, *x.shape[2:]), masked(traj.valid, batch)
         )
 
-    def _orders(self, env: Env, key: jax.Array, blocks: int, size: int) -> jax.Array:
-        """`[epochs * minibatches, block, share]`: the steps that each minibatch takes."""
+    def _minibatch_indices(self, env: Env, key: jax.Array, blocks: int, size: int) -> jax.Array:
+        """Returns the `[epochs * minibatches, block, step]` indices of each minibatch's steps."""
         noise = jax.random.bits(key, (blocks, self.epochs, size), jnp.uint32)
         if env.sharding is not None:
             noise = jax.lax.with_sharding_constraint(noise, env.sharding)
@@ -227,13 +246,13 @@ class PPO(Learner):
     def _loss(self, params: PyTree, policy: Policy, batch: _Batch) -> tuple[jax.Array, Metrics]:
         distribution = policy.replace(params=params[0])._distribution(batch.inputs)
         log_ratio = distribution.log_prob(batch.sample) - batch.log_prob
-        surrogate, moved = losses.clipped_surrogate(
+        surrogate, divergence = losses.clipped_surrogate(
             log_ratio, batch.advantage, batch.valid, self.clip
         )
         entropy = masked_mean(distribution.entropy(), batch.valid)
         value = self._critic.apply(params[1], batch.critic_inputs)
         error = losses.squared_error(value, batch.target, batch.valid)
-        metrics = {"actor_loss": surrogate, "critic_loss": error, "entropy": entropy, **moved}
+        metrics = {"actor_loss": surrogate, "critic_loss": error, "entropy": entropy, **divergence}
         return surrogate - self.entropy * entropy + error, metrics
 
 

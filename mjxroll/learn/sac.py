@@ -46,20 +46,28 @@ class SACState(LearnerState):
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class SAC(Learner):
-    """SAC with twin critics and a learned temperature. It is its settings, and never changes.
+    """Soft actor-critic, with twin critics and a learned temperature, for continuous actions.
+
+    An instance holds only settings, and is immutable. Pass it to `train`, or call `init` and then
+    `update` in a loop of your own.
 
     Attributes:
-        rounds: In one update. In a round each env takes a step, and then the networks learn.
-        gradient_steps: In each round.
-        batch_size: The windows that one gradient step draws.
-        buffer_size: Slots over all envs.
-        warmup_steps: Uniform actions and no learning for this long, rounded up to whole updates.
-        n_step: The rewards that a target sums before it bootstraps.
-        priority_alpha: Replay by priority to this power; None for uniform replay.
-        priority_beta: The power of the importance weights; it rises to 1 over the budget.
-        target_rate: How far the target critics move toward the critics in each gradient step.
-        initial_temperature: The entropy bonus's first weight.
-        target_entropy: In nats, for each entry of the action.
+        rounds: The number of rounds in one update. In a round, each env takes one step and then the
+            networks learn.
+        gradient_steps: The number of gradient steps in each round.
+        batch_size: The number of n-step windows that one gradient step samples.
+        buffer_size: The replay buffer's capacity in slots, summed over all envs.
+        warmup_steps: The number of steps with uniform random actions and no learning, rounded up to
+            whole updates.
+        n_step: The number of rewards that a target sums before it bootstraps.
+        priority_alpha: The priority exponent of prioritised experience replay, or None for uniform
+            replay.
+        priority_beta: The initial exponent of the importance weights. It rises to 1 over the
+            budget.
+        target_rate: The Polyak averaging coefficient (tau) of the target critics, per gradient
+            step.
+        initial_temperature: The initial coefficient (alpha) of the entropy bonus.
+        target_entropy: The target entropy per action dimension, in nats.
     """
 
     _name = "sac"
@@ -95,15 +103,18 @@ class SAC(Learner):
 
     @property
     def steps_per_update(self) -> int:
-        """`num_envs * rounds` control steps."""
+        """The number of control steps in one update: `num_envs * rounds`."""
         return self.num_envs * self.rounds
 
     def init(self, env: Env, key: jax.Array) -> SACState:
-        """The state before any learning: new networks, `num_envs` new envs, an empty buffer."""
+        """Returns the initial state, with new networks, `num_envs` envs and an empty buffer.
+
+        The state is a pytree whose public attributes are `policy`, `env_state` and `updates`.
+        """
         self._check_fits(env)
         if env.action_bins.any():
             raise InputError(
-                "SAC takes continuous actions, and this task has binned ones. Use PPO, or remove "
+                "SAC takes continuous actions, but this task has binned ones. Use PPO, or remove "
                 "`bins` from its actions."
             )
         key, env_key, actor_key, critic_key = jax.random.split(check_key("SAC.init", key), 4)
@@ -141,19 +152,19 @@ class SAC(Learner):
         return self._placed(env, state)
 
     def update(self, env: Env, state: SACState) -> tuple[SACState, Metrics]:
-        """Runs `rounds` rounds. Returns the next state, and scalars to log, by name."""
+        """Runs `rounds` rounds. Returns the new state, and a dict of scalars to log."""
         warm = state.updates >= -(-self.warmup_steps // self.steps_per_update)
 
         def one_round(state: SACState, _: None) -> tuple[SACState, tuple[Trajectory, Metrics]]:
             state, traj = self._collect(env, state, warm)
 
-            def descend(_: Any, now: tuple[SACState, Metrics]) -> tuple[SACState, Metrics]:
+            def gradient_step(_: Any, now: tuple[SACState, Metrics]) -> tuple[SACState, Metrics]:
                 return self._learn(env, now[0])
 
             # A count of 0 rather than a `cond`, through which the buffer would be copied.
             count = jnp.where(warm, self.gradient_steps, 0)
             start = state, dict.fromkeys(_LOGGED, jnp.zeros(()))
-            state, metrics = jax.lax.fori_loop(0, count, descend, start)
+            state, metrics = jax.lax.fori_loop(0, count, gradient_step, start)
             return state, (traj, metrics)
 
         before = state.env_state
@@ -178,10 +189,10 @@ class SAC(Learner):
         }
 
     def _collect(self, env: Env, state: SACState, warm: jax.Array) -> tuple[SACState, Trajectory]:
-        """One step of each env. The buffer takes the flat, raw observations and the samples."""
-        key, part = jax.random.split(state._key)
+        """Steps each env once, and stores the flat raw observations and the unscaled actions."""
+        key, subkey = jax.random.split(state._key)
         act = jax.tree_util.Partial(_act, state.policy, warm)
-        env_state, traj = rollout(env, state.env_state, act, part, 1)
+        env_state, traj = rollout(env, state.env_state, act, subkey, 1)
         groups = self._groups(env)
         kept = traj.replace(
             obs={group.name: group.flat(traj.obs) for group in groups},
@@ -202,33 +213,33 @@ class SAC(Learner):
         return state, traj
 
     def _learn(self, env: Env, state: SACState) -> tuple[SACState, Metrics]:
-        """One gradient step, on one draw from the buffer."""
-        key, draw_key, learn_key = jax.random.split(state._key, 3)
+        """Takes one gradient step on one batch from the buffer."""
+        key, sample_key, learn_key = jax.random.split(state._key, 3)
         state, buffer = state.replace(_key=key), state._buffer
         sizes = self.batch_size, self.n_step
         if self.priority_alpha is None:
-            windows, weight, index = buffer.sample(draw_key, *sizes), jnp.ones(()), None
+            windows, weight, index = buffer.sample(sample_key, *sizes), jnp.ones(()), None
         else:
             done = jnp.minimum(state.updates / float(self.total_updates), 1)
             beta = self.priority_beta + (1 - self.priority_beta) * done
-            windows, weight, index = buffer.sample_prioritized(draw_key, *sizes, beta=beta)
+            windows, weight, index = buffer.sample_prioritized(sample_key, *sizes, beta=beta)
         if self.normalize_returns:
             windows = windows.replace(reward=state._return_normalizer(windows.reward))
         batch = n_step(windows, self.discount)
         if env.sharding is not None and not self.batch_size % env.sharding.num_devices:
             batch = jax.lax.with_sharding_constraint(batch, env.sharding)
-        state, error, metrics = self._descend(env, state, batch, weight, learn_key)
+        state, error, metrics = self._update_networks(env, state, batch, weight, learn_key)
         if index is not None:
             state = state.replace(_buffer=buffer.update_priorities(index, error))
         return state, metrics
 
-    def _descend(
+    def _update_networks(
         self, env: Env, state: SACState, batch: NStep, weight: jax.Array, key: jax.Array
     ) -> tuple[SACState, jax.Array, Metrics]:
-        """Moves the critics, the actor and the temperature. Also returns each TD error."""
+        """Updates the critics, the actor and the temperature. Also returns the TD errors."""
         policy, valid, temperature = state.policy, batch.valid, jnp.exp(state._log_temperature)
         group, critic_group = (each.name for each in self._groups(env))
-        rate = self.learning_rate * self._rate_share(state.updates)
+        rate = self.learning_rate * self._learning_rate_factor(state.updates)
         now_key, next_key = jax.random.split(key)
 
         def soft_value(actor: PyTree, critic: PyTree, obs: PyTree, key: jax.Array) -> Any:
@@ -256,10 +267,12 @@ class SAC(Learner):
         (actor_cost, entropy), grads = jax.value_and_grad(actor_loss, has_aux=True)(policy.params)
         actor, actor_adam = state._actor_adam.step(policy.params, grads, rate)
 
-        wanted = self.target_entropy * env.action_size
-        slope = jax.grad(losses.temperature_loss)(state._log_temperature, entropy, wanted)
+        target_entropy = self.target_entropy * env.action_size
+        temperature_grad = jax.grad(losses.temperature_loss)(
+            state._log_temperature, entropy, target_entropy
+        )
         log_temperature, temperature_adam = state._temperature_adam.step(
-            state._log_temperature, jnp.where(valid.any(), slope, 0), rate
+            state._log_temperature, jnp.where(valid.any(), temperature_grad, 0), rate
         )
         state = state.replace(
             policy=policy.replace(params=actor),

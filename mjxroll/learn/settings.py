@@ -1,4 +1,4 @@
-"""Settings that check themselves, and those that the learners share."""
+"""`Settings`: a dataclass that converts and validates its own values."""
 
 import dataclasses
 import math
@@ -10,16 +10,16 @@ from mjxroll.support.errors import InputError, suggest
 
 
 def number(default: Any, least: float = 0, most: float = math.inf, strict: bool = False) -> Any:
-    """A field whose numbers are finite, and from `least` (or above it, if `strict`) to `most`."""
+    """Declares a field of finite numbers from `least` (exclusive if `strict`) to `most`."""
     return dataclasses.field(default=default, metadata={"range": (least, most, strict)})
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Settings:
-    """A frozen dataclass whose values are made to fit their annotations and ranges."""
+    """A frozen dataclass that converts its values to their annotations, and checks their ranges."""
 
     _path: ClassVar[str]
-    """Where a task file has them."""
+    """The settings' path in a task file, for error messages."""
 
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):
@@ -33,7 +33,7 @@ class Settings:
 
     @classmethod
     def _from_mapping(cls, values: Any, also: tuple[str, ...] = ()) -> Self:
-        """From a task file's mapping, in which the keys `also` are another reader's."""
+        """Builds the settings from a task file's mapping, and ignores the keys in `also`."""
         if not isinstance(values, Mapping):
             raise InputError(f"{cls._path} is {values!r}. Give a mapping of names to values.")
         known = [field.name for field in dataclasses.fields(cls)]
@@ -45,11 +45,11 @@ class Settings:
         return cls(**{name: value for name, value in values.items() if name in known})
 
     def replace(self, **changes: Any) -> Self:
-        """A copy with some settings changed."""
+        """Returns a copy with some settings changed."""
         return self._from_mapping({**self._as_mapping(), **changes})
 
     def _as_mapping(self) -> dict[str, Any]:
-        """Plain values, as a task file would have them."""
+        """Returns the settings as plain values, as a task file would hold them."""
         values = dataclasses.asdict(self)
         return {k: list(v) if isinstance(v, tuple) else v for k, v in values.items()}
 

@@ -15,12 +15,12 @@ from mjxroll.support.settings import located
 from mjxroll.task.term import Switch, Term, TermFactory, Traits
 
 MAX_TERMS = 5_000
-"""In one task, nested ones included. Each is traced several times."""
+"""The limit for one task, including nested terms. Each term is traced several times."""
 
 
 @dataclasses.dataclass(frozen=True)
 class Number:
-    """Where a tunable argument lies in an env's vector of numbers."""
+    """The position of a tunable argument in an env's parameter vector."""
 
     path: str
     offset: int
@@ -44,7 +44,7 @@ class Container:
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Node:
-    """A term at its place in a task. Arguments are nodes, numbers, containers or constants."""
+    """A term bound to its path in a task. Arguments are nodes, numbers, containers or constants."""
 
     path: str
     section: str
@@ -78,14 +78,14 @@ class Node:
         return self.persistent or self.section == "curricula"
 
     def walk(self) -> Iterator["Node"]:
-        """This node and all below it."""
+        """Yields this node and all its descendants."""
         yield self
         for child in self.children:
             yield from child.walk()
 
 
 def salt(path: str) -> np.ndarray:
-    """Two words that set a path's random keys apart from every other path's."""
+    """Returns a hash of `path` as two uint32 words, which gives each path its own random stream."""
     return np.frombuffer(hashlib.blake2b(path.encode(), digest_size=8).digest(), "<u4")
 
 

@@ -1,4 +1,4 @@
-"""A task's model once it is compiled: its variants, its start, and the sizes of its fields."""
+"""A task's compiled model, with its variants, its initial state and the shapes of its fields."""
 
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
@@ -22,7 +22,7 @@ from mjxroll.task.task import Task
 
 
 def backend_options(task: Task, backend: str) -> dict[str, Any]:
-    """The options that differ on a back end. `warp` has those of `mjx`, under its own."""
+    """Returns the options that differ on a back end. `warp` inherits those of `mjx`."""
     options: dict[str, Any] = {}
     for name in ("mjx", "warp") if backend == "warp" else (backend,):
         with located(f"{task._where('backend_options')}.{name}"):
@@ -80,7 +80,7 @@ class Compiled:
         return mujoco.mj_name2id(self.model, mujoco.mjtObj.mjOBJ_SENSOR, request.name) >= 0
 
     def simple_bodies(self, rows: Mapping[str, Collection[int]]) -> set[int]:
-        """The bodies whose compiled-in inertia shortcut is wrong once these field rows vary."""
+        """Returns the bodies whose compiled-in inertia shortcut is wrong if these rows vary."""
         changed = model_fields.changes(self.variant_fields, rows)
         return model_fields.full_inertia_bodies(self.model, changed)
 

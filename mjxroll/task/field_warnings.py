@@ -1,4 +1,4 @@
-"""Warnings for a written model field that does less than the same edit of the model would."""
+"""Warns when writing a model field does less than the same edit of the model's file would."""
 
 import warnings
 from collections.abc import Collection, Iterator, Mapping
@@ -28,7 +28,7 @@ def warn_of_writes(
     spec: mujoco.MjSpec | None,
     writers: Mapping[tuple[str, str], Collection[int]],
 ) -> None:
-    """`writers` maps a field and the path of a term to the rows that the term writes."""
+    """Warns about `writers`, which maps (field, term's path) to the rows that the term writes."""
     written: dict[str, set[int]] = {}
     for (field, _), rows in writers.items():
         written.setdefault(field, set()).update(rows)
@@ -40,7 +40,7 @@ def warn_of_writes(
         for kept, kind, ids, source, fix in _conventions(model, spec, field, sorted(rows), written):
             if ids := sorted(set(ids) - _elements(model, kept, written.get(kept, ()))):
                 warnings.warn(
-                    f"{path}: it changes {field}, and the {named(model, kind, ids)} will keep the "
+                    f"{path}: it changes {field}, but the {named(model, kind, ids)} will keep the "
                     f"{kept} that the compiler derived from {source} for the nominal model. If "
                     f"that is meant, {fix}. Otherwise randomise {kept} too, or use variants.",
                     stacklevel=2,
@@ -50,7 +50,7 @@ def warn_of_writes(
 def switched_off(
     model: mujoco.MjModel, field: str, rows: Collection[int], only_if_all: bool
 ) -> str:
-    """A message about the rows whose effect was compiled out, or "" if there is nothing to say."""
+    """Returns a message about the rows whose effect was compiled out, or "" if there are none."""
     if field in _LIMITS:
         kind, is_on, fix = _LIMITS[field][0], getattr(model, _LIMITS[field][1]) > 0, "that range"
     elif field in ("jnt_springyield", "tendon_springyield"):

@@ -1,4 +1,4 @@
-"""What events, actions and commands return: changes to an env, as data."""
+"""`Patch` and `Command`: changes to an env, which events, actions and commands return as data."""
 
 import dataclasses
 from typing import Any
@@ -11,7 +11,7 @@ from jax.typing import ArrayLike
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Write:
-    """New values for some rows of one field (all, if `rows` is None), if `when` holds."""
+    """New values for some rows of one field (all, if `rows` is None), applied if `when` is true."""
 
     field: str = dataclasses.field(metadata={"static": True})
     rows: tuple[int, ...] | None = dataclasses.field(metadata={"static": True})
@@ -20,11 +20,14 @@ class Write:
 
 
 class Patch:
-    """Changes to an env's state or model: `Patch(qvel=s.qvel * 0.5, body_mass=...)`.
+    """Changes to an env's state or model, such as `Patch(qvel=s.qvel * 0.5)`.
 
-    Each value broadcasts to the shape of the MuJoCo field, and is in its units. A selection's `set`
-    makes a patch for some elements only. `a | b` applies `a`, then `b`. Options have dotted names:
-    `Patch(**{"opt.gravity": g})`.
+    `a | b` applies `a`, then `b`. To change only some elements, use a selection's `set`, as in
+    `s.joints("knee").set(qpos=0.3)`.
+
+    Args:
+        **fields: MuJoCo field -> its new value, in MuJoCo's units. A value broadcasts to the
+            field's shape. Options have dotted names: `Patch(**{"opt.gravity": g})`.
     """
 
     def __init__(self, **fields: ArrayLike) -> None:
@@ -38,7 +41,7 @@ class Patch:
         return patch_of(*self._writes, *other._writes)
 
     def where(self, condition: ArrayLike) -> "Patch":
-        """The same patch, applied only if the scalar `condition` is true."""
+        """Returns a patch that is applied only if the scalar `condition` is true."""
         holds = jnp.asarray(condition, bool).reshape(())
         return patch_of(
             *(
@@ -52,7 +55,7 @@ class Patch:
 
 
 def patch_of(*writes: Write) -> Patch:
-    """The patch that makes `writes`, in order."""
+    """Returns the patch that applies `writes` in order."""
     patch = Patch()
     patch._writes = writes
     return patch
@@ -66,11 +69,12 @@ jax.tree_util.register_pytree_node(
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Command:
-    """What a command term returns in order to set the episode's start too, as `T.start_at` does.
+    """The result of a command term that also sets the episode's start, as `T.start_at` does.
 
     Attributes:
         value: Arrays of any shape, which other terms read from `s.commands`.
-        start: Applied when the episode starts, and not when the command is drawn again.
+        start: A `Patch` that is applied when the episode starts, but not when the command is
+            resampled.
     """
 
     value: Any

@@ -1,4 +1,4 @@
-"""A task's terms, bound to their paths, and the names that a `State` keeps of them."""
+"""`Program`: a task's terms, bound to their paths. `Layout`: the names that a `State` keeps."""
 
 import dataclasses
 from collections.abc import Iterator, Mapping
@@ -28,7 +28,7 @@ def raw_state(s: Any, field: str) -> jax.Array:
 
 @dataclasses.dataclass(frozen=True)
 class Layout:
-    """What the entries of a `State`'s packed vectors are called. It is the same on any back end."""
+    """The names of the entries in a `State`'s packed vectors, the same on every back end."""
 
     numbers: tuple[Number, ...]
     scheduled: tuple[str, ...]
@@ -98,8 +98,8 @@ class Program:
     def events_at(self, when: str) -> list[Node]:
         return [node for node in self.events.values() if node.traits.when == when]
 
-    def judges(self) -> list[Node]:
-        """The terms that read a step's result, and whose value at an episode's start is unused."""
+    def post_step_terms(self) -> list[Node]:
+        """Returns the terms that read a step's result. Their values at a reset are unused."""
         weights = [weight for weight in self.weights.values() if isinstance(weight, Node)]
         total = [] if self.total_reward is None else [self.total_reward]
         return [
@@ -108,12 +108,12 @@ class Program:
         ]  # fmt: skip
 
     def walk(self) -> Iterator[Node]:
-        """Every node, nested ones included."""
+        """Yields every node, including nested ones."""
         sections = (self.actions, self.commands, self.events, self.curricula, self.overlays)
         named = (
             node for terms in (*sections, *self.observations.values()) for node in terms.values()
         )
-        for root in (*named, *self.judges(), *filter(None, [self.settle_until])):
+        for root in (*named, *self.post_step_terms(), *filter(None, [self.settle_until])):
             yield from root.walk()
 
     def _check(self, task: Task) -> None:

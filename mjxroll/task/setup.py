@@ -148,8 +148,8 @@ def _substeps(task: Task, dt: float, timestep: float) -> int:
     ratio = dt / timestep
     if ratio > MAX_SUBSTEPS + 0.5:
         raise InputError(
-            f"{task._where('dt')} is {dt:g}, which is over {MAX_SUBSTEPS:,} of the "
-            f"model's timesteps of {timestep:g}. Give it in seconds."
+            f"{task._where('dt')} is {dt:g}, which is more than {MAX_SUBSTEPS:,} times the "
+            f"model's timestep of {timestep:g}. Give it in seconds."
         )
     substeps = round(ratio)
     if not substeps or abs(ratio - substeps) > _ROUNDING * ratio:

@@ -1,4 +1,4 @@
-"""`StartBank`: stored states that episodes begin from."""
+"""`StartBank`: stored initial states for episodes."""
 
 import dataclasses
 from collections.abc import Mapping, Sequence
@@ -11,27 +11,28 @@ from mjxroll.support.errors import InputError, listing, suggest
 from mjxroll.support.files import PathLike
 
 FIELDS = ("qpos", "qvel", "act", "ctrl", "mocap_pos", "mocap_quat")
-"""What a start may hold. The rest comes from the model's own start."""
+"""The fields that a start may hold. Any others come from the model's own initial state."""
 
 _KIND, _VERSION = "start bank", 1
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False, init=False)
 class StartBank:
-    """Starts for `Task(starts=...)`, each with an id, a task id and an instruction.
+    """Initial states for `Task(starts=...)`, each with an id, a task id and an instruction.
 
     Args:
-        qpos: `[start, nq]`.
-        ids: `[start]` distinct whole numbers, 0 or more. Default: 0, 1, 2, ...
-        task_ids: `[start]` whole numbers, by which `evaluate` splits its results. Default: 0.
-        instructions: One text for each start.
-        variants: `[start]`: the scene's variant that each start is run with. Default: whichever
-            the env has.
-        **fields: `qvel`, `act`, `ctrl`, `mocap_pos` and `mocap_quat`, each `[start, ...]`.
+        qpos: `[start, nq]` positions, in m and rad.
+        ids: `[start]` distinct non-negative integers. By default, 0, 1, 2 and so on.
+        task_ids: `[start]` integers, by which `evaluate` groups its results. By default, all 0.
+        instructions: A language instruction for each start, or one for all.
+        variants: `[start]`, the scene variant to run each start with. By default, each env keeps
+            its own.
+        **fields: Any of `qvel`, `act`, `ctrl`, `mocap_pos` and `mocap_quat`, each `[start, ...]`.
 
     Attributes:
         fields: Name -> `[start, ...]`, for `qpos` and the other fields that were given.
-        ids, task_ids, instructions, variants: As above; the last two are None if there are none.
+        ids, task_ids, instructions, variants: As above. The last two are None if they were not
+            given.
     """
 
     fields: Mapping[str, np.ndarray]
@@ -52,11 +53,11 @@ class StartBank:
     ) -> None:
         arrays = {name: _field(name, value) for name, value in {"qpos": qpos, **fields}.items()}
         count = len(arrays["qpos"])
-        ids = _whole("ids", np.arange(count) if ids is None else ids)
-        task_ids = _whole("task_ids", np.zeros(count, int) if task_ids is None else task_ids)
+        ids = _integers("ids", np.arange(count) if ids is None else ids)
+        task_ids = _integers("task_ids", np.zeros(count, int) if task_ids is None else task_ids)
         given = {**arrays, "ids": ids, "task_ids": task_ids}
         if variants is not None:
-            given["variants"] = variants = _whole("variants", variants)
+            given["variants"] = variants = _integers("variants", variants)
         texts = None
         if instructions is not None:
             texts = (instructions,) * count if isinstance(instructions, str) else instructions
@@ -68,8 +69,8 @@ class StartBank:
         }.items():
             if length != count:
                 raise InputError(
-                    f"StartBank: {name} has {length} entries, and qpos has {count}. "
-                    "Give one for each start."
+                    f"StartBank: {name} has {length} entries, but qpos has {count}. Give one for "
+                    "each start."
                 )
         values, repeats = np.unique(ids, return_counts=True)
         if repeats.max() > 1:
@@ -90,7 +91,10 @@ class StartBank:
         task_ids: Any = None,
         instructions: Sequence[str] | None = None,
     ) -> "StartBank":
-        """One start for each env of a `State`, with its variant. The rest is as for `StartBank`."""
+        """Returns a bank with one start for each env of a `State`, including its variant.
+
+        `ids`, `task_ids` and `instructions` are as for `StartBank`.
+        """
         held = {"qpos": state.qpos, "qvel": state.qvel, **state.sim}
         envs = state.reward.ndim
         fields: dict[str, Any] = {
@@ -103,7 +107,7 @@ class StartBank:
         return cls(**fields, ids=ids, task_ids=task_ids, instructions=instructions)
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:
-        """Writes an `.npz`, atomically."""
+        """Writes an `.npz` file atomically. It replaces an existing file only with `overwrite`."""
         arrays = {**self.fields, "ids": self.ids, "task_ids": self.task_ids}
         header: dict[str, Any] = {"instructions": self.instructions}
         if self.variants is not None:
@@ -112,12 +116,12 @@ class StartBank:
 
     @classmethod
     def load(cls, path: PathLike) -> "StartBank":
-        """Reads what `save` wrote."""
+        """Reads a start bank from the `.npz` file that `save` wrote."""
         header, arrays = load_archive(path, _KIND, _VERSION)
         try:
             ids, task_ids, texts = arrays.pop("ids"), arrays.pop("task_ids"), header["instructions"]
             if texts is not None and texts != list(map(str, texts)):
-                raise TypeError("its instructions are not a list of texts")
+                raise TypeError("its instructions are not a list of strings")
             if any(field.dtype.kind != "f" for field in arrays.values()):
                 raise TypeError("its fields are not all floats")
             variants = header.get("variants")
@@ -128,7 +132,7 @@ class StartBank:
             raise damaged(path, error) from None
 
     def rows(self, ids: Any) -> np.ndarray:
-        """Where each of `ids` is along the `[start]` axis, in the shape of `ids`."""
+        """Returns the index of each id along the `[start]` axis, in the shape of `ids`."""
         ids, order = np.asarray(ids), np.argsort(self.ids)
         rows = order[np.searchsorted(self.ids[order], ids).clip(max=len(self) - 1)]
         if (unknown := np.unique(ids[self.ids[rows] != ids])).size:
@@ -162,7 +166,7 @@ def _field(name: str, value: Any) -> np.ndarray:
     return array
 
 
-def _whole(name: str, value: Any) -> np.ndarray:
+def _integers(name: str, value: Any) -> np.ndarray:
     array = np.asarray(value)
     if array.ndim != 1 or array.dtype.kind not in "iu" or ((array < 0) | (array >= 2**31)).any():
         raise InputError(

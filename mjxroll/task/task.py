@@ -36,41 +36,55 @@ _SETTINGS = (
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Task:
-    """What to simulate, and the terms that make it a learning problem. `Env(task)` runs it.
+    """A model, and the terms that make it a learning problem. `Env(task)` runs it.
+
+    The sections, from `actions` to `overlays`, map names to terms.
 
     Attributes:
         model: A path, XML text, an `MjSpec`, an `MjModel` or a `Scene`.
-        dt: Seconds per control step; a multiple of the model's timestep, which is the default.
-        episode_seconds: The time limit; None for none.
-        actions: They share the action vector in the order written. Default: the raw `ctrl`.
-        observations: Group -> name -> term. A group is flattened and joined in the order written.
-            Default: `{"policy": qpos then qvel}`.
-        rewards: Scalars; each is multiplied by its `weight`, and they are summed.
-        terminations: Booleans that end the episode.
-        commands: Values that other terms read from `s.commands`.
-        events: Patches to the state or the model: at startup, at reset, or while stepping.
-        curricula: Scalars that are updated when an episode has finished, in `s.curricula`.
-        metrics: Scalars that are reported for each episode.
-        recorders: Values that are stored in a trajectory's `extras`.
-        overlays: Shapes that are drawn over a replay.
-        scale_rewards_by_dt: Multiply rewards by `dt`, so that a weight is a reward per second.
-        finite_horizon: The time limit is part of the problem, so a time-out is a termination.
-        settle_steps: Control steps with a neutral action after each reset, before the episode.
-        settle_until: A boolean term that ends settling early; `settle_steps` is then the cap.
-        total_reward: A term that turns the summed reward, `s.reward`, into the one that is paid.
-        noise: Scales all observation noise; 0 turns it off. It can be tuned, as "noise".
-        keep_as_dict: The observation groups that stay a dict of name -> array.
-        ignore_terminations: Only time-outs end an episode; the other terms are still recorded.
-        freeze_curricula: Curricula keep their first values.
-        starts: A `StartBank`, or its file. Episodes begin from these, and then reset events run.
-        start_order: "random"; "shuffle", without repeats until all are used; or "once", after
-            which an env stops.
-        group_size: This many neighbouring envs share all random draws, episode by episode.
-        fixed_seed: Every episode of an env has the draws of its first.
-        backend_options: Back end -> the MuJoCo options that differ there.
-        name: For logs and recordings.
-        description: What to do, in a line; a dataset's default instruction.
-        train: The learner's settings.
+        dt: Seconds per control step. It must be a multiple of the model's timestep, which is the
+            default.
+        episode_seconds: The time limit in seconds, or None for no limit.
+        actions: Terms that turn the action into controls. They divide the action vector in the
+            order written. By default, the action is the raw `ctrl`.
+        observations: Group -> name -> term. The terms of a group are flattened and concatenated in
+            the order written. By default, the group "policy" holds `qpos`, then `qvel`.
+        rewards: Scalar terms. Each is multiplied by its `weight`, and they are summed.
+        terminations: Boolean terms that end the episode.
+        commands: Terms for goals, such as a target velocity. Other terms read them from
+            `s.commands`.
+        events: Terms that return a `Patch` of the state or the model, as for domain randomisation.
+            Each runs at startup, at each reset, or after each step.
+        curricula: Scalar terms that are updated when an episode ends. Other terms read them from
+            `s.curricula`.
+        metrics: Scalar terms that are reported for each episode.
+        recorders: Terms whose values are stored in a trajectory's `extras`.
+        overlays: Terms that return markers to show in videos.
+        scale_rewards_by_dt: Whether to multiply rewards by `dt`, so that a weight is a reward per
+            second.
+        finite_horizon: Whether the time limit is part of the problem. If so, a time-out is a
+            termination and not a truncation.
+        settle_steps: The number of control steps to run with a neutral action after each reset,
+            before the episode starts.
+        settle_until: A boolean term that ends settling early. `settle_steps` is then the upper
+            limit.
+        total_reward: A term that computes the final reward from the summed raw reward, `s.reward`.
+        noise: The scale of all observation noise; 0 turns it off. It can be tuned, as "noise".
+        keep_as_dict: The observation groups to keep as a dict of arrays, and not concatenate.
+        ignore_terminations: Whether only time-outs end an episode. The other terminations are still
+            recorded.
+        freeze_curricula: Whether curricula keep their initial values.
+        starts: A `StartBank`, or the path of one. Episodes start from its states, and then the
+            reset events run.
+        start_order: How starts are chosen: "random"; "shuffle", with no repeats until all are used;
+            or "once", after which an env stops.
+        group_size: The number of consecutive envs that share all random numbers, episode by
+            episode.
+        fixed_seed: Whether every episode of an env repeats the random numbers of its first.
+        backend_options: Back end's name -> the MuJoCo options that differ on it.
+        name: The task's name in logs and recordings.
+        description: One line that says what to do. It is a dataset's default language instruction.
+        train: The settings for `train` and its learners.
     """
 
     model: ModelSource | Scene
@@ -131,12 +145,12 @@ class Task:
             )
         if self.settle_until is not None and not self.settle_steps:
             raise InputError(
-                f"{self._where('settle_until')} needs a cap. Set settle_steps to the most steps "
-                "that settling may take."
+                f"{self._where('settle_until')} needs an upper limit. Set settle_steps to the "
+                "maximum number of settling steps."
             )
 
     def replace(self, **changes: Any) -> "Task":
-        """A copy with some fields changed."""
+        """Returns a copy with some fields changed."""
         known = [name for name in self.__dataclass_fields__ if name[0] != "_"]
         for name in changes.keys() - set(known):
             raise InputError(f"A Task has no {name!r}. {suggest(name, known)}")
@@ -150,7 +164,7 @@ class Task:
         return dataclasses.replace(self)
 
     def _where(self, field: str) -> str:
-        """A field's name, with the file and line that set it if there is one."""
+        """Returns a field's name for an error message, with its file and line if it has them."""
         return f"{self._origins[field]}: {field}" if self._origins.get(field) else field
 
     def _setting(self, name: str) -> Any:

@@ -1,4 +1,4 @@
-"""`@term`: from a plain function of one env to a factory of terms."""
+"""`@term`: turns a plain function of one env into a factory of terms."""
 
 import dataclasses
 import functools
@@ -14,7 +14,7 @@ from mjxroll.task import term_modules
 _T = TypeVar("_T")
 
 Static = Annotated[_T, STATIC]
-"""`Static[float]`: an argument that stays a Python value, and so cannot be tuned or scheduled."""
+"""Marks an argument that stays a Python value and cannot be tuned, as `Static[float]`."""
 
 When = Literal["startup", "reset", "step"]
 Ends = Literal["termination", "truncation", "time_out"]
@@ -23,7 +23,7 @@ Switch = bool | Callable[[Mapping[str, Any]], bool]
 
 @dataclasses.dataclass(frozen=True)
 class Traits:
-    """How the env treats a term; `term` documents each."""
+    """The options of `@term`, which say how the env treats a term."""
 
     persistent: Switch = False
     survives_set_state: bool = False
@@ -33,7 +33,7 @@ class Traits:
     scale_by_dt: bool = True
     check: Callable[..., None] | None = None
     given: frozenset[str] = frozenset()
-    """The options that were written out."""
+    """The names of the options that were given explicitly."""
 
     def __post_init__(self) -> None:
         for name, choices in (("when", When.__args__), ("ends", Ends.__args__)):  # type: ignore[attr-defined]
@@ -45,12 +45,12 @@ _DEFAULT_TRAITS = Traits()
 
 
 class TermFactory:
-    """What `@term` makes of a function. Call it with the function's arguments to get a `Term`.
+    """The result of `@term`. Call it with the function's arguments to get a `Term`.
 
-    It also takes `weight=`, a number or a term, for the outermost term of a reward.
+    It also accepts `weight=`, a number or a term, when it makes the outermost term of a reward.
 
     Attributes:
-        function: The plain function, which another term may call with its own `s`.
+        function: The undecorated function, which another term can call with its own `s`.
     """
 
     __name__: str
@@ -148,14 +148,14 @@ class TermFactory:
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Term(Computed):
-    """A term function with its arguments, made by calling a factory: `T.joint_pos("knee")`.
+    """A term function bound to its arguments, such as `T.joint_pos("knee")`.
 
-    It holds no state, so tasks can share it.
+    A term holds no state, so tasks can share it.
 
     Attributes:
-        factory: What made it, such as `T.joint_pos`.
+        factory: The `TermFactory` that made it, such as `T.joint_pos`.
         arguments: Name -> value as it was written, with the defaults filled in.
-        weight: A reward's weight, a number or a term; None where none was given, which means 1.
+        weight: A reward's weight, as a number or a term. None means 1.
     """
 
     factory: TermFactory
@@ -166,7 +166,7 @@ class Term(Computed):
     _argument_origins: Mapping[str, str] = dataclasses.field(default_factory=dict)
 
     def _given(self) -> dict[str, Any]:
-        """The arguments that were not left at their defaults."""
+        """Returns the arguments that were not left at their defaults."""
         parameters = self.factory.__signature__.parameters
         return {k: v for k, v in self.arguments.items() if v is not parameters[k].default}
 
@@ -199,26 +199,30 @@ def term(
     check: Callable[..., None] | None = ...,
 ) -> Callable[[Callable[..., Any]], TermFactory]: ...
 def term(function: Callable[..., Any] | None = None, /, **traits: Any) -> Any:
-    """Turns `f(s, **args) -> value`, or `f(s, carry, **args) -> (value, carry)`, into a factory.
+    """Decorates a function of one env, so that calling it with its arguments makes a `Term`.
 
-    The function is written for one env. `carry` is None at an episode's start. Any argument may be
-    another term, whose value the function then gets. Arguments annotated `float`, or as sequences
-    of floats, arrive as arrays and can be tuned; `int`, `bool`, `str` and `Static[...]` stay
-    Python values.
+    The function is `f(s, **args) -> value`, where `s` is a `View`. A stateful term is `f(s, carry,
+    **args) -> (value, carry)`, and its `carry` is None at an episode's start.
+
+    Any argument may be another term, in which case the function receives that term's value.
+    Arguments annotated as `float`, or as sequences of floats, arrive as arrays and can be tuned.
+    Those annotated as `int`, `bool`, `str` or `Static[...]` stay Python values.
+
+    When terms are nested, the outermost one decides `when`, `ends` and `scale_by_dt`. If its
+    default overrides the choice of a term inside it, building the `Env` warns.
 
     Args:
-        persistent: The carry lasts for the env's life, and is None only in `env.reset`.
-        survives_set_state: `env.set_state` leaves the carry alone, as a sum over an episode needs.
-        per_substep: In an action or a metric, evaluate it on every physics substep. This and
-            `persistent` may be functions of the dict of arguments.
-        when: As an event, run at "startup", at each "reset", or on every "step".
-        ends: As a termination, count as a "termination", a "truncation" or a "time_out".
-        scale_by_dt: As a reward, follow the task's `scale_rewards_by_dt`.
-        check: `check(s, **args)`, called once when an `Env` is built, with the arguments as written
-            (numbers are not traced yet), to raise or warn.
-
-    Of nested terms, the outermost one's `when`, `ends` and `scale_by_dt` count. If it leaves one at
-    its default and so overrides a term inside it, building the `Env` warns.
+        function: The function, when the decorator is used without options.
+        persistent: Whether the carry lasts across episodes. It is then None only in `env.reset`.
+            This may be a function of the dict of arguments.
+        survives_set_state: Whether `env.set_state` keeps the carry, as a sum over an episode needs.
+        per_substep: Whether an action or metric term runs on every physics substep. This may be a
+            function of the dict of arguments.
+        when: When an event runs: at "startup", at each "reset", or after every "step".
+        ends: What a termination term counts as: a "termination", a "truncation" or a "time_out".
+        scale_by_dt: Whether a reward follows the task's `scale_rewards_by_dt`.
+        check: A function `check(s, **args)` that may raise or warn. It is called once when an `Env`
+            is built, with the arguments as they were written, so numbers are not traced.
     """
     known = [field.name for field in dataclasses.fields(Traits) if field.name != "given"]
     for name in traits.keys() - set(known):

@@ -12,11 +12,11 @@ from typing import Any
 
 from mjxroll.support.errors import InputError
 
-_APART = "mjxroll_folder_"
+_FOLDER_PACKAGE_PREFIX = "mjxroll_folder_"
 
 
 def import_beside(name: str, folder: Path) -> ModuleType:
-    """A module from `folder`, or else an installed one."""
+    """Imports a module from `folder` if it is there, or else an installed one."""
     top = name.partition(".")[0]
     importlib.invalidate_caches()
     beside = importlib.machinery.PathFinder.find_spec(top, [str(folder)]) if top else None
@@ -29,7 +29,7 @@ def import_beside(name: str, folder: Path) -> ModuleType:
             and top in sys.modules
             and getattr(loaded, "origin", "") != beside.origin
         ):
-            return _import_apart(name, folder)
+            return _import_under_unique_name(name, folder)
         return importlib.import_module(name)
     except ModuleNotFoundError as error:
         raise InputError(
@@ -42,10 +42,10 @@ def import_beside(name: str, folder: Path) -> ModuleType:
 
 
 def address(module: str) -> tuple[str, str | None]:
-    """The name to import a loaded module by, and its folder unless `import` would find it."""
+    """Returns a loaded module's import name, and its folder unless `import` would find it."""
     top, _, rest = module.partition(".")
-    if top.startswith(_APART):
-        return rest, os.fsdecode(bytes.fromhex(top.removeprefix(_APART)))
+    if top.startswith(_FOLDER_PACKAGE_PREFIX):
+        return rest, os.fsdecode(bytes.fromhex(top.removeprefix(_FOLDER_PACKAGE_PREFIX)))
     loaded = getattr(sys.modules[top], "__spec__", None)
     if loaded is None or top == __name__.partition(".")[0]:
         return module, None
@@ -57,16 +57,16 @@ def address(module: str) -> tuple[str, str | None]:
 
 
 def load(module: str, folder: str | None, name: str) -> Any:
-    """The attribute `name`, which may have dots, of the module at an `address`."""
+    """Imports the module at an `address`, and returns its attribute `name`, which may be dotted."""
     found = (
         importlib.import_module(module) if folder is None else import_beside(module, Path(folder))
     )
     return functools.reduce(getattr, name.split("."), found)
 
 
-def _import_apart(name: str, folder: Path) -> ModuleType:
+def _import_under_unique_name(name: str, folder: Path) -> ModuleType:
     """Imports from `folder` a name that another module has taken, as two tasks' `terms.py` do."""
-    package = _APART + os.fsencode(folder).hex()
+    package = _FOLDER_PACKAGE_PREFIX + os.fsencode(folder).hex()
     if package not in sys.modules:
         spec = importlib.machinery.ModuleSpec(package, None, is_package=True)
         spec.submodule_search_locations = [str(folder)]

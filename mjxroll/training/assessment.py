@@ -1,4 +1,4 @@
-"""Judging a policy: whether a run may stop, and the evaluation and video that end it."""
+"""Evaluates a policy during a run, for early stopping, and at its end, with a video."""
 
 import math
 from collections.abc import Sequence
@@ -26,7 +26,7 @@ _VIDEO_SIZE, _VIDEO_FPS = (480, 360), 25
 def score(
     env: Env, policy: Policy, key: jax.Array, episodes: int | None, **options: Any
 ) -> dict[str, Any]:
-    """The summary of an evaluation, which is cut off at some time if the task is not."""
+    """Returns an evaluation's summary. A task with no time limit is given one."""
     has_limit = env.max_steps is not None or time_outs(env)
     if not has_limit and options.get("episode_seconds") is None:
         options["episode_seconds"] = SECONDS_WITH_NO_LIMIT
@@ -34,7 +34,7 @@ def score(
 
 
 def check_is_due(env: Env, rows: Sequence[Row], target: float, total_updates: int) -> bool:
-    """Whether to evaluate now: often once training says that the target is near, else seldom."""
+    """Returns whether to evaluate now. It does so more often once the return nears the target."""
     checked = next((row["update"] for row in reversed(rows) if "eval/return_mean" in row), 0)
     is_near = _expected_return(env, rows[-_RECENT_UPDATES:]) >= target - _NEAR * abs(target)
     checks = _CHECKS_WHEN_NEAR if is_near else _CHECKS_WHEN_FAR
@@ -42,7 +42,7 @@ def check_is_due(env: Env, rows: Sequence[Row], target: float, total_updates: in
 
 
 def _expected_return(env: Env, rows: Sequence[Row]) -> float:
-    """The reward per step times the steps per episode. Finished episodes would lag far behind."""
+    """Estimates the return as reward per step times episode length, which lags less."""
     steps = sum(row["valid_steps"] for row in rows)
     reward = sum(row["valid_steps"] * (row["reward_mean"] or 0) for row in rows)
     fewest = steps / (env.max_steps or SECONDS_WITH_NO_LIMIT / env.dt)
@@ -50,16 +50,22 @@ def _expected_return(env: Env, rows: Sequence[Row]) -> float:
 
 
 def film(
-    path: Path, env: Env, policy: Policy, key: jax.Array, seconds: float, age: int, progress: bool
+    path: Path,
+    env: Env,
+    policy: Policy,
+    key: jax.Array,
+    seconds: float,
+    total_steps: int,
+    progress: bool,
 ) -> None:
-    """Draws one new episode, which is not picked from several and so is a fair sample.
+    """Renders one new episode. It is not the best of several, so it is a fair sample.
 
-    `age` is the `total_steps` that schedules see.
+    `total_steps` is the step count that schedules see.
     """
     steps = min(max(1, round(seconds / env.dt)), env.max_steps or math.inf) + env.task.settle_steps
     reset_key, key = jax.random.split(key)
     env = env if env.devices is None else env._replaced(devices=None)
-    state = env.reset(reset_key, env.task.group_size, total_steps=age)
+    state = env.reset(reset_key, env.task.group_size, total_steps=total_steps)
     _, traj = rollout(env, state, policy, key, int(steps))
     save_video(
         path,

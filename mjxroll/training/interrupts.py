@@ -1,4 +1,4 @@
-"""Puts off Ctrl-C and a scheduler's SIGTERM until the run can save."""
+"""Defers Ctrl-C and a scheduler's SIGTERM until the run can save a checkpoint."""
 
 import contextlib
 import signal

@@ -23,7 +23,7 @@ _OF_THE_LOOP = ("update", "steps", "seconds", "steps_per_second")
 
 
 def as_row(metrics: Mapping[str, Any]) -> Row:
-    """Plain numbers. None stands for a mean over no episodes, and for what is not finite."""
+    """Converts metrics to plain numbers. A mean over no episodes, NaN or infinity becomes None."""
     row = {name: value.item() for name, value in metrics.items()}
     return {
         name: value
@@ -34,7 +34,7 @@ def as_row(metrics: Mapping[str, Any]) -> Row:
 
 
 def read(folder: Path, until: float = math.inf) -> list[Row]:
-    """The whole rows, up to `until` steps. A torn or damaged one must not strand the run."""
+    """Returns the complete rows up to `until` steps. It skips damaged ones, so a run can resume."""
     path, rows = folder / run_files.LOG, []
     with run_files.reading(path):
         for line in path.read_bytes().splitlines() if path.is_file() else ():
@@ -44,7 +44,7 @@ def read(folder: Path, until: float = math.inf) -> list[Row]:
                 continue
             if isinstance(row, dict) and isinstance(row.get("version"), int):
                 rows.append(run_files.unversioned(path, row))
-    return [row for row in rows if _is_whole(row) and row["steps"] <= until]
+    return [row for row in rows if _is_complete(row) and row["steps"] <= until]
 
 
 def warn_of_lost_columns(folder: Path, steps: int, metrics: Collection[str]) -> None:
@@ -56,13 +56,13 @@ def warn_of_lost_columns(folder: Path, steps: int, metrics: Collection[str]) -> 
         logged = (x for x in row if x not in _OF_THE_LOOP and not x.startswith("eval/"))
         if lost := [name for name in logged if name not in metrics]:
             warnings.warn(
-                f"{folder} has logged {listing(lost)}, which this learner does not give. If a "
+                f"{folder} has logged {listing(lost)}, which this learner does not report. If a "
                 "subclass began the run, stop, and resume with that subclass as learner=.",
                 stacklevel=2,
             )
 
 
-def _is_whole(row: Row) -> bool:
+def _is_complete(row: Row) -> bool:
     return (
         all(isinstance(row.get(name), int) for name in _COUNTS)
         and all(name in row for name in _MEANS)
@@ -72,7 +72,7 @@ def _is_whole(row: Row) -> bool:
 
 @contextlib.contextmanager
 def writing(folder: Path, steps: int, tensorboard: bool) -> Iterator[Append]:
-    """Yields what appends a row. Old rows past `steps` are dropped, as they will be run again."""
+    """Yields a function that appends a row. It drops old rows past `steps`, which will be rerun."""
     run_files.write_text(folder / run_files.LOG, "".join(map(_line, read(folder, steps))))
     with contextlib.ExitStack() as stack:
         write_line = stack.enter_context(_appending(folder / run_files.LOG))

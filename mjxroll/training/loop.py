@@ -1,4 +1,4 @@
-"""`train`: a learner's loop, with logs, checkpoints, early stopping and a last evaluation."""
+"""`train`: the training loop, with logs, checkpoints, early stopping and a final evaluation."""
 
 import contextlib
 import dataclasses
@@ -56,32 +56,39 @@ def train(
     plot: bool | None = None,
     **settings: Any,
 ) -> Run:
-    """Trains a policy, and writes the run to the folder `out`.
+    """Trains a policy, and writes the run to a folder.
 
-    Ctrl-C or SIGTERM saves a checkpoint, and then raises `KeyboardInterrupt`. The envs are split
-    over all devices, unless `task` is an `Env`, which keeps its own. After `connect`, every process
-    calls this alike, and only process 0 logs, calls `callback` and draws; so a callback that
-    steps an env needs one of its own, `env.replace(devices=None)`. If a process is lost, the others
-    raise `ConnectionError`.
+    Ctrl-C or SIGTERM saves a checkpoint, and then raises `KeyboardInterrupt`.
 
-    A task file runs code, since the modules of its own terms are imported. So does resuming a run
-    with its own task. Use only those that you trust.
+    The envs are sharded over all devices, unless `task` is an `Env`, which keeps its own devices.
+    After `connect`, every process makes the same call, and only process 0 logs, calls `callback`
+    and renders. A callback that steps an env therefore needs its own, from
+    `env.replace(devices=None)`. If a process is lost, the others raise `ConnectionError`.
+
+    Loading a task file runs code, since the modules of its own terms are imported. So does resuming
+    a run with its stored task. Use only those that you trust.
 
     Args:
-        task: What `make` takes, a `Task` or an `Env`. With `resume`, None for the run's own.
-        out: A new or empty local folder, or with `resume` the run's. Default: `runs/<task>`,
-            numbered if that is taken.
-        learner: "ppo" or "sac", with the task's settings; or a `PPO` or `SAC`, with its own. A run
-            that a subclass began must be given that subclass again to resume.
-        resume: Go on from the last checkpoint in `out`, or begin if there is none.
+        task: A built-in task's name, a task file, a `Task` or an `Env`. With `resume`, None means
+            the run's stored task.
+        out: A new or empty local folder, or with `resume` the run's folder. By default,
+            `runs/<task>`, with a number added if that exists.
+        learner: "ppo" or "sac", which use the task's settings; or a `PPO` or `SAC` object, which
+            uses its own. To resume a run that a subclass trained, pass that subclass again.
+        resume: Whether to continue from the last checkpoint in `out`. If there is none, training
+            starts from scratch.
         backend, overrides: As for `make`.
-        callback: `callback(row, policy)` after each update, with the row that is logged. If it
-            returns True, the run ends.
-        progress: Show a bar, or in a log a line now and then.
-        plot: Show a live learning curve. Default: in a notebook, unless `progress` is off.
-        settings: Over the task's: `seed`, `stop_at` (a return), `checkpoint_seconds`,
-            `eval_episodes`, `video_seconds`, `tensorboard`, and any of the learner's, such as
-            `steps` and `num_envs`. None keeps the task's.
+        callback: A function `callback(row, policy)`, called after each update with the logged row.
+            If it returns True, training stops.
+        progress: Whether to show a progress bar, or an occasional line if there is no terminal.
+        plot: Whether to show a live learning curve. By default, it is shown in a notebook if
+            `progress` is on.
+        **settings: Overrides of the task's `train` settings: `seed`, `stop_at` (a return),
+            `checkpoint_seconds`, `eval_episodes`, `video_seconds`, `tensorboard`, and any of the
+            learner's, such as `steps` and `num_envs`. None keeps the task's value.
+
+    Returns:
+        The finished `Run`.
     """
     if out is None and (resume or task is None):
         if isinstance(task, str | Path) and os.path.isfile(Path(task, RECORD)):
@@ -112,7 +119,7 @@ def train(
         folder = folder or Path(by_leader(lambda: str(run_folder.new_folder(env.task.name))))
         record = run_folder.describe(folder, env, tree, run_settings, chosen, policy)
         with run_folder.claimed(folder, record, chosen, env, resume) as has_new_model:
-            policy.warn_if_not(untrained)
+            policy.warn_if_bounds_differ(untrained)
             if checkpoints.latest(folder) is None:
                 checkpoint, state, done = None, init.lower().compile()(key), {"seconds": 0.0}
             else:
@@ -120,7 +127,7 @@ def train(
             job = _Job(
                 env, chosen, run_settings, folder, monitor, record if has_new_model else None
             )
-            with _offering_to_resume(folder):
+            with _explaining_full_disk(folder):
                 by_leader(lambda: run_folder.begin(folder, record, checkpoint, has_new_model))
                 state, result, failure = job.learn(state, done, callback)
                 if failure is None:
@@ -142,9 +149,9 @@ def _update(env: Env, learner: Learner, state: Any) -> Any:
 def _restore(
     folder: Path, env: Env, learner: Learner, like: Any, key: jax.Array, has_new_model: bool
 ) -> tuple[Path, tuple[Any, dict[str, Any]]]:
-    """The run's newest whole checkpoint, with its state and progress."""
+    """Returns the run's newest intact checkpoint, with its state and progress."""
     places, init = learner._shardings(env, like), functools.partial(learner.init, env, key)
-    return checkpoints.newest_whole(
+    return checkpoints.newest_intact(
         folder, lambda path: checkpoints.restore(path, env, like, places, init, has_new_model)
     )
 
@@ -152,7 +159,7 @@ def _restore(
 def _build(
     task: Any, resumed: Path | None, backend: str | None, overrides: Overrides
 ) -> tuple[Env, Table | None]:
-    """The env, and its tree if it came from one."""
+    """Returns the env, and the task file's tree if it came from one."""
     if isinstance(task, Task | Env):
         if overrides:
             raise InputError("overrides apply to a task's name or file. Use task.replace(...).")
@@ -183,8 +190,8 @@ def _how_to_resume(folder: Path) -> str:
 
 
 @contextlib.contextmanager
-def _offering_to_resume(folder: Path) -> Iterator[None]:
-    """Says what is left of the run when one of its files cannot be written."""
+def _explaining_full_disk(folder: Path) -> Iterator[None]:
+    """Turns a full disk into an error that says what was saved and how to resume."""
     try:
         yield
     except InputError as error:
@@ -194,7 +201,7 @@ def _offering_to_resume(folder: Path) -> Iterator[None]:
         if not (folder / RECORD).exists():  # there is nothing to resume
             raise
         saved = checkpoints.latest(folder)
-        left = f"The checkpoint at {int(saved.name):,} steps is whole. " if saved else ""
+        left = f"The checkpoint at {int(saved.name):,} steps is intact. " if saved else ""
         raise InputError(
             f"Cannot write to {folder}: {cause.strerror or cause}. {left}Free some space, and "
             f"continue with {_how_to_resume(folder)}."
@@ -225,7 +232,7 @@ class _Job:
         if was_reached or count >= learner.total_updates:
             stopped = "stop_at" if was_reached else "steps"
             more = "--stop-at (stop_at=)" if was_reached else "--steps (steps=)"
-            self.monitor.keep(f"The run had ended, at {steps:,} steps. To go on, raise {more}.")
+            self.monitor.keep(f"The run had ended, at {steps:,} steps. To continue, raise {more}.")
             return state, {"stopped": stopped, "steps": steps, "seconds": seconds}, None
         if count:
             self.monitor.keep(f"Resuming at {steps:,} steps.")
@@ -247,12 +254,12 @@ class _Job:
                 elif count >= learner.total_updates:
                     stopped = "steps"
                 log(row)
-                failure, is_enough = _call_back(callback, row, state.policy)
+                failure, should_stop = _run_callback(callback, row, state.policy)
                 is_due = now - saved >= self.settings.checkpoint_seconds
-                is_enough, is_due, interrupted = distributed.in_any_process(
-                    is_enough, is_due, interrupt.is_set() or failure is not None
+                should_stop, is_due, interrupted = distributed.in_any_process(
+                    should_stop, is_due, interrupt.is_set() or failure is not None
                 )
-                stopped = stopped or ("callback" if is_enough or interrupted else None)
+                stopped = stopped or ("callback" if should_stop or interrupted else None)
                 self.monitor.show(rows, last=stopped is not None)
                 if stopped or is_due:
                     done = {"seconds": seconds} | (
@@ -300,18 +307,20 @@ class _Job:
         whole = as_json({**names, **result, "evaluation": evaluation})  # others read it: no NaN
         write_json(self.folder / RESULT, json.loads(whole))
         if settings.video_seconds:
-            self.monitor.say(f"Drawing {VIDEO}...")
+            self.monitor.say(f"Rendering {VIDEO}...")
             self.monitor.close()  # the renderer has a bar of its own
             try:
                 path, key = self.folder / VIDEO, _key(settings, _VIDEO)
-                age = result["steps"] // self.learner.num_envs
-                assessment.film(path, self.env, policy, key, settings.video_seconds, age, progress)
-            except Exception as error:  # a trained policy must not look lost for want of a picture
+                total_steps = result["steps"] // self.learner.num_envs
+                assessment.film(
+                    path, self.env, policy, key, settings.video_seconds, total_steps, progress
+                )
+            except Exception as error:  # a failed video must not look like a failed training
                 warnings.warn(f"The run is saved, but has no {VIDEO}: {error}", stacklevel=3)
 
     def _score(self, policy: Policy, key: jax.Array, steps: int) -> dict[str, Any]:
-        episodes, age = self.settings.eval_episodes, steps // self.learner.num_envs
-        return assessment.score(self.env, policy, key, episodes, total_steps=age)
+        episodes, total_steps = self.settings.eval_episodes, steps // self.learner.num_envs
+        return assessment.score(self.env, policy, key, episodes, total_steps=total_steps)
 
     def _has_reached_target(self, policy: Policy, rows: list[logs.Row]) -> bool:
         """Evaluates if it is time to, and adds the result to the last row."""
@@ -328,10 +337,10 @@ class _Job:
         return row["eval/return_low"] >= target
 
 
-def _call_back(
+def _run_callback(
     callback: Callback | None, row: logs.Row, policy: Policy
 ) -> tuple[BaseException | None, bool]:
-    """What the callback raised, which waits for a checkpoint, and whether it ends the run."""
+    """Returns the callback's exception, to raise after saving, and whether it asks to stop."""
     if callback is None:
         return None, False
     # A copy on one device, since the next update takes over the state's memory.
@@ -343,5 +352,5 @@ def _call_back(
 
 
 def _is_true(value: Any) -> bool:
-    """True of Python's, NumPy's or JAX's kind, and not what `file.write` returns."""
+    """Returns whether `value` is a true boolean, and not merely truthy, like a byte count."""
     return (isinstance(value, bool) or getattr(value, "dtype", None) == np.bool_) and bool(value)

@@ -11,7 +11,7 @@ from rich import console, progress
 from mjxroll.support.printing import in_notebook, note
 from mjxroll.training.logs import Row
 
-_SECONDS_A_LINE, _EPISODES_SHOWN = 10.0, 30
+_SECONDS_PER_LINE, _EPISODES_SHOWN = 10.0, 30
 
 
 class Monitor(contextlib.ExitStack):
@@ -45,14 +45,14 @@ class Monitor(contextlib.ExitStack):
         return self
 
     def say(self, text: str) -> None:
-        """Names work of unknown length, such as compiling."""
+        """Shows the name of a phase of unknown length, such as compiling."""
         if self._bar is not None:
             self._bar.update(self._task, description=text)
         elif self._shown:
             note(text)
 
     def keep(self, text: str) -> None:
-        """Prints a line that outlasts the bar."""
+        """Prints a line that stays after the bar is gone."""
         if self._shown:
             note(text)
 
@@ -62,7 +62,7 @@ class Monitor(contextlib.ExitStack):
         if self._bar is not None:
             done = rows[-1]["steps"]
             self._bar.update(self._task, description=_line(rows), completed=done, total=self._total)
-        elif last or (self._plot is None and time.monotonic() - self._printed > _SECONDS_A_LINE):
+        elif last or (self._plot is None and time.monotonic() - self._printed > _SECONDS_PER_LINE):
             self.say(f"{min(rows[-1]['steps'] / self._total, 1):4.0%}  {_line(rows)}")
             self._printed = time.monotonic()
 

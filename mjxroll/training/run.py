@@ -1,4 +1,4 @@
-"""`Run`: the folder that training writes, and all that can be read back from it."""
+"""`Run` and `load_policy`: read back the folder that training writes."""
 
 import functools
 from pathlib import Path
@@ -23,14 +23,17 @@ if TYPE_CHECKING:
 
 
 class Run:
-    """The folder that `train` wrote, finished or not. It may be moved or copied.
+    """A folder that `train` wrote, whether or not training has finished.
 
-    Only `env` runs code that the folder names; everything else reads data.
+    The folder may be moved or copied. Only `env` runs code that the folder names; everything else
+    only reads data. A `Run` is path-like, so `load_policy`, `export_onnx` and `train(out=...)`
+    accept it.
 
-    It is path-like, so `load_policy`, `export_onnx` and `train(out=...)` take it.
+    Args:
+        path: The folder.
 
     Attributes:
-        path: The folder.
+        path: The folder, as a `Path`.
     """
 
     def __init__(self, path: PathLike) -> None:
@@ -49,27 +52,31 @@ class Run:
 
     @property
     def result(self) -> dict[str, Any] | None:
-        """Why it `stopped`, its `steps` and `seconds`, and its `evaluation`; None until it ends."""
+        """The final `stopped` (the reason), `steps`, `seconds` and `evaluation`, or None.
+
+        It is None until the run has ended.
+        """
         file = self.path / run_files.RESULT
         return run_files.read_json(file) if file.is_file() else None
 
     @property
     def total_steps(self) -> int:
-        """One env's control steps at the newest checkpoint, as in `state.total_steps`.
+        """Each env's `state.total_steps` at the newest checkpoint.
 
-        Give it to `evaluate` or `env.reset`, for schedules to stand where training left them.
+        Pass it to `evaluate` or `env.reset`, so that schedules continue from where training left
+        them.
         """
         path, train = checkpoints.policy_source(self.path), self._record["train"]
         return 0 if path is None else int(path.name) // train[train["learner"]]["num_envs"]
 
     def policy(self, *, deterministic: bool = True) -> Policy:
-        """That of the newest whole checkpoint, as from `load_policy`."""
+        """Loads the policy from the newest intact checkpoint, as `load_policy` does."""
         architecture = Architecture.from_json(self._record["policy"])
         like = jax.eval_shape(architecture.init, jax.random.key(0))
         load = functools.partial(checkpoints.restore_policy, like=like)
         while (path := self._latest()) is not None:
             try:
-                _, policy = checkpoints.newest_whole(self.path, load)
+                _, policy = checkpoints.newest_intact(self.path, load)
                 return policy.replace(deterministic=bool(deterministic))
             except InputError:
                 if checkpoints.latest(self.path) == path:  # else training has just replaced it
@@ -77,18 +84,21 @@ class Run:
         raise InputError(f"{self.path} has no checkpoint yet. Wait for one, or resume the run.")
 
     def env(self, backend: str = "auto", *, overrides: Overrides = ()) -> Env:
-        """The task as it was trained on, even if its task file has changed since.
+        """Rebuilds the env that the run was trained on, even if the task file has changed since.
 
-        The arguments are as for `make`. The model's files are read from where they were, and a
-        warning names what has been edited in them.
+        The model's files are read from their original paths, and a warning names anything that has
+        been edited in them.
 
-        This runs code: like a task file, a run names the Python modules of its own terms, which may
+        This runs code. Like a task file, a run names the Python modules of its own terms, which may
         lie inside its folder, and they are imported. Call it only on a run that you trust.
+
+        Args:
+            backend, overrides: As for `make`.
         """
         return self._env(None, backend, overrides)
 
     def plot(self) -> "Figure":
-        """A Matplotlib figure of the learning curve, and of each reward term's."""
+        """Returns a Matplotlib figure of the learning curves of the return and each reward term."""
         from mjxroll.training.plots import learning_curve
 
         return learning_curve(self.history, self._record["name"])
@@ -100,7 +110,7 @@ class Run:
         return f"Run({str(self.path)!r})"
 
     def _env(self, task: PathLike | None, backend: str, overrides: Overrides) -> Env:
-        """An env for the policy, from a task's name or file, or with None from the run's task."""
+        """Builds an env from a task's name or file, or from the run's own task if that is None."""
 
         def build(overrides: Overrides = ()) -> Task:
             return build_task(self._tree(overrides) if task is None else load_tree(task, overrides))
@@ -110,11 +120,11 @@ class Run:
         return env
 
     def _checkpoint(self) -> Path | None:
-        """The one that `policy` reads; None if the run has not yet got that far."""
+        """Returns the checkpoint that `policy` reads, or None if there is none yet."""
         return self._latest() and checkpoints.policy_source(self.path)
 
     def _latest(self) -> Path | None:
-        """The newest checkpoint; None if the run has not yet got that far."""
+        """Returns the newest checkpoint, or None if there is none yet."""
         has_ended, path = (self.path / run_files.RESULT).exists(), checkpoints.latest(self.path)
         if has_ended and path is None:
             raise InputError(
@@ -135,9 +145,10 @@ class Run:
 
 
 def load_policy(path: PathLike, *, deterministic: bool = True) -> Policy:
-    """The trained policy in a run's folder. It builds no env and runs no code from the folder.
+    """Loads the trained `Policy` from a run. It builds no env and runs no code from the folder.
 
     Args:
-        deterministic: Take the likeliest action, rather than draw one.
+        path: The folder that `train` wrote, or a `Run`.
+        deterministic: Whether the policy takes the most likely action instead of sampling one.
     """
     return Run(path).policy(deterministic=deterministic)

@@ -17,13 +17,13 @@ LEARNERS: dict[str, type[Learner]] = {"ppo": PPO, "sac": SAC}
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class RunSettings(Settings):
-    """What a run does around its learner.
+    """The settings of a run that do not belong to its learner.
 
     Attributes:
-        stop_at: End the run once an evaluation shows that the mean return is at least this.
+        stop_at: Stop early once an evaluation shows that the mean return is at least this.
         checkpoint_seconds: The wall time between checkpoints. There is always one at the end.
-        eval_episodes: In each evaluation; 0 skips the one at the end.
-        video_seconds: The most simulated time that the video shows; 0 for no video.
+        eval_episodes: The number of episodes in each evaluation; 0 skips the final one.
+        video_seconds: The maximum simulated time in the final video; 0 skips the video.
     """
 
     _path = "train"
@@ -40,15 +40,15 @@ class RunSettings(Settings):
         super().__post_init__()
         if self.stop_at is not None and self.eval_episodes < 2:
             raise InputError(
-                f"train.eval_episodes is {self.eval_episodes}, and stop_at needs the spread of an "
-                "evaluation's returns. Give 2 or more."
+                f"train.eval_episodes is {self.eval_episodes}, but stop_at needs a confidence "
+                "interval for the mean return. Give 2 or more."
             )
 
 
 def resolve(
     task: Task, learner: str | Learner | None, given: Mapping[str, Any]
 ) -> tuple[RunSettings, Learner]:
-    """The task's settings under `given` ones, which may be the run's or the learner's."""
+    """Returns the task's run settings and learner, with the `given` settings overriding both."""
     given = {name: value for name, value in given.items() if value is not None}
     if learner is not None:
         given["learner"] = learner._name if isinstance(learner, Learner) else learner
@@ -70,7 +70,7 @@ def resolve(
 
 
 def _added_settings(kind: type[Learner], learner: str | Learner | None) -> tuple[str, ...]:
-    """Those that a given subclass of `kind` has added, which its run's stored task holds too."""
+    """Returns the settings that a subclass of `kind` adds, which its run's task stores too."""
     own = learner.__dataclass_fields__ if isinstance(learner, kind) else ()
     return tuple(name for name in own if name not in kind.__dataclass_fields__)
 

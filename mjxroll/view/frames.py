@@ -1,4 +1,4 @@
-"""Selections of what has a place in the world: bodies, sites and geoms."""
+"""Selections of elements that have a pose: bodies, sites and geoms."""
 
 import dataclasses
 import functools
@@ -37,12 +37,12 @@ class Contacts:
 
     @property
     def force(self) -> jax.Array:
-        """`[element, 3]`, in the last substep."""
+        """`[element, 3]`, the net force in the last substep."""
         return self.substeps[-1]
 
     @property
     def mean_force(self) -> jax.Array:
-        """`[element, 3]`, averaged over the control step."""
+        """`[element, 3]`, the net force averaged over the control step."""
         return self.substeps.mean(axis=0)
 
     @property
@@ -62,7 +62,7 @@ class Contacts:
 
 
 class Frames(Selection):
-    """Elements with a frame. Velocities are `[element, 3]`, of the frame's origin."""
+    """Elements with a coordinate frame. Velocities are those of the frame's origin."""
 
     @property
     def linvel_world(self) -> jax.Array:
@@ -86,11 +86,17 @@ class Frames(Selection):
 
     @property
     def xquat(self) -> jax.Array:
-        """`[element, 4]`: the orientation in the world, scalar first."""
+        """`[element, 4]`, the orientation in the world frame, as a quaternion (w, x, y, z)."""
         return rotations.multiply(take(self._world.read("xquat"), self._bodies), self.quat)
 
     def jacobian(self, joints: Joints) -> jax.Array:
-        """`[element, 6, joint]`: linear, then angular world velocity, per unit of joint speed."""
+        """Returns the `[element, 6, joint]` geometric Jacobian in the world frame.
+
+        Rows 0 to 2 map joint velocities to linear velocity, and rows 3 to 5 to angular velocity.
+
+        Args:
+            joints: A selection of hinges and slides, such as `s.joints("arm.*")`.
+        """
         model, dofs = self._model, joints.scalar().dofadr
         moves = np.zeros((len(self), len(dofs)), bool)
         for row, body in enumerate(self._bodies):
@@ -102,7 +108,12 @@ class Frames(Selection):
         return jnp.concatenate([linear, axes[..., :3]], axis=-1).swapaxes(1, 2)
 
     def contacts(self, against: "Frames | None" = None) -> Contacts:
-        """The forces on these geoms or bodies, from the geoms or bodies `against`, or from any."""
+        """Returns the `Contacts` on these geoms or bodies.
+
+        Args:
+            against: A selection of geoms or bodies. Only contacts with them count. By default, all
+                contacts count.
+        """
         if self.kind == "site" or (against is not None and against.kind == "site"):
             raise InputError("Sites do not collide. Select geoms or bodies.")
         others = None if against is None else tuple((against.kind, int(i)) for i in against.ids)
@@ -111,7 +122,7 @@ class Frames(Selection):
         return Contacts(self._world.contact_forces(queries), normal)
 
     def _normal_forces(self, net: list[ContactQuery]) -> jax.Array | None:
-        """`[substep, element]` sums; 0 for an element that cannot be pinched, or None for all."""
+        """Returns `[substep, element]` summed normal forces, or None if nothing can be pinched."""
         queries = [normal_force_query(self._model, query) for query in net]
         if not any(queries):
             return None
@@ -123,7 +134,7 @@ class Frames(Selection):
         return self.ids if self.kind == "body" else self.bodyid
 
     def _lever(self, point: jax.Array) -> jax.Array:
-        """From where MuJoCo anchors spatial vectors, the tree's centre of mass, to `point`."""
+        """Returns the vector to `point` from the tree's centre of mass, where `cvel` is given."""
         roots = self._model.body_rootid[self._bodies]
         return point - take(self._world.read("subtree_com"), roots)
 
@@ -190,9 +201,10 @@ class Bodies(Frames):
         return self._velocity_at(self.xipos)
 
     def set(self, **values: Any) -> Patch:
-        """As for any selection; free bodies also take `xpos`, `xquat` and their velocities.
+        """Returns a `Patch` that sets fields of these bodies, as for any selection.
 
-        A velocity in one frame is turned into the other with the new `xquat`, if one is given.
+        Free bodies also accept `xpos`, `xquat`, and linear and angular velocities. Velocities are
+        converted between frames with the new `xquat`, if one is given.
         """
         root = {name: values.pop(name) for name in _ROOT_STATE if name in values}
         return super().set(**values) | self._set_root(root) if root else super().set(**values)
@@ -242,5 +254,5 @@ class Bodies(Frames):
         rows = self._model.body_mocapid[self.ids]
         if rows.min() < 0:
             name = self.names[int(np.argmin(rows))]
-            raise InputError(f"{name!r} is no mocap body. Give it mocap='true' in the model.")
+            raise InputError(f"{name!r} is not a mocap body. Give it mocap='true' in the model.")
         return rows

@@ -1,4 +1,4 @@
-"""The namespaces that a `View` hands out. Each offers the nearest name for one that it lacks."""
+"""The namespaces of a `View`. For an unknown name, each suggests the closest one."""
 
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -21,7 +21,7 @@ DATA = [
 
 
 class Named(dict[str, Any]):
-    """A dict whose missing key offers the nearest."""
+    """A dict that suggests the closest key when one is missing."""
 
     def __init__(self, what: str, values: Mapping[str, Any], note: str = "") -> None:
         super().__init__(values)
@@ -33,7 +33,7 @@ class Named(dict[str, Any]):
 
 
 class DataFields:
-    """`s.data`."""
+    """Implements `s.data`."""
 
     def __init__(self, world: World) -> None:
         self._world = world
@@ -48,7 +48,7 @@ class DataFields:
 
 
 class ModelFields:
-    """`s.model` or `s.nominal`, or the `opt` of one."""
+    """Implements `s.model` and `s.nominal`, and their `opt`."""
 
     def __init__(self, model: mujoco.MjModel, read: Callable[[str], Any], part: str = "") -> None:
         vars(self).update(_model=model, _read=read, _part=part)
@@ -72,7 +72,7 @@ class ModelFields:
 def named_commands(world: World) -> Named:
     pending = world.setup.program.commands.keys() - world.commands.keys()
     note = (
-        " yet: at a start, commands are drawn in the order written, after reset events. A command "
-        "can set the start itself, with start_at"
+        " yet: at a start, commands are sampled in the order written, after reset events. A "
+        "command can set the start itself, with start_at"
     )
     return Named("command", world.commands, note if pending else "")

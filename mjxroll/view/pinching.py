@@ -1,6 +1,6 @@
 """Finds from the model alone whether contacts can press a geom or a body from opposite sides.
 
-Where they cannot, as for a foot on a flat floor, the net force says all and costs less to measure.
+Where they cannot, as for a foot on a flat floor, the net force is enough and is cheaper to measure.
 """
 
 import dataclasses
@@ -15,7 +15,7 @@ _CONCAVE = [int(mujoco.mjtGeom.mjGEOM_HFIELD), int(mujoco.mjtGeom.mjGEOM_SDF)]
 
 
 def normal_force_query(model: mujoco.MjModel, net: ContactQuery) -> ContactQuery | None:
-    """The query for the normal forces behind a `net` force; None if they cannot cancel."""
+    """Returns the query for the normal forces behind `net`, or None if they cannot cancel."""
     own = _geoms(model, net.on)
     partners = _partners(model, own)
     against = net.against

@@ -1,4 +1,4 @@
-"""Some of a model's elements, with MuJoCo's fields as arrays that have one row for each."""
+"""Selections of model elements, which expose MuJoCo's fields with one row per element."""
 
 from typing import Any, ClassVar
 
@@ -22,13 +22,13 @@ _DATA = {
 
 
 class Selection:
-    """Elements of one kind. `selection.field` is `[element, ...]`, for data and model fields.
+    """Elements of one kind. Each data or model field is an `[element, ...]` attribute.
 
-    A model field has MuJoCo's name less its prefix: `s.bodies("arm").mass`. The whole name works
-    too, and tells a joint's `dof_solref` from its `jnt_solref`.
+    A model field has MuJoCo's name without its prefix, as in `s.bodies("arm").mass`. The full name
+    works too, and distinguishes a joint's `dof_solref` from its `jnt_solref`.
 
     Attributes:
-        kind: "body", "joint", ...
+        kind: The kind of element, such as "body" or "joint".
         ids: `[element]`, MuJoCo's ids.
     """
 
@@ -40,7 +40,7 @@ class Selection:
 
     @property
     def names(self) -> list[str]:
-        """The elements' names; the kind and id for one that has none."""
+        """The elements' names. An unnamed element gets its kind and id, such as "geom3"."""
         known = names_of(self._model, self.kind)
         return [known[i] or f"{self.kind}{i}" for i in self.ids]
 
@@ -54,14 +54,14 @@ class Selection:
         return take(self._world.read(field), rows)
 
     def nominal(self, name: str) -> Any:
-        """`[element, ...]`: a model field as it was compiled, before any event changed it."""
+        """Returns a model field's `[element, ...]` compiled values, before any event ran."""
         field, rows = self._locate(name)
         return take(self._world.nominal(field), rows)
 
     def set(self, **values: Any) -> Patch:
-        """A patch that gives these elements new values of state or model fields.
+        """Returns a `Patch` that sets state or model fields of these elements.
 
-        Each is in MuJoCo's units, and broadcasts to the shape that reading the field gives.
+        Each value is in MuJoCo's units, and broadcasts to the shape that reading the field returns.
         """
         writes = []
         for name, value in values.items():
@@ -75,10 +75,11 @@ class Selection:
         return patch_of(*writes)
 
     def one(self) -> Any:
-        """This selection, once it is seen to hold exactly one element."""
+        """Returns this selection, after checking that it holds exactly one element."""
         if len(self) != 1:
             raise InputError(
-                f"It needs one {self.kind}, and this matches {listing(self.names)}. Name one."
+                f"The term needs one {self.kind}, but the pattern matches {listing(self.names)}. "
+                "Name one."
             )
         return self
 
@@ -123,17 +124,17 @@ class Joints(Selection):
 
     @property
     def default_qpos(self) -> jax.Array:
-        """Like `qpos`, in rad or m, at the model's start: its first keyframe, else `qpos0`."""
+        """The default pose, shaped like `qpos`: the model's first keyframe, or else `qpos0`."""
         return take(self._world.start("qpos"), self._rows("qpos"))
 
     @property
     def limits(self) -> tuple[jax.Array, jax.Array]:
-        """`[joint]` twice: the low and high ends, in rad or m; infinite for a joint with none."""
+        """The `[joint]` lower and upper limits, in rad or m. They are infinite if unlimited."""
         limited, span = self.limited.astype(bool), self.range
         return jnp.where(limited, span[:, 0], -jnp.inf), jnp.where(limited, span[:, 1], jnp.inf)
 
     def scalar(self) -> "Joints":
-        """This selection, once it is seen to hold hinges and slides only."""
+        """Returns this selection, after checking that it holds only hinges and slides."""
         wide = self.type < int(mujoco.mjtJoint.mjJNT_SLIDE)
         if wide.any():
             name = self.names[int(np.argmax(wide))]
@@ -163,7 +164,7 @@ class Actuators(Selection):
 
     @property
     def default_ctrl(self) -> jax.Array:
-        """Like `ctrl`, and in its units: the controls at the model's start."""
+        """The controls in the model's initial state, shaped like `ctrl`."""
         return take(self._world.start("ctrl"), self._rows("ctrl"))
 
     def _rows(self, field: str) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""`Clock` and `Tally`: where an env is in its life, and how its episode is going."""
+"""`Clock` holds an env's counters and random keys. `Tally` holds an episode's statistics."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -11,17 +11,17 @@ from mjxroll.task.program import Layout
 
 
 def by_name(names: Sequence[str], packed: jax.Array) -> dict[str, jax.Array]:
-    """Splits the last axis of `packed`."""
+    """Splits the last axis of `packed` into a dict with one entry per name."""
     return {name: packed[..., i] for i, name in enumerate(names)}
 
 
 def count_up(counter: jax.Array, by: Any = True) -> jax.Array:
-    """Adds 1 where `by` is true; at the top of its type it stays, rather than wrap."""
+    """Adds 1 where `by` is true. The counter saturates at its dtype's maximum."""
     return counter + (by & (counter < counter.dtype.type(jnp.iinfo(counter.dtype).max)))
 
 
 class Deal(NamedTuple):
-    """How variants are dealt to envs: each group of neighbours gets the next one."""
+    """Assigns variants round-robin: each group of consecutive envs gets the next variant."""
 
     group_size: int = 1
     variants: int = 1
@@ -30,7 +30,7 @@ class Deal(NamedTuple):
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Clock:
-    """An env's counters and the keys that they give."""
+    """An env's counters and random keys."""
 
     env_index: jax.Array
     episode: jax.Array
@@ -44,7 +44,7 @@ class Clock:
     root_key: jax.Array
     episode_key: jax.Array
     own_variant: jax.Array | None = None
-    """This episode's variant, where it is not the one that the env was dealt."""
+    """This episode's variant, if it can differ from the one that `deal` assigns."""
     deal: Deal = dataclasses.field(default=Deal(), metadata={"static": True})
 
     @property
@@ -60,11 +60,11 @@ class Clock:
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Tally:
-    """An episode's results so far, as in `state.last_episode`. Every array is `[env]`.
+    """An episode's statistics so far, as in `state.last_episode`. Every array is `[env]`.
 
     Attributes:
         episode_return: The sum of the raw rewards.
-        length: Its valid control steps.
+        length: The number of valid control steps.
     """
 
     episode_return: jax.Array
@@ -89,32 +89,32 @@ class Tally:
 
     @property
     def reward_terms(self) -> dict[str, jax.Array]:
-        """Each reward term's part of the return."""
+        """Name -> that reward term's contribution to the return."""
         return by_name(self._layout.rewards, self._sums)
 
     @property
     def metrics(self) -> dict[str, jax.Array]:
-        """Each metric's latest value."""
+        """Name -> that metric's latest value."""
         return by_name(self._layout.metrics, self._metric_values)
 
     @property
     def ended_by(self) -> dict[str, jax.Array]:
-        """Whether each termination fired in the latest step."""
+        """Name -> whether that termination fired in the latest step."""
         return by_name(self._layout.terminations, self._fired)
 
     @property
     def terminated(self) -> jax.Array:
-        """It ended with no future."""
+        """Whether the episode reached a terminal state."""
         return self._ending[..., 0]
 
     @property
     def truncated(self) -> jax.Array:
-        """It was cut short."""
+        """Whether the episode was cut short, as by a time limit."""
         return self._ending[..., 1]
 
     @property
     def diverged(self) -> jax.Array:
-        """It ended by diverging, so it counts as failed."""
+        """Whether the simulation diverged. The episode then counts as a failure."""
         return self._ending[..., 2]
 
     def _replace(self, **changes: Any) -> "Tally":

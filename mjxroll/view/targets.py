@@ -1,4 +1,4 @@
-"""`JointTarget`: what joints should do, and the controls that make their actuators do it."""
+"""`JointTarget`: setpoints for joints, and their conversion to actuator controls."""
 
 import dataclasses
 from collections.abc import Iterator
@@ -24,9 +24,10 @@ _ACTUATORS = {"position": "position servo", "velocity": "velocity servo", "effor
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class JointTarget:
-    """A position (as the encoders read it), velocity or effort for each of some joints.
+    """Position, velocity or effort setpoints for some joints.
 
-    An action term may return one, and so may the term that a motor model takes.
+    An action term may return one, and a motor model such as `pd` takes one. Positions are as the
+    encoders read them, so they include any encoder bias.
 
     Attributes:
         value: `[joint]`, in rad, rad/s or N m for a hinge, and m, m/s or N for a slide.
@@ -40,17 +41,23 @@ class JointTarget:
 
     @classmethod
     def of(cls, joints: Joints, quantity: Quantity, value: jax.Array) -> "JointTarget":
-        """The target `value`, `[joint]`, for a selection of hinges and slides: `s.joints(...)`."""
+        """Returns a target for a selection of joints.
+
+        Args:
+            joints: A selection of hinges and slides, from `s.joints(...)`.
+            quantity: "position", "velocity" or "effort".
+            value: The `[joint]` setpoints.
+        """
         if quantity not in _ACTUATORS:
             raise InputError(f"There is no {quantity!r} target. {suggest(quantity, _ACTUATORS)}")
         return cls(value, tuple(joints.scalar().ids.tolist()), quantity)
 
     def joints(self, s: View) -> Joints:
-        """The selection of its joints."""
+        """Returns the selection of this target's joints."""
         return s.select("joint", np.array(self.ids))
 
     def to_patch(self, s: View) -> Patch:
-        """The controls that carry it out, for an action term that patches other fields too."""
+        """Returns the `ctrl` patch for this target, to combine with a patch of other fields."""
         joints, model = self.joints(s), s.mj_model
         pairs = zip(self.ids, joints.names, strict=True)
         ids = np.array([self._actuator(s, joint, name) for joint, name in pairs])
@@ -77,7 +84,7 @@ class JointTarget:
             raise InputError(
                 f"The motor of the joint {name!r} has a gear of 0. Leave the joint out."
             )
-        for problem in _why_it_would_be_missed(s, joint, actuator, self.quantity):
+        for problem in _tracking_problems(s, joint, actuator, self.quantity):
             warn_once(
                 s, f"the joint {name!r} will not follow its {self.quantity} target. {problem}"
             )
@@ -104,23 +111,23 @@ def _why_no_actuator_fits(model: mujoco.MjModel, joint: int, name: str, quantity
             "Leave the joint out, or give it an actuator with a scene's `add_actuators`. An "
             "actuator on a tendon or a site takes ctrl(...)."
         )
-    has = " and ".join(dict.fromkeys(map(_in_words, laws))) or "no actuator"
-    needs = f"{_a(quantity)} target needs a {_ACTUATORS[quantity]}"
+    has = " and ".join(dict.fromkeys(map(_describe_actuator, laws))) or "no actuator"
+    needs = f"{_with_article(quantity)} target needs a {_ACTUATORS[quantity]}"
     return f"The joint {name!r} has {has}, and {needs}. {fix}"
 
 
-def _in_words(law: ForceLaw) -> str:
+def _describe_actuator(law: ForceLaw) -> str:
     if law.type in ("motor", "position", "velocity"):
-        return _a(_ACTUATORS.get(law.quantity, "general actuator"))
-    return _a(f"{law.type} actuator")
+        return _with_article(_ACTUATORS.get(law.quantity, "general actuator"))
+    return _with_article(f"{law.type} actuator")
 
 
-def _a(noun: str) -> str:
+def _with_article(noun: str) -> str:
     return f"{'an' if noun[0] in 'aeiou' else 'a'} {noun}"
 
 
-def _why_it_would_be_missed(s: View, joint: int, actuator: int, quantity: str) -> Iterator[str]:
-    """What in the model keeps a fitting actuator from doing what a target says."""
+def _tracking_problems(s: View, joint: int, actuator: int, quantity: str) -> Iterator[str]:
+    """Yields each reason why an actuator of the right type would not track its target."""
     model = s.mj_model
     law, gear = ForceLaw.of(model, actuator), _gear(model, actuator)
     if is_disabled(model, actuator):

@@ -21,11 +21,11 @@ _PACKAGE = str(Path(__file__).parents[1])
 def run_term(
     world: World, argument: Any, *, trial: bool = False, known: Mapping[str, Any] | None = None
 ) -> Any:
-    """The value of a node or of any bound argument. New carries go into `world.carries`.
+    """Evaluates a node or any other bound argument. New carries go into `world.carries`.
 
     Args:
-        trial: The value is a by-product, so a carry that lasts is not advanced.
-        known: Values by path, for nodes that must not run again.
+        trial: Whether the value is only a by-product. A persistent carry is then not advanced.
+        known: Path -> value, for nodes that must not run again.
     """
     if isinstance(argument, Number):
         return argument.read(world.numbers)
@@ -47,7 +47,7 @@ def run_term(
 
 @contextlib.contextmanager
 def blame(node: Node) -> Iterator[None]:
-    """Turns what goes wrong in the block into an `InputError` under the node's path."""
+    """Converts any exception in the block into an `InputError` that names the node's path."""
     try:
         yield
     except InputError as error:
@@ -57,7 +57,7 @@ def blame(node: Node) -> Iterator[None]:
         fix = ""
         if isinstance(error, _NEEDS_A_VALUE):
             fix = (
-                " Float arguments and all that `s` gives are traced: use jnp and jnp.where, or "
+                " Float arguments and all arrays from `s` are traced: use jnp and jnp.where, or "
                 "annotate the argument as mjxroll.Static[float]."
             )
         raise InputError(
@@ -66,27 +66,28 @@ def blame(node: Node) -> Iterator[None]:
         ) from error
 
 
-def solid(tree: Any) -> Any:
-    """Every leaf as an array with no weak type, so that a Python float cannot cause a retrace."""
+def as_strong_arrays(tree: Any) -> Any:
+    """Converts every leaf to an array with no weak type, so that it cannot cause a retrace."""
 
     def convert(leaf: Any) -> jax.Array:
         try:
             array = jnp.asarray(leaf)
         except (TypeError, ValueError):
-            raise InputError(f"It gave {leaf!r}. Return arrays or numbers.") from None
+            raise InputError(f"The term returned {leaf!r}. Return arrays or numbers.") from None
         is_key = jnp.issubdtype(array.dtype, jax.dtypes.prng_key)
         return array if is_key else jax.lax.convert_element_type(array, array.dtype)
 
     return jax.tree.map(convert, tree)
 
 
-def check_alike(old: Any, new: Any, what: str) -> None:
-    """Refuses a `new` value whose structure, shapes or kinds of number are not those of `old`."""
+def check_same_structure(old: Any, new: Any, what: str) -> None:
+    """Raises unless `new` has the same structure, shapes and kinds of dtype as `old`."""
     structures = {jax.tree.structure(old), jax.tree.structure(new)}
-    if len(structures) > 1 or _outline(old) != _outline(new):
+    if len(structures) > 1 or _describe_shapes(old) != _describe_shapes(new):
         raise InputError(
-            f"Its {what} changed from {_outline(old)} at the episode's start to {_outline(new)}. "
-            "Keep one structure, shape and type: start from zeros of the final shape."
+            f"The term's {what} changed from {_describe_shapes(old)} at the episode's start to "
+            f"{_describe_shapes(new)}. Keep one structure, shape and type: start from zeros of "
+            "the final shape."
         )
 
 
@@ -103,9 +104,9 @@ def _call(world: World, node: Node, arguments: dict[str, Any], trial: bool) -> A
     )
     if not isinstance(result, tuple) or len(result) != 2:
         raise InputError(f"{factory.__name__} takes a carry, so it must return (value, carry).")
-    value, carry = result[0], solid(result[1])
+    value, carry = result[0], as_strong_arrays(result[1])
     if exists:
-        check_alike(old, carry, "carry")
+        check_same_structure(old, carry, "carry")
         carry = jax.tree.map(
             lambda a, b: b if a.dtype == b.dtype else b.astype(a.dtype), old, carry
         )
@@ -121,7 +122,7 @@ def _stacked(values: tuple[Any, ...]) -> Any:
         return values  # the term that gets them says what is wrong, under its path
 
 
-def _outline(tree: Any) -> str:
+def _describe_shapes(tree: Any) -> str:
     def describe(leaf: jax.Array) -> str:
         kinds = {"float": jnp.floating, "int": jnp.integer, "bool": jnp.bool_}
         kind = next((k for k, v in kinds.items() if jnp.issubdtype(leaf.dtype, v)), "key")
@@ -131,7 +132,7 @@ def _outline(tree: Any) -> str:
 
 
 def _line_in(node: Node, error: Exception) -> str:
-    """Where in a user's own term the error came from."""
+    """Returns the file and line in a user's own term where the error was raised."""
     code = getattr(node.term.factory.function, "__code__", None)
     if code is None or code.co_filename.startswith(_PACKAGE):
         return ""

@@ -1,4 +1,4 @@
-"""`View`: the `s` that every term is given."""
+"""`View`: the argument `s` that every term receives."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -28,10 +28,10 @@ MAX_ACTION_ENTRIES = 100_000
 
 
 class View:
-    """One env, read-only: the `s` that the library gives to every term.
+    """A read-only view of one env: the first argument, `s`, of every term.
 
-    All that it gives is current: after the step, the event or the reset. Units are MuJoCo's, which
-    are SI with angles in radians. An array with no shape named here is a scalar.
+    Its values are always up to date with the latest step, event or reset. Units are MuJoCo's: SI,
+    with angles in radians. A property whose shape is not stated is a scalar.
     """
 
     _world: World
@@ -53,17 +53,17 @@ class View:
 
     @property
     def qpos(self) -> jax.Array:
-        """`[nq]`."""
+        """`[nq]`, the generalised positions, in m and rad."""
         return self._world.read("qpos")
 
     @property
     def qvel(self) -> jax.Array:
-        """`[nv]`."""
+        """`[nv]`, the generalised velocities, in m/s and rad/s."""
         return self._world.read("qvel")
 
     @property
     def action(self) -> jax.Array:
-        """`[action_size]`: the latest, raw; zero at an episode's start."""
+        """`[action_size]`, the policy's latest raw action. It is zero at an episode's start."""
         return self._world.action
 
     @property
@@ -78,47 +78,47 @@ class View:
 
     @property
     def max_steps(self) -> int | None:
-        """The time limit in control steps, if there is one."""
+        """The time limit in control steps, or None."""
         return self._world.setup.max_steps
 
     @property
     def steps(self) -> jax.Array:
-        """Control steps in this episode."""
+        """The number of control steps in the current episode."""
         return self._world.tally.length
 
     @property
     def total_steps(self) -> jax.Array:
-        """Calls of `step` in this env's life, valid or not; unsigned."""
+        """The number of calls of `step` over all episodes, valid or not. It is unsigned."""
         return self._world.clock.total_steps
 
     @property
     def episode(self) -> jax.Array:
-        """Episodes before this one; unsigned."""
+        """The index of the current episode, from 0. It is unsigned."""
         return self._world.clock.episode
 
     @property
     def env_index(self) -> jax.Array:
-        """This env's place among all, over every device and process."""
+        """This env's index among all envs, over every device and process."""
         return self._world.clock.env_index
 
     @property
     def terminated(self) -> jax.Array:
-        """This step's flag, for terms that run after terminations."""
+        """Whether this step terminated the episode, for terms that run after terminations."""
         return self._world.tally.terminated
 
     @property
     def truncated(self) -> jax.Array:
-        """This step's flag, for terms that run after terminations."""
+        """Whether this step truncated the episode, for terms that run after terminations."""
         return self._world.tally.truncated
 
     @property
     def terminated_early(self) -> jax.Array:
-        """Terminated, and not just by the time limit of a finite horizon."""
+        """Whether the episode terminated for a reason other than a finite horizon's time limit."""
         return _terminated_early(self._world)
 
     @property
     def episode_return(self) -> jax.Array:
-        """The raw return so far. Reward terms see it without this step's."""
+        """The sum of the raw rewards so far. Reward terms see it without the current step's."""
         return self._world.tally.episode_return
 
     @property
@@ -128,22 +128,22 @@ class View:
 
     @property
     def key(self) -> jax.Array:
-        """This term's own random key, new at each evaluation."""
+        """A random key for this term, which is new each time that the term runs."""
         return self._own_key(self._world.step_key())
 
     @property
     def episode_key(self) -> jax.Array:
-        """This term's own key, the same throughout an episode."""
+        """A random key for this term, which stays the same throughout an episode."""
         return self._own_key(self._world.clock.episode_key)
 
     @property
     def shared_key(self) -> jax.Array:
-        """This term's own key, the same in all envs and at all times."""
+        """A random key for this term, which is the same in all envs and at all times."""
         return self._own_key(self._world.clock.root_key)
 
     @property
     def noise(self) -> jax.Array:
-        """The task's scale for observation noise; 0 when it is off."""
+        """The task's scale for observation noise. It is 0 when noise is off."""
         return self._world.setup.program.noise.read(self._world.numbers)
 
     @property
@@ -173,7 +173,7 @@ class View:
 
     @property
     def variant(self) -> jax.Array:
-        """Which of the scene's variants this env has in this episode."""
+        """The index of the scene variant that this env has in this episode."""
         return self._world.variant
 
     @property
@@ -183,27 +183,27 @@ class View:
 
     @property
     def task_id(self) -> jax.Array:
-        """The task id of that start."""
+        """The task id of the stored start that this episode began from."""
         return _stored(self._world, "task_ids")
 
     @property
     def data(self) -> Any:
-        """`MjData`'s fields, whole: `s.data.site_xpos`."""
+        """`MjData`'s fields as whole arrays, such as `s.data.site_xpos`."""
         return DataFields(self._world)
 
     @property
     def model(self) -> Any:
-        """`MjModel`'s fields, with this env's values: `s.model.body_mass`."""
+        """`MjModel`'s fields with this env's own values, such as `s.model.body_mass`."""
         return ModelFields(self.mj_model, self._world.read)
 
     @property
     def nominal(self) -> Any:
-        """The same as `model`, before any event changed it."""
+        """Like `model`, but with the compiled values, before any event changed them."""
         return ModelFields(self.mj_model, self._world.nominal)
 
     @property
     def mj_model(self) -> mujoco.MjModel:
-        """The compiled model, for its structure."""
+        """The compiled `MjModel`, for names, sizes and structure. It has no per-env values."""
         return self._world.setup.compiled.model
 
     @property
@@ -212,27 +212,38 @@ class View:
         return self._path
 
     def joints(self, pattern: Pattern = ".*") -> Joints:
-        """Hinges and slides, or a free or ball joint by its exact name: `.qpos` is `[joint]`."""
+        """Selects joints by name or regular expression. `.qpos` is `[joint]`, in rad or m.
+
+        A pattern matches hinges and slides. To select a free or ball joint, give its exact name.
+        """
         return self.select("joint", pattern)
 
     def actuators(self, pattern: Pattern = ".*") -> Actuators:
-        """Actuators: `.ctrl`, `.force`, `.length` and `.velocity` are `[actuator]`."""
+        """Selects actuators by name or regular expression. `.ctrl` is `[actuator]`."""
         return self.select("actuator", pattern)
 
     def bodies(self, pattern: Pattern = ".*") -> Bodies:
-        """Bodies, and the world by its exact name: `.xpos` is `[body, 3]`."""
+        """Selects bodies by name or regular expression. `.xpos` is `[body, 3]`, in m.
+
+        To select the world body, give its exact name.
+        """
         return self.select("body", pattern)
 
     def sites(self, pattern: Pattern = ".*") -> Sites:
-        """Sites: `.xpos` is `[site, 3]`."""
+        """Selects sites by name or regular expression. `.xpos` is `[site, 3]`, in m."""
         return self.select("site", pattern)
 
     def geoms(self, pattern: Pattern = ".*") -> Geoms:
-        """Geoms: `.xpos` is `[geom, 3]`, and `.contacts()` gives the forces on them."""
+        """Selects geoms by name or regular expression. `.contacts()` returns the forces on them."""
         return self.select("geom", pattern)
 
     def select(self, kind: str, which: Pattern | np.ndarray) -> Any:
-        """Elements of any `kind` ("tendon", "camera", ...), by a pattern or an array of ids."""
+        """Selects model elements of any kind.
+
+        Args:
+            kind: The kind of element, such as "tendon" or "camera".
+            which: A name, a regular expression, a list of them, or a NumPy array of ids.
+        """
         if kind not in names.KINDS:
             raise InputError(f"There is no kind of element {kind!r}. {suggest(kind, names.KINDS)}")
         by_id = isinstance(which, np.ndarray)
@@ -240,20 +251,32 @@ class View:
         return _SELECTIONS.get(kind, Selection)(self._world, kind, ids)
 
     def sensor(self, pattern: Pattern) -> jax.Array:
-        """`[size]`: the readings of the model's own sensors, joined."""
+        """Returns the `[size]` concatenated readings of the model's sensors that match."""
         return self._world.sensors(names.matching_ids(self.mj_model, "sensor", pattern))
 
     def measure(self, type: str, on: Selection, *, reference: Selection | None = None) -> jax.Array:
-        """`[element, size]`, from MuJoCo sensors of a `type` that are added to the model."""
+        """Adds a MuJoCo sensor to each selected element, and returns `[element, size]` readings.
+
+        Args:
+            type: The sensor's type as in MJCF, such as "gyro" or "framepos".
+            on: The elements to measure, such as `s.sites("imu")`.
+            reference: A selection of one element, for sensors that measure relative to a frame.
+        """
         other = None if reference is None else (reference.kind, reference.one().names[0])
         known = names.names_of(self.mj_model, on.kind)
         sensors = [Sensor(type, (on.kind, known[i]), other) for i in on.ids]
         return self._world.added_sensors(sensors).reshape(len(on), -1)
 
     def rays(self, body: str, origins: Any, directions: Any) -> jax.Array:
-        """`[ray]` metres, -1 for no hit; rays are fixed in `body`, and pass through it.
+        """Casts rays that are fixed in a body, and pass through that body.
 
-        `origins` and `directions` are static, `[3]` or `[ray, 3]`.
+        Args:
+            body: The body's name.
+            origins: `[3]` or `[ray, 3]` in the body's frame, in m. They must be static.
+            directions: `[3]` or `[ray, 3]` in the body's frame. They must be static.
+
+        Returns:
+            `[ray]` distances to the nearest geom in m, or -1 where a ray hits nothing.
         """
         name = self.bodies(body).one().names[0]
         starts, ways = np.broadcast_arrays(np.atleast_2d(origins), np.atleast_2d(directions))
@@ -272,16 +295,19 @@ class View:
         neutral: Any = 0.0,
         bins: Any = 0,
     ) -> jax.Array:
-        """In an action term: claims the next entries of the action vector, and returns them, raw.
+        """Claims the next entries of the action vector for an action term.
 
         Args:
-            entries: How many, or a name for each.
-            low, high: Their bounds, which the env reports and does not enforce.
-            neutral: What they hold while the env settles, and before an episode's first step.
-            bins: How many values each can take; 0 for a continuous entry.
+            entries: The number of entries, or a name for each.
+            low, high: Their bounds, which the env reports but does not enforce.
+            neutral: Their value while the env settles, and before an episode's first step.
+            bins: The number of values of each discrete entry, or 0 for a continuous one.
+
+        Returns:
+            The `[entry]` raw values that the policy gave.
         """
         if self._world.section != "actions":
-            raise InputError("Only action terms take a share of the action. Read s.action instead.")
+            raise InputError("Only action terms can call take_action. Read s.action instead.")
         size = entries if isinstance(entries, int) else len(entries)
         count("The number of action entries", size, 0, MAX_ACTION_ENTRIES)
         labels = tuple(map(str, range(entries) if isinstance(entries, int) else entries))

@@ -1,4 +1,4 @@
-"""`World`: one env's values while terms are traced, with derived ones kept up to date lazily."""
+"""`World`: the mutable working copy of one env, which exists only while terms are traced."""
 
 import copy
 import enum
@@ -26,7 +26,7 @@ _MOVES_NOTHING = ("ctrl", "qfrc_applied", "xfrc_applied", "qacc_warmstart")
 
 
 class Moment(enum.Enum):
-    """Why terms are running, which decides whose carry goes on."""
+    """Why the terms are running: a reset, `set_state` or a step. It decides which carries last."""
 
     START = enum.auto()
     PLACED = enum.auto()
@@ -36,7 +36,7 @@ class Moment(enum.Enum):
 class World:
     """The working copy of one env. Terms see it through a `View`; stages change it.
 
-    A patch only marks what it outdates. The back end is called when something outdated is read,
+    A patch only marks derived values as stale. The back end is called when a stale value is read,
     and only for the envs that are `active` and were patched.
 
     Its per-env `fields` become attributes. `State` declares them, with `per_env(world=...)`.
@@ -60,13 +60,13 @@ class World:
         self.reward: jax.Array = jnp.zeros(())
         self.log: list[tuple[Write, jax.Array, jax.Array]] | None = None
         """If it is a list, it gets each write, with the field's value before and after."""
-        self._moved: Any = False
-        self._reshaped: Any = False
+        self._kinematics_stale: Any = False
+        self._constants_stale: Any = False
         self._key_sources: tuple[Any, Any] = (None, None)
         self._key = self.clock.episode_key
 
     def fork(self) -> "World":
-        """A copy that can change on its own, as inside a `scan` or a `cond`."""
+        """Returns a copy that can change independently, as inside a `scan` or a `cond`."""
         other = copy.copy(self)
         vars(other).update(shallow_copies(vars(self)))
         return other
@@ -86,7 +86,7 @@ class World:
         return self.clock.variant
 
     def step_key(self) -> jax.Array:
-        """The two words from which each term's key is made, at this tick and substep."""
+        """Returns the two uint32 words from which each term's key is made in this substep."""
         sources = self.clock.episode_key, self.clock.tick
         if any(new is not old for new, old in zip(sources, self._key_sources, strict=True)):
             self._key_sources, self._key = sources, fold_words(*sources)
@@ -122,12 +122,14 @@ class World:
     def derived(self, name: str) -> jax.Array:
         if name not in (*self.setup.kinematic, *self.setup.forces):
             raise InputError(_unplanned(name))
-        if name in data_fields.KINEMATIC and (name not in self.data or self._moved is not False):
+        if name in data_fields.KINEMATIC and (
+            name not in self.data or self._kinematics_stale is not False
+        ):
             self._refresh()
         return self.data[name] if name in self.data else jnp.zeros(self.setup.data_shape(name))
 
     def contact_forces(self, queries: Sequence[ContactQuery]) -> jax.Array:
-        """`[substep, query, 3]`."""
+        """Returns the `[substep, query, 3]` contact forces."""
         columns = np.array([self.setup.contacts.index(query) for query in queries])
         return take(self.derived("contact_force").swapaxes(0, 1), columns).swapaxes(0, 1)
 
@@ -145,12 +147,12 @@ class World:
         return take(sum(self.derived(part) for part in sorted(parts)), rows)
 
     def claimed(self, index: int, claim: Claim) -> jax.Array:
-        """The running term's share of the action; neutral until the episode's first step."""
+        """Returns the running term's slice of the action. It is neutral before the first step."""
         claim = self.setup.claims[self.path, index]
-        share = self.action[claim.offset : claim.offset + len(claim.names)]
+        entries = self.action[claim.offset : claim.offset + len(claim.names)]
         if self.moment is Moment.STEP:
-            return share
-        return jnp.where(self.tally.length == 0, jnp.asarray(claim.neutral, float), share)
+            return entries
+        return jnp.where(self.tally.length == 0, jnp.asarray(claim.neutral, float), entries)
 
     def expected_shapes(self, path: str, value: Any) -> Any:
         """Returns the shapes that a term's `value` must have: those of its first value."""
@@ -191,18 +193,18 @@ class World:
             self.outdate(write.field, True if write.when is None else write.when)
 
     def outdate(self, field: str, when: Any = True) -> None:
-        """Notes that a state or model field has changed."""
+        """Marks everything that derives from a state or model field as stale."""
         if field in _MOVES_NOTHING or not model_fields.is_physical(field):
             return
-        self._moved = _either(self._moved, when)
+        self._kinematics_stale = _logical_or(self._kinematics_stale, when)
         setup = self.setup
         reads = (*setup.kinematic, *setup.forces)
         if {*setup.constants} & {*model_fields.constants_of(setup.compiled.model, [field], reads)}:
-            self._reshaped = _either(self._reshaped, when)
+            self._constants_stale = _logical_or(self._constants_stale, when)
 
     def replace_physics(self, sim: Fields, data: Fields) -> None:
         """Replaces the integration state, and all that is known to follow from it."""
-        self.sim, self.data, self._moved = sim, data, False
+        self.sim, self.data, self._kinematics_stale = sim, data, False
 
     def simulate(self, substeps: int) -> jax.Array:
         """Advances the physics, and returns its `Fault`."""
@@ -210,26 +212,30 @@ class World:
         self.sim, self.data, fault = self.setup.physics.step(
             self.sim, self._physical(), jnp.asarray(self.active), substeps
         )
-        self._moved = False
+        self._kinematics_stale = False
         return fault
 
     def update_constants(self) -> None:
-        if self._reshaped is not False:
+        if self._constants_stale is not False:
             old = {name: self.model[name] for name in self.setup.constants}
             self.model.update(
-                self._where(self._reshaped, old, self.setup.physics.constants, self._physical())
+                self._where(
+                    self._constants_stale, old, self.setup.physics.constants, self._physical()
+                )
             )
-            self._reshaped = False
+            self._constants_stale = False
 
     def _refresh(self) -> None:
         self.update_constants()
         planned, refresh = self.setup.kinematic, self.setup.physics.refresh
-        if self._moved is True or any(name not in self.data for name in planned):
+        if self._kinematics_stale is True or any(name not in self.data for name in planned):
             self.data.update(refresh(self.sim, self._physical(), jnp.asarray(self.active)))
         else:
             old = {name: self.data[name] for name in planned}
-            self.data.update(self._where(self._moved, old, refresh, self.sim, self._physical()))
-        self._moved = False
+            self.data.update(
+                self._where(self._kinematics_stale, old, refresh, self.sim, self._physical())
+            )
+        self._kinematics_stale = False
 
     def _where(self, changed: Any, old: Fields, derive: Any, *inputs: Fields) -> Fields:
         active = jnp.asarray(changed & self.active)
@@ -269,12 +275,12 @@ def written(old: jax.Array, write: Write) -> jax.Array:
     return new if write.when is None else jnp.where(write.when, new, old)
 
 
-def _either(a: Any, b: Any) -> Any:
+def _logical_or(a: Any, b: Any) -> Any:
     return True if a is True or b is True else b if a is False else a | b
 
 
 def _unplanned(field: str) -> str:
     return (
-        f"It uses {field} now, and did not when the Env was built. A term must touch the same "
-        "fields at every call: choose with jnp.where, not with Python state."
+        f"The term uses {field} now, but did not when the Env was built. A term must touch the "
+        "same fields at every call: choose with jnp.where, not with Python state."
     )

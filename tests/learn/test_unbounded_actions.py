@@ -101,6 +101,6 @@ def test_a_policy_that_was_stored_with_bounds_of_one_acts_and_resumes_with_them(
     policy = run.policy()
     assert policy._as_trained(old)._architecture == own
     with pytest.warns(UserWarning, match=r"entries \[0, 1, 4, 5\].*train in a new folder"):
-        own.warn_if_not(policy._architecture)
+        own.warn_if_bounds_differ(policy._architecture)
     same = policy._as_trained(dataclasses.asdict(policy._architecture))
     assert same._architecture == policy._architecture

@@ -1,4 +1,4 @@
-"""Traces every term once, with no physics, to find its mistakes and what it needs."""
+"""The probe: traces every term once, without physics, to check it and find what it needs."""
 
 import dataclasses
 import itertools
@@ -15,7 +15,7 @@ import numpy as np
 
 from mjxroll.env import episodes, stages, stepping
 from mjxroll.env.building.start_overlaps import start_overlaps
-from mjxroll.env.building.task_warnings import warn_of_surprises
+from mjxroll.env.building.task_warnings import warn_of_likely_mistakes
 from mjxroll.env.control import act_and_simulate
 from mjxroll.physics import data_fields, model_fields
 from mjxroll.physics.interface import ContactQuery, Plan
@@ -65,7 +65,7 @@ class _Findings:
 
 
 class _Probe(World):
-    """A world that gives zeros for all that physics would, and notes who asked."""
+    """A world that returns zeros in place of physics, and records what the terms ask for."""
 
     def __init__(self, setup: Setup, findings: _Findings) -> None:
         super().__init__(setup, episodes.example_fields(setup))
@@ -132,7 +132,7 @@ class _Probe(World):
         for write in patch._writes:
             if write.field in (*data_fields.KINEMATIC, *data_fields.FORCES):
                 raise InputError(
-                    f"It sets {write.field}, which MuJoCo derives. "
+                    f"The term sets {write.field}, which MuJoCo computes from the state. "
                     + suggest(write.field, data_fields.STATE)
                 )
             if write.field not in data_fields.STATE:
@@ -157,15 +157,15 @@ class _Probe(World):
         missing = [request for request in requests if not compiled.has(request)]
         if missing and compiled.spec is None:
             raise InputError(
-                "It needs a sensor, which cannot be added to a compiled MjModel. Give the model "
-                "as a path, XML text or an MjSpec."
+                "The term needs a sensor, which cannot be added to a compiled MjModel. Give the "
+                "model as a path, XML text or an MjSpec."
             )
         self.findings.missing.update(dict.fromkeys(missing))
         return not missing
 
 
 def probe(task: Task, backend: str) -> tuple[Setup, Plan]:
-    """Binds and checks a task; returns its `Setup`, still with no physics, and what that needs."""
+    """Binds and checks a task. Returns its `Setup`, without a back end, and the physics `Plan`."""
     program, compiled = Program(task), Compiled.of(task, backend)
     starts = _load_starts(task, compiled)
     setup, findings = _trace_keeping_links(Setup(task, program, compiled, starts))
@@ -184,7 +184,7 @@ def probe(task: Task, backend: str) -> tuple[Setup, Plan]:
     setup = _finished_setup(setup, findings)
     _warn_of_shared_controls(setup)
     field_warnings.warn_of_writes(compiled.model, compiled.spec, setup.writers)
-    warn_of_surprises(setup)
+    warn_of_likely_mistakes(setup)
     _warn_of_skipped_links(findings)
     if found := start_overlaps(setup):
         warnings.warn(overlaps.format_overlaps(found), stacklevel=3)
@@ -211,10 +211,10 @@ def _trace_keeping_links(setup: Setup) -> tuple[Setup, _Findings]:
 
 
 def _trace(setup: Setup, findings: _Findings) -> None:
-    def live_a_little() -> None:
-        _find_claims(_blank(setup, findings))
+    def trace_one_episode() -> None:
+        _find_claims(_initial_probe(setup, findings))
         world = _Probe(_with_layout(setup, findings), findings)
-        episodes.come_to_life(world)
+        episodes.run_startup(world)
         episodes.begin(world, episodes.NEXT_IN_ORDER)
         world.moment = Moment.STEP
         act_and_simulate(world)
@@ -223,7 +223,7 @@ def _trace(setup: Setup, findings: _Findings) -> None:
         stepping.finish_step(world)
         stages.update_curricula(world)
 
-    jax.eval_shape(live_a_little)
+    jax.eval_shape(trace_one_episode)
 
 
 def _with_layout(setup: Setup, findings: _Findings) -> Setup:
@@ -231,7 +231,7 @@ def _with_layout(setup: Setup, findings: _Findings) -> Setup:
     return dataclasses.replace(setup, claims=findings.claims, shapes=findings.shapes)
 
 
-def _blank(setup: Setup, findings: _Findings) -> _Probe:
+def _initial_probe(setup: Setup, findings: _Findings) -> _Probe:
     world = _Probe(setup, findings)
     world.moment = Moment.START
     world.action = jnp.zeros(setup.action_size or setup.compiled.model.nu)
@@ -260,7 +260,7 @@ def _run_checks(setup: Setup, findings: _Findings) -> None:
     )
 
     def run() -> None:
-        world = _blank(setup, scratch)
+        world = _initial_probe(setup, scratch)
         for node in setup.program.walk():
             if node.traits.check is not None:
                 with blame(node):
@@ -302,8 +302,8 @@ def _warn_of_skipped_links(findings: _Findings) -> None:
 
 
 def _episodic_rows(setup: Setup, findings: _Findings) -> dict[str, tuple[int, ...] | None]:
-    """What step events change in the model, but for what is meant to outlast an episode."""
-    passing: dict[str, set[int]] = {}
+    """Returns the model rows that step events change, except those meant to outlast an episode."""
+    temporary: dict[str, set[int]] = {}
     lasting: dict[str, set[int]] = {}
     for node in setup.program.events.values():
         lasts = node.traits.when == "startup" or any(inner.persistent for inner in node.walk())
@@ -313,8 +313,8 @@ def _episodic_rows(setup: Setup, findings: _Findings) -> dict[str, tuple[int, ..
                 and field not in data_fields.STATE
                 and (lasts or node.traits.when == "step")
             ):
-                (lasting if lasts else passing).setdefault(field, set()).update(rows or {-1})
-    left = {field: rows - lasting.get(field, set()) for field, rows in passing.items()}
+                (lasting if lasts else temporary).setdefault(field, set()).update(rows or {-1})
+    left = {field: rows - lasting.get(field, set()) for field, rows in temporary.items()}
     return {
         field: None if -1 in rows else tuple(sorted(rows)) for field, rows in left.items() if rows
     }
@@ -375,7 +375,7 @@ def _load_starts(task: Task, compiled: Compiled) -> StartBank | None:
     for name, table in bank.fields.items():
         if table.shape[1:] != compiled.shapes[name]:
             raise InputError(
-                f"{where}: each start's {name} has shape {table.shape[1:]}, and the model's has "
+                f"{where}: each start's {name} has shape {table.shape[1:]}, but the model's has "
                 f"{compiled.shapes[name]}. Use a bank that was saved from this model."
             )
     return bank

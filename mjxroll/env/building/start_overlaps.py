@@ -29,8 +29,8 @@ _GEOMETRY = (
 )  # fmt: skip
 
 
-class _Rehearsal(World):
-    """A world with no physics. What physics would give is NaN, which marks all that needs it."""
+class _WorldWithoutPhysics(World):
+    """A world that returns NaN in place of physics, which marks every value that needs it."""
 
     def derived(self, name: str) -> jax.Array:
         return jnp.full(self.setup.data_shape(name), jnp.nan)
@@ -43,7 +43,7 @@ class _Rehearsal(World):
 
 
 def start_overlaps(setup: Setup) -> list[Overlap]:
-    """The overlaps of the model's own start that most episodes still have, the deepest first."""
+    """Returns the overlaps of the model's start that most episodes still have, deepest first."""
     compiled, program = setup.compiled, setup.program
     variant, depths = next(((i, x) for i, x in enumerate(compiled.deep_contacts) if x), (0, {}))
     if depths and (program.events or program.commands or setup.starts is not None):
@@ -55,8 +55,8 @@ def start_overlaps(setup: Setup) -> list[Overlap]:
 def _sampled_starts(setup: Setup, variant: int) -> Iterator[dict[str, np.ndarray]]:
     def start(root_key: jax.Array) -> dict[str, jax.Array]:
         clock = episodes.first_clock(root_key, variant + 1, variant * setup.task.group_size)
-        world = _Rehearsal(setup, episodes.example_fields(setup, clock))
-        episodes.come_to_life(world)
+        world = _WorldWithoutPhysics(setup, episodes.example_fields(setup, clock))
+        episodes.run_startup(world)
         episodes.begin(world, episodes.NEXT_IN_ORDER)
         return {name: world.read(name) for name in (*_POSE, *_GEOMETRY)}
 
@@ -69,7 +69,7 @@ def _sampled_starts(setup: Setup, variant: int) -> Iterator[dict[str, np.ndarray
 
 
 def _remaining(compiled: Compiled, start: dict[str, np.ndarray]) -> Depths:
-    """The deep contacts at one start, without those of bodies whose place it could not tell."""
+    """Returns the deep contacts at one start, except those of bodies whose pose is unknown."""
     model = copy.copy(compiled.model)
     if not all(np.isfinite(start[name]).all() for name in _GEOMETRY):
         return {}

@@ -8,13 +8,13 @@ from mjxroll.task.binding import Node
 from mjxroll.task.setup import Setup, whole_steps
 
 
-def warn_of_surprises(setup: Setup) -> None:
+def warn_of_likely_mistakes(setup: Setup) -> None:
     for message in (*_overridden_options(setup), *_unused_variants(setup), *_short_history(setup)):
         warnings.warn(message, stacklevel=2)
 
 
 def _overridden_options(setup: Setup) -> Iterator[str]:
-    """Of nested terms the outermost decides how the env treats them, even by saying nothing."""
+    """Yields a warning where an outer term's default overrides the option of a term inside it."""
     program = setup.program
     for outer in program.terminations.values():
         if inner := _overridden(outer, "ends"):
@@ -27,8 +27,8 @@ def _overridden_options(setup: Setup) -> Iterator[str]:
         if inner := _overridden(outer, "scale_by_dt"):
             yield (
                 f"{outer.where} is multiplied by dt = {setup.dt:g}, although the {_name(inner)} "
-                "inside it would not be. Wrap the whole in one_off to pay it in full; to pay what "
-                f"it pays now, also multiply its weight by {setup.dt:g}."
+                "inside it would not be. Wrap the whole in one_off to leave it unscaled; to keep "
+                f"its current size, also multiply its weight by {setup.dt:g}."
             )
     for outer in program.events.values():
         if inner := _overridden(outer, "when"):
@@ -40,7 +40,7 @@ def _overridden_options(setup: Setup) -> Iterator[str]:
 
 
 def _overridden(outer: Node, option: str) -> Node | None:
-    """A term inside `outer` whose own choice of an option is lost to `outer`'s default."""
+    """Returns a term inside `outer` whose own `option` is overridden by `outer`'s default."""
     if option in outer.traits.given:
         return None
     for child in outer.children:
@@ -62,7 +62,7 @@ def _unused_variants(setup: Setup) -> Iterator[str]:
 
 
 def _short_history(setup: Setup) -> Iterator[str]:
-    """MuJoCo takes the oldest sample for any earlier time, which shortens the delay."""
+    """Yields a warning for a delay buffer that is too short, which makes MuJoCo cut the delay."""
     model = setup.compiled.model
     for kind in ("actuator", "sensor"):
         for ring in rings(model, kind):

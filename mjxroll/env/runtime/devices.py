@@ -1,4 +1,4 @@
-"""Splitting the env axis over devices. Each device steps its own envs, and sends nothing."""
+"""Shards the env axis over devices. Each device steps its own envs, with no communication."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -13,8 +13,8 @@ AXIS = "env"
 Devices = Sequence[Any] | Mesh | None
 
 
-def listed(devices: Devices) -> tuple[Any, ...] | None:
-    """The devices in order, once they are seen to be some, and all different."""
+def as_device_tuple(devices: Devices) -> tuple[Any, ...] | None:
+    """Returns the devices in order, after checking that there are some and that none repeats."""
     if devices is None:
         return None
     found = np.ravel(devices.devices if isinstance(devices, Mesh) else np.array(devices, object))
@@ -28,12 +28,12 @@ def listed(devices: Devices) -> tuple[Any, ...] | None:
 
 
 def every_device() -> Devices:
-    """Those of all processes; None if there is only one."""
+    """Returns the devices of all processes, or None if there is only one device."""
     return jax.devices() if jax.device_count() > 1 else None
 
 
-def rows_over(devices: tuple[Any, ...] | None) -> NamedSharding | None:
-    """The sharding that splits an array's first axis."""
+def env_sharding(devices: tuple[Any, ...] | None) -> NamedSharding | None:
+    """Returns the sharding that splits an array's first axis over `devices`."""
     if devices is None:
         return None
     return NamedSharding(Mesh(np.array(devices), AXIS), PartitionSpec(AXIS))
@@ -51,9 +51,9 @@ def check_divides(count: int, sharding: NamedSharding | None, group_size: int = 
 
 
 def on_each_device(function: Callable[..., Any], sharding: NamedSharding | None) -> Any:
-    """`function` of arrays with a leading env axis, run on each device's share of them.
+    """Wraps a function of arrays with a leading env axis, to run on each device's shard.
 
-    Left to itself the compiler would join all devices at each turn of a solver's loop, and gather
+    Without this, XLA would synchronise all devices in each iteration of a solver's loop, and gather
     every env onto one device for a callback.
     """
     if sharding is None:

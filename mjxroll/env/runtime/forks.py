@@ -10,7 +10,7 @@ _has_lost_threads = False
 
 
 def has_lost_threads() -> bool:
-    """Whether this process is a fork of one in which JAX had started."""
+    """Returns whether this process was forked from one in which JAX had started."""
     return _has_lost_threads
 
 

@@ -18,11 +18,11 @@ import jax
 _T = TypeVar("_T")
 
 MAX_PROGRAMS = 16
-"""For each env. It bounds what a loop that makes a new policy function each time can pile up."""
+"""The limit for each env. It bounds memory in a loop that keeps creating new policy functions."""
 
 
 class Cache:
-    """The `size` most recently used values. Threads can share it."""
+    """A thread-safe LRU cache of at most `size` values."""
 
     def __init__(self, size: int) -> None:
         self._size, self._lock = size, threading.RLock()
@@ -44,7 +44,7 @@ def jit_for(
     static: tuple[Any, ...],
     options: tuple[tuple[str, Any], ...],
 ) -> Any:
-    """`jax.jit` of `function(owner(), *static, ...)`, where `owner` is a weak reference."""
+    """Returns `jax.jit` of `function(owner(), *static, ...)`. `owner` is a weak reference."""
 
     def bound(*args: Any) -> Any:
         return function(owner(), *static, *args)

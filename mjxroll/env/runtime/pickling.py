@@ -10,11 +10,11 @@ import numpy as np
 
 from mjxroll.support.errors import InputError, listing
 
-_ROUNDING = 1e-6  # another machine may compile a model to other last digits
+_ROUNDING = 1e-6  # another machine may compile a model with different rounding
 
 
 def reduce(env: Any) -> tuple[Callable[..., Any], tuple[Any, ...]]:
-    """What `Env.__reduce__` returns."""
+    """Implements `Env.__reduce__`."""
     devices = env.devices and [(device.platform, device.id) for device in env.devices]
     arguments = env.task, env.backend, env.auto_reset, env.threads
     return _build, (type(env), arguments, devices, _checksums(env._setup.compiled.model))
@@ -34,9 +34,9 @@ def _build(
         if not np.isclose(found[name], checksums[name], rtol=_ROUNDING)
     ]:
         warnings.warn(
-            f"The unpickled {env!r} has another model than the env that was pickled: "
-            f"{listing(changed)} differ. Its model was loaded again, so leave the model's files or "
-            "MjSpec as they were when that env was made.",
+            f"The unpickled {env!r} has a different model from the env that was pickled: "
+            f"{listing(changed)} differ. Its model was loaded again, so leave the model's files "
+            "or MjSpec as they were when that env was made.",
             stacklevel=2,
         )
     return env
@@ -53,7 +53,7 @@ def _device(platform: str, number: int) -> Any:
 
 
 def _checksums(model: mujoco.MjModel) -> dict[str, float]:
-    """For each of the model's float arrays, a sum in which every entry's place and sign count."""
+    """Returns a checksum of each float array, which depends on every entry's index and sign."""
     found = {}
     for prefix, owner in (("", model), ("opt.", model.opt)):
         for name in dir(owner):

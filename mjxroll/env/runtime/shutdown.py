@@ -23,7 +23,7 @@ import numpy as np
 from mjxroll.env.runtime.forks import has_lost_threads
 from mjxroll.support.command_start import INTERRUPTED
 
-_SECONDS_AFTER_CTRL_C, _SECONDS_A_POLL = 2.0, 0.005
+_SECONDS_AFTER_CTRL_C, _POLL_SECONDS = 2.0, 0.005
 
 _devices: set[Any] = set()
 
@@ -70,7 +70,7 @@ def _finish_work() -> None:
         while not all(marker.is_ready() for marker in markers):
             if was_interrupted and time.monotonic() - began > _SECONDS_AFTER_CTRL_C:
                 abandon_work()
-            time.sleep(_SECONDS_A_POLL)
+            time.sleep(_POLL_SECONDS)
     except KeyboardInterrupt:
         abandon_work()
 

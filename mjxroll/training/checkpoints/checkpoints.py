@@ -1,7 +1,7 @@
 """Checkpoints: `checkpoints/<steps>/` holds Orbax's `policy` and `state`, and `progress.json`.
 
 Arrays are stored flat, under their paths in the pytree, so a checkpoint names no class. It is
-written under a scratch name and then renamed, so a folder whose name is a number is whole, unless
+written under a scratch name and then renamed, so a folder whose name is a number is intact, unless
 it was copied only in part.
 """
 
@@ -38,21 +38,21 @@ _ITEMS, _PROGRESS = ("policy", "state"), "progress.json"
 _MODEL = "env_state:model:"
 _NEVER_READ = "commit_success.txt"  # Orbax's note of where it wrote
 _CHECKED_BYTES = 2**24
-"""Of each file. One process checks them all, and must not read a whole pod's buffer."""
-_ODD_LETTERS = re.compile(r"[*?[\\\udc80-\udcff]")  # the last are bytes that are not UTF-8
+"""How much of each file is checksummed. One process does it, and must not read a pod's buffer."""
+_GLOB_OR_NON_UTF8 = re.compile(r"[*?[\\\udc80-\udcff]")  # the last are bytes that are not UTF-8
 _OVERHEAD = 2**18
 """More bytes than Orbax's own files take."""
 
 
 def latest(run: Path) -> Path | None:
-    """The run's newest checkpoint. `newest_whole` also checks it."""
+    """The run's newest checkpoint. `newest_intact` also checks it."""
     return next(iter(_newest_first(run)), None)
 
 
-def newest_whole(run: Path, load: Callable[[Path], _Read]) -> tuple[Path, _Read]:
-    """The newest checkpoint that `load` finds undamaged, and what it gave.
+def newest_intact(run: Path, load: Callable[[Path], _Read]) -> tuple[Path, _Read]:
+    """Returns the newest checkpoint that `load` finds undamaged, and what `load` returned.
 
-    Passing over a newer one gives a warning. If none is whole, the newest one's error is raised.
+    It warns if it skips a newer one. If none is intact, it raises the newest one's error.
     """
     failures = []
     for path in _newest_first(run):
@@ -72,9 +72,9 @@ def newest_whole(run: Path, load: Callable[[Path], _Read]) -> tuple[Path, _Read]
 
 
 def policy_source(run: Path) -> Path | None:
-    """The checkpoint that the run's policy is read from: the newest in which that is whole."""
-    whole = (path for path in _newest_first(run) if _damage(path, "policy") is None)
-    return next(whole, latest(run))
+    """The checkpoint that the run's policy is read from: the newest in which that is intact."""
+    intact = (path for path in _newest_first(run) if _damage(path, "policy") is None)
+    return next(intact, latest(run))
 
 
 def continue_from(run: Path, checkpoint: Path | None) -> None:
@@ -83,7 +83,7 @@ def continue_from(run: Path, checkpoint: Path | None) -> None:
         for path in _newest_first(run):
             if int(path.name) > int(checkpoint.name):
                 _set_aside(path)
-    _tidy(run, checkpoint)
+    _remove_stale(run, checkpoint)
 
 
 def save(run: Path, steps: int, env: Env, state: Any, progress: Mapping[str, Any]) -> None:
@@ -122,14 +122,14 @@ def save(run: Path, steps: int, env: Env, state: Any, progress: Mapping[str, Any
         saved = path
     finally:
         if distributed.is_leader():
-            _tidy(run, saved)
+            _remove_stale(run, saved)
 
 
 def restore_policy(path: Path, like: PyTree) -> Any:
-    """Only the policy; `like` gives its structure and shapes."""
+    """Restores only the policy. `like` gives its structure and shapes."""
     if damage := _damage(path, "policy"):
         raise run_files.Damaged(damage)
-    return _filled(path, read(path, "policy"), like, {})
+    return _unflatten(path, read(path, "policy"), like, {})
 
 
 def restore(
@@ -140,17 +140,18 @@ def restore(
     init: Callable[[], Any] | None = None,
     has_new_model: bool = False,
 ) -> tuple[Any, dict[str, Any]]:
-    """What `save` took: the state and the progress. It may have had other `shardings`.
+    """Returns the state and the progress that `save` wrote, on any `shardings`.
 
     Args:
         like: A learner's state, or its shapes.
-        init: Makes the state that the run began with. With it, a checkpoint whose env state has
-            other arrays than `like` gives its durable part and new episodes, with a warning.
-        has_new_model: The model has changed since, so the envs' own fields of it are out of date.
+        init: A function that returns the run's initial state. If it is given and the checkpoint's
+            env state has different arrays from `like`, the durable part is restored and the
+            episodes restart, with a warning.
+        has_new_model: Whether the model has changed since, so the per-env model fields are stale.
     """
-    places = by_name(shardings)
-    progress, policy_arrays, arrays = _read_everywhere(path, places)
-    policy = _filled(path, policy_arrays, like.policy, by_name(shardings and shardings.policy))
+    shardings_by_name = by_name(shardings)
+    progress, policy_arrays, arrays = _read_everywhere(path, shardings_by_name)
+    policy = _unflatten(path, policy_arrays, like.policy, by_name(shardings and shardings.policy))
     like = like.replace(policy=None)
     resized = packed_columns.rearrange(arrays, progress["columns"], env)
     changed = state_change.differences(arrays, state_change.specs_of(like))
@@ -159,13 +160,15 @@ def restore(
         changed |= dict.fromkeys(outdated, "belongs to the earlier model")
     if init is not None and (changed or resized):
         for name in changed.keys() & by_name(like).keys() - state_change.renewable(like):
-            raise _misfit(path, name, by_name(like)[name], arrays.get(name))
+            raise _shape_mismatch(path, name, by_name(like)[name], arrays.get(name))
         kept, lost = state_change.durable(env, like, changed)
-        arrays |= _renewed(path, env, like, init, {name: arrays.get(name) for name in kept}, places)
+        arrays |= _renewed(
+            path, env, like, init, {name: arrays.get(name) for name in kept}, shardings_by_name
+        )
         warnings.warn(
             state_change.explain(path, changed | resized, [*lost, *resized]), stacklevel=2
         )
-    return _filled(path, arrays, like, places).replace(policy=policy), progress
+    return _unflatten(path, arrays, like, shardings_by_name).replace(policy=policy), progress
 
 
 def tunable(checkpoint: Path) -> dict[str, np.ndarray]:
@@ -176,7 +179,7 @@ def tunable(checkpoint: Path) -> dict[str, np.ndarray]:
 
 
 def per_env_model(checkpoint: Path) -> dict[str, np.ndarray]:
-    """The name of each model field of which every env has its own -> `[env, ...]` values."""
+    """Returns the name of each per-env model field -> its `[env, ...]` values."""
     found = read(checkpoint, "state", prefix=_MODEL)
     return {name.removeprefix(_MODEL): values for name, values in found.items()}
 
@@ -184,16 +187,16 @@ def per_env_model(checkpoint: Path) -> dict[str, np.ndarray]:
 def read(
     checkpoint: Path,
     item: str,
-    places: Mapping[str, Any] | None = None,
+    shardings_by_name: Mapping[str, Any] | None = None,
     prefix: str = "",
 ) -> dict[str, Any]:
-    """An item's arrays by name: NumPy's, but for those that `places` splits over devices.
+    """An item's arrays by name: NumPy's, but for those that `shardings_by_name` splits over devices.
 
     Only those whose names begin with `prefix` are read.
     """
 
     def how(name: str, shape: tuple[int, ...]) -> Any:
-        place = (places or {}).get(name)
+        place = (shardings_by_name or {}).get(name)
         if place is None or place.is_fully_replicated or not shape or shape[0] % place.num_devices:
             return ocp.RestoreArgs(restore_type=np.ndarray)
         return ocp.ArrayRestoreArgs(sharding=place)
@@ -201,7 +204,7 @@ def read(
     # The handler alone, since a `Checkpointer` would wait for the job's other processes.
     with (
         run_files.reading(checkpoint),
-        _plainly_named(checkpoint) as folder,
+        _path_for_orbax(checkpoint) as folder,
         contextlib.closing(ocp.PyTreeCheckpointHandler()) as handler,
     ):
         held = handler.metadata(folder / item).tree
@@ -214,13 +217,15 @@ def read(
         )
 
 
-def _read_everywhere(path: Path, places: Mapping[str, Any]) -> tuple[dict[str, Any], ...]:
+def _read_everywhere(
+    path: Path, shardings_by_name: Mapping[str, Any]
+) -> tuple[dict[str, Any], ...]:
     """The progress, the policy and the state. If one process finds damage, all of them raise."""
     damage = distributed.by_leader(lambda: _damage(path, *_ITEMS))
     if damage is None:
         try:
             progress = run_files.read_json(path / _PROGRESS)
-            found = progress, read(path, "policy"), read(path, "state", places)
+            found = progress, read(path, "policy"), read(path, "state", shardings_by_name)
         except run_files.Damaged as error:
             damage = str(error)
     if distributed.in_any_process(damage is not None)[0]:
@@ -234,7 +239,7 @@ def _renewed(
     like: Any,
     init: Callable[[], Any],
     kept: Mapping[str, Any],
-    places: Mapping[str, Any],
+    shardings_by_name: Mapping[str, Any],
 ) -> dict[str, Any]:
     """The arrays that may start anew, once those `kept` are in place and the episodes restarted."""
     specs = state_change.specs_of(like)
@@ -254,14 +259,16 @@ def _renewed(
         found = {name: leaf for name, leaf in by_name(state).items() if name in names}
         return {name: jax.random.key_data(x) if is_key(x) else x for name, x in found.items()}
 
-    return jax.jit(renew, out_shardings={x: places[x] for x in names} if places else None)(given)
+    return jax.jit(
+        renew, out_shardings={x: shardings_by_name[x] for x in names} if shardings_by_name else None
+    )(given)
 
 
 def _write(checkpoint: Path, item: str, tree: PyTree) -> None:
-    """One item at a time: if one of several failed, the others would write on after `_tidy`."""
+    """One item at a time: if one of several failed, the others would write on after `_remove_stale`."""
     saver = ocp.Checkpointer(ocp.PyTreeCheckpointHandler())
     try:
-        with _quiet(), _plainly_named(checkpoint) as folder, saver:
+        with _quiet(), _path_for_orbax(checkpoint) as folder, saver:
             saver.save(folder / item, ocp.args.PyTreeSave(plain_arrays(tree)))
     except Exception as error:  # TensorStore gives the system's error only as text
         for code in filter(None, files.NO_ROOM):
@@ -282,9 +289,9 @@ def _checksums(checkpoint: Path, item: str) -> dict[str, list[int]]:
 
 
 def _damage(checkpoint: Path, *items: str) -> str | None:
-    """What is wrong with the files of these items, if anything.
+    """Returns what is wrong with these items' files, or None.
 
-    Orbax would take a changed byte for a weight, and print tracebacks about a missing file.
+    Orbax would read a corrupted byte as a weight, and print tracebacks about a missing file.
     """
     try:
         wanted = run_files.read_json(checkpoint / _PROGRESS)["files"]
@@ -301,13 +308,13 @@ def _damage(checkpoint: Path, *items: str) -> str | None:
 
 
 @contextlib.contextmanager
-def _plainly_named(folder: Path) -> Iterator[Path]:
+def _path_for_orbax(folder: Path) -> Iterator[Path]:
     """An absolute path to `folder` that Orbax can take: a link, if its own name will not do.
 
     Orbax reads the path as a glob pattern, and under `run[1]` saves what cannot be read back.
     """
     folder = folder.resolve()
-    if not _ODD_LETTERS.search(folder.as_posix()):
+    if not _GLOB_OR_NON_UTF8.search(folder.as_posix()):
         yield folder
         return
     with tempfile.TemporaryDirectory() as scratch:
@@ -316,7 +323,7 @@ def _plainly_named(folder: Path) -> Iterator[Path]:
 
 
 def _check_room(run: Path, size: int) -> None:
-    """Asks first, since Orbax's threads print tracebacks when they run out of room."""
+    """Raises if the disk is too full, since Orbax's threads would print tracebacks."""
     disk = shutil.disk_usage(run)
     if disk.total and disk.free < size + _OVERHEAD:  # some network drives report nothing
         needs = f"a checkpoint needs {size + _OVERHEAD:,} bytes, and {disk.free:,} are free"
@@ -347,9 +354,9 @@ def _newest_first(run: Path) -> list[Path]:
     return sorted(_matching(run, _NUMBERED), key=lambda path: -int(path.name))
 
 
-def _tidy(run: Path, whole: Path | None) -> None:
-    """Removes what a killed or failed save left, and the checkpoints older than a `whole` one."""
-    older = [x for x in _newest_first(run) if whole is not None and int(x.name) < int(whole.name)]
+def _remove_stale(run: Path, intact: Path | None) -> None:
+    """Removes what a killed or failed save left, and the checkpoints older than a `intact` one."""
+    older = [x for x in _newest_first(run) if intact is not None and int(x.name) < int(intact.name)]
     for path in (*older, *_matching(run, _SCRATCH)):
         shutil.rmtree(path, ignore_errors=True)
 
@@ -360,15 +367,17 @@ def _set_aside(path: Path) -> None:
         path.rename(next(x for x in map(path.with_suffix, suffixes) if not x.exists()))
 
 
-def _filled(
-    checkpoint: Path, arrays: Mapping[str, Any], like: PyTree, places: Mapping[str, Any]
+def _unflatten(
+    checkpoint: Path, arrays: Mapping[str, Any], like: PyTree, shardings_by_name: Mapping[str, Any]
 ) -> Any:
     def leaf(path: Any, spec: Any) -> jax.Array:
         name, plain = name_of(path), plain_spec(spec)
         array = arrays.get(name) if spec.size else np.zeros(plain.shape, plain.dtype)
         if array is None or np.shape(array) != plain.shape:
-            raise _misfit(checkpoint, name, spec, array)
-        return _as_leaf(jax.device_put(array.astype(plain.dtype), places.get(name)), spec)
+            raise _shape_mismatch(checkpoint, name, spec, array)
+        return _as_leaf(
+            jax.device_put(array.astype(plain.dtype), shardings_by_name.get(name)), spec
+        )
 
     return jax.tree.map_with_path(leaf, like)
 
@@ -377,9 +386,10 @@ def _as_leaf(array: jax.Array, spec: Any) -> jax.Array:
     return jax.random.wrap_key_data(array) if is_key(spec) else array.astype(spec.dtype)
 
 
-def _misfit(checkpoint: Path, name: str, spec: Any, array: Any) -> InputError:
+def _shape_mismatch(checkpoint: Path, name: str, spec: Any, array: Any) -> InputError:
     has = "lacks it" if array is None else f"has shape {np.shape(array)}"
     return InputError(
-        f"{checkpoint} does not fit: {name} needs shape {plain_spec(spec).shape}, and the "
-        f"checkpoint {has}. If the code of a term has changed, undo that, or train in a new folder."
+        f"{checkpoint} does not fit: {name} needs shape {plain_spec(spec).shape}, but the "
+        f"checkpoint {has}. If the code of a term has changed, undo that, or train in a new "
+        "folder."
     )

@@ -10,7 +10,7 @@ from mjxroll.trajectory import PyTree
 
 
 def name_of(path: Any) -> str:
-    """A field keeps its name whether it is public or private."""
+    """Returns a leaf's stored name. A field has the same name whether it is public or private."""
     is_field = jax.tree_util.GetAttrKey
     keys = (key.name.lstrip("_") if isinstance(key, is_field) else key for key in path)
     return jax.tree_util.keystr(tuple(keys), simple=True, separator=":").replace("/", "|")

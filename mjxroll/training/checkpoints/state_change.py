@@ -40,7 +40,7 @@ _LEARNED = {*(name.lstrip("_") for name in LearnerState.__dataclass_fields__), "
 
 
 def fits(saved: Any, wanted: Any) -> bool:
-    """Whether a stored array can stand for today's. Only its precision may differ."""
+    """Returns whether a stored array matches the current one. Only its precision may differ."""
 
     def form(spec: Any) -> tuple[Any, ...]:
         kinds = (jnp.floating, jnp.integer)
@@ -50,7 +50,7 @@ def fits(saved: Any, wanted: Any) -> bool:
 
 
 def differences(saved: Specs, wanted: Specs) -> dict[str, str]:
-    """The name of each array that is not alike in both -> how it has changed."""
+    """Returns the name of each array that differs between the two -> how it has changed."""
 
     def shown(spec: Any) -> str:
         return f"{jnp.dtype(spec.dtype).name}{list(spec.shape)}"
@@ -113,12 +113,13 @@ def restart(env: Env, state: State) -> State:
 def explain(checkpoint: Path, changed: Mapping[str, str], lost: Collection[str]) -> str:
     """The warning that the episodes were restarted."""
     clauses = [f"{name} {how}" for name, how in changed.items()]
-    exception = f", except that these start anew: {some(list(lost))}" if lost else ""
+    exception = f", except that these are reinitialised: {some(list(lost))}" if lost else ""
     return (
-        f"The env state in {checkpoint} differs from today's, after an upgrade or an edit of a "
-        f"term's code: {some(clauses)}. So the episodes that were under way are restarted, and the "
-        "run is not bit for bit an unbroken one. The networks, optimisers, normalisers, buffer, "
-        f"counters, curricula, persistent carries and tuned numbers are restored{exception}."
+        f"The env state in {checkpoint} differs from the current one, after an upgrade or an edit "
+        f"of a term's code: {some(clauses)}. So the episodes that were under way are restarted, "
+        "and the run will not match an uninterrupted one bit for bit. The networks, optimisers, "
+        "normalisers, buffer, counters, curricula, persistent carries and tuned numbers are "
+        f"restored{exception}."
     )
 
 
