@@ -19,16 +19,18 @@ _MAX_FAILED_STARTS = 20
 
 
 class GymEnv(gymnasium.Env):
-    """One env, as a `gymnasium.Env`. It settles inside `reset`; a step that diverges truncates.
+    """One env as a `gymnasium.Env`.
+
+    Settling happens inside `reset`. A step that diverges truncates the episode.
 
     Args:
-        task: An `Env`, a `Task`, or what `make` takes.
+        task: An `Env`, a `Task`, a built-in task's name, or a file, as for `make`.
         render_mode: None or "rgb_array".
-        options: `groups`, the observation group or a list of them; `make`'s `backend`,
-            `overrides` and `threads`; `camera`; and the options of a `Renderer`.
+        **options: `groups`, the observation group to return or a list of them; `backend`,
+            `overrides` and `threads`, as for `make`; `camera`; and the options of `Renderer`.
 
     Attributes:
-        inner_env: The mjxroll `Env` inside, which has `auto_reset=False`.
+        inner_env: The wrapped mjxroll `Env`, which has `auto_reset=False`.
     """
 
     metadata = {"render_modes": _RENDER_MODES}  # noqa: RUF012
@@ -45,11 +47,16 @@ class GymEnv(gymnasium.Env):
 
     @property
     def state(self) -> State:
-        """The present `State`, to branch from or to inspect."""
+        """The current `State`, to inspect or to `branch` from."""
         return self._runner.state
 
     def reset(self, *, seed: int | None = None, options: Info | None = None) -> tuple[Any, Info]:
-        """`options` may hold a stored `start_id`. Only a `seed` restarts the curricula."""
+        """Starts a new episode, and returns `(obs, info)`.
+
+        Args:
+            seed: A seed for a new env, with its curricula restarted. Without one, they continue.
+            options: A dict that may hold the `start_id` of a stored start.
+        """
         (start_id,) = _read_options(options, "start_id")
         seed = _check_seed(seed)
         super().reset(seed=seed)
@@ -63,7 +70,7 @@ class GymEnv(gymnasium.Env):
         return self._runner.observation(), {}
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, Info]:
-        """One step of `action_space`'s action: `(obs, reward, terminated, truncated, info)`."""
+        """Takes one control step, and returns `(obs, reward, terminated, truncated, info)`."""
         if self.state.waiting:
             raise InputError("step: the episode has ended. Call reset() to begin another.")
         obs, *rest = self._runner.step(action)
@@ -71,9 +78,9 @@ class GymEnv(gymnasium.Env):
         return obs, reward, terminated, truncated, info
 
     def render(self) -> Any:
-        """uint8 `[height, width, 3]`, or None without a `render_mode`.
+        """Returns a uint8 `[height, width, 3]` image, or None without a `render_mode`.
 
-        A list of cameras gives a dict of such pictures, by name.
+        With a list of cameras, it returns a dict of images by name.
         """
         return None if self.render_mode is None else self._runner.render()
 
@@ -100,15 +107,16 @@ class GymEnv(gymnasium.Env):
 class GymVectorEnv(gymnasium.vector.VectorEnv):
     """A batch of envs that step in one compiled call, as a `gymnasium.vector.VectorEnv`.
 
-    Envs settle while the others go on. `info["settling"]` marks those whose next action will be
-    ignored, and `info["valid"]` the steps that are experience.
+    An env may settle while the others continue. `info["settling"]` marks the envs whose next action
+    will be ignored, and `info["valid"]` marks the steps that are real transitions.
 
     Args:
+        task, render_mode, **options: As for `GymEnv`.
+        num_envs: The number of envs.
         autoreset_mode: An `AutoresetMode`, or its value: "NextStep", "SameStep" or "Disabled".
-        task, render_mode, options: As for `GymEnv`.
 
     Attributes:
-        inner_env: The mjxroll `Env` inside, which has `auto_reset=False`.
+        inner_env: The wrapped mjxroll `Env`, which has `auto_reset=False`.
     """
 
     metadata = {"render_modes": _RENDER_MODES}  # noqa: RUF012
@@ -148,11 +156,17 @@ class GymVectorEnv(gymnasium.vector.VectorEnv):
 
     @property
     def state(self) -> State:
-        """The present `State` of all the envs."""
+        """The current `State` of all the envs."""
         return self._runner.state
 
     def reset(self, *, seed: int | None = None, options: Info | None = None) -> tuple[Any, Info]:
-        """`options` may hold a `reset_mask`, and a stored `start_id` for all envs or for each."""
+        """Starts new episodes, and returns `(obs, info)`.
+
+        Args:
+            seed: One integer, which seeds all the envs.
+            options: A dict that may hold a `reset_mask` of `[env]` booleans, and the `start_id` of
+                a stored start, for all envs or for each.
+        """
         mask, start_id = _read_options(options, "reset_mask", "start_id")
         if mask is not None:
             mask = np.asarray(mask)
@@ -168,7 +182,7 @@ class GymVectorEnv(gymnasium.vector.VectorEnv):
         return self._runner.observation(), self._for_all({})
 
     def step(self, actions: Any) -> tuple[Any, np.ndarray, np.ndarray, np.ndarray, Info]:
-        """One control step: `(obs, reward, terminated, truncated, info)`, each `[env, ...]`."""
+        """Takes one control step. Returns batched `(obs, reward, terminated, truncated, info)`."""
         if self.autoreset_mode == AutoresetMode.DISABLED and self._ended.any():
             raise InputError(
                 f"step: envs {np.flatnonzero(self._ended).tolist()} have ended, and auto-reset is "
@@ -190,7 +204,7 @@ class GymVectorEnv(gymnasium.vector.VectorEnv):
         return obs, reward.astype(np.float64), terminated, truncated, info
 
     def render(self) -> Any:
-        """A tuple of what `GymEnv.render` gives for each env, or None without a `render_mode`."""
+        """Returns a tuple with each env's `GymEnv.render`, or None without a `render_mode`."""
         if self.render_mode is None:
             return None
         frames = self._runner.render()
@@ -239,8 +253,8 @@ def _read_options(options: Info | None, *known: str) -> list[Any]:
 def _check_seed(seed: Any) -> int | None:
     if seed is not None and not (isinstance(seed, numbers.Integral) and int(seed) >= 0):
         raise InputError(
-            f"reset: seed is {seed!r}. Give one whole number, 0 or more; each env's draws follow "
-            "from it and the env's index."
+            f"reset: seed is {seed!r}. Give one whole number, 0 or more; each env's random "
+            "numbers follow from it and the env's index."
         )
     return None if seed is None else int(seed)
 

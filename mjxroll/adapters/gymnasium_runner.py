@@ -31,7 +31,7 @@ _REPORTED = (
 
 
 class Report(NamedTuple):
-    """A step, as Gymnasium words it."""
+    """The result of a step, in Gymnasium's terms."""
 
     obs: Any
     reward: Any
@@ -98,7 +98,9 @@ class Runner:
     @property
     def state(self) -> State:
         if self._state is None:
-            raise InputError("This env has not begun. Call reset() first, with no reset_mask.")
+            raise InputError(
+                "This env has not been reset yet. Call reset() first, with no reset_mask."
+            )
         return self._state
 
     def reset(

@@ -47,23 +47,29 @@ def export_lerobot(
     overwrite: bool = False,
     progress: bool = True,
 ) -> dict[str, Any]:
-    """Writes a dataset to the folder `path`, whole or not at all, and returns its `info.json`.
+    """Writes episodes as a LeRobot dataset, atomically.
 
-    A row holds an action, the state and pictures from before it, and the reward that followed.
+    Each row holds an action, the state and images from before it, and the reward that followed.
 
     Args:
-        episodes: A `Recording`, for all of its episodes, or some of them.
-        camera: One or a list, as for `Renderer`. By default all of the model's, else "auto".
-        videos: Render the cameras. Without videos, the state is stored as
-            `observation.environment_state` too, since LeRobot's policies need one of the two.
-        state: The observation group for `observation.state`, or "qpos". By default "policy", or
-            the only group.
-        instruction: In place of the episodes' own: one text for all, or a list with one for each
-            of `episodes`. LeRobot calls this the task.
-        successes_only: Leave out the episodes that did not succeed.
-        width, height, quality, renderer, overlays: As for `Renderer`, which gives a policy that
-            is trained on the dataset the same pictures.
-        overwrite: Replace an earlier export.
+        path: The folder to create.
+        episodes: A `Recording`, for all of its episodes, or a list of episodes.
+        camera: A camera or a list of them, as for `Renderer.render`. By default, all of the model's
+            cameras, or else "auto".
+        videos: Whether to render the cameras. Without videos, the state is also stored as
+            `observation.environment_state`, since LeRobot's policies need one of the two.
+        state: The observation group for `observation.state`, or "qpos". By default, "policy" or the
+            only group.
+        instruction: A language instruction to use instead of the episodes' own: one string for all,
+            or a list with one per episode. LeRobot calls this the task.
+        successes_only: Whether to leave out the episodes that did not succeed.
+        width, height, quality, renderer, overlays: As for `Renderer`. Use the same values to give a
+            trained policy the same images.
+        overwrite: Whether to replace an earlier export.
+        progress: Whether to show a progress bar, if standard error is a terminal.
+
+    Returns:
+        The contents of the dataset's `info.json`.
     """
     check_destination(path, overwrite)
     given = as_episodes(list(episodes) if isinstance(episodes, Recording) else episodes)
@@ -138,7 +144,7 @@ def export_lerobot(
 
 
 def check_destination(path: PathLike, overwrite: bool) -> None:
-    """Refuses, before any work, a folder that is taken or an install that cannot write one."""
+    """Raises, before any work, if the folder is taken or PyArrow is missing."""
     files.arrow()
     check_folder(path, overwrite, files.is_export)
 
@@ -150,12 +156,12 @@ def _instructions(episodes: list[Episode], given: Any) -> list[str]:
         texts = [texts] * len(episodes)
     elif not isinstance(texts, Sequence) or not all(isinstance(text, str) for text in texts):
         raise InputError(
-            f"instruction is {given!r:.100}. Give one text, or a list with one for each episode."
+            f"instruction is {given!r:.100}. Give one string, or a list with one for each episode."
         )
     elif len(texts) != len(episodes):
         raise InputError(
-            f"instruction is a list of {len(texts)}, for {len(episodes)} episodes. Give one text, "
-            "or one for each episode, counting those that successes_only leaves out."
+            f"instruction is a list of {len(texts)}, for {len(episodes)} episodes. Give one "
+            "string, or one for each episode, counting those that successes_only leaves out."
         )
     return [
         _text(text or episode.instruction or episode.metadata.get("task") or "task")

@@ -32,13 +32,14 @@ class Timestep(NamedTuple):
 class LightZeroEnv:
     """One env, with the methods that DI-engine's env managers call.
 
-    An observation is a dict of `observation`, `action_mask`, `to_play` and `timestep`. A binned
-    action is one number for the whole combination of bins, as in `SearchModel`. A continuous one
+    An observation is a dict of `observation`, `action_mask`, `to_play` and `timestep`. A discrete
+    action is one index for the whole combination of bins, as in `SearchModel`. A continuous action
     is a vector, and has no mask. The arguments are those of `GymEnv`.
 
     Attributes:
-        inner_env: The mjxroll `Env` inside, which has `auto_reset=False`.
-        observation_space, action_space, reward_space: Gymnasium's; the first is of `observation`.
+        inner_env: The wrapped mjxroll `Env`, which has `auto_reset=False`.
+        observation_space, action_space, reward_space: Gymnasium spaces. The first describes
+            `observation`.
     """
 
     def __init__(self, task: Source, **options: Any) -> None:
@@ -57,22 +58,22 @@ class LightZeroEnv:
 
     @property
     def state(self) -> State:
-        """The present `State`, to branch from."""
+        """The current `State`, to inspect or to `branch` from."""
         return self._gym.state
 
     def seed(self, seed: int, dynamic_seed: bool | None = True) -> None:
-        """Seeds the next `reset`; with `dynamic_seed=False`, every one, so episodes repeat."""
+        """Seeds the next `reset`, or with `dynamic_seed=False` every one, so episodes repeat."""
         self._seed, self._dynamic_seed = check_count("seed", seed, 0), dynamic_seed is not False
         self.action_space.seed(self._seed)
 
     def reset(self) -> dict[str, Any]:
-        """The first observation of a new episode."""
+        """Starts a new episode, and returns its first observation."""
         obs, _ = self._gym.reset(seed=self._seed)
         self._seed, self._return = None if self._dynamic_seed else self._seed, 0.0
         return self._observation(obs)
 
     def step(self, action: Any) -> Timestep:
-        """`(obs, reward, done, info)`. An episode's last info has its `eval_episode_return`."""
+        """Returns `(obs, reward, done, info)`. An episode's last info has `eval_episode_return`."""
         obs, reward, terminated, truncated, info = self._gym.step(self._entries(action))
         self._return += reward
         if done := terminated or truncated:
@@ -80,7 +81,7 @@ class LightZeroEnv:
         return Timestep(self._observation(obs), reward, done, info)
 
     def random_action(self) -> np.ndarray:
-        """`[1]` action number, or `[action_size]` continuous entries, drawn uniformly."""
+        """Samples a uniform action: a `[1]` index, or `[action_size]` continuous entries."""
         return np.atleast_1d(self.action_space.sample())
 
     def close(self) -> None:

@@ -21,17 +21,23 @@ _MAX_ACTIONS = 2**16
 
 
 def branch(state: State, count: int, key: jax.Array | None = None) -> State:
-    """`count` futures of each env, on a new last env axis: `[env, count]`, or `[count]` for one.
+    """Copies each env `count` times, to simulate alternative futures for planning.
 
-    A future has everything of its env: the clock, memories, model and tuned numbers.
+    A copy has its env's whole state: the clock, carries, model and tuned parameters.
 
     Args:
-        key: With none, every future meets the noise, pushes and commands that the env itself will,
-            so a planner sees them coming. With one, each draws its own for the rest of the
-            episode. What is already drawn stays, such as a mass or the time of the next push.
+        state: The `State` of one env or a batch.
+        count: The number of copies of each env.
+        key: Without a key, every copy meets the same noise, pushes and commands as the env itself
+            will, so a planner sees them coming. With one, each copy samples its own for the rest of
+            the episode. Values that were already sampled stay, such as a mass or the time of the
+            next push.
+
+    Returns:
+        A `State` with a new last env axis: `[env, count]`, or `[count]` for one env.
     """
     futures = _copies(state, len(_envs("branch", state)), check_count("count", count))
-    return futures if key is None else _with_other_draws(futures, check_key("branch", key))
+    return futures if key is None else _with_new_random_stream(futures, check_key("branch", key))
 
 
 def count_actions(where: str, env: Env) -> int:
@@ -52,19 +58,20 @@ def count_actions(where: str, env: Env) -> int:
 
 @dataclasses.dataclass(frozen=True)
 class SearchModel:
-    """An env with binned actions as mctx's `root` and `recurrent_fn`. A node is a `State`.
+    """An env with discrete actions as a model for mctx's tree search. A node is a `State`.
 
-    No value crosses an episode's end, so `auto_reset` makes no difference to a search. An edge
-    that truncates is also paid the discounted value of its last observation.
+    No value crosses an episode's end, so `auto_reset` makes no difference to a search. An edge that
+    truncates also receives the discounted value of its last observation.
 
     Attributes:
-        env: Every entry of its action must be binned.
-        discount: For each edge of the tree.
-        repeat: Control steps that an edge holds its action for; their rewards are summed.
-        network: `network(params, obs)` gives `[env, num_actions]` prior logits and `[env]` values.
-            Default: zeros, so that only simulated rewards count.
-        diverged_reward: Paid for an edge that diverges, which ends its branch. If rewards can be
-            negative, put it below any return, or the search will seek such edges out.
+        env: The `Env`. Every entry of its action must have `bins`.
+        discount: The discount factor for each edge of the tree.
+        repeat: The number of control steps that an edge holds its action for. Their rewards are
+            summed.
+        network: A function `network(params, obs)` that returns `[env, num_actions]` prior logits
+            and `[env]` values. By default both are zero, so only simulated rewards count.
+        diverged_reward: The reward for an edge that diverges, which ends its branch. If rewards can
+            be negative, set it below any return, or the search will seek out such edges.
     """
 
     env: Env
@@ -83,23 +90,26 @@ class SearchModel:
 
     @property
     def num_actions(self) -> int:
-        """One for each combination of bins."""
+        """The number of discrete actions: one for each combination of bins."""
         return count_actions("SearchModel", self.env)
 
     def action(self, index: ArrayLike) -> jax.Array:
-        """`[..., action_size]` from the search's action numbers; the last entry counts fastest."""
+        """Converts indices to `[..., action_size]` actions. The last entry varies fastest."""
         entries = jnp.unravel_index(jnp.asarray(index), self.env.action_bins.tolist())
         return jnp.stack(entries, axis=-1).astype(float)
 
     def step(self, state: State, index: ArrayLike) -> State:
-        """Follows the edges of `[env]` action numbers, in a search or for real."""
+        """Applies `[env]` action indices for `repeat` steps, in a search or in the real env."""
         action = self.action(index)[..., None, :]
         return self.env.chunk_step(state, jnp.repeat(action, self.repeat, axis=-2))[0]
 
     def root(self, params: Any, state: State, key: jax.Array | None = None) -> Any:
-        """The `mctx.RootFnOutput` of a batch: logits `[env, num_actions]`, and values `[env]`.
+        """Returns a batch's `mctx.RootFnOutput`: `[env, num_actions]` logits and `[env]` values.
 
-        A `key` hides the draws to come, as in `branch`.
+        Args:
+            params: The parameters for `network`.
+            state: A `State` with exactly one env axis.
+            key: A key that hides the env's future random numbers from the search, as in `branch`.
         """
         if len(envs := _envs("SearchModel.root", state)) != 1:
             raise InputError(
@@ -107,20 +117,20 @@ class SearchModel:
                 "For a single env, give mjxroll.branch(state, 1)."
             )
         if key is not None:
-            state = _with_other_draws(state, check_key("SearchModel.root", key))
-        logits, value = self._judge(params, state, state.obs)
+            state = _with_new_random_stream(state, check_key("SearchModel.root", key))
+        logits, value = self._predict(params, state, state.obs)
         return _mctx().RootFnOutput(prior_logits=logits, value=value, embedding=state)
 
     def recurrent_fn(
         self, params: Any, key: jax.Array, index: jax.Array, state: State
     ) -> tuple[Any, State]:
-        """What mctx calls to grow a tree: an `mctx.RecurrentFnOutput`, and the next state.
+        """Expands a node for mctx. Returns an `mctx.RecurrentFnOutput` and the next state.
 
-        `index` is `[env]`, below `num_actions`. `key` is unused, since a `State` has its own.
+        `index` holds `[env]` action indices. `key` is unused, since a `State` has its own.
         """
         after = self.step(state, index)
         # After an episode's end `obs` may be the next episode's, which must count for nothing.
-        logits, value = self._judge(params, after, after.final_obs)
+        logits, value = self._predict(params, after, after.final_obs)
         over = after.done | after.diverged | state.waiting
         rest = jnp.where(after.truncated & ~after.terminated, self.discount * value, 0)
         output = _mctx().RecurrentFnOutput(
@@ -131,7 +141,7 @@ class SearchModel:
         )
         return output, after
 
-    def _judge(self, params: Any, state: State, obs: Any) -> tuple[jax.Array, jax.Array]:
+    def _predict(self, params: Any, state: State, obs: Any) -> tuple[jax.Array, jax.Array]:
         wanted = (*state.reward.shape, self.num_actions), state.reward.shape
         if self.network is None:
             return jnp.zeros(wanted[0]), jnp.zeros(wanted[1])
@@ -150,7 +160,7 @@ def _copies(state: State, axis: int, count: int) -> State:
     return jax.tree.map(lambda leaf: jnp.repeat(jnp.expand_dims(leaf, axis), count, axis), state)
 
 
-def _with_other_draws(state: State, key: jax.Array) -> State:
+def _with_new_random_stream(state: State, key: jax.Array) -> State:
     # A step's keys come from the tick, so a jump leaves what is fixed for the episode alone. The
     # top bit stays clear, for room to count on.
     tick = jax.random.bits(key, state.reward.shape, jnp.uint32) >> 1

@@ -31,7 +31,7 @@ def is_installed(backend: str) -> bool:
 
 
 def create(backend: str, plan: Plan, threads: int | None) -> Physics:
-    """Builds a back end, or says in one message all that stops it."""
+    """Builds a back end, or raises one error with every reason why it cannot run the plan."""
     module = importlib.import_module(f"{__name__}.{backend}.backend")
     if backend == "native":
         return module.Native(plan, threads or usable_cores())
@@ -46,7 +46,7 @@ def problems(backend: str, plan: Plan) -> list[str]:
 
 
 def cautions(backend: str, plan: Plan) -> list[str]:
-    """What a back end can run, but not as C MuJoCo does, or only slowly."""
+    """Returns warnings about what a back end runs differently from C MuJoCo, or slowly."""
     if backend == "native" or not is_installed(backend):
         return []
     return importlib.import_module(f"{__name__}.{backend}.backend").cautions(plan)

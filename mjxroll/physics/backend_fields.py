@@ -28,7 +28,7 @@ _SKIPPED_IF_ZERO = {
     ),
 }  # fmt: skip
 _MESH, _HFIELD = int(mujoco.mjtGeom.mjGEOM_MESH), int(mujoco.mjtGeom.mjGEOM_HFIELD)
-_LEAVE_IT = "Leave that field as the model has it."
+_LEAVE_IT = "Do not randomise or patch that field."
 
 
 def problems(backend: str, plan: Plan) -> list[str]:
@@ -50,13 +50,13 @@ def problems(backend: str, plan: Plan) -> list[str]:
     elif "flexedge_invweight0" in plan.constants:
         found.append(
             "Warp cannot give each env its own 'flexedge_invweight0', which follows from the "
-            "masses and armatures of a flex's bodies. Leave those as the model has them."
+            "masses and armatures of a flex's bodies. Do not randomise or patch those."
         )
     return found
 
 
 def cautions(backend: str, plan: Plan) -> list[str]:
-    """Warnings about per-env fields that a back end simulates rightly for some values only."""
+    """Returns warnings about per-env fields that are simulated correctly for some values only."""
     model = plan.model
     terrain = (model.geom_type == _HFIELD) & ((model.geom_contype | model.geom_conaffinity) > 0)
     if backend != "mjx" or "geom_size" not in plan.model_fields or not terrain.any():
@@ -85,10 +85,11 @@ def make_room(backend: str, model: mujoco.MjModel, fields: Collection[str]) -> N
 
 
 def free_frictionless(m: Any, fields: Collection[str]) -> Any:
-    """One env's model for MJX, which would lock a joint or tendon whose friction loss is zero.
+    """Returns one env's model for MJX, with no friction loss left at exactly zero.
 
-    Its solver takes such a row for an equality. A negligible loss slips, and the least impedance
-    keeps the row from slowing the solver down while the joint is at rest.
+    MJX's solver treats such a row as an equality, and locks the joint or tendon. A negligible loss
+    slips, and the minimum impedance keeps the row from slowing the solver while the joint is at
+    rest.
     """
     for name, impedance in _FRICTION_LOSS.items():
         if name in fields:

@@ -69,8 +69,9 @@ def _unconverged(engine: str, model: mujoco.MjModel, pairs: GeomPairs) -> Iterat
         if (count := getattr(model.opt, name)) < least:
             yield (
                 f"With {name} = {count} the {solver} solver stops before it converges, and "
-                f"{engine} stops elsewhere than C MuJoCo: contacts, limits and friction differ "
-                f"between the two. To make them alike, set the option `{name}` to {least} or more."
+                f"{engine} stops at a different point from C MuJoCo: contacts, limits and "
+                f"friction differ between the two. To make them agree, set the option `{name}` to "
+                f"{least} or more."
             )
 
 
@@ -80,9 +81,9 @@ def _convex_flags(engine: str, model: mujoco.MjModel, pairs: GeomPairs) -> Itera
             continue
         if geoms := {geom for pair in pairs if _reads_flag(model, pair, flag) for geom in pair}:
             yield (
-                f"With the flag {flag} off, {engine} finds other contact points than C MuJoCo "
-                f"for the {named(model, 'geom', geoms)}. Set the option "
-                f"`{flag}: true`, or use another back end."
+                f"With the flag {flag} off, {engine} finds different contact points from C MuJoCo "
+                f"for the {named(model, 'geom', geoms)}. Set the option `{flag}: true`, or use "
+                "another back end."
             )
 
 
@@ -125,9 +126,9 @@ def _warp_free_bodies(model: mujoco.MjModel) -> Iterator[str]:
         ids = np.flatnonzero(differs & dofs[:, last_dofs].any(axis=1))
         if ids.size and not _is_off(model, flag):
             yield (
-                f"Warp's implicitfast integrates the damping of the {named(model, kind, ids)} on a "
-                "free body otherwise than C MuJoCo, so that body turns differently. Set the option "
-                "`integrator: euler`, or use another back end."
+                f"Warp's implicitfast integrates the damping of the {named(model, kind, ids)} on "
+                "a free body differently from C MuJoCo, so that body turns differently. Set the "
+                "option `integrator: euler`, or use another back end."
             )
 
 

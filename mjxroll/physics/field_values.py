@@ -1,4 +1,4 @@
-"""What MuJoCo's compiler does to a value, done to one that is written into an env's model."""
+"""Normalises values that are written into an env's model, as MuJoCo's compiler would."""
 
 import jax
 import jax.numpy as jnp
@@ -10,7 +10,7 @@ UNIT_ROWS = frozenset(
 )
 """The fields whose rows are quaternions or directions."""
 
-LEAST_FRACTION = 1e-3
+MIN_FRACTION = 1e-3
 """The fraction of its compiled value that replaces a negative mass, inertia or size."""
 
 POSITIVE = frozenset({"body_mass", "body_inertia", "geom_size", "site_size", "tendon_width"})
@@ -45,7 +45,7 @@ def as_compiled(
     An entry may be negative where its `nominal` value is, since the model's author meant that.
     """
     if field in POSITIVE | NON_NEGATIVE:
-        least = LEAST_FRACTION * nominal if field in POSITIVE else 0
+        least = MIN_FRACTION * nominal if field in POSITIVE else 0
         return jnp.where((value < 0) & (nominal >= 0), least, value)
     if (switches := state_switches(model, field)) is not None:
         # The layout of `act` is compiled in, so no state may appear or vanish.

@@ -1,4 +1,4 @@
-"""What the env asks of a back end. Every method is written for one env and runs under `vmap`."""
+"""The interface of a back end. Every method is written for one env and runs under `vmap`."""
 
 import dataclasses
 import enum
@@ -51,7 +51,7 @@ class Plan:
 
 
 class Physics(Protocol):
-    """A back end. Where `active` is false it may skip the work, and the results mean nothing."""
+    """A back end. Where `active` is false it may skip the work, and the results are undefined."""
 
     skips_inactive: bool
     """Whether inactive envs cost nothing, so that it pays to skip a call with no active env."""
@@ -69,6 +69,6 @@ class Physics(Protocol):
 
 
 def is_sane(fields: Fields) -> jax.Array:
-    """MuJoCo's own test of a state: no NaN, and nothing beyond `mjMAXVAL`."""
+    """Applies MuJoCo's own test of a state: no NaN, and nothing beyond `mjMAXVAL`."""
     values = jnp.concatenate([jnp.ravel(value) for value in fields.values()])
     return jnp.all(jnp.abs(values) < mujoco.mjMAXVAL)

@@ -1,4 +1,4 @@
-"""Which `MjModel` fields may differ between envs, and what must follow when they do."""
+"""Which `MjModel` fields may differ between envs, and which derived fields must then differ too."""
 
 import operator
 from collections.abc import Collection, Iterable, Mapping
@@ -178,7 +178,7 @@ def drop_shortcuts(model: mujoco.MjModel, fields: Iterable[str]) -> None:
 
 
 def check_per_env(model: mujoco.MjModel, field: str, rows: Iterable[int]) -> None:
-    """Refuses, by name, a field that cannot be kept consistent when its `rows` vary."""
+    """Raises if a field cannot be kept consistent when its `rows` differ between envs."""
     rows = list(rows)
     if reason := _why_not_per_env(model, field) or _why_not_these_rows(model, field, rows):
         raise InputError(f"The model field {field!r} cannot differ between envs: {reason}")
@@ -193,12 +193,11 @@ def check_per_env(model: mujoco.MjModel, field: str, rows: Iterable[int]) -> Non
 
 
 def check_exists(model: mujoco.MjModel, field: str) -> None:
-    """Refuses a name that is no model field, offering the nearest."""
+    """Raises if `field` is not a model field, and suggests the closest name."""
     if field not in FOR_TERMS and field not in MODEL_FIELDS:
         known = sorted(f for f in MODEL_FIELDS if nominal(model, f).dtype.kind == "f")
         raise InputError(
-            f"{field!r} is not a model field that an env can have its own value of. "
-            + suggest(field, known)
+            f"{field!r} is not a model field that can differ between envs. " + suggest(field, known)
         )
 
 
@@ -213,7 +212,7 @@ def _why_not_per_env(model: mujoco.MjModel, field: str) -> str:
     if field.startswith("key_"):
         return "keyframes are read once. Change the start with a reset event."
     if is_derived(field):
-        return "MuJoCo derives it from other fields. Change those, and it follows."
+        return "MuJoCo derives it from other fields. Change those, and it is recomputed."
     if field in mujoco.MjModel._setconst_inputs and field not in _FOLLOWED:
         return "it feeds constants that are not recomputed per env. Edit the model instead."
     anchored = (int(mujoco.mjtEq.mjEQ_CONNECT), int(mujoco.mjtEq.mjEQ_WELD))

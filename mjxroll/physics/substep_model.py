@@ -1,4 +1,4 @@
-"""A model for the substeps, without what only a picture or a refresh needs.
+"""A reduced model for the substeps, without what only rendering or a kinematics refresh needs.
 
 MuJoCo places every geom and computes every sensor in each substep. On a robot, most geoms touch
 nothing, and most sensors are not read until the control step ends.

@@ -1,4 +1,4 @@
-"""How a back end says what it cannot do: by the model's own names, and with a remedy."""
+"""Formats the errors for what a back end cannot do, with the model's own names and a fix."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NoReturn
@@ -32,7 +32,7 @@ def cannot_run(engine: str, problems: Iterable[str]) -> InputError:
 
 
 def no_gradients(backend: str) -> Callable[..., NoReturn]:
-    """A rule for `jax.custom_jvp` that refuses."""
+    """Returns a `jax.custom_jvp` rule that raises."""
 
     def refuse(*_: Any) -> NoReturn:
         raise InputError(

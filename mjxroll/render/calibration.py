@@ -1,4 +1,4 @@
-"""`Calibration`: where a camera is and how it maps the world to pixels, as OpenCV has it."""
+"""`Calibration`: a camera's intrinsics and extrinsics, in OpenCV's conventions."""
 
 import dataclasses
 
@@ -11,14 +11,19 @@ from mjxroll.support.errors import InputError
 
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
 class Calibration:
-    """A pinhole camera. x is right, y down and z forward; pixel (0, 0) is centred on (0, 0).
+    """A pinhole camera in OpenCV's conventions.
+
+    In the camera's frame, x points right, y down and z forward. The centre of the top left pixel is
+    (0, 0).
 
     Attributes:
-        intrinsics: `[..., 3, 3]`, the matrix K, in pixels. The leading axes are those of the poses.
-        camera_to_world: `[..., 4, 4]`, in metres.
-        near, far: The clipping planes, in metres along z.
-        width, height: In pixels.
-        orthographic: There is no division by z, and K's focal lengths are pixels per metre.
+        intrinsics: `[..., 3, 3]`, the camera matrix K, in pixels. The leading axes are those of the
+            poses.
+        camera_to_world: `[..., 4, 4]`, the camera's pose as a homogeneous transform, in metres.
+        near, far: The distances of the clipping planes along z, in metres.
+        width, height: The image size, in pixels.
+        orthographic: Whether the projection is orthographic. If so, there is no division by z, and
+            K's focal lengths are in pixels per metre.
     """
 
     intrinsics: np.ndarray
@@ -30,7 +35,7 @@ class Calibration:
     orthographic: bool = False
 
     def project(self, points: ArrayLike) -> np.ndarray:
-        """`[..., 3]` world points as `[..., 3]` of (column, row, depth in metres).
+        """Projects `[..., 3]` world points to `[..., 3]` of (column, row, depth in metres).
 
         The leading axes broadcast against those of the poses.
         """
@@ -42,7 +47,11 @@ class Calibration:
         return np.concatenate([plane * k[..., (0, 1), (0, 1)] + k[..., :2, 2], depth], axis=-1)
 
     def unproject(self, depth: ArrayLike) -> np.ndarray:
-        """A `[..., height, width]` depth image as `[..., height, width, 3]` world points, in m."""
+        """Converts a `[..., height, width]` depth image to a point cloud in the world frame.
+
+        Returns:
+            `[..., height, width, 3]` points, in metres.
+        """
         pose = self.camera_to_world[..., None, None, :, :]
         k = self.intrinsics[..., None, None, :, :]
         pixels = np.stack(np.meshgrid(np.arange(self.width), np.arange(self.height)), axis=-1)
@@ -54,7 +63,7 @@ class Calibration:
 
 
 def calibrate(eye: mujoco.MjvGLCamera, width: int, height: int) -> Calibration:
-    """From the very frustum that OpenGL is given."""
+    """Returns the calibration of the same frustum that OpenGL is given."""
     forward, up = np.array(eye.forward, np.float64), np.array(eye.up, np.float64)
     pose = np.eye(4)
     pose[:3] = np.stack([np.cross(forward, up), -up, forward, eye.pos], axis=1)

@@ -17,19 +17,20 @@ AUTO = "auto"
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Camera:
-    """A camera that is not in the model. What is left out is chosen to frame the motion.
+    """A free camera that is not part of the model.
 
-    `Camera()` also decides by itself whether to follow the robot.
+    Any attribute that is left out is chosen so that the motion stays in view. `Camera()` also
+    decides whether to follow the robot.
 
     Attributes:
-        track: A body, by name or id, whose centre of mass (with its children) stays in view.
-        lookat: `[3]`, in metres: the point in the middle of the picture, or with `track`, its
+        track: The name or id of a body to follow. The camera follows its subtree's centre of mass.
+        lookat: `[3]`, the point at the centre of the image, in metres. With `track`, it is an
             offset from the body.
-        distance: From that point, in metres.
-        azimuth: The direction of view about z, in degrees: 0 looks along x, 90 along y.
-        elevation: Degrees above the horizon, so -90 looks straight down.
+        distance: The camera's distance from that point, in metres.
+        azimuth: The direction of view about z, in degrees: 0 looks along x, and 90 along y.
+        elevation: The direction of view above the horizon, in degrees: -90 looks straight down.
         fovy: The vertical field of view, in degrees.
-        name: Its label in captions, file names and datasets.
+        name: The camera's label in captions, file names and datasets.
     """
 
     track: str | int | None = None
@@ -65,13 +66,15 @@ class Camera:
         fovy: float = 45.0,
         name: str | None = None,
     ) -> "Camera":
-        """A camera at `position` that faces `lookat`, with z up.
+        """Returns a camera at `position` that looks at `lookat`, with z up.
 
-        Both are `[3]`, in metres; with `track`, they are offsets from the body.
+        Args:
+            position, lookat: `[3]` points in metres. With `track`, they are offsets from the body.
+            track, fovy, name: As for `Camera`.
         """
         x, y, z = _point("lookat", lookat) - _point("position", position)
         if x == y == z == 0:
-            raise InputError("Camera.at: position and lookat are one point. Move one of them.")
+            raise InputError("Camera.at: position and lookat are the same point. Move one of them.")
         return cls(
             lookat=lookat,
             distance=math.hypot(x, y, z),
@@ -149,7 +152,7 @@ def unique_names(names: Iterable[str]) -> list[str]:
 
 
 def aim(posed: PosedModel, camera: int | Camera) -> mujoco.MjvCamera:
-    """MuJoCo's camera for the stage's present pose. A `Camera` must have been fitted."""
+    """Returns MuJoCo's camera for the current pose. A `Camera` must already have been fitted."""
     aimed = mujoco.MjvCamera()
     if isinstance(camera, int):
         aimed.type, aimed.fixedcamid = mujoco.mjtCamera.mjCAMERA_FIXED, camera

@@ -1,4 +1,4 @@
-"""Chooses what a `Camera` leaves open, so that the motion stays in view."""
+"""Chooses the attributes that a `Camera` leaves out, so that the motion stays in view."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -24,7 +24,13 @@ def fit(posed: PosedModel, camera: Camera, poses: Sequence[Pose] | None, aspect:
         return camera
     m, d = posed.model, posed.data
     chosen = camera.track is not None or camera.lookat is not None
-    body = body_id(m, camera.track) if camera.track is not None else None if chosen else _roamer(m)
+    body = (
+        body_id(m, camera.track)
+        if camera.track is not None
+        else None
+        if chosen
+        else _mobile_base(m)
+    )
     # Each geom, then each vertex of a flex, counts as a sphere.
     owners = np.append(m.geom_bodyid, m.flex_vertbodyid.clip(0))
     flex_radii = np.repeat(m.flex_radius, m.flex_vertnum)
@@ -35,15 +41,15 @@ def fit(posed: PosedModel, camera: Camera, poses: Sequence[Pose] | None, aspect:
         spheres.append(np.vstack([geoms, np.column_stack([d.flexvert_xpos, flex_radii])]))
         shown.append(np.append(posed.solids(), np.ones(m.nflexvert, bool)))
         path.append(d.subtree_com[body or 0].copy())
-    balls, solid, centres = np.array(spheres), np.array(shown), np.array(path)
+    bounds, is_visible, centres = np.array(spheres), np.array(shown), np.array(path)
 
     if body is not None:
-        own = solid & (m.body_rootid[owners] == m.body_rootid[body])
-        around = (balls - np.pad(centres, ((0, 0), (0, 1)))[:, None])[own]
+        own = is_visible & (m.body_rootid[owners] == m.body_rootid[body])
+        around = (bounds - np.pad(centres, ((0, 0), (0, 1)))[:, None])[own]
         if not chosen and poses and np.ptp(centres, axis=0).max() <= _reach(around, np.zeros(3)):
             body = None
     if body is None:
-        around = _subject(m, balls, solid)
+        around = _subject(m, bounds, is_visible)
     if not len(around):
         around = np.array([[*(m.stat.center if body is None else np.zeros(3)), m.stat.extent / 2]])
 
@@ -83,23 +89,23 @@ def _distance(
     return float((needed.max(axis=1) - centres @ forward).max())
 
 
-def _subject(model: mujoco.MjModel, balls: np.ndarray, solid: np.ndarray) -> np.ndarray:
+def _subject(model: mujoco.MjModel, bounds: np.ndarray, is_visible: np.ndarray) -> np.ndarray:
     """What moves, and the fixed things of its own scale beside it, such as a robot's base."""
     bodies = model.geom_bodyid
     moves = (model.body_weldid[bodies] > 0) | (model.body_mocapid[model.body_rootid[bodies]] >= 0)
-    moving = balls[solid & np.append(moves, np.ones(model.nflexvert, bool))]
+    moving = bounds[is_visible & np.append(moves, np.ones(model.nflexvert, bool))]
     if not len(moving):
-        return balls[solid]
+        return bounds[is_visible]
     centre = moving[:, :3].mean(axis=0)
-    reach = np.linalg.norm(balls[..., :3] - centre, axis=-1) + balls[..., 3]
-    return balls[solid & (reach <= 2 * _reach(moving, centre))]
+    reach = np.linalg.norm(bounds[..., :3] - centre, axis=-1) + bounds[..., 3]
+    return bounds[is_visible & (reach <= 2 * _reach(moving, centre))]
 
 
-def _reach(balls: np.ndarray, centre: np.ndarray) -> float:
-    return float((np.linalg.norm(balls[:, :3] - centre, axis=1) + balls[:, 3]).max(initial=0))
+def _reach(bounds: np.ndarray, centre: np.ndarray) -> float:
+    return float((np.linalg.norm(bounds[:, :3] - centre, axis=1) + bounds[:, 3]).max(initial=0))
 
 
-def _roamer(model: mujoco.MjModel) -> int | None:
+def _mobile_base(model: mujoco.MjModel) -> int | None:
     """The base of the heaviest mechanism, if nothing keeps it from leaving."""
     bases = (model.body_jntnum > 0) & (model.body_weldid[model.body_parentid] == 0)
     bases &= ~np.isin(np.arange(model.nbody), [*model.flex_vertbodyid, *model.flex_nodebodyid])
@@ -112,7 +118,7 @@ def _roamer(model: mujoco.MjModel) -> int | None:
 
 
 def _likely_poses(model: mujoco.MjModel, vary: bool) -> list[Pose]:
-    """The start, and with `vary` a spread over the joints' ranges."""
+    """Returns the initial pose and, with `vary`, samples over the joints' ranges."""
     start = model.key_qpos[0] if model.nkey else model.qpos0
     poses = np.tile(start, (32 if vary else 1, 1))
     random = np.random.default_rng(0)

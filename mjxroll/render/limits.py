@@ -1,4 +1,4 @@
-"""How large a picture or a film may be. Each limit is checked before anything is drawn."""
+"""The size limits of images and videos. Each is checked before anything is rendered."""
 
 import numbers
 from typing import Any
@@ -12,17 +12,17 @@ FPS_RANGE = (0.01, 1000)
 
 
 def check_side(name: str, side: Any) -> int:
-    """A width or a height, once it is seen to be one."""
+    """Returns a width or a height, after checking that it is a whole number within the limit."""
     whole = isinstance(side, numbers.Integral) and not isinstance(side, bool)
     if not whole or not 1 <= side <= LONGEST_SIDE:
         raise InputError(
-            f"The picture's {name} is {side!r}. Give a whole number from 1 to {LONGEST_SIDE}."
+            f"The image's {name} is {side!r}. Give a whole number from 1 to {LONGEST_SIDE}."
         )
     return int(side)
 
 
 def check_frame(width: int, height: int, fix: str) -> None:
-    """Refuses a frame with too long a side, or too many pixels."""
+    """Raises if a frame has too long a side, or too many pixels."""
     if max(width, height) > LONGEST_SIDE or width * height > MAX_PIXELS:
         raise InputError(
             f"A frame of {width}x{height} pixels is too large: the limits are {LONGEST_SIDE} a "
@@ -31,7 +31,7 @@ def check_frame(width: int, height: int, fix: str) -> None:
 
 
 def check_timing(fps: float, frames: float) -> None:
-    """Refuses a frame rate that no player takes, or a film that would never be finished."""
+    """Raises if no player supports the frame rate, or if there are too many frames."""
     slowest, fastest = FPS_RANGE
     if not slowest <= fps <= fastest:
         raise InputError(

@@ -1,4 +1,4 @@
-"""Episodes in Jupyter and Colab. mediapy and Matplotlib are slow to import, so they wait."""
+"""Shows episodes in Jupyter and Colab. mediapy and Matplotlib are imported on first use."""
 
 import base64
 import contextlib
@@ -33,9 +33,10 @@ def show_video(
     camera: CameraLike | Sequence[CameraLike] = None,
     **options: Any,
 ) -> None:
-    """Plays one episode, or several as tiles, in a notebook. The arguments are those of `Film`.
+    """Plays one episode, or several as tiles, in a notebook.
 
-    By default one episode is 480x360 pixels, and there are at most 25 frames a second.
+    The arguments are those of `Film`. By default, one episode is 480x360 pixels, and the frame rate
+    is at most 25 fps.
     """
     from IPython import display
 
@@ -82,7 +83,7 @@ def episode_html(episode: Episode) -> str:
 
 
 def plot_rewards(episode: Episode, axes: "Axes | None" = None) -> "Axes":
-    """Each reward term, and the reward, against time; on new axes unless some are given."""
+    """Plots the reward and each reward term against time, on `axes` or on new ones."""
     if episode.reward is None:
         raise InputError(
             "This episode holds poses only. Take one from a Recording to plot rewards."

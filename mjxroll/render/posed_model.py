@@ -1,4 +1,4 @@
-"""`Stage`: a private copy of a model, posed from `qpos` and a scene, ready for either renderer."""
+"""`PosedModel`: a private copy of a model, posed from `qpos` and a scene, for either renderer."""
 
 import copy
 from collections.abc import Mapping
@@ -64,7 +64,9 @@ class PosedModel:
     def pose(self, qpos: np.ndarray, scene: Mapping[str, np.ndarray]) -> None:
         """Moves to one pose. What `scene` does not hold goes back to the model's value."""
         if not np.isfinite(qpos).all():
-            raise InputError("Cannot draw a qpos that holds NaN or infinity. Leave that pose out.")
+            raise InputError(
+                "Cannot render a qpos that holds NaN or infinity. Leave that pose out."
+            )
         self.data.qpos[:] = qpos
         rows = np.asarray(scene.get(OVERLAYS, ()), np.float64)
         if rows.size and rows.shape[-1] != overlay.WIDTH:
@@ -124,7 +126,7 @@ class PosedModel:
         field = getattr(self.data if name in _MOCAP else self.model, name, None)
         if not isinstance(field, np.ndarray):
             raise InputError(
-                f"scene[{name!r}] is no field of the model. "
+                f"scene[{name!r}] is not a field of the model. "
                 + suggest(name, [*_MOCAP, OVERLAYS, *dir(self.model)])
             )
         if name not in self._nominal:

@@ -1,4 +1,4 @@
-"""`Renderer`: pictures of a live `State`, of an episode, or of plain `qpos`."""
+"""`Renderer`: images of a live `State`, of an episode, or of plain `qpos`."""
 
 import dataclasses
 import functools
@@ -34,19 +34,23 @@ _SURELY_FITS = 2**28  # bytes; asking the system would slow down a camera in a c
 
 
 class Renderer:
-    """Draws one model at one size, on the host. Use it from the thread that made it.
+    """Renders RGB, depth and segmentation images of one model at one size, on the host.
+
+    Use it only from the thread that created it.
 
     Args:
         model: An `Env`, a `Recording`, an `Episode`, an `MjModel`, a path or XML text.
-        width, height: In pixels, whatever the model's own offscreen size is.
+        width, height: The image size in pixels. The model's own offscreen size does not limit it.
         quality: "draft", "default" or "high".
-        renderer: "opengl" fails where there is none; "rays" needs none; "auto" takes OpenGL if
-            it works, and otherwise says once that it is casting rays.
-        overlays: Draw the terms' markers. Off, so that a policy cannot read its goal from them.
+        renderer: "opengl", which fails if OpenGL is unavailable; "rays", a ray caster that needs no
+            OpenGL; or "auto", which uses OpenGL if it works, and otherwise says once that it is
+            casting rays.
+        overlays: Whether to show the task's markers. It is off by default, so that a policy cannot
+            read its goal from them.
 
     Attributes:
-        name: "opengl" or "rays", whichever is in use.
-        width, height: In pixels.
+        name: The renderer in use: "opengl" or "rays".
+        width, height: The image size, in pixels.
     """
 
     def __init__(
@@ -75,17 +79,21 @@ class Renderer:
         mode: Mode = "rgb",
         envs: Any = None,
     ) -> Any:
-        """A picture of each pose in `source`.
+        """Renders an image of each pose in `source`.
 
         Args:
             source: A `State`, an `Episode`, or `[..., nq]` values of `qpos`.
-            camera: A name, an id, "auto" or a `Camera`. A list gives a dict, by name.
-            mode: "rgb" is `[..., height, width, 3]` bytes. "depth" is `[..., height, width]`
-                metres along the optical axis, and the far plane's where there is nothing.
-                "segmentation" is `[..., height, width]` geom ids, and -1 where there is nothing.
-                A flex is `ngeom` plus its id, and skins follow the flexes.
-            envs: An index, a list, a slice or a mask of the first axis, which for an episode is
-                time. All of it by default.
+            camera: A name, an id, "auto" or a `Camera`, or a list of these.
+            mode: "rgb", "depth" or "segmentation".
+            envs: An index, a list, a slice or a mask that selects along the first axis, which for
+                an episode is time. By default, everything is rendered.
+
+        Returns:
+            A NumPy array, or for a list of cameras a dict of arrays by name. "rgb" is uint8 `[...,
+            height, width, 3]`. "depth" is `[..., height, width]` metres along the optical axis, and
+            the far plane's distance for the background. "segmentation" is `[..., height, width]`
+            geom ids, and -1 for the background; a flex has `ngeom` plus its id, and skins follow
+            the flexes.
         """
         choose("mode", mode, MODES)
         chosen = [self.fit(each, source) for each in cameras.as_list(camera)]
@@ -93,7 +101,7 @@ class Renderer:
         channels, dtype = MODES[mode]
         shape = (*qpos.shape[:-1], self.height, self.width, *channels)
         if (size := len(chosen) * memory.nbytes(jax.ShapeDtypeStruct(shape, dtype))) > _SURELY_FITS:
-            fix = "Choose fewer with envs=, or a smaller size; Film draws one frame at a time."
+            fix = "Choose fewer with envs=, or a smaller size; Film renders one frame at a time."
             memory.check_host(f"An array of pictures of shape {shape}", size, fix)
         images = [np.empty(shape, dtype) for _ in chosen]
         for index in self._visit(qpos, scene):
@@ -106,7 +114,7 @@ class Renderer:
     def calibration(
         self, source: Any, camera: CameraLike = None, *, envs: Any = None
     ) -> Calibration:
-        """The calibration of the pictures that `render` gives, with the same leading axes."""
+        """Returns the `Calibration` of the images that `render` gives for the same arguments."""
         fitted = self.fit(camera, source)
         qpos, scene = self._arrays(source, envs)
         leading = qpos.shape[:-1]
@@ -119,10 +127,12 @@ class Renderer:
         )
 
     def fit(self, camera: CameraLike, episodes: Any = None) -> int | Camera:
-        """`camera` with nothing left open: framed on an episode or a list of them, if given.
+        """Returns `camera` with every attribute chosen, so that it no longer adapts to the poses.
 
-        Otherwise it is framed on the model, so that it holds still from one live step to the next.
-        One of the model's own cameras comes back as its id.
+        Args:
+            camera: As for `render`. One of the model's own cameras is returned as its id.
+            episodes: An episode, or a list of them, to keep in view. Without any, the camera frames
+                the model, so that it holds still from one live step to the next.
         """
         found = cameras.resolve(self._posed.model, camera)
         if isinstance(found, int):
@@ -138,7 +148,7 @@ class Renderer:
         return self._fitted[found]
 
     def close(self) -> None:
-        """Frees OpenGL's memory now, rather than when the renderer is collected."""
+        """Frees the OpenGL resources now, instead of at garbage collection."""
         if self._painter is not None:
             self._painter.close()
         self._painter = None
@@ -219,7 +229,7 @@ def pose_at(episode: Episode, step: int) -> Pose:
 
 
 def check_options(width: Any, height: Any, quality: Any, renderer: Any) -> None:
-    """Refuses what `Renderer` would, without opening one."""
+    """Raises if `Renderer` would reject these options, without creating one."""
     sides = limits.check_side("width", width), limits.check_side("height", height)
     limits.check_frame(*sides, "Choose a smaller width or height.")
     choose("quality", quality, QUALITIES)
@@ -227,7 +237,7 @@ def check_options(width: Any, height: Any, quality: Any, renderer: Any) -> None:
 
 
 def choose(name: str, value: Any, choices: Sequence[str] | Mapping[str, Any]) -> None:
-    """Refuses a `value` that is none of `choices`."""
+    """Raises unless `value` is one of `choices`."""
     if not isinstance(value, str) or value not in choices:
         raise InputError(f"There is no {name} {value!r}. {suggest(value, choices)}")
 

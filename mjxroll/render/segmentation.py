@@ -4,7 +4,7 @@ import mujoco
 
 
 def segment_id(model: mujoco.MjModel, shape: mujoco.MjvGeom) -> int:
-    """The id of a shape that MuJoCo draws; -1 if it is only decoration."""
+    """Returns the segmentation id of a shape in MuJoCo's scene, or -1 for a decoration."""
     first = {
         int(mujoco.mjtObj.mjOBJ_GEOM): 0,
         int(mujoco.mjtObj.mjOBJ_FLEX): model.ngeom,

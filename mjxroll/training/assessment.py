@@ -18,7 +18,7 @@ from mjxroll.training.logs import Row
 SECONDS_WITH_NO_LIMIT = 20.0
 
 _CHECKS_WHEN_NEAR, _CHECKS_WHEN_FAR = 50, 10
-"""How many evaluations a whole budget would have, at each of the two rates."""
+"""The number of evaluations per budget when the return is near the target, and when it is far."""
 _NEAR, _RECENT_UPDATES = 0.2, 4
 _VIDEO_SIZE, _VIDEO_FPS = (480, 360), 25
 

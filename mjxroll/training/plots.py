@@ -1,4 +1,4 @@
-"""The learning curve: as a file, and live in a notebook. It uses no pyplot, and so no display."""
+"""Plots the learning curve, to a file or live in a notebook. It needs no pyplot or display."""
 
 import io
 import math
@@ -20,7 +20,7 @@ _AS_TEXT: dict[str, Any] = {"parse_math": False, "usetex": False}
 
 
 def learning_curve(rows: Sequence[Row], title: str = "") -> Figure:
-    """The return of training episodes and of evaluations, beside each term's reward per step."""
+    """Plots the training and evaluation returns, beside each term's reward per step."""
     figure = Figure(figsize=(10, 3.6), layout="constrained")
     returns, terms = figure.subplots(1, 2)
     returns.plot(*_series(rows, "return_mean"), color="C0", alpha=0.25, linewidth=0.8)
@@ -59,7 +59,7 @@ def as_png(figure: Figure) -> bytes:
 
 
 class LivePlot:
-    """One picture in a notebook's output, drawn again at most every `seconds`."""
+    """A plot in a notebook's output, which is redrawn at most every `seconds`."""
 
     def __init__(self, title: str, seconds: float = 3.0) -> None:
         try:

@@ -12,7 +12,7 @@ from mjxroll.support.errors import InputError
 from mjxroll.support.files import atomic_file, check_format, unreadable
 
 FORMAT = 1
-"""Each file says its own, since a run that is resumed by a later version holds both for a while."""
+"""Each file states its own version, since a run that a later version resumes holds a mixture."""
 
 RECORD, CONFIG, RESULT, LOG = "run.json", "config.yaml", "result.json", "log.jsonl"
 CURVE, VIDEO, CHECKPOINTS, TENSORBOARD = "curve.png", "video.mp4", "checkpoints", "tensorboard"
@@ -21,7 +21,7 @@ _TEXT_OR_INFINITY = re.compile(r'("(?:[^"\\]|\\.)*")|Infinity')
 
 
 class Damaged(InputError):
-    """A run's file is missing, cut off or changed, so that an older checkpoint may serve."""
+    """Raised when a run's file is missing, truncated or changed. An older checkpoint may work."""
 
 
 def versioned(content: Mapping[str, Any]) -> dict[str, Any]:
@@ -29,7 +29,7 @@ def versioned(content: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def unversioned(path: Path, content: dict[str, Any]) -> dict[str, Any]:
-    """What `versioned` took. This is the place to bring an older format up to date."""
+    """The inverse of `versioned`. Migrations from older formats belong here."""
     check_format(f"{path} is", content["version"], FORMAT)
     return {name: value for name, value in content.items() if name != "version"}
 
@@ -43,7 +43,7 @@ def read_json(path: Path) -> dict[str, Any]:
 
 
 def write_json(path: Path, content: Mapping[str, Any]) -> None:
-    """With a checksum, since a changed digit could otherwise end up driving a robot."""
+    """Writes JSON with a checksum, since a corrupted digit could end up driving a robot."""
     whole = versioned({**content, "checksum": _checksum(json.loads(json.dumps(content)))})
     # JSON has no word for infinity, and every reader takes this number for it.
     text = _TEXT_OR_INFINITY.sub(lambda found: found[1] or "1e999", json.dumps(whole, indent=1))
@@ -51,7 +51,7 @@ def write_json(path: Path, content: Mapping[str, Any]) -> None:
 
 
 def _checksum(content: Mapping[str, Any]) -> int:
-    """Of the values, so that an editor's or Git's line ends do not count."""
+    """Returns a checksum of the values, so that line endings do not affect it."""
     return zlib.crc32(json.dumps(content).encode())
 
 
@@ -62,7 +62,7 @@ def write_text(path: Path, text: str) -> None:
 
 @contextlib.contextmanager
 def reading(path: Path) -> Iterator[None]:
-    """Blames `path` for whatever goes wrong while it is taken apart."""
+    """Converts any error in the block into a `Damaged` error that names `path`."""
     try:
         yield
     except (InputError, MemoryError):
@@ -74,5 +74,5 @@ def reading(path: Path) -> Iterator[None]:
     except Exception as error:  # Orbax and TensorStore raise many kinds, plain Exception included
         what = f"it lacks {error}" if isinstance(error, KeyError) else str(error).split("\n")[0]
         raise Damaged(
-            f"{path} is cut off or damaged ({what[:200]}). Copy the whole run again."
+            f"{path} is truncated or damaged ({what[:200]}). Copy the whole run again."
         ) from error

@@ -1,4 +1,4 @@
-"""Claims a folder for one run, and refuses to continue a run as something else."""
+"""Locks a folder for one run, and checks that a resumed run has the same task and settings."""
 
 import contextlib
 import dataclasses
@@ -50,7 +50,7 @@ def new_folder(task: str) -> Path:
 
 
 def check(folder: Path, resume: bool) -> None:
-    """Refuses a folder that holds more than hidden files, but for a run to resume."""
+    """Raises if the folder holds anything but hidden files, unless it is a run to resume."""
     files.check_writable(folder / run_files.RECORD, overwrite=True)
     if (folder / run_files.RECORD).exists():
         if not resume:
@@ -67,9 +67,9 @@ def check(folder: Path, resume: bool) -> None:
 
 
 def check_learner(folder: Path, learner: str | Learner | None) -> None:
-    """Refuses to resume with a built-in learner a run that a subclass began.
+    """Raises if a built-in learner would resume a run that a subclass trained.
 
-    A run holds no code, so only the caller can give the subclass again.
+    A run stores no code, so only the caller can supply the subclass again.
     """
     record = run.Run(folder)._record if (folder / run_files.RECORD).exists() else {}
     if "learner_class" not in record:  # the first release did not note it
@@ -115,9 +115,9 @@ def describe(
 def claimed(
     folder: Path, record: Record, learner: Learner, env: Env, resume: bool
 ) -> Iterator[bool]:
-    """Holds the folder for all the processes of this job, once it is new or the same run.
+    """Locks the folder for this job, after checking that it is new or holds the same run.
 
-    Yields whether an upgrade has changed the run's model.
+    It yields whether an upgrade has changed the run's model.
     """
 
     def claim() -> tuple[Record, bool]:
@@ -145,7 +145,10 @@ def claimed(
                 f"Not every host sees {folder}. Give --out on a file system that they all share."
             )
         if is_other:
-            raise InputError("The processes have different tasks or settings. Start them alike.")
+            raise InputError(
+                "The processes have different tasks or settings. Start them all with the same "
+                "arguments."
+            )
         yield has_new_model
 
 
@@ -189,13 +192,13 @@ class _Dumper(yaml.SafeDumper):
 
 
 def _class_name(learner: str | Learner | None) -> str | None:
-    """That of a subclass, without its module, which differs between a script and an import."""
+    """Returns a subclass's name without its module, which differs between script and import."""
     is_subclass = isinstance(learner, Learner) and type(learner) not in LEARNERS.values()
     return type(learner).__name__ if is_subclass else None
 
 
 def _check_same(folder: Path, saved: Record, given: Record, learner: Learner, env: Env) -> bool:
-    """Refuses what would be another run. Returns whether an upgrade has changed the model."""
+    """Raises if the records are of different runs. Returns whether an upgrade changed the model."""
     asked = _differences(saved, given, learner)
     upgraded: list[str] = []
     doubts: list[str] = []

@@ -93,7 +93,7 @@ def test_bad_input_exits_with_2_and_one_line_in_which_names_stay_text(tmp_path):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ("rollout cartpole --out x", "names no format"),
+        ("rollout cartpole --out x", "is not a supported format"),
         ("rollout cartpole --out taken.npz", "already exists"),
         ("rollout cartpole --out folder.npz --overwrite", "is a folder"),
         ("rollout cartpole --out x.mp4 --camera nowhere", "no camera 'nowhere'"),

@@ -69,7 +69,7 @@ def test_a_bare_model_and_an_array_render():
     ("arguments", "message"),
     [
         ("missing.npz", "no file missing.npz"),
-        ("missing.npz --out x.avi", "names no format"),
+        ("missing.npz --out x.avi", "is not a supported format"),
         ("run.npz --out run.npz --overwrite", "the recording itself"),
         ("run.npz --episode first", "--episode is 'first'"),
         ("run.npz --env 7", "no env 7"),

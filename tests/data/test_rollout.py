@@ -126,7 +126,7 @@ def test_tuning_is_per_env_reaches_the_first_episode_and_survives_resets(tunable
         ("observations.seen.x.gian", 1, "Did you mean 'observations.seen.x.gain'"),
         ("observations.seen.x.count", 1, "it is static"),
         ("observations.seen.x.size", 1, "it is static"),
-        ("rewards.r.weight", 1, "a term gives its value.*rewards.r.weight.end"),
+        ("rewards.r.weight", 1, "a term computes its value.*rewards.r.weight.end"),
         ("observations.seen.x.pair", [1, 2, 3], r"Give shape \(2,\), or \(3, 2\)"),
         ("noise", "loud", "Give numbers"),
     ],

@@ -258,7 +258,7 @@ def test_only_a_leftover_sidecar_is_replaced_unasked(tmp_path):
 @pytest.mark.parametrize(
     ("name", "options", "message"),
     [
-        ("x.avi", {}, r"'\.avi' names no format. Use one of '\.mp4'"),
+        ("x.avi", {}, r"'\.avi' is not a supported format. Use one of '\.mp4'"),
         ("x.mp4", {"camera": "side"}, "'front', 'top'"),
         ("x.mp4", {"fps": 0}, "fps is 0"),
         ("x.mp4", {"speed": float("nan")}, "speed is nan"),

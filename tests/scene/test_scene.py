@@ -145,7 +145,7 @@ def test_options_of_parts_reach_the_scene_and_disagreement_warns():
         "a": Part(thing(extra='<option timestep="0.01"/>')),
         "b": Part(thing(extra='<option timestep="0.02" cone="elliptic"/>')),
     }
-    with pytest.warns(UserWarning, match=r"parts\.b wants the option timestep = 0\.02"):
+    with pytest.warns(UserWarning, match=r"parts\.b sets the option timestep = 0\.02"):
         model = build(parts=parts)
     assert (model.opt.timestep, model.opt.cone) == (0.01, int(mujoco.mjtCone.mjCONE_ELLIPTIC))
     assert build(parts=parts, options={"timestep": 0.03}).opt.timestep == 0.03

@@ -50,7 +50,7 @@ def seeing(term):
         ({"model": "<mujoco>\n<worldbody>\n<geom sise='1'/></worldbody></mujoco>"}, "line 3.*sise"),
         ({"dt": 0.012}, "dt is 0.012.*timestep, 0.005. Use 0.01 or 0.015"),
         ({"dt": -1}, "positive"),
-        ({"settle_until": T.at_rest()}, "needs a cap"),
+        ({"settle_until": T.at_rest()}, "needs an upper limit"),
         ({"keep_as_dict": ["polcy"]}, "Did you mean 'policy'"),
         ({"backend_options": {"mxj": {}}}, "no back end 'mxj'"),
         ({"observations": {"x": T.joint_pos()}}, "in a group"),
@@ -62,7 +62,10 @@ def seeing(term):
         (seeing(changes_size()), r"policy\.x: Its value changed from float\[1\].* float\[2\]"),
         (seeing(T.joint_pos(weight=2.0)), "weight=2.0 has no effect here"),
         (seeing(T.pos_world()), "exactly one of bodies, sites"),
-        (rewarding(T.joint_pos()), r"rewards\.r: It gave shape \(3,\), and must give a scalar"),
+        (
+            rewarding(T.joint_pos()),
+            r"rewards\.r: The term returned shape \(3,\), but it must return a scalar",
+        ),
         (rewarding(grows()), r"rewards\.r: Its carry changed from float\[1\].* float\[2\]"),
         (rewarding(forgets()), r"must return \(value, carry\)"),
         (rewarding(branches()), r"rewards\.r: .*test_bad_input\.py:\d+.*Static\[float\]"),
@@ -74,7 +77,7 @@ def seeing(term):
         (rewarding(does(lambda s: setattr(s, "qpos", 0))), "read-only"),
         (rewarding(T.episode_sum(one(), per_substep=True)), "only actions and metrics"),
         (rewarding(T.upright(".*")), "needs one body"),
-        ({"events": {"e": one()}}, "must give a Patch"),
+        ({"events": {"e": one()}}, "must return a Patch"),
         ({"events": {"e": T.at_startup(T.reset_joints())}}, "every reset would undo"),
         ({"events": {"e": does(lambda s: mr.Patch(qvel=jnp.zeros(5)))}}, r"Give it shape \(3,\)"),
         ({"events": {"e": does(lambda s: mr.Patch(xpos=0))}}, "MuJoCo derives"),
@@ -135,7 +138,7 @@ def test_a_wrong_call_is_explained(slider, call, message):
 def test_a_compiled_model_works_until_a_term_needs_a_sensor():
     model = mujoco.MjModel.from_xml_string(ARM)
     assert mr.Env(mr.Task(model)).action_size == 3
-    with pytest.raises(mr.InputError, match=r"policy\.x: It needs a sensor.*MjSpec"):
+    with pytest.raises(mr.InputError, match=r"policy\.x: The term needs a sensor.*MjSpec"):
         mr.Env(mr.Task(model, **seeing(T.measure("gyro", "tip"))))
 
 

@@ -99,7 +99,7 @@ def test_with_a_fixed_seed_every_episode_of_an_env_starts_alike():
         (lambda: mr.StartBank([[1.0], [2.0]], instructions=["a"]), "1 entries"),
         (lambda: mr.StartBank([[1.0], [np.nan]]), "start 1 is not finite"),
         (lambda: mr.StartBank([[1.0]], qvle=[[0.0]]), "Did you mean 'qvel'"),
-        (lambda: mr.Env(mr.Task(box(), starts=BANK)), r"shape \(1,\), and the model's has \(7,\)"),
+        (lambda: mr.Env(mr.Task(box(), starts=BANK)), r"shape \(1,\), but the model's has \(7,\)"),
         (lambda: mr.Env(mr.Task(box(), start_order="once")), "Set starts too"),
     ],
 )

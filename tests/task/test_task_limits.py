@@ -107,7 +107,7 @@ def as_assets(*files):
         ([as_assets("0.xml")], "include each other"),  # MuJoCo would overflow the stack
         ([included("1.xml"), as_assets("0.xml")], "include each other"),
         ([as_assets(*[f"{i + 1}.xml"] * 2) for i in range(40)], "over 1,000 files"),
-        ([included(f"{i + 1}.xml") for i in range(60)], "over 50 within each other"),
+        ([included(f"{i + 1}.xml") for i in range(60)], "nests includes over 50 deep"),
     ],
 )
 def test_models_that_include_without_end_are_refused(tmp_path, texts, message):
@@ -148,12 +148,12 @@ def doubled(term, levels):
         (seeing(T.stages([0.0, 1.0], [-1])), "steps is -1"),
         (seeing(T.ray_distances("hand", origins=np.zeros((101**2, 3)))), "limit is 10,000"),
         (seeing(doubled(one(), 40)), "over 5,000 terms"),
-        (seeing(T.joint_pos("(.*)*_joint")), r"repeats a repeat, \(\.\*\)\*"),
-        (seeing(T.joint_pos(r"(\w+_?)+x")), "repeats a repeat"),
+        (seeing(T.joint_pos("(.*)*_joint")), r"has a nested quantifier, \(\.\*\)\*"),
+        (seeing(T.joint_pos(r"(\w+_?)+x")), "has a nested quantifier"),
         (seeing(T.joint_pos("a{99999999999}")), "nor a regular expression"),
         ({"actions": {"a": greedy()}}, "limit is 100,000"),
         ({"actions": {"a": T.ctrl(bins=1e30)}}, "2 to 1,000,000"),
-        ({"dt": 1e308}, "over 10,000 of the model's timesteps"),
+        ({"dt": 1e308}, "more than 10,000 times the model's timestep"),
         ({"settle_steps": 1e9}, "limit is 100,000"),
         ({"group_size": 1e12}, "limit is 2,147,483,647"),
         ({"model": mr.Scene(variants=[ARM] * 10_001)}, "limit is 10,000"),

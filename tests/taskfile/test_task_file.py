@@ -135,7 +135,7 @@ def test_a_term_of_ones_own_comes_from_beside_its_own_file(write):
         assert mr.make(write(text, f"{folder}/task.yaml")).reset(KEY).obs["own"] == number + 1
 
 
-@pytest.mark.filterwarnings("ignore:.*wants the option timestep")
+@pytest.mark.filterwarnings("ignore:.*sets the option timestep")
 def test_a_scene_and_stored_starts_can_be_written_in_a_file(write):
     write(ARM, "arm.xml")
     text = """

@@ -146,7 +146,9 @@ def test_explicit_pairs_slide_with_one_friction_in_every_direction():
       </worldbody>
       <contact><pair geom1="a" geom2="floor"/><pair geom1="floor" geom2="b"/></contact>
       <keyframe><key qvel="5 0 0 0 5 0"/></keyframe></mujoco>"""
-    with pytest.warns(UserWarning, match="pair will hide the friction drawn for 'a'.*pairs=True"):
+    with pytest.warns(
+        UserWarning, match="pair will override the randomised friction of 'a'.*pairs=True"
+    ):
         plan_of(xml, T.randomize_friction("a", set=(0.1, 0.4)))
     with warnings.catch_warnings(action="error"):
         event = T.randomize_friction("floor", set=(0.1, 0.4), pairs=True)

@@ -87,7 +87,7 @@ def test_a_subclass_never_resumes_as_the_plain_learner(trained, run, cli):
 def test_a_run_that_did_not_note_its_subclass_is_known_by_its_log(run):
     rows = mr.Run(run).history
     logged = [name for name in rows[0] if name not in ("tag", "seconds")]
-    with pytest.warns(UserWarning, match="has logged 'tag', which this learner does not give"):
+    with pytest.warns(UserWarning, match="has logged 'tag', which this learner does not report"):
         logs.warn_of_lost_columns(run, 256, logged)
 
 

@@ -288,7 +288,7 @@ def test_a_full_disk_is_explained_and_loses_only_the_last_steps(env, tmp_path, m
         finally:
             resource.setrlimit(resource.RLIMIT_FSIZE, limit)
     refusal.match(
-        "(too large|1 are free). The checkpoint at 256 steps is whole.*--resume --out '.*my run'"
+        "(too large|1 are free). The checkpoint at 256 steps is intact.*--resume --out '.*my run'"
     )
     del refusal
     gc.collect()  # or Orbax's failed tasks would complain after the last test
@@ -373,7 +373,7 @@ def test_resuming_amiss_says_what_would_work(env, tmp_path, capsys, command):
     with pytest.raises(mr.InputError, match="Give the task and settings that the run began with"):
         mr.train(env, tmp_path, resume=True, seed=1, **BARE)
     mr.train(env, tmp_path, resume=True, steps=128, **BARE | {"progress": True})
-    assert "had ended, at 128 steps. To go on, raise --steps" in capsys.readouterr().err
+    assert "had ended, at 128 steps. To continue, raise --steps" in capsys.readouterr().err
 
 
 def test_a_run_given_to_rollout_as_its_task_is_pointed_to_its_flag(finished, command):

@@ -30,9 +30,10 @@ _NEED_FULL_STAGES = {
 }  # fmt: skip
 _STEP_TILE, _RESET_TILE = 512, 32
 _SOLVER_LOOPS = (
-    "jax.grad cannot go back through MJX's constraint solver, which loops up to {} times for this "
-    "model's contacts, limits, friction or equalities. Set the model's option iterations to 1 (in "
-    "a scene, `options: {{iterations: 1, ls_iterations: 4}}`), or use jax.jacfwd, which can."
+    "jax.grad cannot differentiate through MJX's constraint solver, which loops up to {} times "
+    "for this model's contacts, limits, friction or equalities. Set the model's option "
+    "iterations to 1 (in a scene, `options: {{iterations: 1, ls_iterations: 4}}`), or use "
+    "jax.jacfwd, which can."
 )
 
 
@@ -41,7 +42,7 @@ def problems(plan: Plan) -> list[str]:
     traced = {field.name for field in mjx.Model.fields() if field.type is jax.Array}
     traced |= {f"opt.{field.name}" for field in mjx.Option.fields() if field.type is jax.Array}
     shared = [
-        f"MJX cannot give each env its own {name!r}. Leave that field as the model has it."
+        f"MJX cannot give each env its own {name!r}. Do not randomise or patch that field."
         for name in plan.model_fields
         if name not in traced
     ]

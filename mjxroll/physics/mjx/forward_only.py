@@ -15,7 +15,7 @@ _identity = Primitive("forward_only")
 
 
 def forward_only(tree: Any, reason: str) -> Any:
-    """`tree`; `reason` is the message for one who differentiates it in reverse."""
+    """Returns `tree` unchanged. Reverse-mode differentiation through it raises with `reason`."""
     return jax.tree.map(lambda leaf: _guarded(leaf, reason), tree)
 
 

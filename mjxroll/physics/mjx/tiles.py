@@ -30,9 +30,9 @@ def batch_of(envs: int) -> Iterator[None]:
 
 
 def tiled(function: Callable[..., Any], size: int) -> Callable[..., Any]:
-    """From `function(*arguments)` of one env to `(active, *arguments)`.
+    """Wraps `function(*arguments)` of one env as a function of `(active, *arguments)`.
 
-    In a batch of two tiles or more, the results of an inactive env mean nothing.
+    In a batch of two tiles or more, the results of an inactive env are undefined.
     """
     function = jax.jit(function)
     whole = jax.vmap(function)

@@ -214,7 +214,7 @@ class Native:
 
     @staticmethod
     def _bind(pool: _Pool, names: tuple[str, ...]) -> None:
-        """A `Batch` only copies out the fields that were bound before the call."""
+        """Binds fields, since a `Batch` copies out only those that were bound before the call."""
         for name in names:
             pool.view(_source(name))
 

@@ -99,7 +99,7 @@ class Warp:
         """`step` for `[env, ...]` arrays, less the kinematic fields."""
 
         def advance(d: Any, model: Fields) -> tuple[Any, tuple[jax.Array, jax.Array]]:
-            # A wild env could fill the contact buffer that all share, so it is put at the start.
+            # A diverged env could fill the shared contact buffer, so it is put at the start.
             sane = is_sane({name: getattr(d, name) for name in state})
             safe = {k: jnp.where(sane, getattr(d, k), self._start[k]) for k in state}
             d = _with_state(d, self._timestamps.without_drift(safe))

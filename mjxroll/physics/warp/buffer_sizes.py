@@ -1,4 +1,4 @@
-"""How much room Warp gets for contacts and constraints. It cannot grow its buffers as it runs."""
+"""Chooses the sizes of Warp's contact and constraint buffers, which cannot grow as it runs."""
 
 from collections.abc import Mapping
 
@@ -13,15 +13,15 @@ LIMITS = ("nconmax", "njmax")
 """Contacts per env, averaged over the batch, and constraint rows in any one env."""
 
 _PREFIX = "warp_"
-_MOST = 100_000
+_MAX_LIMIT = 100_000
 _LEAST_CONTACTS, _CONTACTS_PER_DOF = 32, 2
 _ROUND_TO = 16  # Warp builds kernels for each size, so similar models should share one.
 
 
 def checked(limit: int) -> int:
-    """`limit`, if it is one."""
-    if not 1 <= limit <= _MOST:
-        raise InputError(f"{limit} is out of range. Give a whole number from 1 to {_MOST}.")
+    """Returns `limit`, after checking that it is in range."""
+    if not 1 <= limit <= _MAX_LIMIT:
+        raise InputError(f"{limit} is out of range. Give a whole number from 1 to {_MAX_LIMIT}.")
     return limit
 
 
@@ -43,10 +43,10 @@ def store(source: mujoco.MjSpec | mujoco.MjModel, limits: Mapping[str, int]) -> 
 def problems(model: mujoco.MjModel) -> list[str]:
     """What is wrong with the limits that the model carries."""
     return [
-        f"The numeric '{_PREFIX}{name}' is {value:g}. Give a whole number from 1 to {_MOST}."
+        f"The numeric '{_PREFIX}{name}' is {value:g}. Give a whole number from 1 to {_MAX_LIMIT}."
         for name in LIMITS
         if (value := _stored(model, name)) is not None
-        and not (1 <= value <= _MOST and value.is_integer())
+        and not (1 <= value <= _MAX_LIMIT and value.is_integer())
     ]
 
 

@@ -35,7 +35,7 @@ def problems(plan: Plan) -> list[str]:
         *contact_sensors.problems(plan),
         *backend_fields.problems("warp", plan),
         *(
-            f"Warp cannot give each env its own {name!r}. Leave that field as the model has it."
+            f"Warp cannot give each env its own {name!r}. Do not randomise or patch that field."
             for name in plan.model_fields
             if name not in plan.constants and path_of(name) is None
         ),

@@ -1,4 +1,4 @@
-"""Finds an OpenGL that works here, whether or not `mujoco` was imported first."""
+"""Finds an OpenGL platform that works here, whether or not `mujoco` was imported first."""
 
 import functools
 import importlib
@@ -67,7 +67,7 @@ def context_class() -> Any:
         raise NoOpenGL("; ".join(failures))
     raise InputError(
         f"MUJOCO_GL is {setting!r}, which does not work here ({failures[0]}). Unset it, and "
-        "mjxroll finds an OpenGL that works or draws without one."
+        "mjxroll finds an OpenGL that works or renders without one."
     )
 
 

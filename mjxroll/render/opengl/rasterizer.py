@@ -1,4 +1,4 @@
-"""Draws a stage with MuJoCo's OpenGL renderer."""
+"""Renders a `PosedModel` with MuJoCo's OpenGL renderer."""
 
 import atexit
 import weakref
@@ -38,8 +38,8 @@ class Rasterizer:
         except mujoco.FatalError as error:
             self._gl.free()
             raise InputError(
-                f"OpenGL cannot draw this model at {width}x{height} ({error}). "
-                "Choose a smaller size, or renderer='rays'."
+                f"OpenGL cannot render this model at {width}x{height} ({error}). Choose a smaller "
+                "size, or renderer='rays'."
             ) from None
         self._context.readDepthMap = mujoco.mjtDepthMap.mjDEPTH_ZEROFAR
         self._free = weakref.finalize(self, _free, self._gl, self._context)

@@ -1,4 +1,4 @@
-"""Draws a stage with no OpenGL, by casting a ray through each pixel with `mj_multiRay`."""
+"""Renders a `PosedModel` without OpenGL, by casting a ray per pixel with `mj_multiRay`."""
 
 import dataclasses
 import math

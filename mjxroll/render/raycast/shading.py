@@ -73,7 +73,7 @@ class Surfaces:
         self.refresh()
 
     def refresh(self) -> None:
-        """Reads the colours of the stage's present pose."""
+        """Reads the colours of the model's current pose."""
         m = self._posed.model
         rgba = self._posed.colours()
         role = int(mujoco.mjtTextureRole.mjTEXROLE_RGB)

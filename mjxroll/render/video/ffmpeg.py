@@ -104,5 +104,5 @@ def _executable() -> str:
 
 
 def _file(path: Path) -> str:
-    """So that no name is read as an option or a protocol."""
+    """Returns `path` as a `file:` URL, so that ffmpeg cannot read it as an option or a protocol."""
     return f"file:{path.absolute()}"

@@ -24,31 +24,34 @@ _EMPTY = {"rgb": 0, "depth": 0, "segmentation": -1}
 
 
 class Film:
-    """Frames that are drawn as they are iterated; `np.stack(list(film))` holds them all.
+    """A video of episodes, whose frames are rendered one at a time as it is iterated.
 
-    `len(film)` is the number of frames.
+    `len(film)` is the number of frames, and `np.stack(list(film))` holds them all.
 
     Args:
-        episodes: An `Episode`, several, or a `Recording`, which stands for its best episode.
-            Short ones hold their last frame.
-        camera: A name, an id, "auto", a `Camera`, or a list of those. By default the model's first
-            camera that sees the robot from outside, else "auto".
-        width, height: Of each tile, in pixels: 640x480 by default, less when there are many.
-            With one of them given, the shape is 4:3.
-        fps: By default a frame for each step, or 50 if that would be over 60. The speed is the
-            same at any fps, since each frame shows the nearest pose.
-        speed: Simulated seconds per second; 0.25 is slow motion.
-        layout: "grid", "row" or "column".
-        mode: "rgb", "depth" or "segmentation", as `Renderer.render` gives them.
-        false_color: Turn depth and segmentation into colour pictures.
+        episodes: An `Episode`, several of them, or a `Recording`, which means its best episode.
+            Shorter episodes hold their last frame.
+        camera: A name, an id, "auto", a `Camera`, or a list of these. By default, the model's first
+            camera that sees the robot from outside, or else "auto".
+        width, height: The size of each tile in pixels. By default it is 640x480, and smaller when
+            there are many tiles. If only one is given, the aspect ratio is 4:3.
+        fps: Frames per second. By default there is one frame per step, or 50 fps if that would be
+            over 60. The playback speed is the same at any fps, since each frame shows the nearest
+            pose.
+        speed: Simulated seconds per second of video; 0.25 is slow motion.
+        layout: How tiles are arranged: "grid", "row" or "column".
+        mode: "rgb", "depth" or "segmentation", as for `Renderer.render`.
+        false_color: Whether to turn depth and segmentation into colour images.
         quality, renderer: As for `Renderer`.
-        overlays: Draw the terms' markers, such as the commanded velocity and the goal.
-        caption: True for the step, reward and return; a text; or `f(episode, step) -> text`.
+        overlays: Whether to show the task's markers, such as the commanded velocity and the goal.
+        caption: True to show the step, reward and return; or a string; or a function `f(episode,
+            step) -> str`.
 
     Attributes:
-        fps: Frames a second.
-        times: `[frames]`: each frame's simulated time, in seconds.
-        shape, dtype: Of a frame: `[height, width, 3]` bytes, or `[height, width]` true values.
+        fps: Frames per second.
+        times: `[frames]`, each frame's simulated time in seconds.
+        shape, dtype: Those of one frame: uint8 `[height, width, 3]`, or `[height, width]` depths or
+            ids.
     """
 
     def __init__(
@@ -71,13 +74,13 @@ class Film:
         self._episodes, self._cameras = as_episodes(episodes), cameras.as_list(camera)
         self._labels = [cameras.labels(each.model, self._cameras) for each in self._episodes]
         if not (callable(caption) or isinstance(caption, bool | str | None)):
-            raise InputError(f"caption is {caption!r}. Give True, a text, or f(episode, step).")
+            raise InputError(f"caption is {caption!r}. Give True, a string, or f(episode, step).")
         choose("mode", mode, MODES)
         self._mode, self._caption = mode, caption
         self._coloured = mode == "rgb" or false_color
         if caption and not self._coloured:
             raise InputError(f"A caption would overwrite values of the {mode}. Leave it out.")
-        self._grid, width, height = _sheet(
+        self._grid, width, height = _grid_and_tile_size(
             layout, len(self._episodes), len(self._cameras), width, height
         )
         check_options(width, height, quality, renderer)
@@ -103,7 +106,7 @@ class Film:
         count = math.floor(intervals + 1e-6) + 1
         self.times = np.arange(max(count, 2 if seconds else 1)) * self._speed / self.fps
         self.times[-1] = seconds  # how it ended is never skipped
-        self._drawn_by: str | None = None
+        self._renderer_name: str | None = None
 
     def __len__(self) -> int:
         return len(self.times)
@@ -119,7 +122,7 @@ class Film:
                     peers = [other for other in self._episodes if other.model is episode.model]
                     fitted = [renderer.fit(camera, peers) for camera in self._cameras]
                     views[id(episode.model)] = renderer, fitted
-                    self._drawn_by = renderer.name
+                    self._renderer_name = renderer.name
                 renderer, fitted = views[id(episode.model)]
                 tiles += [
                     _Tile(self, renderer, episode, *view)
@@ -130,7 +133,7 @@ class Film:
                 yield layout.tile([tile.at(time) for tile in tiles], *self._grid, empty)
 
     def describe(self) -> dict[str, Any]:
-        """How it is filmed, ready for JSON. `renderer` is None until a frame has been drawn."""
+        """Returns the video's settings for JSON. `renderer` is None until a frame is rendered."""
         return {
             "frames": len(self),
             "fps": self.fps,
@@ -141,7 +144,7 @@ class Film:
             "cameras": self._labels[0],
             "mode": self._mode,
             "quality": self._options["quality"],
-            "renderer": self._drawn_by,
+            "renderer": self._renderer_name,
         }
 
     def _text(self, episode: Episode, step: int, camera: str) -> str:
@@ -196,16 +199,17 @@ def as_episodes(episodes: Any) -> list[Episode]:
         return [episodes.best()]
     found = list(episodes) if isinstance(episodes, Iterable) else [episodes]
     if not found:
-        raise InputError("There is no episode to draw. Give at least one.")
+        raise InputError("There is no episode to render. Give at least one.")
     if not all(isinstance(episode, Episode) for episode in found):
         raise InputError(
-            f"Cannot draw a {type(episodes).__name__}. Give Recording(env, traj).episode(env=0), "
-            "a list of episodes, or Episode.from_qpos(model, qpos) for a plain array."
+            f"Cannot render a {type(episodes).__name__}. Give Recording(env, "
+            "traj).episode(env=0), a list of episodes, or Episode.from_qpos(model, qpos) for a "
+            "plain array."
         )
     return found
 
 
-def _sheet(
+def _grid_and_tile_size(
     name: str, episodes: int, views: int, width: int | None, height: int | None
 ) -> tuple[tuple[int, int], int, int]:
     """The rows and columns, and a tile's width and height."""

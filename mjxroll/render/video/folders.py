@@ -1,4 +1,4 @@
-"""Writing a folder of files as a whole, and names that stay inside it."""
+"""Writes a folder of files atomically, and makes file names that stay inside it."""
 
 import contextlib
 import os
@@ -19,7 +19,7 @@ def safe_name(text: str) -> str:
 
 
 def check_folder(path: PathLike, overwrite: bool, is_ours: Callable[[Path], bool]) -> Path:
-    """Refuses a folder that is taken. Even `overwrite` replaces only one that `is_ours`."""
+    """Raises if the folder exists. Even `overwrite` only replaces one that `is_ours`."""
     path = as_path(path)
     with writing(path):
         empty = path.is_dir() and not any(path.iterdir())

@@ -46,18 +46,22 @@ def save_video(
     sidecar: bool = True,
     progress: bool = True,
 ) -> list[Path]:
-    """Draws episodes into a file, one frame at a time, and returns the paths that it wrote.
+    """Renders episodes to a file, one frame at a time.
 
-    Everything is checked before the first frame. A failure leaves no part of a file, and an old
-    file as it was. The arguments that are not listed here are those of `Film`.
+    Everything is checked before the first frame. A failure leaves no partial file, and an existing
+    file unchanged. The arguments that are not listed here are those of `Film`.
 
     Args:
-        path: `.mp4` or `.gif`; `name.png`, for a folder `name/` of numbered frames; `.npz`, for the
-            frames as one array, with true depths and ids; `.jsonl`, for each step's numbers.
-        layout: "grid", "row", "column", or "separate" for a file per episode and camera.
-        overwrite: Replace what is at `path`.
-        sidecar: Write the metadata beside it, under the same name with `.json` added.
-        progress: Show a bar, if standard error is a terminal.
+        path: The output, whose suffix chooses the format: `.mp4` or `.gif`; `name.png`, for a
+            folder `name/` of numbered frames; `.npz`, for one array of frames, with true depths and
+            ids; or `.jsonl`, for each step's numbers.
+        layout: "grid", "row", "column", or "separate" for one file per episode and camera.
+        overwrite: Whether to replace an existing file.
+        sidecar: Whether to write metadata beside the output, under its name with `.json` added.
+        progress: Whether to show a progress bar, if standard error is a terminal.
+
+    Returns:
+        The paths that were written.
     """
     path = check_suffix(path)
     suffix = path.suffix.lower()
@@ -111,17 +115,18 @@ def save_video(
 
 
 def check_suffix(path: PathLike) -> Path:
-    """Refuses a path whose suffix names no format."""
+    """Returns `path`, after checking that its suffix names a supported format."""
     path = as_path(path)
     if path.suffix.lower() not in SUFFIXES:
         raise InputError(
-            f"{path}: the suffix {path.suffix!r} names no format. Use one of {listing(SUFFIXES)}."
+            f"{path}: the suffix {path.suffix!r} is not a supported format. Use one of "
+            f"{listing(SUFFIXES)}."
         )
     return path
 
 
 def check_target(path: PathLike, overwrite: bool, sidecar: bool = True) -> Path:
-    """The file or folder that `path` stands for, once it is seen to be free."""
+    """Returns the file or folder to write for `path`, after checking that it is free."""
     path = check_suffix(path)
     if path.suffix.lower() == ".png":
         target = check_folder(path.with_suffix(""), overwrite, writers.holds_only_frames)

@@ -144,7 +144,7 @@ def randomize_mass(
     chosen = s.bodies(bodies)
     nominal = chosen.nominal("mass")
     mass = _Sampler(s.key, set, scale, add, distribution, shared).values(nominal, nominal, None)
-    mass = jnp.maximum(mass, field_values.LEAST_FRACTION * nominal)
+    mass = jnp.maximum(mass, field_values.MIN_FRACTION * nominal)
     ratio = mass / jnp.where(nominal > 0, nominal, 1)
     return chosen.set(mass=mass, inertia=chosen.nominal("inertia") * ratio[:, None])
 

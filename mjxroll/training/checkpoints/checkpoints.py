@@ -190,9 +190,9 @@ def read(
     shardings_by_name: Mapping[str, Any] | None = None,
     prefix: str = "",
 ) -> dict[str, Any]:
-    """An item's arrays by name: NumPy's, but for those that `shardings_by_name` splits over devices.
+    """Returns an item's arrays whose names start with `prefix`, by name.
 
-    Only those whose names begin with `prefix` are read.
+    They are NumPy arrays, except those that `shardings_by_name` splits over devices.
     """
 
     def how(name: str, shape: tuple[int, ...]) -> Any:
@@ -265,7 +265,7 @@ def _renewed(
 
 
 def _write(checkpoint: Path, item: str, tree: PyTree) -> None:
-    """One item at a time: if one of several failed, the others would write on after `_remove_stale`."""
+    """Saves one item. If several were saved at once, the others would write on after a failure."""
     saver = ocp.Checkpointer(ocp.PyTreeCheckpointHandler())
     try:
         with _quiet(), _path_for_orbax(checkpoint) as folder, saver:

@@ -80,9 +80,9 @@ class _Line(_Formula):
 
 
 def setpoint_path(path: str, term: Mapping[str, Any]) -> str:
-    """The path of the term whose value the motors get unchanged, in the written `term` at `path`.
+    """Returns the path of the term whose value reaches the motors unchanged.
 
-    That is the term itself, unless it is a `pd` loop, which stands for the motors.
+    That is `term` itself, at `path`, unless it is a `pd` loop, which stands for the motors.
     """
 
     def is_model(value: Any, name: str) -> bool:
@@ -211,7 +211,7 @@ def _where_limited(limited: np.ndarray, ranges: np.ndarray) -> np.ndarray:
 
 
 def _ranges(table: np.ndarray) -> list[list[float | None]]:
-    """For JSON, which has no infinity."""
+    """Converts `[name, 2]` ranges for JSON, which has no infinity."""
     return [[x if math.isfinite(x) else None for x in pair] for pair in table.tolist()]
 
 

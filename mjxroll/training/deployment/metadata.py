@@ -1,6 +1,6 @@
 """What a robot's controller must know to feed a policy and to apply its actions.
 
-A run stores this when it begins. `stored_deployment.py` reads it back for an export.
+A run stores this when it begins. `stored_metadata.py` reads it back for an export.
 """
 
 import math
@@ -83,7 +83,7 @@ def _actions(setup: Setup) -> list[dict[str, Any]]:
 
 
 def _written(value: Any) -> Any:
-    """As `facts.written`, but a user's term with a built-in term's name says its module too."""
+    """Like `facts.written`, but adds the module to a user's term with a built-in term's name."""
     return _qualified(value, facts.written(value))
 
 

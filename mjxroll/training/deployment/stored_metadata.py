@@ -34,7 +34,7 @@ _REFRESH = "Resume the run, which stores the metadata again even if it has ended
 
 
 def stored_deployment(run: Run) -> Metadata:
-    """What `deployment` gave for the run, with nothing stated that its policy did not train on."""
+    """Returns the run's deployment metadata, without anything that was untrue in training."""
     metadata = copy.deepcopy(run._record["deployment"])
     is_first_form = "action_terms" not in metadata
     numbers, per_env = _from_checkpoint(run, with_model=is_first_form)
@@ -50,7 +50,7 @@ def stored_deployment(run: Run) -> Metadata:
 
 
 def _check_observations(run: Run, metadata: Metadata) -> None:
-    """The first records took a term that gives several arrays for one number."""
+    """Raises if a first-release record counted a term with several arrays as one number."""
     sizes = [entry["stop"] - entry["start"] for entry in metadata["observations"]]
     if sum(sizes) != sum(map(math.prod, run._record["policy"]["group"]["shapes"])):
         raise InputError(f"{run.path} has stored a wrong layout of its observations. {_REFRESH}")
@@ -76,7 +76,7 @@ def _restore_wrappers(run: Run, metadata: Metadata) -> None:
 
 
 def _drop_what_the_model_contradicts(run: Run, metadata: Metadata, per_env: _Arrays) -> None:
-    """The first records took one env's model for that of all, and left out its limits."""
+    """Corrects a first-release record, which ignored per-env models and control limits."""
     written = run._record["task_facts"]
     packed, is_shared = run._record["task"], [True] * len(metadata["joints"])
     paths = [path for path, _ in facts.flat("model", packed["tree"]["model"])] if packed else []
@@ -112,7 +112,7 @@ def _drop_what_the_model_contradicts(run: Run, metadata: Metadata, per_env: _Arr
 
 
 def _compiled_scene(run: Run) -> Compiled | None:
-    """The run's scene, with no terms and so no imports; None if its files are gone or others."""
+    """Compiles the run's scene without importing terms. None if its files are gone or changed."""
     packed = run._record["task"]
     tree = {name: packed["tree"][name] for name in ("version", "model")}
     try:

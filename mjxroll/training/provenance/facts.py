@@ -1,7 +1,7 @@
-"""What decides an env's behaviour, as plain values, to tell whether a resumed task has changed.
+"""The facts that decide an env's behaviour, as plain values, to detect a changed task on resume.
 
 Later versions must find the same facts in the same task. So a setting or an argument at its default
-is left out, which lets them add one; and nothing here is a repr or a hash.
+is left out, which lets a later version add one, and no fact is a repr or a hash.
 """
 
 import dataclasses
@@ -19,7 +19,7 @@ from mjxroll.task.task import SECTIONS
 from mjxroll.task.term import Term
 
 Facts = dict[str, Any]
-"""A name, as an error shows it -> a number, a text, a bool or None."""
+"""A name, as an error shows it -> a number, a string, a bool or None."""
 
 _NOT_BEHAVIOUR = ("model", "starts", "train", "name", "description")
 _MODEL_SIZES = ("nq", "nv", "nu", "nbody", "ngeom")
@@ -34,7 +34,7 @@ _MODEL_ARRAYS = (
 )  # fmt: skip
 MODEL_CHECKSUM = "the checksum of the model's "
 OF_STARTS = ("the number of starts", "the checksum of the starts")
-"""How the names of the facts about stored starts begin."""
+"""The prefix of the names of the facts about stored starts."""
 OPTIONS = tuple(name for name in dir(mujoco.MjOption) if not name.startswith("_"))
 _LONGEST_LIST, _MOST_CLAUSES = 256, 8
 _TOLERANCE = {"rel_tol": 1e-6, "abs_tol": 1e-9}
@@ -62,7 +62,7 @@ def of_task(env: Env | Setup) -> Facts:
 
 
 def of_model(model: mujoco.MjModel) -> Facts:
-    """Of the compiled model, which another version of MuJoCo may compile a little otherwise."""
+    """Returns the compiled model's facts. Another version of MuJoCo may change them slightly."""
     found = {f"the model's {name}": int(getattr(model, name)) for name in _MODEL_SIZES}
     for name in OPTIONS:
         found.update(flat(f"the model's {name}", written(np.asarray(getattr(model.opt, name)))))
@@ -90,7 +90,7 @@ def differences(old: Facts, new: Facts) -> list[str]:
 
 
 def shared_differences(old: Facts, new: Facts) -> list[str]:
-    """As `differences`, but what one of the two lacks is not known, and so is not a difference."""
+    """Like `differences`, but ignores a fact that only one of the two has."""
     shared = [name for name in new if name in old]
     return differences(*({name: known[name] for name in shared} for known in (old, new)))
 
@@ -102,7 +102,7 @@ def some(clauses: list[str]) -> str:
 
 
 def written(value: Any) -> Any:
-    """`value` for JSON. A term is as a task file has it, without the arguments at their default."""
+    """Converts `value` for JSON. A term is written as in a task file, without its defaults."""
     if isinstance(value, Term):
         parameters, table = value.factory.__signature__.parameters, {}
         for name, given in value.arguments.items():
@@ -152,7 +152,7 @@ def _written_sequence(value: Any) -> Any:
 
 
 def checksum(array: Any) -> float:
-    """A sum in which signs and places count, and columns of zeros that MuJoCo may add do not."""
+    """Returns a sum that depends on signs and positions, but not on added columns of zeros."""
     if not np.size(array):
         return 0.0
     table = np.reshape(array, (len(array), -1)).astype(float)

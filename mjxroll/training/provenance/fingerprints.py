@@ -46,7 +46,7 @@ _SMALL = 1e-3
 
 
 def of(setup: Setup) -> Fingerprints:
-    """Of the compiled model with its variants, the stored starts, and terms' large arguments."""
+    """Returns the fingerprints of the model, its variants, the starts and large term arguments."""
     model = setup.compiled.model
     arrays = {_OF_MODEL + name: array for name, array in _model_arrays(setup)}
     arrays |= dict(_task_arrays(setup))
@@ -69,7 +69,7 @@ def differences(old: Fingerprints, new: Fingerprints) -> tuple[list[str], list[s
 
 def _model_arrays(setup: Setup) -> Iterator[tuple[str, np.ndarray]]:
     compiled, model = setup.compiled, setup.compiled.model
-    felt = _pictures_that_are_felt(setup)
+    felt = _visual_fields_that_matter(setup)
     own_sensors = [not name.startswith(HIDDEN) for name in names_of(model, "sensor")]
     for name in dir(model):
         is_picture = _matches(name, _PICTURE_PREFIXES, _PICTURE_WORDS) and not name.startswith(felt)
@@ -94,7 +94,7 @@ def _model_arrays(setup: Setup) -> Iterator[tuple[str, np.ndarray]]:
             yield f"{name} by variant", np.zeros(0) if table is None else table
 
 
-def _pictures_that_are_felt(setup: Setup) -> tuple[str, ...]:
+def _visual_fields_that_matter(setup: Setup) -> tuple[str, ...]:
     """The prefixes of fields that usually change only pictures, but in this task change more."""
     model = setup.compiled.model
     sensed = np.concatenate([model.sensor_objtype, model.sensor_reftype])
@@ -163,7 +163,7 @@ def _change(old: str, new: str) -> str:
 
 
 def _moved_names(old: Mapping[str, list[str]], new: Mapping[str, list[str]]) -> Iterator[str]:
-    """Terms select by name, so two elements that swap theirs change the task, and no array."""
+    """Finds elements that swapped names. That changes what terms select, but no array."""
     for kind, names in new.items():
         places = {name: index for index, name in enumerate(old.get(kind, ()))}
         for index, name in enumerate(names):

@@ -1,6 +1,6 @@
-"""Tells an edit of a run's model from what mjxroll's first release compiled wrongly.
+"""Distinguishes a user's edit of a run's model from a correction made since the first release.
 
-Its runs are those without fingerprints. They have checksums of the commonest fields only.
+That release's runs have no fingerprints, only checksums of the most common fields.
 """
 
 from collections.abc import Iterator, Mapping
