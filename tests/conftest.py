@@ -8,7 +8,7 @@ import os
 import pytest
 
 # As variables, these reach the processes that tests start too.
-# Most tests are of `native`. To run the rest on a GPU: JAX_PLATFORMS=cuda,cpu pytest -m "mjx or warp"
+# Most tests are of `native`. For the rest on a GPU: JAX_PLATFORMS=cuda,cpu pytest -m "mjx or warp"
 os.environ.setdefault("JAX_PLATFORMS", "cpu")
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # so that processes share a GPU
 os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "true"

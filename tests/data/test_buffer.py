@@ -2,6 +2,7 @@
 
 import dataclasses
 
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -207,8 +208,7 @@ def test_everything_lowers_for_accelerators_with_no_host_call_or_change_of_type(
         model, buffer = empty(alpha=0.6)
         traced = jax.jit(cycle).trace(buffer, model.play("..", ".."), KEY)
         assert "callback" not in traced.lower(lowering_platforms=("cuda", "tpu")).as_text()
-    types = [(leaf.shape, leaf.dtype) for leaf in jax.tree.leaves(traced.out_info[0])]
-    assert types == [(leaf.shape, leaf.dtype) for leaf in jax.tree.leaves(buffer)]
+    chex.assert_trees_all_equal_shapes_and_dtypes(traced.out_info[0], buffer)
 
 
 @pytest.mark.parametrize("alpha", [None, 0.6])

@@ -105,7 +105,7 @@ def test_a_missing_or_cut_off_file_is_refused(tmp_path):
     with pytest.raises(InputError, match="There is no file"):
         Buffer.load(path)
     path.write_bytes(FORMAT_1.read_bytes()[:-100])
-    with pytest.raises(InputError, match="cut off"):
+    with pytest.raises(InputError, match="truncated"):
         Buffer.load(path)
 
 

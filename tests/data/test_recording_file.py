@@ -3,6 +3,7 @@
 import shutil
 import zipfile
 
+import chex
 import jax
 import jax.numpy as jnp
 import mujoco
@@ -50,7 +51,7 @@ def test_a_loaded_recording_has_the_same_episodes(saved):
     assert after.describe() == before.describe()
     for name in ("qpos", "scene", "obs", "action", "reward", "reward_terms"):
         old, new = (getattr(r.episode(2, 1, settling=True), name) for r in (before, after))
-        jax.tree.map(np.testing.assert_array_equal, old, new)
+        chex.assert_trees_all_equal(old, new)
 
 
 def test_numpy_reads_a_recording_with_no_pickle(saved):
@@ -112,7 +113,7 @@ def test_what_could_not_be_loaded_again_is_not_recorded():
 
 def test_a_cut_off_file_says_so(saved):
     saved.write_bytes(saved.read_bytes()[:-500])
-    with pytest.raises(InputError, match="cut off"):
+    with pytest.raises(InputError, match="truncated"):
         Recording.load(saved)
 
 

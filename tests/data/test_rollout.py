@@ -1,5 +1,6 @@
 """`rollout` and `tune`."""
 
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -49,16 +50,13 @@ def test_a_recurrent_carry_restarts_with_each_episode_and_joins_across_calls(env
 
 
 def test_new_weights_in_a_pytree_policy_trace_nothing(env, start):
-    traces = []
-
+    @chex.assert_max_traces(n=1)
     def act(gain, obs, key):
-        traces.append(1)
         return gain * jnp.ones((2, 1))
 
     for gain in (1.0, 2.0):
         _, traj = mr.rollout(env, start, jax.tree_util.Partial(act, jnp.float32(gain)), KEY, 2)
         assert (traj.action == gain).all()
-    assert len(traces) == 1
 
 
 def test_a_buffer_joins_real_rollouts_and_keeps_each_last_observation(env, start):

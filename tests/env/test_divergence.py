@@ -1,6 +1,6 @@
 """One env that goes wrong is restarted alone, and says why."""
 
-import jax
+import chex
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -60,7 +60,7 @@ def test_a_nan_restarts_that_env_alone_and_reaches_no_trajectory(env, spoil, cau
     assert state.obs["policy"][1, :3].tolist() == [1, 1, 0]
     assert {k: v.tolist() for k, v in state.divergences.items() if v.any()} == {cause: [0, 1, 0]}
     assert state.last_episode.diverged[1] and state.last_episode.length[1] == 2
-    assert all(np.isfinite(x).all() for x in jax.tree.leaves((step, state.obs, state.final_obs)))
+    chex.assert_tree_all_finite((step, state.obs, state.final_obs))
     assert_same(envs((state, step), [0, 2]), envs(clean, [0, 2]))
 
 

@@ -3,6 +3,7 @@
 import dataclasses
 import gc
 
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -236,18 +237,16 @@ def test_the_step_is_traced_once_through_resets_tuning_and_a_restored_state():
         return 1.0, 0.0 if carry is None else carry + gain
 
     env = mr.Env(counter_task(2, rewards={"r": python_floats()}, commands={"c": one()}))
-    traces = []
 
     @jax.jit
+    @chex.assert_max_traces(n=1)
     def step(state):
-        traces.append(1)
         return env.step(state, jnp.zeros((2, 1)))
 
     state = step(step(step(env.reset(KEY, 2))))
     state = step(state.tune({"rewards.r.gain": 3}))
     state = step(env.set_state(env.reset_where(state, state.valid), qpos=[1.0]))
     step(jax.tree.map(lambda leaf: jnp.asarray(np.array(leaf)), state))
-    assert len(traces) == 1
 
 
 def test_set_state_refills_history_and_delay_and_keeps_the_clock_and_the_report():

@@ -3,7 +3,7 @@
 import itertools
 from typing import NamedTuple
 
-import jax
+import chex
 import numpy as np
 from scipy.stats import chisquare
 
@@ -106,9 +106,5 @@ def assert_frequencies(ids, weights):
 
 def assert_same(a, b):
     """Two pytrees have the same structure, dtypes and values."""
-    assert jax.tree.structure(a) == jax.tree.structure(b)
-    for x, y in zip(jax.tree.leaves(a), jax.tree.leaves(b), strict=True):
-        assert x.dtype == y.dtype
-        if jax.dtypes.issubdtype(x.dtype, jax.dtypes.prng_key):
-            x, y = jax.random.key_data(x), jax.random.key_data(y)
-        np.testing.assert_array_equal(np.asarray(x), np.asarray(y))
+    chex.assert_trees_all_equal(a, b, strict=True)
+    chex.assert_trees_all_equal_dtypes(a, b)  # which alone tells bfloat16 from float32

@@ -1,5 +1,6 @@
 """A task that compiles and is learned in seconds: steer a puck to the origin."""
 
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -87,4 +88,4 @@ def arrays(tree):
 
 
 def assert_same(one, other):
-    np.testing.assert_equal(arrays(one), arrays(other))
+    chex.assert_trees_all_equal(one, other)

@@ -1,5 +1,6 @@
 """Small models and helpers that the env's tests share."""
 
+import chex
 import jax
 import jax.numpy as jnp
 import mujoco
@@ -133,10 +134,7 @@ def forwarded(model, qpos, qvel=0.0):
 
 
 def assert_same(a, b, atol=0.0):
-    assert jax.tree.structure(a) == jax.tree.structure(b)
-    for (path, x), y in zip(jax.tree.leaves_with_path(a), jax.tree.leaves(b), strict=True):
-        x, y = np.asarray(x, float), np.asarray(y, float)
-        np.testing.assert_allclose(x, y, rtol=0, atol=atol, err_msg=jax.tree_util.keystr(path))
+    chex.assert_trees_all_close(a, b, rtol=0, atol=atol)
 
 
 def envs(tree, which):

@@ -151,7 +151,8 @@ import mjxroll as mr
 mr.Env(mr.Task({SLIDER!r}))
 assert all(jax.config.values[name] == value for name, value in before[0].items())
 assert {{k: v for k, v in os.environ.items() if "TPU" not in k}}.items() <= before[1].items()
-assert not [name for name in set(sys.modules) - before[2] if "OpenGL" in name or ".mjx" in name]
+loaded = set(sys.modules) - before[2]
+assert not [name for name in loaded if "OpenGL" in name or name.startswith("mujoco.mjx")]
 """
     result = subprocess.run([sys.executable, "-c", program], capture_output=True, cwd=tmp_path)
     assert (result.returncode, result.stdout, result.stderr) == (0, b"", b"")

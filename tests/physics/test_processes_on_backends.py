@@ -5,12 +5,15 @@ import socket
 import subprocess
 import sys
 
+import learn_helpers
 import on_two_processes
 import pytest
 from toys import assert_same
 
 import mjxroll as mr
 from mjxroll import physics
+
+HELPERS = os.path.dirname(learn_helpers.__file__)
 
 
 @pytest.mark.mjx
@@ -26,7 +29,7 @@ def test_a_training_starts_and_resumes_on_two_processes(tmp_path):
             arguments = address, str(number), tmp_path, *backends
             with log.open("w") as errors:
                 command = [sys.executable, on_two_processes.__file__, *arguments]
-                variables = os.environ | {"JAX_PLATFORMS": "cpu"}
+                variables = os.environ | {"JAX_PLATFORMS": "cpu", "PYTHONPATH": HELPERS}
                 job.append(subprocess.Popen(command, env=variables, stderr=errors))
         # Process 0 would go on waiting for a process 1 that has failed.
         for process, log in reversed(list(zip(job, logs, strict=True))):

@@ -110,10 +110,10 @@ def test_a_broken_file_is_named_and_mujoco_stays_quiet(
 @pytest.mark.parametrize(
     ("source", "message"),
     [
-        (None, "is no model"),
+        (None, "is not a model"),
         ("package://mjxroll/models/cartpol.xml", r"Did you mean 'cartpole\.xml'"),
         ("package://mjxroll/models", "is a folder"),
-        ("package://mjxroll/errors.py", "not a model file"),
+        ("package://mjxroll/__init__.py", "not a model file"),
         ("package://no_such_package/a.xml", "not installed"),
         ("ftp://robots/a.xml", "the only URLs are"),
     ],

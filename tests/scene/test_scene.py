@@ -280,7 +280,7 @@ def welded(scale):
         (thing(), thing('size="1"/><geom name="more" size="1"'), "only one has 'toy/more'"),
         (thing(), thing('size="0.1" margin="0.1"'), "geom_margin of 'toy/geom'"),
         (thing(), thing(extra='<option timestep="1"/>'), "one clock"),
-        (rock(1), rock(2), "its meshes are others"),
+        (rock(1), rock(2), "its meshes differ"),
         (welded(1), welded(2), "eq_data"),
     ],
 )
@@ -306,7 +306,7 @@ def test_variants_that_cannot_share_a_model_are_refused(first, second, message):
         ({"parts": {"a": Part(ARM, prefix="")}}, "parts.a: .*'lower', 'upper'.*`prefix`"),
         ({"parts": {"a": Part(ARM, free=True)}}, "already has the joint 'shoulder'"),
         ({"parts": {"a": Part(ARM, site="hnd")}}, "Did you mean 'hand'"),
-        ({"parts": {"a": Part(ARM, quat=(0, 0, 0, 0))}}, "parts.a: quat: .*no rotation"),
+        ({"parts": {"a": Part(ARM, quat=(0, 0, 0, 0))}}, "parts.a: quat: .*not a valid quaternion"),
         (
             {"parts": {"a": Part(variants=[ARM] * 2), "b": Part(variants=[ARM] * 3)}},
             "parts.a has 2, parts.b has 3",
@@ -318,7 +318,7 @@ def test_variants_that_cannot_share_a_model_are_refused(first, second, message):
         ({"geoms": {"upper": {"size": [1, 2]}}}, "`fromto`"),
         ({"geoms": {"upper": {"condim": 2}}}, "condim.*upper"),
         ({"geoms": {".*": {"name": "all"}}}, "Two geoms"),
-        ({"joints": {"elbow": {"range": [1, -1]}}}, "joints.elbow.range: .*no range"),
+        ({"joints": {"elbow": {"range": [1, -1]}}}, "joints.elbow.range: .*not a valid range"),
         ({"collisions": {"upper": "pai.*"}}, "collisions.upper: .*exact names"),
         ({"add_actuators": {"elbow": {"kp": 1}}}, "`type` is missing"),
         ({"add_actuators": {"elbow": {"type": "position"}}}, "Give `kp`"),

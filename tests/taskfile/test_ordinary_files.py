@@ -101,8 +101,8 @@ def test_a_task_file_reads_like_a_clean_one(write, how):
     ("text", "message"),
     [
         (TASK.replace("0.02", "0,02"), ":2: dt: .*decimals with a point"),
-        (TASK.replace("0.5", "0,5"), ":9: '5' stands alone.*decimals with a point"),
-        (TASK.replace("1000", "1,000"), ":14: .*'1,000' does not fit"),
+        (TASK.replace("0.5", "0,5"), ":9: '5' has no value.*decimals with a point"),
+        (TASK.replace("1000", "1,000"), ":14: .*'1,000' is not valid"),
         (TASK.replace("0.8, 1.2", "0,8, 1,2"), ":18: 0,8 may be one number or two"),
         (TASK.replace("20", "2.5e0"), ":7: .*whole number"),
         (f"```yaml\n{TASK}```", ":1: backticks"),

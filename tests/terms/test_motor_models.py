@@ -71,7 +71,7 @@ SPEEDS = {"a": T.velocity_action("b")}
 WARNINGS = [
     (INTEGRATING, SPEEDS, None, "'b' will not.*first pull it"),
     (mr.Scene(INTEGRATING, pose={"b": 0.2}), SPEEDS, T.reset_joints(pos=(0, 1)), "first pull it"),
-    (ARM, {"a": T.delay(PD, (0, 2))}, None, r"feedback late.*pd\(delay_substeps\(..., \(0, 2\)"),
+    (ARM, {"a": T.delay(PD, (0, 2))}, None, r"feedback too.*pd\(delay_substeps\(..., \(0, 2\)"),
     (ARM, {"a": T.delay_substeps(T.dc_motor(PD, 5, 5), 2)}, None, r"around pd\(...\)"),
     (ARM, {"a": T.delay(T.dc_motor(T.effort_action(), 5, 5), 2)}, None, "around dc_motor"),
     (mr.Scene(ARM, actuators={"b": {"delay": 0.01}}), {"a": PD}, None, "'b' have a `delay`"),

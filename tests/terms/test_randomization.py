@@ -150,7 +150,7 @@ def test_a_box_on_a_slope_slides_or_holds_with_its_drawn_friction(backend):
     ],
 )
 def test_a_floor_that_would_hide_the_drawn_friction_is_named(event):
-    with pytest.warns(UserWarning, match="friction of 'floor' will hide"):
+    with pytest.warns(UserWarning, match="friction of 'floor' will override"):
         mr.Env(mr.Task(box(), events={"grip": event}))
     with warnings.catch_warnings(action="error"):
         mr.Env(mr.Task(box(friction=0.05), events={"grip": event}))

@@ -146,7 +146,8 @@ def test_feet_alternate_pays_for_one_set_down_and_the_other_up():
     )
     model = f'<mujoco><worldbody><geom type="plane" size="9 9 1"/>{feet}</worldbody></mujoco>'
     rewards = {"trot": T.feet_alternate("0|1", "2|3")}
-    env = mr.Env(mr.Task(model, rewards=rewards, scale_rewards_by_dt=False))
+    with pytest.warns(UserWarning, match="overlap"):  # the feet start sunk into the floor
+        env = mr.Env(mr.Task(model, rewards=rewards, scale_rewards_by_dt=False))
     lifted = np.array([[0, 0, 1, 1], [1, 1, 0, 0], [0, 1, 1, 1], [0, 1, 0, 1], [0, 0, 0, 0]])
     state = env.set_state(env.reset(KEY, 5), qpos=0.099 + lifted)
     assert env.step(state, np.zeros((5, 0))).reward.tolist() == [1, 1, 0.25, 0, 0]
