@@ -1,5 +1,6 @@
 """The manual's examples run, its links lead somewhere, and its term reference is current."""
 
+import collections
 import re
 import runpy
 import shlex
@@ -8,6 +9,7 @@ from pathlib import Path
 
 import pytest
 import typer
+from menagerie_helpers import needs_menagerie
 from render_helpers import cli_fixture  # noqa: F401
 
 import mjxroll as mr
@@ -24,20 +26,26 @@ def blocks(page, language):
 
 
 def pages_with(language):
-    pages = [page for page in PAGES if blocks(page, language)]
-    return pytest.mark.parametrize("page", pages, ids=lambda page: page.name)
+    pages = [
+        pytest.param(page, id=page.name, marks=[needs_menagerie] * (page.name == "tutorial.md"))
+        for page in PAGES
+        if blocks(page, language)
+    ]
+    return pytest.mark.parametrize("page", pages)
 
 
 def write_files(page):
     """Writes the page's files here, and returns its task files.
 
     A block that names no file in its first line is a few settings, to go on top of any task.
+    Blocks that name the same file are joined.
     """
-    tasks = []
+    tasks = collections.defaultdict(str)
     for number, block in enumerate(blocks(page, "yaml")):
-        named = re.match(r"# (\S+\.yaml)\n", block)
-        tasks.append(Path(named[1] if named else f"settings{number}.yaml"))
-        tasks[-1].write_text(block if named else f"extends: cartpole\n{block}", "utf-8")
+        named = re.match(r"# (\S+\.yaml)(, continued)?\n", block)
+        path = Path(named[1] if named else f"settings{number}.yaml")
+        tasks[path] += block if named else f"extends: cartpole\n{block}"
+        path.write_text(tasks[path], "utf-8")
     for block in blocks(page, "python"):
         if named := re.match(r"# (\S+\.py)\n", block):
             Path(named[1]).write_text(block, "utf-8")
@@ -66,8 +74,10 @@ def assert_all_it_names_exists(words):
     elif words[0] == "pip":
         project = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
         extras = project["optional-dependencies"]
-        known = [".", *(f".[{name}]" for name in extras), *(x for y in extras.values() for x in y)]
-        assert words[-1] in known
+        if own := re.fullmatch(r"\.\[(.*)\]", words[-1]):
+            assert set(own[1].split(",")) <= extras.keys()
+        else:
+            assert words[-1] in [".", *(x for y in extras.values() for x in y)]
     else:
         assert {"python", "pytest"} & set(words)
         for script in (word for word in words if word.endswith(".py")):
