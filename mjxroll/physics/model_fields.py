@@ -158,11 +158,9 @@ def full_inertia_bodies(model: mujoco.MjModel, changed: Changes) -> set[int]:
     """The bodies whose shortcut for a diagonal inertia is wrong once these rows vary."""
     bodies = {
         int(body)
-        for field in LEAVES_SIMPLE_BODIES.intersection(changed)
+        for field in {*LEAVES_SIMPLE_BODIES, "tendon_armature"}.intersection(changed)
         for body in field_rows.bodies(model, field, changed[field])
     }
-    path = field_rows.tendon_path(model, changed.get("tendon_armature", ()))
-    bodies.update(model.site_bodyid[path["site"]].tolist())
     return {body for body in bodies if model.body_simple[body] and model.body_dofnum[body]}
 
 

@@ -278,3 +278,27 @@ def test_a_picture_normalises_a_stored_quaternion():
     stage = PosedModel(mujoco.MjModel.from_xml_string(pendulum()))
     stage.pose(stage.model.qpos0, {"cam_quat": np.array([[2.0, 0, 0, 2]])})
     np.testing.assert_allclose(stage.data.cam_xmat[0], [0, -1, 0, 1, 0, 0, 0, 0, 1], atol=1e-9)
+
+
+@pytest.mark.parametrize("second", ['type="slide" axis="0 1 0"', 'type="hinge" axis="1 0 0"'])
+def test_armature_on_a_fixed_tendon_couples_the_joints_of_a_simple_body(second):
+    xml = f"""
+    <mujoco>
+      <worldbody><body>
+        <joint name="x" type="slide" axis="1 0 0"/><joint name="y" {second}/>
+        <geom size=".1" mass="1"/>
+      </body></worldbody>
+      <tendon>
+        <fixed armature="{{}}"><joint joint="x" coef="1"/><joint joint="y" coef="1"/></fixed>
+      </tendon>
+      <actuator><motor joint="x"/></actuator>
+    </mujoco>"""
+    events = {"belt": T.randomize("tendon_armature", set=(0.5, 0.5))}
+    env = mr.Env(mr.Task(xml.format(0), dt=0.6, events=events), "native")
+    state = env.step(env.reset(KEY), np.ones(1))
+    model = mujoco.MjModel.from_xml_string(xml.format(0.5))
+    data = mujoco.MjData(model)
+    data.ctrl = 1
+    mujoco.mj_step(model, data, 300)
+    assert data.qpos[1] < -0.01
+    np.testing.assert_allclose(state.qpos, data.qpos, atol=1e-5)
