@@ -6,6 +6,7 @@ import importlib.util
 import os
 
 import pytest
+from quick_tier import QUICK_FILES
 
 # As variables, these reach the processes that tests start too.
 # Most tests are of `native`. For the rest on a GPU: JAX_PLATFORMS=cuda,cpu pytest -m "mjx or warp"
@@ -24,8 +25,11 @@ LONG_FILES = "devices", "docs", "train", "built_in_tasks", "gradients", "noteboo
 
 @pytest.hookimpl(tryfirst=True)  # before `-m` reads the marks
 def pytest_collection_modifyitems(items):
-    """Marks the cases of each back end, and puts long files first, so no worker ends alone."""
+    """Marks back ends and slow tests, and puts long files first, so that no worker ends alone."""
     for item in items:
+        quick = QUICK_FILES.get(item.path.parent.name, "").split()
+        if item.path.stem.removeprefix("test_") not in quick:
+            item.add_marker("slow")
         parameters = item.callspec.params if hasattr(item, "callspec") else {}
         for backend in ("mjx", "warp"):
             if parameters.get("backend") == backend:

@@ -26,8 +26,9 @@ class GymEnv(gymnasium.Env):
     Args:
         task: An `Env`, a `Task`, a built-in task's name, or a file, as for `make`.
         render_mode: None or "rgb_array".
-        **options: `groups`, the observation group to return or a list of them; `backend`,
-            `overrides` and `threads`, as for `make`; `camera`; and the options of `Renderer`.
+        **options: `groups`, the observation group to return or a list of them (by default "policy",
+            or else all); `backend`, `overrides` and `threads`, as for `make`; `camera`; and the
+            options of `Renderer`.
 
     Attributes:
         inner_env: The wrapped mjxroll `Env`, which has `auto_reset=False`.
@@ -70,7 +71,11 @@ class GymEnv(gymnasium.Env):
         return self._runner.observation(), {}
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, Info]:
-        """Takes one control step, and returns `(obs, reward, terminated, truncated, info)`."""
+        """Takes one control step, and returns `(obs, reward, terminated, truncated, info)`.
+
+        `info` holds `valid`, `diverged`, `reward_terms`, `metrics` and `ended_by`, and `is_success`
+        if the task defines success.
+        """
         if self.state.waiting:
             raise InputError("step: the episode has ended. Call reset() to begin another.")
         obs, *rest = self._runner.step(action)

@@ -48,9 +48,10 @@ _MAX_DERIVED_ENVS = 4
 class Env:
     """A task on a physics back end, with `reset` and `step` as pure functions of a `State`.
 
-    An `Env` is immutable and holds no simulation state, so any code can share it. Every method
-    takes one env or a batch, and works under `jit`, `vmap` and `scan`. An `Env` pickles as its
-    arguments, and is freed along with its compiled programs when nothing refers to it.
+    An `Env` is immutable and holds no simulation state, so any code can share it. `reset` and the
+    methods that take a `State` work on one env or a batch, and under `jit`, `vmap` and `scan`. An
+    `Env` pickles as its arguments, and is freed with its compiled programs when nothing refers to
+    it.
 
     Args:
         task: The `Task` to run. For a task's name or file, use `make`.
@@ -177,7 +178,11 @@ class Env:
         return None if spec is None else spec.copy()
 
     def replace(self, **changes: Any) -> "Env":
-        """Returns a new env with some of `Env`'s arguments, or of the `Task`'s fields, changed."""
+        """Returns a new env with some of `Env`'s arguments, or of the `Task`'s fields, changed.
+
+        Unless only `auto_reset` and `devices` change, the task's model is loaded again, so any edit
+        of its files or its `MjSpec` since this env was built takes effect.
+        """
         same_physics = changes.keys() <= {"auto_reset", "devices"}
         own = ("backend", "auto_reset", "threads", "devices")
         settings = {name: changes.pop(name, getattr(self, name)) for name in own}
@@ -311,7 +316,7 @@ class Env:
             The next `State`, and the `[env, chunk]` steps as a `Trajectory`. The state's reward is
             summed over the chunk, and each of its flags is true if it was true in any step.
         """
-        envs, given = self._envs(state), np.shape(actions)
+        envs, given = self._batch_shape(state), np.shape(actions)
         chunk = given[-2] if len(given) == len(envs) + 2 and given[-2] else "chunk"
         shape = (*envs, chunk, self.action_size)
         with self._running():
@@ -332,7 +337,7 @@ class Env:
             The new `State`. Its `obs` is updated, but `reward`, the flags and `final_obs` still
             describe the last step.
         """
-        envs = self._envs(state)
+        envs = self._batch_shape(state)
         with self._running():
             return self._restart(state, _mask(mask, envs), self._start_rows(start_ids, envs))
 
@@ -360,7 +365,7 @@ class Env:
             The new `State`. Its `obs` is updated, but `reward`, the flags and `final_obs` still
             describe the last step.
         """
-        envs, values = self._envs(state), {}
+        envs, values = self._batch_shape(state), {}
         for name, value in (("qpos", qpos), ("qvel", qvel)):
             if value is not None:
                 shape = getattr(state, name).shape
@@ -373,7 +378,8 @@ class Env:
     def __repr__(self) -> str:
         return f"Env({self.task.name or 'task'}, backend={self.backend!r})"
 
-    def _envs(self, state: State) -> tuple[int, ...]:
+    def _batch_shape(self, state: State) -> tuple[int, ...]:
+        """Checks that `state` belongs to this env, and returns its leading env axes."""
         refuse_forked()
         if not isinstance(state, State):
             raise InputError(f"Expected a State, not {type(state).__name__}. Get one from reset.")
@@ -397,7 +403,7 @@ class Env:
         )
 
     def _action(self, state: State, action: ArrayLike) -> jax.Array:
-        return _floats("The action", action, (*self._envs(state), self.action_size))
+        return _floats("The action", action, (*self._batch_shape(state), self.action_size))
 
     def _start_rows(self, ids: ArrayLike | None, envs: tuple[int, ...]) -> ArrayLike:
         if ids is None:

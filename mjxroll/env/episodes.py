@@ -17,7 +17,7 @@ from mjxroll.ops.masks import tree_where, update_where
 from mjxroll.task.binding import salt
 from mjxroll.task.patch import Write, patch_of
 from mjxroll.task.setup import Setup
-from mjxroll.view.tally import Clock, Deal
+from mjxroll.view.tally import Clock, VariantAssignment
 from mjxroll.view.world import Moment, World
 
 NEXT_IN_ORDER = -1
@@ -96,7 +96,9 @@ def example_fields(setup: Setup, clock: Clock | None = None) -> dict[str, Any]:
 def run_startup(world: World) -> None:
     """Runs once for each env: loads its model, then runs its curricula and startup events."""
     setup = world.setup
-    world.clock = world.clock.replace(deal=Deal(setup.task.group_size, setup.compiled.variants))
+    world.clock = world.clock.replace(
+        assignment=VariantAssignment(setup.task.group_size, setup.compiled.variants)
+    )
     _load_start_state(world, NEXT_IN_ORDER)
     _load_nominal_model(world)
     # No episode has finished, so a curriculum sees zeros for a command, itself or a later one.

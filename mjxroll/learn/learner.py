@@ -149,11 +149,8 @@ class Learner(Settings, abc.ABC):
         """Collects experience and learns from it. Returns the new state and scalars to log."""
 
     @abc.abstractmethod
-    def _floats_in_use(self, obs_size: int, action: int) -> dict[str, int]:
-        """Returns setting -> a lower bound on the floats in the large arrays that it sizes.
-
-        `obs_size` and `action` are the lengths of the networks' observations and of the action.
-        """
+    def _floats_in_use(self, obs_size: int, action_size: int) -> dict[str, int]:
+        """Returns setting -> a lower bound on the floats in the large arrays that it sizes."""
 
     @property
     def total_updates(self) -> int:

@@ -42,10 +42,11 @@ class Architecture:
 
     @classmethod
     def of(cls, env: Env, **network: Any) -> "Architecture":
-        """Takes the action's bounds from `env`.
+        """Returns an architecture with the action bounds of `env`.
 
-        An entry with no bound gets -1 and 1. One with a single bound is centred on 0, but at least
-        1 inside that bound; a policy that enforces no bounds gives its sample as it is.
+        An entry with no bound gets the range -1 to 1. An entry with one bound gets a range from
+        that bound, symmetric about 0 if that is at least 2 wide, and otherwise 2 wide. If the
+        policy neither clips nor squashes, such an entry is left unscaled.
         """
         low, high = env.action_low, env.action_high
         no_low, no_high = np.isinf(low), np.isinf(high)

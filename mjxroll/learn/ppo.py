@@ -197,8 +197,8 @@ class PPO(Learner):
     def _critic(self) -> Any:
         return Critic(self._critic_widths, self.activation)
 
-    def _floats_in_use(self, critic_obs: int, action: int) -> dict[str, int]:
-        each_step = 2 * critic_obs + action + max(self._critic_widths, default=1) + 5
+    def _floats_in_use(self, obs_size: int, action_size: int) -> dict[str, int]:
+        each_step = 2 * obs_size + action_size + max(self._critic_widths, default=1) + 5
         return {
             "num_envs or rollout_steps": self.steps_per_update * each_step,
             "epochs": self.steps_per_update * self.epochs,

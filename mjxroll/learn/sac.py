@@ -153,16 +153,16 @@ class SAC(Learner):
 
     def update(self, env: Env, state: SACState) -> tuple[SACState, Metrics]:
         """Runs `rounds` rounds. Returns the new state, and a dict of scalars to log."""
-        warm = state.updates >= -(-self.warmup_steps // self.steps_per_update)
+        past_warmup = state.updates >= -(-self.warmup_steps // self.steps_per_update)
 
         def one_round(state: SACState, _: None) -> tuple[SACState, tuple[Trajectory, Metrics]]:
-            state, traj = self._collect(env, state, warm)
+            state, traj = self._collect(env, state, past_warmup)
 
             def gradient_step(_: Any, now: tuple[SACState, Metrics]) -> tuple[SACState, Metrics]:
                 return self._learn(env, now[0])
 
             # A count of 0 rather than a `cond`, through which the buffer would be copied.
-            count = jnp.where(warm, self.gradient_steps, 0)
+            count = jnp.where(past_warmup, self.gradient_steps, 0)
             start = state, dict.fromkeys(_LOGGED, jnp.zeros(()))
             state, metrics = jax.lax.fori_loop(0, count, gradient_step, start)
             return state, (traj, metrics)
@@ -180,18 +180,23 @@ class SAC(Learner):
     def _critic(self) -> Any:
         return TwinCritic(self._critic_widths, self.activation)
 
-    def _floats_in_use(self, seen: int, action: int) -> dict[str, int]:
-        each_step, layers = seen + action + 3, sum(self.hidden) + 2 * sum(self._critic_widths)
+    def _floats_in_use(self, obs_size: int, action_size: int) -> dict[str, int]:
+        each_step, layers = (
+            obs_size + action_size + 3,
+            sum(self.hidden) + 2 * sum(self._critic_widths),
+        )
         return {
             "buffer_size": self.buffer_size * each_step,
             "batch_size": self.batch_size * (self.n_step * each_step + layers),
             "num_envs or rounds": self.steps_per_update * 4,
         }
 
-    def _collect(self, env: Env, state: SACState, warm: jax.Array) -> tuple[SACState, Trajectory]:
+    def _collect(
+        self, env: Env, state: SACState, past_warmup: jax.Array
+    ) -> tuple[SACState, Trajectory]:
         """Steps each env once, and stores the flat raw observations and the unscaled actions."""
         key, subkey = jax.random.split(state._key)
-        act = jax.tree_util.Partial(_act, state.policy, warm)
+        act = jax.tree_util.Partial(_act, state.policy, past_warmup)
         env_state, traj = rollout(env, state.env_state, act, subkey, 1)
         groups = self._groups(env)
         kept = traj.replace(
@@ -202,10 +207,10 @@ class SAC(Learner):
         )
         state = state.replace(env_state=env_state, _key=key, _buffer=state._buffer.add(kept))
         if self.normalize_observations:
-            seen = kept.obs[groups[1].name]
+            critic_obs = kept.obs[groups[1].name]
             state = state.replace(
                 policy=state.policy._observe(traj.obs, traj.valid),
-                _critic_normalizer=state._critic_normalizer.update(seen, traj.valid),
+                _critic_normalizer=state._critic_normalizer.update(critic_obs, traj.valid),
             )
         if self.normalize_returns:
             scale = state._return_normalizer.update(traj, self.discount)
@@ -252,8 +257,8 @@ class SAC(Learner):
         target = batch.reward + batch.discount * future
 
         def critic_loss(params: PyTree) -> tuple[jax.Array, jax.Array]:
-            seen = state._critic_normalizer(batch.obs[critic_group])
-            twins = self._critic.apply(params, seen, batch.action)
+            critic_obs = state._critic_normalizer(batch.obs[critic_group])
+            twins = self._critic.apply(params, critic_obs, batch.action)
             each = losses.squared_error(twins, target[:, None], valid, weight[..., None])
             return each.sum(), jnp.abs(twins - target[:, None]).mean(-1)
 
@@ -287,7 +292,7 @@ class SAC(Learner):
         return state, error, dict(zip(_LOGGED, values, strict=True))
 
 
-def _act(policy: Policy, warm: jax.Array, obs: PyTree, key: jax.Array) -> jax.Array:
+def _act(policy: Policy, past_warmup: jax.Array, obs: PyTree, key: jax.Array) -> jax.Array:
     sample = policy._distribution(policy._inputs(obs)).sample(key)
     uniform = jax.random.uniform(key, sample.shape, minval=-1, maxval=1)
-    return policy._architecture.to_action(jnp.where(warm, sample, uniform))
+    return policy._architecture.to_action(jnp.where(past_warmup, sample, uniform))

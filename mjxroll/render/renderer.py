@@ -83,7 +83,8 @@ class Renderer:
 
         Args:
             source: A `State`, an `Episode`, or `[..., nq]` values of `qpos`.
-            camera: A name, an id, "auto" or a `Camera`, or a list of these.
+            camera: A name, an id, "auto" or a `Camera`, or a list of these. By default, the model's
+                first camera that sees the robot from outside, or else "auto".
             mode: "rgb", "depth" or "segmentation".
             envs: An index, a list, a slice or a mask that selects along the first axis, which for
                 an episode is time. By default, everything is rendered.

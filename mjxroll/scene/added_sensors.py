@@ -1,6 +1,6 @@
 """The MuJoCo sensors that are added to a model on behalf of terms, as by `s.measure`.
 
-An observation term that reads a sensor belongs in `terms/observations.py`.
+An observation term that reads a sensor belongs in `terms/sensors.py`.
 """
 
 import dataclasses

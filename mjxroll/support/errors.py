@@ -42,7 +42,9 @@ def suggest(name: object, known: Iterable[str]) -> str:
 def check_count(name: str, value: Any, least: int = 1) -> int:
     """Validates that `value` is a whole number of at least `least`, and returns it as an int."""
     if isinstance(value, jax.core.Tracer):
-        raise InputError(f"{name} sets a shape, so jit cannot trace it. Make it a static argument.")
+        raise InputError(
+            f"{name} must be a Python int, so jit cannot trace it. Make it a static argument."
+        )
     if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
         raise InputError(f"{name} is {value!r}. Give a whole number, {least} or more.")
     return int(value)

@@ -102,7 +102,7 @@ class StartBank:
             for name in FIELDS
             if name in held
         }
-        if state._clock.deal.variants > 1:
+        if state._clock.assignment.variants > 1:
             fields["variants"] = np.ravel(state.variant)
         return cls(**fields, ids=ids, task_ids=task_ids, instructions=instructions)
 

@@ -158,6 +158,9 @@ class Geoms(Frames):
 class Bodies(Frames):
     """Bodies: MuJoCo's fields, velocities, `contacts()`, and `body_` fields.
 
+    As in MuJoCo, `cvel`, `cacc`, `cfrc_int` and `cfrc_ext` have the angular part first, and are
+    given about the tree's centre of mass. `xfrc_applied` has the force first.
+
     The pose and velocity of a free body come straight from `qpos` and `qvel`, and cost nothing.
     """
 
@@ -197,7 +200,7 @@ class Bodies(Frames):
 
     @property
     def com_linvel_world(self) -> jax.Array:
-        """`[body, 3]`: the velocity of each body's own centre of mass."""
+        """`[body, 3]`, the velocity of each centre of mass, in m/s along the world's axes."""
         return self._velocity_at(self.xipos)
 
     def set(self, **values: Any) -> Patch:

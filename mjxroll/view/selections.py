@@ -56,6 +56,11 @@ class Selection:
     def nominal(self, name: str) -> Any:
         """Returns a model field's `[element, ...]` compiled values, before any event ran."""
         field, rows = self._locate(name)
+        if field not in model_fields.FOR_TERMS and not hasattr(self._model, field):
+            raise InputError(
+                f"{name} is not a model field, so it has no nominal value. For the initial state, "
+                "use default_qpos or default_ctrl."
+            )
         return take(self._world.nominal(field), rows)
 
     def set(self, **values: Any) -> Patch:
@@ -110,8 +115,9 @@ class Selection:
 class Joints(Selection):
     """Joints: `qpos`, `qvel`, `qacc`, `qfrc_actuator`, ..., and `jnt_` and `dof_` fields.
 
-    These are `[joint]` for hinges and slides, `[joint, width]` for free or ball joints, and flat
-    for a mixture.
+    Positions, velocities, accelerations and forces are `[joint]` for hinges and slides, `[joint,
+    width]` for free or ball joints, and flat for a mixture. `xanchor`, `xaxis` and the `jnt_`
+    fields always have one row per joint.
     """
 
     _data_fields: ClassVar = {

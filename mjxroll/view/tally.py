@@ -20,7 +20,7 @@ def count_up(counter: jax.Array, by: Any = True) -> jax.Array:
     return counter + (by & (counter < counter.dtype.type(jnp.iinfo(counter.dtype).max)))
 
 
-class Deal(NamedTuple):
+class VariantAssignment(NamedTuple):
     """Assigns variants round-robin: each group of consecutive envs gets the next variant."""
 
     group_size: int = 1
@@ -44,14 +44,16 @@ class Clock:
     root_key: jax.Array
     episode_key: jax.Array
     own_variant: jax.Array | None = None
-    """This episode's variant, if it can differ from the one that `deal` assigns."""
-    deal: Deal = dataclasses.field(default=Deal(), metadata={"static": True})
+    """This episode's variant, if it can differ from the one that `assignment` assigns."""
+    assignment: VariantAssignment = dataclasses.field(
+        default=VariantAssignment(), metadata={"static": True}
+    )
 
     @property
     def variant(self) -> jax.Array:
         if self.own_variant is not None:
             return self.own_variant
-        return self.env_index // self.deal.group_size % self.deal.variants
+        return self.env_index // self.assignment.group_size % self.assignment.variants
 
     def replace(self, **changes: Any) -> "Clock":
         return dataclasses.replace(self, **changes)

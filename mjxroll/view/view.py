@@ -73,7 +73,7 @@ class View:
 
     @property
     def interval(self) -> float:
-        """Seconds since this term last ran: `dt`, or the timestep if it runs per substep."""
+        """The term's time step in seconds: `dt`, or the physics timestep if it runs per substep."""
         return self.dt / (1 if self._world.substep is None else self._world.setup.substeps)
 
     @property

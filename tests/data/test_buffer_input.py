@@ -102,7 +102,7 @@ def test_a_sample_that_cannot_fit_is_refused(monkeypatch):
 
 
 def test_a_traced_batch_size_is_refused():
-    with refused("batch_size sets a shape, so jit cannot trace it"):
+    with refused("batch_size must be a Python int, so jit cannot trace it"):
         jax.jit(Buffer.sample)(Buffer.like(trajectory(), 17), KEY, 4)
 
 

@@ -122,14 +122,6 @@ def messages(backend, model):
     return " ".join([*physics.problems(backend, plan_of(model)), *found])
 
 
-@pytest.fixture(autouse=True)
-def quick_kernels(monkeypatch):
-    if "warp" in BACKENDS:
-        from mjxroll.physics.mjx.library import mjx_warp
-
-        monkeypatch.setattr(mjx_warp.warp.config, "optimization_level", 0)
-
-
 @pytest.mark.parametrize("backend", BACKENDS)
 def test_every_option_that_mujoco_has_is_in_the_sweep(backend):
     def words(enum):

@@ -15,6 +15,7 @@ from render_helpers import cli_fixture  # noqa: F401
 import mjxroll as mr
 from mjxroll import terms
 from mjxroll.cli import app
+from mjxroll.training import assessment
 from mjxroll.training.run_settings import resolve
 
 ROOT = Path(__file__).parents[2]
@@ -83,6 +84,17 @@ def assert_all_it_names_exists(words):
         for script in (word for word in words if word.endswith(".py")):
             text = (ROOT / script).read_text("utf-8")
             assert all(f'"{word}"' in text for word in words if word.startswith("--"))
+
+
+@pytest.fixture(autouse=True)
+def short_videos(monkeypatch):
+    """A run's own video is not what the examples show, and takes longer than their training."""
+    film = assessment.film
+
+    def short(path, env, policy, key, seconds, *rest):
+        film(path, env, policy, key, min(seconds, 0.2), *rest)
+
+    monkeypatch.setattr(assessment, "film", short)
 
 
 @pages_with("python")

@@ -5,6 +5,8 @@ import collections
 import graphlib
 from pathlib import Path
 
+from quick_tier import QUICK_FILES
+
 import mjxroll
 
 PACKAGE = Path(mjxroll.__file__).parent
@@ -66,6 +68,9 @@ def test_a_folder_is_small_enough_to_hold_one_concept():
     assert {folder: size for folder, size in sizes.items() if size > MAX_FILES} == {}
 
 
-def test_every_package_has_a_folder_of_tests():
+def test_every_package_has_a_folder_of_tests_and_some_in_the_quick_tier():
     packages = {path.parent.name for path in PACKAGE.glob("*/__init__.py")}
-    assert packages <= {path.parent.name for path in Path(__file__).parents[1].glob("*/test_*.py")}
+    tests = Path(__file__).parents[1]
+    assert packages <= {folder for folder, names in QUICK_FILES.items() if names}
+    for folder, names in QUICK_FILES.items():
+        assert all((tests / folder / f"test_{name}.py").is_file() for name in names.split())

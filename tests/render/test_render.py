@@ -297,7 +297,7 @@ def test_large_then_small_then_large_frames_match_and_the_model_is_unchanged(ren
         (lambda r: r.calibration([0]).unproject(np.zeros((64, 48))), r"Give \[..., 48, 64\]"),
         (lambda r: r.calibration([0]).project([1, 2]), r"Give \[..., 3\]"),
         (lambda r: Camera(name=3), "name is 3"),
-        (lambda r: Camera.at((1, 2, 3), (1, 2, 3)), "one point"),
+        (lambda r: Camera.at((1, 2, 3), (1, 2, 3)), "the same point"),
         (lambda r: Renderer(TABLE, quality="best"), "no quality 'best'"),
         (lambda r: Renderer(TABLE, renderer="gl"), "no renderer 'gl'"),
         (lambda r: Camera(distance=-1), "distance is -1"),

@@ -139,7 +139,8 @@ def test_the_command_does_so_while_it_is_still_importing(tmp_path):
 
 
 IN_FLIGHT = """
-import atexit, sys
+import atexit, sys, warp
+warp.config.optimization_level = 0  # to share the other tests' kernels
 atexit.register(print, "other handlers ran")
 env = mr.Env(mr.Task(SLIDER), "warp")
 state = env.reset(key, 256)  # enough that JAX runs it in the background

@@ -173,8 +173,9 @@ def probe(task: Task, backend: str) -> tuple[Setup, Plan]:
     full_bodies = compiled.simple_bodies(findings.writes)
     if full_bodies and compiled.spec is None:
         raise InputError(
-            f"The task moves the inertial frame of {compiled.model.body(min(full_bodies)).name!r}, "
-            "which this MjModel has compiled in. Give the model as a path, XML text or an MjSpec."
+            "The task changes the inertial frame, a joint's frame or a tendon's armature of the "
+            f"body {compiled.model.body(min(full_bodies)).name!r}, but this MjModel was compiled "
+            "with a diagonal mass matrix for it. Give the model as a path, XML text or an MjSpec."
         )
     if findings.missing or full_bodies:
         compiled = compiled.extended(findings.missing, full_bodies)

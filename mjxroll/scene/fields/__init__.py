@@ -2,5 +2,5 @@
 
 `attributes.py` applies `bodies`, `geoms`, `meshes` and `joints`, and `start.py` applies `keyframe`,
 `pose` and `ctrl`. To add a field, declare it in `Scene`, write a function here that edits the
-`MjSpec`, and call it from `Scene._build`. Task files then accept the new key with no further work.
+`MjSpec`, and call it from `Scene._build`. Task files then accept the new key.
 """
