@@ -290,7 +290,10 @@ def begun(envs):
         ),
         (lambda sim: mr.GymVectorEnv(sim, 3).reset(seed=[1, 2, 3]), "one whole number"),
         (lambda sim: mr.GymVectorEnv(sim, 3).reset(options={"reset_mask": [0, 1]}), "booleans"),
-        (lambda sim: mr.GymVectorEnv(sim, 1).reset(options={"reset_mask": [True]}), "not begun"),
+        (
+            lambda sim: mr.GymVectorEnv(sim, 1).reset(options={"reset_mask": [True]}),
+            "not been reset",
+        ),
     ],
 )
 def test_bad_input_is_explained(call, message):

@@ -117,7 +117,7 @@ def test_an_env_whose_model_file_has_changed_says_so(tmp_path):
     (tmp_path / "m.xml").write_text(SLIDER)
     sent = pickle.dumps(mr.make(tmp_path / "m.xml"))
     (tmp_path / "m.xml").write_text(SLIDER.replace('mass="1"', 'mass="2"'))
-    with pytest.warns(UserWarning, match="another model.*body_mass"):
+    with pytest.warns(UserWarning, match="a different model.*body_mass"):
         pickle.loads(sent)
 
 

@@ -232,7 +232,7 @@ def test_rebuilding_the_task_warns_of_an_edit_but_not_of_what_was_asked_for(proj
         env = types.SimpleNamespace(_setup=elsewhere, backend="mjx", task=elsewhere.task)
         model_record.warn_if_edited(run.path, run._record, env, None)
     replace_in(project / "puck.xml", 'mass="1"', 'mass="2"')
-    with pytest.warns(UserWarning, match="another model.*body_mass has changed") as said:
+    with pytest.warns(UserWarning, match="a different model.*body_mass has changed") as said:
         run.env("native", overrides=slower)
     assert "gravity" not in str(said[0].message)
     for command in (

@@ -117,7 +117,7 @@ def test_edited_terms_keep_the_durable_part_and_the_buffer_joins_no_episodes(tra
     env = make_env(edited=True)
     with pytest.warns(UserWarning, match=RESTARTED) as said:
         after = restore(path, env)
-    anew = str(said[0].message).partition("start anew: ")[2]
+    anew = str(said[0].message).partition("are reinitialised: ")[2]
     assert anew == "env_state:carries:metrics.visits:last; metrics.trail.gain."
     assert_durable_part_is_kept(before, after)
     envs = after.env_state
