@@ -58,28 +58,35 @@ def _simulate_each_substep(world: World, held: dict[str, Any]) -> jax.Array:
         for node in setup.program.actions.values():
             if node.per_substep:
                 apply_action(inner, node, run_term(inner, node, known=held))
-        fault = inner.simulate(1)
+        fault = inner.simulate(1, setup.refreshes_substeps)
         _count_step(inner)
         stages.measure(inner, per_substep=True)
         return _loop_state(inner), (fault, inner.data.get("contact_force"))
 
     # The first substep's action terms read only the kept fields; the rest just give the shapes.
-    data = {name: jnp.zeros(setup.data_shape(name)) for name in (*setup.kinematic, *setup.forces)}
-    data.update({name: world.read(name) for name in setup.kept})
+    carried = (*setup.kinematic, *setup.forces) if setup.refreshes_substeps else setup.forces
+    data = {
+        name: world.read(name) if name in setup.kept else jnp.zeros(setup.data_shape(name))
+        for name in carried
+    }
     if "contact_force" in data:
         data["contact_force"] = data["contact_force"][-1:]
     world.replace_physics(world.sim, data)
+    world.workspace = setup.new_workspace()
     end, (faults, contacts) = jax.lax.scan(substep, _loop_state(world), jnp.arange(setup.substeps))
     _load_loop_state(world, *end)
+    world.workspace = None
     if contacts is not None:
         world.data["contact_force"] = contacts[:, 0]
+    for name in setup.kinematic:  # now, or every fork of the world would refresh them again
+        world.read(name)
     return faults.max()
 
 
 def _loop_state(world: World) -> tuple[dict[str, Any], jax.Array]:
     """Returns what one substep passes to the next: the `per_substep` fields, and the metrics."""
     fields = {name: getattr(world, name) for name, rule in WORLD_RULES.items() if rule.per_substep}
-    return fields, world.tally._metric_values
+    return {**fields, "workspace": world.workspace}, world.tally._metric_values
 
 
 def _load_loop_state(world: World, fields: dict[str, Any], metrics: jax.Array) -> None:

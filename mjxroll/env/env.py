@@ -17,7 +17,7 @@ from jax.typing import ArrayLike
 
 from mjxroll import physics
 from mjxroll.env import episodes, stepping
-from mjxroll.env.building.probe import probe
+from mjxroll.env.building.backend_choice import choose_backend
 from mjxroll.env.describe import Description, describe, observation_spec
 from mjxroll.env.runtime import pickling, shutdown
 from mjxroll.env.runtime.devices import (
@@ -30,7 +30,8 @@ from mjxroll.env.runtime.devices import (
 from mjxroll.env.runtime.forks import refuse_forked
 from mjxroll.env.runtime.lifetime import MAX_PROGRAMS, Cache, Handle, jit_for, return_free_memory
 from mjxroll.env.state import State, tuned
-from mjxroll.physics.mjx.tiles import batch_of
+from mjxroll.env.stepping import Restarts
+from mjxroll.ops.tiles import batch_of
 from mjxroll.support import ctrl_c, memory
 from mjxroll.support.errors import MAX_COUNT, InputError, check_count, check_key
 from mjxroll.task.setup import Setup, read_only
@@ -56,10 +57,11 @@ class Env:
     Args:
         task: The `Task` to run. For a task's name or file, use `make`.
         backend: "native" (C MuJoCo on threads), "mjx", "warp", or "auto", which is `native` on a
-            CPU and `mjx` on an accelerator.
+            CPU and `mjx` on an accelerator, or `warp` on an NVIDIA GPU if `mjx` refuses the task.
         auto_reset: Whether an env resets in the step that ends its episode. If not, it is frozen
             until `reset_where`. An env that diverges resets either way.
-        threads: The number of threads for `native`. By default, all cores that the process may use.
+        threads: The number of threads for `native`, on each device. By default, the cores that the
+            process may use are divided among its devices.
         devices: The devices to shard each batch over: a list such as `jax.devices()`, or a `Mesh`.
 
     Attributes:
@@ -93,16 +95,22 @@ class Env:
             )
         if threads is not None:
             check_count("threads", threads)
-        backend, devices = physics.resolve(backend), as_device_tuple(devices)
+        devices = as_device_tuple(devices)
+        backend, setup, plan = choose_backend(task, backend)
         if backend == "warp":  # the others use no device until they run
             refuse_forked()
-        setup, plan = probe(task, backend)
-        setup = setup.with_physics(physics.create(backend, plan, threads))
+        setup = setup.with_physics(physics.create(backend, plan, threads or _threads_each(devices)))
         self._assemble(setup, backend, auto_reset, threads, devices)
         return_free_memory()
 
     def _assemble(
-        self, setup: Setup, backend: str, auto_reset: bool, threads: int | None, devices: Devices
+        self,
+        setup: Setup,
+        backend: str,
+        auto_reset: bool,
+        threads: int | None,
+        devices: Devices,
+        restarts: Restarts | None = None,
     ) -> None:
         self.task, self.backend = setup.task, backend
         self.auto_reset, self.threads, self.devices = (
@@ -117,11 +125,14 @@ class Env:
         self.action_high = read_only(setup.action("high"))
         self.action_bins = read_only(setup.action("bins"))
         self.observation_spec = observation_spec(setup)
-        self._create = jax.jit(functools.partial(_create, setup, sharding), static_argnums=0)
+        self._looped = looped = setup.with_physics(setup.physics.in_compiled_loop())
+        # A reset is not called often enough to repay what suits a Python loop.
+        self._create = jax.jit(functools.partial(_create, looped, sharding), static_argnums=0)
         for_any_batch = functools.partial(_for_any_batch, sharding)
-        self._transition = transition = for_any_batch(stepping.step, setup, self.auto_reset)
+        self._restarts = restarts or (Restarts.ALL if auto_reset else Restarts.DIVERGED)
+        self._transition = transition = for_any_batch(stepping.step, setup, self._restarts)
         self._step = jax.jit(lambda state, action: transition(state, action)[0])
-        self._chunk_step = for_any_batch(stepping.chunk_step, setup, self.auto_reset)
+        self._chunk_step = for_any_batch(stepping.chunk_step, setup, self._restarts)
         self._restart = for_any_batch(episodes.restart, setup)
         self._place = for_any_batch(episodes.place, setup)
         shutdown.watch(self.devices)
@@ -147,6 +158,29 @@ class Env:
         """Returns the context for a call that runs physics, which guards Ctrl-C and forks."""
         refuse_forked()
         return contextlib.nullcontext() if self.backend == "mjx" else ctrl_c.outside_callbacks()
+
+    def _in_compiled_loop(self) -> "Env":
+        """Returns this env, as its back end is best run when one call takes many steps."""
+        if self._looped.physics is self._setup.physics:
+            return self
+        return self._twin("in_compiled_loop", self._looped, self._restarts)
+
+    def _for_one_episode(self) -> "Env":
+        """Returns this env with no resets in its step, which halves the program to compile.
+
+        An env waits once its episode has ended, even if it diverged.
+        """
+        return self._twin("for_one_episode", self._setup, Restarts.NONE)
+
+    def _twin(self, name: str, setup: Setup, restarts: Restarts) -> "Env":
+        """Returns a cached env for the library's own loops, which takes this env's states."""
+
+        def create() -> Env:
+            env, own = object.__new__(Env), (self.auto_reset, self.threads, self.devices)
+            env._assemble(setup, self.backend, *own, restarts)
+            return env
+
+        return self._programs.get(name, create)
 
     def _replaced(self, **changes: Hashable) -> "Env":
         """Like `replace`, but cached on this env, so that a second call compiles nothing."""
@@ -235,6 +269,28 @@ class Env:
         Returns:
             The initial `State`. Its `valid` is false, since no step has been taken.
         """
+        arguments = self._reset_arguments(
+            key, num_envs, tune, first_index, total_envs, start_ids, stagger, total_steps
+        )
+        with self._running():
+            return self._create(*arguments)
+
+    def _lower_reset(self, key: jax.Array, num_envs: int, **options: Any) -> jax.stages.Lowered:
+        """Returns the program of `reset` with these arguments, ready to compile."""
+        return self._create.lower(*self._reset_arguments(key, num_envs, **options))
+
+    def _reset_arguments(
+        self,
+        key: jax.Array,
+        num_envs: int | None,
+        tune: Mapping[str, Any] | None = None,
+        first_index: int | jax.Array = 0,
+        total_envs: int | None = None,
+        start_ids: ArrayLike | None = None,
+        stagger: bool = False,
+        total_steps: int = 0,
+    ) -> tuple[Any, ...]:
+        """Checks the arguments of `reset`, and returns those of its compiled program."""
         refuse_forked()
         envs = () if num_envs is None else (check_count("num_envs", num_envs),)
         count, size = num_envs or 1, self.task.group_size
@@ -272,13 +328,12 @@ class Env:
             self._check_fits(count, shared)
         program = self._setup.program
         values = jnp.asarray(np.broadcast_to(program.values, (*envs, len(program.values))), float)
-        with self._running():
-            return self._create(
-                *shared,
-                jnp.asarray(first_index + np.arange(count).reshape(envs), jnp.int32),
-                tuned(program.layout, values, {} if tune is None else tune),
-                self._start_rows(start_ids, envs),
-            )
+        return (
+            *shared,
+            jnp.asarray(first_index + np.arange(count).reshape(envs), jnp.int32),
+            tuned(program.layout, values, {} if tune is None else tune),
+            self._start_rows(start_ids, envs),
+        )
 
     def step(self, state: State, action: ArrayLike) -> State:
         """Advances every env by `dt`, and returns the next `State`.
@@ -444,6 +499,11 @@ def _create(
     root_key = jax.random.bits(key, (2,), jnp.uint32)
     create = functools.partial(episodes.create, setup, stagger, root_key, groups, total_steps)
     return (on_each_device(jax.vmap(create), sharding) if each[0].ndim else create)(*each)
+
+
+def _threads_each(devices: tuple[Any, ...] | None) -> int:
+    own = 1 if devices is None else sum(x.process_index == jax.process_index() for x in devices)
+    return max(1, physics.usable_cores() // max(own, 1))
 
 
 def _for_any_batch(

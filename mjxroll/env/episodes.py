@@ -13,7 +13,8 @@ from mjxroll.env.followers import following
 from mjxroll.env.start_order import episode_variant, next_start
 from mjxroll.env.state import RULES, WORLD_RULES, State
 from mjxroll.ops import rng
-from mjxroll.ops.masks import tree_where, update_where
+from mjxroll.ops.masks import tree_where
+from mjxroll.ops.tiles import update_where
 from mjxroll.task.binding import salt
 from mjxroll.task.patch import Write, patch_of
 from mjxroll.task.setup import Setup
@@ -56,7 +57,7 @@ def restart(setup: Setup, state: State, mask: jax.Array, start_row: Any = NEXT_I
         world.clock = world.clock.replace(episode=state.episode + 1)
         return state.replace(**begin(world, start_row))
 
-    return update_where(mask, restarted, state, setup.physics.skips_inactive)
+    return update_where(mask, restarted, state)
 
 
 def place(setup: Setup, state: State, mask: jax.Array, values: dict[str, jax.Array]) -> State:

@@ -4,8 +4,10 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from mjxroll import overlay
+from mjxroll.ops.masks import put, take
 from mjxroll.physics import data_fields
 from mjxroll.support.errors import InputError
 from mjxroll.task.binding import Node
@@ -55,14 +57,22 @@ def check_terminations(world: World) -> None:
 
 def compute_rewards(world: World) -> tuple[jax.Array, jax.Array]:
     """Adds the step's rewards to the tally. Returns the total, and each term's raw part."""
-    setup, program, parts = world.setup, world.setup.program, []
-    for name, node in program.rewards.items():
-        value, bound = scalar(world, node), program.weights[name]
-        weight = scalar(world, bound) if isinstance(bound, Node) else run_term(world, bound)
-        scale = setup.dt if setup.task.scale_rewards_by_dt and node.traits.scale_by_dt else 1.0
-        # A term with a weight of zero must not end the episode with a NaN.
-        parts.append(jnp.where((weight == 0) & ~jnp.isfinite(value), 0, value) * weight * scale)
-    packed = jnp.array(parts, float)
+    setup, program = world.setup, world.setup.program
+    values, scheduled, offsets, scales = [], {}, [], []
+    for index, (name, node) in enumerate(program.rewards.items()):
+        values.append(scalar(world, node))
+        if isinstance(bound := program.weights[name], Node):
+            scheduled[index] = scalar(world, bound)
+        offsets.append(0 if isinstance(bound, Node) else bound.offset)
+        scales.append(setup.dt if setup.task.scale_rewards_by_dt and node.traits.scale_by_dt else 1)
+    # As vectors, so that XLA does not build a kernel for each term's weight.
+    raw, weights = jnp.array(values, float), take(world.numbers, np.array(offsets, int))
+    if scheduled:
+        weights = put(weights, np.array(list(scheduled)), jnp.stack(list(scheduled.values())))
+    # A term with a weight of zero must not end the episode with a NaN.
+    packed = (
+        jnp.where((weights == 0) & ~jnp.isfinite(raw), 0, raw) * weights * jnp.array(scales, float)
+    )
     world.reward = packed.sum()
     world.tally = world.tally._replace(
         episode_return=world.tally.episode_return + world.reward, _sums=world.tally._sums + packed

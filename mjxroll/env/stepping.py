@@ -1,5 +1,6 @@
 """One control step of one env, and a chunk of steps."""
 
+import enum
 from typing import Any
 
 import jax
@@ -8,7 +9,8 @@ import jax.numpy as jnp
 from mjxroll.env import episodes, packing, stages
 from mjxroll.env.control import act_and_simulate
 from mjxroll.env.state import CAUSES, State
-from mjxroll.ops.masks import all_finite, finite_or_zero, tree_where, update_where
+from mjxroll.ops.masks import all_finite, finite_or_zero, tree_where
+from mjxroll.ops.tiles import update_where
 from mjxroll.physics.interface import Fault, is_sane
 from mjxroll.task.setup import Setup
 from mjxroll.trajectory import Trajectory, masked
@@ -16,16 +18,24 @@ from mjxroll.view.tally import Tally, count_up
 from mjxroll.view.world import World
 
 
+class Restarts(enum.Enum):
+    """Which envs start a new episode by themselves."""
+
+    ALL = enum.auto()
+    DIVERGED = enum.auto()
+    NONE = enum.auto()
+
+
 def step(
-    setup: Setup, auto_reset: bool, state: State, action: jax.Array
+    setup: Setup, restarts: Restarts, state: State, action: jax.Array
 ) -> tuple[State, Trajectory]:
     """Returns the next state, and the transition as a `Trajectory` with no time axis."""
     state, transition = _advance(setup, state, action, hold=jnp.zeros((), bool))
-    return _restart_ended(setup, auto_reset, state), transition
+    return _restart_ended(setup, restarts, state), transition
 
 
 def chunk_step(
-    setup: Setup, auto_reset: bool, state: State, actions: jax.Array
+    setup: Setup, restarts: Restarts, state: State, actions: jax.Array
 ) -> tuple[State, Trajectory]:
     """Runs `[chunk, action]` actions. An env that ends waits, and resets after the last one."""
     # The policy chose these actions before it saw the settled episode's first observation.
@@ -42,7 +52,7 @@ def chunk_step(
         _reward_parts=parts.sum(axis=0),
         **{name: getattr(traj, name).any() for name in flags},
     )
-    return _restart_ended(setup, auto_reset, state), traj
+    return _restart_ended(setup, restarts, state), traj
 
 
 def finish_step(world: World) -> tuple[jax.Array, jax.Array, Any, dict[str, Any]]:
@@ -56,8 +66,11 @@ def finish_step(world: World) -> tuple[jax.Array, jax.Array, Any, dict[str, Any]
     return reward, parts, records, packing.fields_of(world, *stages.observe(world))
 
 
-def _restart_ended(setup: Setup, auto_reset: bool, state: State) -> State:
-    return episodes.restart(setup, state, state.diverged | (state.done & auto_reset))
+def _restart_ended(setup: Setup, restarts: Restarts, state: State) -> State:
+    if restarts is Restarts.NONE:
+        return state
+    ended = state.diverged | state.done if restarts is Restarts.ALL else state.diverged
+    return episodes.restart(setup, state, ended)
 
 
 def _advance(
@@ -79,12 +92,13 @@ def _advance(
 
     world.active = live
     reward, parts, records, stepped = finish_step(world)
+    patched = {name: value for name, value in world.sim.items() if value is not simulated.sim[name]}
     fault = _first_fault(
         (~was_sane, Fault.STATE),
         (live & ~action_is_finite, Fault.ACTION),
         (live & state._bad_start, Fault.OBSERVATION),
         (physics_fault != Fault.NONE, physics_fault),
-        (~is_sane(simulated.sim) | (live & ~is_sane(world.sim)), Fault.STATE),
+        (~is_sane(simulated.sim) | (live & ~is_sane(patched)), Fault.STATE),
         (live & ~all_finite((reward, world.tally.episode_return)), Fault.REWARD),
         (live & ~all_finite(stepped["obs"]), Fault.OBSERVATION),
     )
@@ -148,7 +162,7 @@ def _settle(world: World, state: State, settling: jax.Array) -> State:
         return state.replace(**episodes.begin_settled(settled))
 
     world.active = settling & (left == 0)
-    return update_where(world.active, begun, state, setup.physics.skips_inactive)
+    return update_where(world.active, begun, state)
 
 
 def _transition(

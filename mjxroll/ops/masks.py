@@ -1,12 +1,10 @@
 """Masked updates of an env's arrays, and indexing that XLA compiles well."""
 
-from collections.abc import Callable
 from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.custom_batching import custom_vmap
 
 _Tree = TypeVar("_Tree")
 _MAX_SLICES = 12
@@ -15,20 +13,6 @@ _MAX_SLICES = 12
 def tree_where(condition: Any, new: _Tree, old: _Tree) -> _Tree:
     """Returns the leaves of `new` if the scalar `condition` is true, and else those of `old`."""
     return jax.tree.map(lambda a, b: a if a is b else jnp.where(condition, a, b), new, old)
-
-
-def update_where(condition: Any, update: Callable[[], _Tree], old: _Tree, skip: bool) -> _Tree:
-    """Returns `update()` where `condition` is true, and `old` elsewhere.
-
-    With `skip`, the update does not run at all if the condition is false for every env of a batch.
-    """
-    if condition is True:
-        return update()
-    if not skip:
-        return tree_where(condition, update(), old)
-    return jax.lax.cond(
-        _anywhere(condition), lambda: tree_where(condition, update(), old), lambda: old
-    )
 
 
 def all_finite(tree: Any) -> jax.Array:
@@ -47,12 +31,26 @@ def finite_or_zero(tree: _Tree) -> _Tree:
     return jax.tree.map(clean, tree)
 
 
+def unfused(array: jax.Array) -> jax.Array:
+    """Keeps XLA from copying the code that computes `array` into each kernel that reads it.
+
+    On a CPU, compiling those copies takes longer than storing the array ever will.
+    """
+    return jax.lax.optimization_barrier(array) if jax.default_backend() == "cpu" else array
+
+
 def take(array: Any, rows: np.ndarray) -> Any:
     """Returns `array[rows]`, as a slice if possible, since XLA fuses slices but not gathers."""
     flat = rows.ravel()
-    if flat.size and np.array_equal(flat, np.arange(flat[0], flat[0] + flat.size)):
-        return array[flat[0] : flat[0] + flat.size].reshape(rows.shape + array.shape[1:])
-    return array[rows]
+    strides = set(np.diff(flat).tolist()) or {1}
+    if not flat.size or len(strides) > 1 or min(strides) < 0 or flat[0] < 0:
+        return array[rows]
+    (stride,), shape = strides, rows.shape + array.shape[1:]
+    first, stop = int(flat[0]), int(flat[-1]) + 1
+    if not isinstance(array, jax.Array):
+        return array[first:stop:stride].reshape(shape) if stride else array[rows]
+    part = jax.lax.slice_in_dim(array, first, stop, stride or 1)
+    return part.reshape(shape) if stride else jnp.broadcast_to(part, shape)
 
 
 def put(array: jax.Array, rows: np.ndarray, values: jax.Array) -> jax.Array:
@@ -69,14 +67,3 @@ def put(array: jax.Array, rows: np.ndarray, values: jax.Array) -> jax.Array:
             for run in runs
         ]
     )
-
-
-@custom_vmap
-def _anywhere(flag: jax.Array) -> jax.Array:
-    """Reduces a flag over the batch, so that a `cond` on it stays a `cond` under `vmap`."""
-    return flag
-
-
-@_anywhere.def_vmap
-def _anywhere_in_batch(size: int, batched: list[bool], flag: jax.Array) -> tuple[jax.Array, bool]:
-    return _anywhere(jnp.any(flag, axis=0)), False

@@ -1,15 +1,18 @@
 """A fast random number generator for the library's own sampling, which takes ordinary JAX keys.
 
 On a CPU, each `jax.random` call is a separate loop, which takes longer to compile and to run than
-the term around it. These functions hash a counter with the key, which XLA fuses with its consumer.
+the term around it. These functions hash a counter with the key, in one small kernel.
 """
 
+import functools
 import math
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+
+from mjxroll.ops.masks import unfused
 
 _GOLDEN = np.uint32(0x9E3779B9)
 _FRACTION_BITS = 23
@@ -51,6 +54,7 @@ def split_own_key(key: jax.Array, count: int = 2) -> list[jax.Array]:
     return [as_key(words ^ tweak) for tweak in tweaks]
 
 
+@functools.partial(jax.jit, static_argnums=1)
 def bits(key: jax.Array, shape: tuple[int, ...] = ()) -> jax.Array:
     """Samples uniform uint32 values."""
     words = jax.random.key_data(key)
@@ -58,12 +62,16 @@ def bits(key: jax.Array, shape: tuple[int, ...] = ()) -> jax.Array:
     return mix(mix(counter.reshape(shape) + words[0]) ^ words[1])
 
 
+@functools.partial(jax.jit, static_argnums=1)
 def uniform(key: jax.Array, shape: tuple[int, ...] = ()) -> jax.Array:
     """Samples uniformly from the open interval (0, 1)."""
+    # Kept apart from what is around it, one kernel serves every term that samples this shape.
+    key = as_key(unfused(jax.random.key_data(key)))
     whole = (bits(key, shape) >> (32 - _FRACTION_BITS)).astype(jnp.int32)
-    return (whole.astype(float) + 0.5) / 2**_FRACTION_BITS
+    return unfused((whole.astype(float) + 0.5) / 2**_FRACTION_BITS)
 
 
+@functools.partial(jax.jit, static_argnums=1)
 def normal(key: jax.Array, shape: tuple[int, ...] = ()) -> jax.Array:
     """Samples from the standard normal distribution."""
     return math.sqrt(2) * jax.lax.erf_inv(2 * uniform(key, shape) - 1)

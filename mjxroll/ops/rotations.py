@@ -1,4 +1,7 @@
-"""Quaternions in MuJoCo's convention: `[..., 4]`, scalar first, from the local to world frame."""
+"""Quaternions in MuJoCo's convention: `[..., 4]`, scalar first, from the local to world frame.
+
+The functions are jitted, so that a task with many terms traces each only once.
+"""
 
 import functools
 
@@ -6,13 +9,17 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from mjxroll.ops.masks import unfused
 
+
+@jax.jit
 def norm(vector: jax.Array) -> jax.Array:
     """Returns the Euclidean norm along the last axis, with a finite gradient at zero."""
     squared = _dot(vector, vector)
     return jnp.where(squared == 0, 0, jnp.sqrt(jnp.where(squared == 0, 1, squared)))
 
 
+@jax.jit
 def normalize(quat: jax.Array) -> jax.Array:
     """Scales a quaternion or a vector to unit length. Zero stays zero."""
     return quat / jnp.maximum(norm(quat), 1e-15)[..., None]
@@ -28,6 +35,7 @@ def inverse(quat: jax.Array) -> jax.Array:
     return quat * np.array([1, -1, -1, -1], quat.dtype)
 
 
+@jax.jit
 def multiply(a: jax.Array, b: jax.Array) -> jax.Array:
     """Returns the product `a * b`: the rotation `b`, followed by `a`."""
     scalar = a[..., :1] * b[..., :1] - _dot(a[..., 1:], b[..., 1:])[..., None]
@@ -35,17 +43,20 @@ def multiply(a: jax.Array, b: jax.Array) -> jax.Array:
     return jnp.concatenate([scalar, vector], axis=-1)
 
 
+@jax.jit
 def to_world(quat: jax.Array, vector: jax.Array) -> jax.Array:
     """Rotates a `[..., 3]` vector from the local frame to the world frame."""
     twice_cross = 2 * jnp.cross(quat[..., 1:], vector)
-    return vector + quat[..., :1] * twice_cross + jnp.cross(quat[..., 1:], twice_cross)
+    return unfused(vector + quat[..., :1] * twice_cross + jnp.cross(quat[..., 1:], twice_cross))
 
 
+@jax.jit
 def to_local(quat: jax.Array, vector: jax.Array) -> jax.Array:
     """Rotates a `[..., 3]` vector from the world frame to the local frame."""
     return to_world(inverse(quat), vector)
 
 
+@jax.jit
 def to_rotation_vector(quat: jax.Array) -> jax.Array:
     """Returns the axis times the angle, with the angle from 0 to pi."""
     quat = positive(quat)
@@ -53,6 +64,7 @@ def to_rotation_vector(quat: jax.Array) -> jax.Array:
     return 2 * quat[..., 1:] / jnp.sinc(angle / (2 * np.pi))[..., None]
 
 
+@jax.jit
 def from_euler(angles: jax.Array) -> jax.Array:
     """Converts `[..., 3]` roll, pitch and yaw, about the fixed x, y and z axes in that order."""
     (cr, cp, cy), (sr, sp, sy) = (jnp.moveaxis(f(angles / 2), -1, 0) for f in (jnp.cos, jnp.sin))
@@ -65,6 +77,7 @@ def from_euler(angles: jax.Array) -> jax.Array:
     return jnp.stack(parts, axis=-1)
 
 
+@jax.jit
 def heading(quat: jax.Array) -> jax.Array:
     """Returns the angle about the world's z axis at which the local x axis points."""
     forward = to_world(quat, jnp.array([1.0, 0.0, 0.0]))

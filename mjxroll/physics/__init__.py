@@ -5,6 +5,7 @@ import importlib.util
 import os
 
 import jax
+import jax.extend.backend
 
 from mjxroll.physics.interface import Physics, Plan
 from mjxroll.support.errors import InputError, suggest
@@ -25,16 +26,21 @@ def resolve(backend: str) -> str:
     return backend
 
 
+def has_cuda() -> bool:
+    """Whether JAX computes on an NVIDIA GPU."""
+    return jax.default_backend() == "gpu" and "cuda" in jax.extend.backend.backends()
+
+
 def is_installed(backend: str) -> bool:
     """Whether the packages that a back end needs are there, found without importing them."""
     return backend != "warp" or importlib.util.find_spec("warp") is not None
 
 
-def create(backend: str, plan: Plan, threads: int | None) -> Physics:
+def create(backend: str, plan: Plan, threads: int) -> Physics:
     """Builds a back end, or raises one error with every reason why it cannot run the plan."""
     module = importlib.import_module(f"{__name__}.{backend}.backend")
     if backend == "native":
-        return module.Native(plan, threads or usable_cores())
+        return module.Native(plan, threads)
     return module.Mjx(plan) if backend == "mjx" else module.Warp(plan)
 
 

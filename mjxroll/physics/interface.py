@@ -2,7 +2,8 @@
 
 import dataclasses
 import enum
-from typing import Protocol
+import functools
+from typing import NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
@@ -50,16 +51,36 @@ class Plan:
     contacts: tuple[ContactQuery, ...]
 
 
+class Stepped(NamedTuple):
+    """The result of `Physics.step`: the next state, derived fields, a `Fault` and the workspace."""
+
+    state: Fields
+    data: Fields
+    fault: jax.Array
+    workspace: Fields | None = None
+
+
 class Physics(Protocol):
     """A back end. Where `active` is false it may skip the work, and the results are undefined."""
 
-    skips_inactive: bool
-    """Whether inactive envs cost nothing, so that it pays to skip a call with no active env."""
-
     def step(
-        self, state: Fields, model: Fields, active: jax.Array, substeps: int
-    ) -> tuple[Fields, Fields, jax.Array]:
-        """The next state, the plan's kinematic and force fields, and a `Fault`."""
+        self,
+        state: Fields,
+        model: Fields,
+        active: jax.Array,
+        substeps: int,
+        refresh: bool = True,
+        workspace: Fields | None = None,
+    ) -> Stepped:
+        """Advances `state`. The data holds the plan's forces, and with `refresh` its kinematics."""
+
+    def workspace(self) -> Fields | None:
+        """Memory for a loop over substeps to pass from one `step` to the next, if any helps."""
+        return None
+
+    def in_compiled_loop(self) -> "Physics":
+        """This back end, as it is best run when one compiled call takes many control steps."""
+        return self
 
     def refresh(self, state: Fields, model: Fields, active: jax.Array) -> Fields:
         """The plan's kinematic fields at `state`."""
@@ -70,5 +91,5 @@ class Physics(Protocol):
 
 def is_sane(fields: Fields) -> jax.Array:
     """Applies MuJoCo's own test of a state: no NaN, and nothing beyond `mjMAXVAL`."""
-    values = jnp.concatenate([jnp.ravel(value) for value in fields.values()])
-    return jnp.all(jnp.abs(values) < mujoco.mjMAXVAL)
+    each = (jnp.all(jnp.abs(value) < mujoco.mjMAXVAL) for value in fields.values())
+    return functools.reduce(jnp.logical_and, each, jnp.ones((), bool))

@@ -10,8 +10,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from mjxroll.ops.masks import put, take, update_where
+from mjxroll.ops.masks import put, take
 from mjxroll.ops.rng import fold_words
+from mjxroll.ops.tiles import update_where
 from mjxroll.physics import data_fields, field_values, model_fields
 from mjxroll.physics.interface import ContactQuery, Fields
 from mjxroll.scene import names
@@ -57,6 +58,8 @@ class World:
         self.node: Node | None = None
         """The term that is running, or that ran last."""
         self.substep: jax.Array | None = None
+        self.workspace: Fields | None = None
+        """The back end's memory, during a loop over substeps."""
         self.reward: jax.Array = jnp.zeros(())
         self.log: list[tuple[Write, jax.Array, jax.Array]] | None = None
         """If it is a list, it gets each write, with the field's value before and after."""
@@ -206,11 +209,11 @@ class World:
         """Replaces the integration state, and all that is known to follow from it."""
         self.sim, self.data, self._kinematics_stale = sim, data, False
 
-    def simulate(self, substeps: int) -> jax.Array:
-        """Advances the physics, and returns its `Fault`."""
+    def simulate(self, substeps: int, refresh: bool = True) -> jax.Array:
+        """Advances the physics, and returns its `Fault`. `refresh` updates the kinematics too."""
         self.update_constants()
-        self.sim, self.data, fault = self.setup.physics.step(
-            self.sim, self._physical(), jnp.asarray(self.active), substeps
+        self.sim, self.data, fault, self.workspace = self.setup.physics.step(
+            self.sim, self._physical(), jnp.asarray(self.active), substeps, refresh, self.workspace
         )
         self._kinematics_stale = False
         return fault
@@ -240,8 +243,7 @@ class World:
     def _where(self, changed: Any, old: Fields, derive: Any, *inputs: Fields) -> Fields:
         active = jnp.asarray(changed & self.active)
         condition = True if changed is True else active
-        skip = self.setup.physics.skips_inactive
-        return update_where(condition, lambda: derive(*inputs, active), old, skip)
+        return update_where(condition, lambda: derive(*inputs, active), old)
 
     def _physical(self) -> Fields:
         return {k: v for k, v in self.model.items() if model_fields.is_physical(k)}

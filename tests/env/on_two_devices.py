@@ -94,6 +94,16 @@ def test_a_split_update_equals_the_whole_one_and_sends_no_experience_in_bulk(puc
     assert 0 < max(transfers(update)) <= 128
 
 
+def test_a_recurrent_policy_is_split_with_its_memory(puck):
+    learner, found = LEARNERS[0].replace(network="gru", memory_size=2, minibatches=2), []
+    for env in puck:
+        state = jax.jit(learner.init)(env, KEY)
+        state, _ = jax.jit(learner.update)(env, state)
+        found.append(state.policy)
+    assert_same(*found, atol=1e-4)
+    assert state._carry.sharding.is_equivalent_to(env.sharding, 2)
+
+
 def test_training_takes_every_device_and_resumes_on_fewer(puck, tmp_path):
     options = {"learner": LEARNERS[0].replace(steps=2048), "eval_episodes": 3, "progress": False}
     with pytest.raises(mr.InputError, match="Use 4 or 6"):

@@ -1,5 +1,7 @@
 """What the speed rests on, as counts; and that each shortcut gives what the long way does."""
 
+import collections
+import itertools
 import os
 import subprocess
 import sys
@@ -9,19 +11,25 @@ import jax.numpy as jnp
 import mujoco
 import numpy as np
 import pytest
-from toys import KEY, SLIDER, assert_same, box
+from toys import KEY, SLIDER, assert_same, box, forwarded, operations
 
 import mjxroll as mr
 from mjxroll import terms as T
+from mjxroll.ops.tiles import batch_of, tiled, update_where
 from mjxroll.physics import substep_model
-from mjxroll.physics.mjx.tiles import batch_of, tiled
 from mjxroll.physics.native import backend as native
+from mjxroll.physics.native.pool import without_profiler
 
 # The lid has mass and touches nothing, and comes before the geom that does.
 LIDDED = box(height=0.11).replace(
     '<geom name="box"',
     '<geom size="0.05" pos="0.05 0 0.1" mass="1" contype="0" conaffinity="0"/><geom name="box"',
 ).replace("</worldbody>", '</worldbody><sensor><gyro site="corner"/></sensor>')  # fmt: skip
+
+
+@mr.term(per_substep=True)
+def each_substep(s, x):
+    return x.sum()
 
 
 @pytest.mark.parametrize(
@@ -110,6 +118,136 @@ def test_tiles_run_for_the_active_envs_only_and_can_be_differentiated():
     nested = jax.vmap(squares)(jnp.ones((2, 22), bool), jnp.stack([x, -x]))
     np.testing.assert_array_equal(nested[1], x**2)
     np.testing.assert_array_equal(jax.grad(lambda x: squares(x >= 0, x).sum())(x), 2 * x)
+
+
+@pytest.mark.parametrize(("envs", "ended", "calls"), [
+    (8, 0, []), (8, 1, [8]), (100, 0, []), (100, 16, [16]), (100, 17, [16, 16]), (4096, 9, [256]),
+    (100, 100, [16] * 7),
+])  # fmt: skip
+def test_an_update_runs_on_as_few_envs_as_it_can_on_any_device(envs, ended, calls, monkeypatch):
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    sizes = []
+
+    def seen(x):
+        sizes.append(x.size)
+        return x
+
+    def one(mask, x, y, shared):
+        def update():
+            return {
+                "x": jax.pure_callback(seen, x, x, vmap_method="expand_dims") * y + shared,
+                "y": y,
+            }
+
+        return update_where(mask, update, {"x": x, "y": y})
+
+    x, mask = np.arange(float(envs)), np.random.default_rng(0).permutation(envs) < ended
+    with batch_of(envs):
+        found = jax.jit(jax.vmap(one, (0, 0, 0, None)))(mask, x, x + 1, 0.5)
+    np.testing.assert_allclose(found["x"], np.where(mask, x * (x + 1) + 0.5, x), rtol=1e-6)
+    np.testing.assert_array_equal(found["y"], x + 1)
+    assert sizes == calls
+
+
+def test_an_update_in_tiles_has_the_gradient_of_the_masked_update():
+    @batch_of(64)
+    def total(x):
+        return jax.vmap(lambda x: update_where(x > 50, lambda: x**2, x))(x).sum()
+
+    x = jnp.arange(64.0)
+    np.testing.assert_array_equal(jax.grad(total)(x), np.where(x > 50, 2 * x, 1))
+
+
+def test_resets_pushes_and_settling_in_tiles_equal_those_of_small_batches():
+    events = {
+        "mass": T.randomize_mass("cart", scale=(0.5, 2)),
+        "start": T.reset_joints(pos=(-1, 1)),
+        "push": T.every(T.reset_joints(vel=(-1, 1)), seconds=(0.02, 0.1)),
+    }
+    seen = {"top": T.history(T.noise(T.data_field("site_xpos"), 0.1), 2)}
+    task = mr.Task(SLIDER, 0.02, 0.06, observations={"policy": seen}, events=events, settle_steps=1)
+    env = mr.Env(task, "native")
+
+    def run(first, count):
+        state = env.reset(KEY, count, first_index=first, total_envs=96, stagger=True)
+        return mr.rollout(env, state, full_force, KEY, 9)
+
+    def full_force(obs, key):
+        return jnp.ones((len(obs["policy"]), 1))
+
+    whole = run(0, 96)
+    assert whole[1].done.sum(axis=0).max() > 16  # more than one tile
+    assert_same(
+        whole, jax.tree.map(lambda *x: np.concatenate(x), run(0, 48), run(48, 48)), atol=1e-6
+    )
+
+
+@pytest.mark.mjx
+def test_on_an_accelerator_new_masses_are_factorised_for_one_tile_of_envs(monkeypatch):
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    task = mr.Task(SLIDER, 0.02, 1.0, events={"mass": T.randomize_mass("cart", scale=(0.5, 2))})
+
+    def factorised(env):
+        state = jax.eval_shape(lambda: env.reset(KEY, 4096))
+        found = operations(env.step, state, np.zeros((4096, 1)))
+        return collections.Counter(x.invars[0].aval.shape[0] for x, _ in found["cholesky"])
+
+    with_masses, without = (factorised(mr.Env(x, "mjx")) for x in (task, task.replace(events={})))
+    assert with_masses - without == {256: 1}
+
+
+@pytest.mark.parametrize(("observed", "refreshes"), [(False, 1), (True, 4)])
+def test_substeps_refresh_kinematics_only_if_a_term_reads_them_there(
+    observed, refreshes, monkeypatch
+):
+    calls, real = [], native._forward
+    monkeypatch.setattr(native, "_forward", lambda *given: calls.append(real(*given)))
+    lowest = T.pos_world(sites="corner") if observed else T.data_field("qpos", 2, 3)
+    seen = {"corner": T.pos_world(sites="corner"), "down": T.touching("box")}
+    metrics = {"each": each_substep(lowest)}
+    env = mr.Env(mr.Task(box(), 0.008, observations={"policy": seen}, metrics=metrics), "native")
+    state = jax.block_until_ready(env.reset(KEY, 2))
+    calls.clear()
+    state = env.step(state, np.zeros((2, 0)))
+    expected = forwarded(env.model, state.qpos[0]).site("corner").xpos
+    np.testing.assert_allclose(state.obs["policy"][0, :3], expected, atol=1e-6)
+    assert len(calls) == refreshes
+
+
+def test_mujocos_profiler_is_stopped_only_during_a_step_and_never_in_place_of_the_users():
+    model = mujoco.MjModel.from_xml_string(SLIDER)
+
+    def seconds():
+        data = mujoco.MjData(model)
+        mujoco.mj_step(model, data, 10)
+        timed.append(data.timer[mujoco.mjtTimer.mjTIMER_STEP].duration)
+
+    timed, ticks = [], itertools.count()
+    without_profiler(seconds)
+    seconds()
+    mujoco.set_mjcb_time(lambda: next(ticks))
+    try:
+        without_profiler(seconds)
+    finally:
+        mujoco.set_mjcb_time(None)
+    assert timed[0] == 0 and timed[1] > 0 and timed[2] >= 10
+
+
+def test_native_physics_runs_beside_a_learner_on_an_accelerator(monkeypatch):
+    """There, the arrays are copied to the host and back."""
+    task = mr.Task(box(), 0.01, 0.03, observations={"policy": {"x": T.touching("box")}})
+
+    def rollout():
+        env = mr.Env(task.replace(events={"mass": T.randomize_mass("box", scale=(1, 2))}), "native")
+        state = env.reset(KEY, 64, stagger=True)
+        return env, state, mr.rollout(env, state, mr.random_policy(env), KEY, 4)
+
+    expected = rollout()[2]
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    env, state, found = rollout()
+    assert_same(found, expected)
+    calls = operations(env.step, state, np.zeros((64, 0)))
+    assert len(calls["pure_callback"]) == 2 and not calls["buffer_callback"]
 
 
 @pytest.mark.mjx

@@ -146,7 +146,7 @@ def stepped(backend, model):
         return np.stack([_in_c_mujoco(model, env) for env in range(ENVS)])
     engine = physics.create(backend, plan_of(model), None)
     step = jax.jit(jax.vmap(lambda state: engine.step(state, {}, jnp.array(True), SUBSTEPS)))
-    state, data, fault = step(jax.tree.map(jnp.asarray, starts(model)))
+    state, data, fault, _ = step(jax.tree.map(jnp.asarray, starts(model)))
     assert not fault.any()
     return np.hstack([state["qpos"], state["qvel"], state["act"], *data.values()])
 

@@ -43,7 +43,7 @@ def test_a_limited_step_is_c_mujocos_or_an_overflow(monkeypatch):
     state = {name: np.stack([x, x]) for name, x in data_fields.start_state(model).items()}
     state["qpos"][:, 1], state["qvel"][:, 0] = (-6.5e-4, -8.5e-4), 0.3
     step = jax.jit(jax.vmap(lambda state: engine.step(state, {}, jnp.array(True), 1)))
-    stepped, _, fault = step(state)
+    stepped, _, fault, _ = step(state)
     assert fault.tolist() == [Fault.NONE, Fault.OVERFLOW]
 
     data = mujoco.MjData(model)

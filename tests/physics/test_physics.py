@@ -73,9 +73,9 @@ def test_a_task_has_one_state_structure_on_both_back_ends():
 def test_any_nesting_of_vmap_makes_one_call_and_gives_the_same_result(monkeypatch):
     sizes, real = [], native.Native._step_on_host
 
-    def counting(self, substeps, outputs, inputs):
-        sizes.append(len(inputs["active"]))
-        real(self, substeps, outputs, inputs)
+    def counting(self, *arguments):
+        sizes.append(len(arguments[-1]["state"]))
+        real(self, *arguments)
 
     monkeypatch.setattr(native.Native, "_step_on_host", counting)
     env = mr.Env(mr.Task(ARM, 0.02, 0.02, events=SHAKEN))

@@ -43,6 +43,7 @@ class _Findings:
     Attributes:
         reads: The derived data fields that terms read.
         early_reads: Those of `reads` that are needed before a step's physics.
+        substep_reads: Those of `reads` that are needed between substeps.
         writes: Field -> the rows that any term writes.
         missing: The sensors that terms need and the model lacks, in order.
         named_links: The fused links that terms name.
@@ -52,6 +53,7 @@ class _Findings:
 
     reads: set[str] = dataclasses.field(default_factory=set)
     early_reads: set[str] = dataclasses.field(default_factory=set)
+    substep_reads: set[str] = dataclasses.field(default_factory=set)
     writes: dict[str, set[int]] = dataclasses.field(default_factory=dict)
     missing: dict[Request, None] = dataclasses.field(default_factory=dict)
     named_links: set[str] = dataclasses.field(default_factory=set)
@@ -82,6 +84,8 @@ class _Probe(World):
 
     def derived(self, name: str) -> jax.Array:
         self.findings.reads.add(name)
+        if self.substep is not None:
+            self.findings.substep_reads.add(name)
         # A curriculum's positions are refreshed when it runs; its forces cannot be.
         if self.section == "actions" or (
             self.section == "curricula" and name in data_fields.FORCES
@@ -149,7 +153,7 @@ class _Probe(World):
     def outdate(self, field: str, when: Any = True) -> None:
         pass
 
-    def simulate(self, substeps: int) -> jax.Array:
+    def simulate(self, substeps: int, refresh: bool = True) -> jax.Array:
         return jnp.int32(0)
 
     def _require(self, requests: Sequence[Request]) -> bool:
@@ -347,6 +351,7 @@ def _finished_setup(setup: Setup, findings: _Findings) -> Setup:
         kinematic=tuple(name for name in data_fields.KINEMATIC if name in findings.reads),
         forces=tuple(name for name in data_fields.FORCES if name in findings.reads),
         kept=tuple(sorted(findings.early_reads)),
+        refreshes_substeps=not findings.substep_reads.isdisjoint(data_fields.KINEMATIC),
     )
 
 

@@ -38,7 +38,7 @@ class _WorldWithoutPhysics(World):
     def update_constants(self) -> None:
         pass
 
-    def simulate(self, substeps: int) -> jax.Array:
+    def simulate(self, substeps: int, refresh: bool = True) -> jax.Array:
         return jnp.int32(0)
 
 

@@ -10,8 +10,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from mjxroll.ops.tiles import tiled
 from mjxroll.physics import backend_fields, data_fields, differences
-from mjxroll.physics.interface import Fault, Fields, Plan, is_sane
+from mjxroll.physics.interface import Fault, Fields, Physics, Plan, Stepped, is_sane
 from mjxroll.physics.mjx import constants as mjx_constants
 from mjxroll.physics.mjx import contact_limit
 from mjxroll.physics.mjx import supported as mjx_support
@@ -19,7 +20,6 @@ from mjxroll.physics.mjx.contacts import contact_forces
 from mjxroll.physics.mjx.forward_only import forward_only
 from mjxroll.physics.mjx.integrators import integrate
 from mjxroll.physics.mjx.library import mjx
-from mjxroll.physics.mjx.tiles import tiled
 from mjxroll.physics.substep_model import stepping_model
 from mjxroll.physics.unsupported import cannot_run
 
@@ -28,7 +28,8 @@ _NEED_FULL_STAGES = {
     "kinematic_sensors", "ten_velocity", "actuator_length", "actuator_velocity", "qfrc_bias",
     "qfrc_passive", "subtree_linvel", "subtree_angmom",
 }  # fmt: skip
-_STEP_TILE, _RESET_TILE = 512, 32
+_TILE = 512
+"""The envs that a CPU steps at a time, so that they stay in its cache."""
 _SOLVER_LOOPS = (
     "jax.grad cannot differentiate through MJX's constraint solver, which loops up to {} times "
     "for this model's contacts, limits, friction or equalities. Set the model's option "
@@ -58,10 +59,8 @@ def cautions(plan: Plan) -> list[str]:
     ]
 
 
-class Mjx:
+class Mjx(Physics):
     """The `mjx` back end."""
-
-    skips_inactive = False
 
     def __init__(self, plan: Plan) -> None:
         if found := problems(plan):
@@ -75,31 +74,34 @@ class Mjx:
         self._on_device = functools.cache(self._put)
         # A step refreshes in several places; under jit they share one trace.
         self._kinematics = jax.jit(self._kinematics)  # type: ignore[method-assign]
-        self._refresh = tiled(self._kinematics, _RESET_TILE)
-        self._constants = tiled(self._derive, _RESET_TILE)
+        self._constants = jax.jit(self._derive)
         self._steps = functools.cache(
-            lambda substeps: tiled(functools.partial(self._advance, substeps), _STEP_TILE)
+            lambda *static: tiled(functools.partial(self._advance, *static), _TILE)
         )
 
     def step(
-        self, state: Fields, model: Fields, active: jax.Array, substeps: int
-    ) -> tuple[Fields, Fields, jax.Array]:
-        state, data, fault = self._steps(substeps)(active, state, model)
+        self,
+        state: Fields,
+        model: Fields,
+        active: jax.Array,
+        substeps: int,
+        refresh: bool = True,
+        workspace: Fields | None = None,
+    ) -> Stepped:
+        state, data, fault = self._steps(substeps, refresh)(active, state, model)
         iterations = self._plan.model.opt.iterations
         if iterations != 1 and self._load({}, {}, is_lean=True)[1]._impl.nefc:
             state, data = forward_only((state, data), _SOLVER_LOOPS.format(iterations))
-        return state, data, fault
+        return Stepped(state, data, fault)
 
     def refresh(self, state: Fields, model: Fields, active: jax.Array) -> Fields:
-        if not self._plan.kinematic:
-            return {}
-        return self._refresh(active, state, model)
+        return self._kinematics(state, model) if self._plan.kinematic else {}
 
     def constants(self, model: Fields, active: jax.Array) -> Fields:
-        return self._constants(active, model)
+        return self._constants(model)
 
     def _advance(
-        self, substeps: int, state: Fields, model: Fields
+        self, substeps: int, refresh: bool, state: Fields, model: Fields
     ) -> tuple[Fields, Fields, jax.Array]:
         plan, lean_fields = self._plan, self._lean.fields(model)
 
@@ -124,7 +126,9 @@ class Mjx:
             name: each if name == "contact_force" else each[-1] for name, each in forces.items()
         }
         fault = faults.max().astype(jnp.int32)
-        return state, data | (self._kinematics(state, model) if plan.kinematic else {}), fault
+        if refresh and plan.kinematic:
+            data |= self._kinematics(state, model)
+        return state, data, fault
 
     def _derive(self, model: Fields) -> Fields:
         derived = mjx_constants.constants(self._load({}, model)[0])

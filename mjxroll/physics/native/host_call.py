@@ -1,7 +1,7 @@
 """One call to NumPy code for a whole batch, from inside `jit` and any nesting of `vmap`."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -21,37 +21,36 @@ def host_call(
 ) -> Fields:
     """Runs `fill(outputs, inputs)` once, with every batch axis folded into one.
 
-    `inputs` and `outputs` describe one env, and `inputs["active"]` is a scalar.
+    `inputs` and `outputs` describe one env. The last of the inputs must not be empty.
     """
-    in_sizes = {name: value.size for name, value in inputs.items()}
-    out_sizes = {name: math.prod(value.shape) for name, value in outputs.items()}
+    in_sizes = [(name, value.size) for name, value in inputs.items()]
+    out_sizes = [(name, math.prod(value.shape)) for name, value in outputs.items()]
+    shapes, axes = list(outputs.values()), list(inputs.values())[-1].ndim
 
-    def run(results: dict[str, Any], arguments: dict[str, Any]) -> None:
+    def run(_: Any, results: Sequence[Any], *arguments: Any) -> None:
         ctrl_c.install()  # in case the caller has put Python's handler back since tracing
-        envs = math.prod(arguments["active"].shape)
-        fill(
-            {k: np.asarray(v).reshape(envs, out_sizes[k]) for k, v in results.items()},
-            {k: np.asarray(v).reshape(envs, in_sizes[k]) for k, v in arguments.items()},
-        )
+        envs = math.prod(arguments[-1].shape) // in_sizes[-1][1]
+        fill(_rows(envs, out_sizes, results), _rows(envs, in_sizes, arguments))
 
-    def run_copying(arguments: dict[str, Any]) -> Rows:
-        batch = arguments["active"].shape
-        results = {k: np.empty(batch + v.shape, v.dtype) for k, v in outputs.items()}
-        run(results, arguments)
+    def run_copying(*arguments: Any) -> list[np.ndarray]:
+        batch = arguments[-1].shape[: arguments[-1].ndim - axes]
+        results = [np.empty(batch + one.shape, one.dtype) for one in shapes]
+        run(None, results, *arguments)
         return results
 
     @jax.custom_jvp
-    def call(arguments: Fields) -> Fields:
-        if not _buffers_are_on_host():
-            return jax.pure_callback(run_copying, outputs, arguments, vmap_method="broadcast_all")
-        return buffer_callback(
-            lambda _, results, arguments: run(results, arguments),
-            outputs,
-            vmap_method="broadcast_all",
-        )(arguments)
+    def call(*arguments: jax.Array) -> list[jax.Array]:
+        if _buffers_are_on_host():
+            return buffer_callback(run, shapes, vmap_method="broadcast_all")(*arguments)
+        return jax.pure_callback(run_copying, shapes, *arguments, vmap_method="broadcast_all")
 
     call.defjvp(no_gradients("native"))
-    return call(inputs)
+    return dict(zip(outputs, call(*inputs.values()), strict=True))
+
+
+def _rows(envs: int, sizes: list[tuple[str, int]], buffers: Sequence[Any]) -> Rows:
+    pairs = zip(sizes, buffers, strict=True)
+    return {name: np.asarray(buffer).reshape(envs, size) for (name, size), buffer in pairs}
 
 
 def _buffers_are_on_host() -> bool:

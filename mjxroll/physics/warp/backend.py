@@ -1,5 +1,6 @@
-"""MuJoCo Warp, through MJX. Its `Data` lasts for one call: envs carry only MuJoCo's state."""
+"""MuJoCo Warp, through MJX. Its `Data` lasts one control step: envs carry only MuJoCo's state."""
 
+import copy
 import functools
 import operator
 import warnings
@@ -12,12 +13,12 @@ import numpy as np
 
 from mjxroll.physics import backend_fields, contact_sensors, data_fields, differences
 from mjxroll.physics.history import Timestamps
-from mjxroll.physics.interface import Fault, Fields, Plan, is_sane
+from mjxroll.physics.interface import Fault, Fields, Physics, Plan, Stepped, is_sane
 from mjxroll.physics.mjx import constants as mjx_constants
 from mjxroll.physics.mjx.library import mjx, mjx_math, mjx_warp
 from mjxroll.physics.substep_model import stepping_model
 from mjxroll.physics.unsupported import REMOVE, cannot_run
-from mjxroll.physics.warp import buffer_sizes, devices
+from mjxroll.physics.warp import buffer_sizes, devices, graph_modes, kinematics
 from mjxroll.physics.warp.batch import for_one_env
 from mjxroll.physics.warp.supported import (
     kinematics_need_constraints,
@@ -27,8 +28,9 @@ from mjxroll.physics.warp.supported import (
 )
 
 _PLACE_GEOMS = {"body_pos", "body_quat", "geom_pos", "geom_quat"}
+_CONTACT, _DATA_SIZES_KEPT = "_impl.contact__", 4
 _SENSOR_TYPE_MASKS = ("sensor_plain_types", "sensor_maybe_plain_types", "sensor_delayed_types")
-_FINEST_TOLERANCE = 1e-6  # Warp's own floor for float32, which MJX does not pass on.
+FINEST_TOLERANCE = 1e-6  # Warp's own floor for float32, which MJX does not pass on.
 
 
 def cautions(plan: Plan) -> list[str]:
@@ -40,10 +42,8 @@ def cautions(plan: Plan) -> list[str]:
     ]
 
 
-class Warp:
+class Warp(Physics):
     """The `warp` back end."""
-
-    skips_inactive = False
 
     def __init__(self, plan: Plan) -> None:
         if found := problems(plan):
@@ -66,21 +66,37 @@ class Warp:
         except (NotImplementedError, ValueError) as error:
             raise cannot_run("Warp", [f"{error} {REMOVE}"]) from None
         matches = max(int(m.opt._impl.contact_sensor_maxmatch), self._limits[0])
-        # These are bit sets over sensor types. JAX refuses a Python int of over 32 bits.
-        masks = {f"_impl.{name}": np.int64(getattr(m._impl, name)) for name in _SENSOR_TYPE_MASKS}
-        self._model = m.tree_replace(masks).tree_replace(
+        self._model = with_wide_sensor_masks(m).tree_replace(
             {"opt._impl.warn_overflow": 0, "opt._impl.contact_sensor_maxmatch": matches}
         )
-        self._steps = functools.cache(lambda n: for_one_env(functools.partial(self._step_all, n)))
-        self._refresh = for_one_env(self._refresh_all)
-        self._transmissions = for_one_env(self._transmissions_of_all)
+        self._empty = functools.lru_cache(_DATA_SIZES_KEPT)(self._make_data)
+        self._capture_with(graph_modes.choose(plan.model, self._device, in_loop=False))
+
+    def in_compiled_loop(self) -> "Warp":
+        mode = graph_modes.choose(self._plan.model, self._device, in_loop=True)
+        if mode == self._model.opt._impl.graph_mode:
+            return self
+        other = copy.copy(self)
+        other._capture_with(mode)
+        return other
 
     def step(
-        self, state: Fields, model: Fields, active: jax.Array, substeps: int
-    ) -> tuple[Fields, Fields, jax.Array]:
+        self,
+        state: Fields,
+        model: Fields,
+        active: jax.Array,
+        substeps: int,
+        refresh: bool = True,
+        workspace: Fields | None = None,
+    ) -> Stepped:
         _refuse_float64()
-        state, forces, fault = self._steps(substeps)(state, model, active)
-        return state, {**forces, **self.refresh(state, model, active)}, fault
+        state, data, fault, workspace = self._steps(substeps)(state, model, active, workspace)
+        data |= self.refresh(state, model, active) if refresh else {}
+        return Stepped(state, data, fault, workspace)
+
+    def workspace(self) -> Fields:
+        """One env's part of a `Data`, which is large and slow to fill for every substep."""
+        return jax.tree.map(_without_constant, _per_env_buffers(self._empty(1, True)))
 
     def refresh(self, state: Fields, model: Fields, active: jax.Array) -> Fields:
         _refuse_float64()
@@ -93,9 +109,21 @@ class Warp:
         derived = mjx_constants.constants(m, general)
         return {name: derived[name].astype(model[name].dtype) for name in self._plan.constants}
 
+    def _capture_with(self, mode: Any) -> None:
+        """Sets the graph mode, and makes the functions whose traces depend on it."""
+        self._model = self._model.tree_replace({"opt._impl.graph_mode": mode})
+        self._steps = functools.cache(lambda n: for_one_env(functools.partial(self._step_all, n)))
+        self._refresh = for_one_env(self._refresh_all)
+        self._transmissions = for_one_env(self._transmissions_of_all)
+
     def _step_all(
-        self, substeps: int, state: Fields, model: Fields, active: jax.Array
-    ) -> tuple[Fields, Fields, jax.Array]:
+        self,
+        substeps: int,
+        state: Fields,
+        model: Fields,
+        active: jax.Array,
+        workspace: Fields | None,
+    ) -> Stepped:
         """`step` for `[env, ...]` arrays, less the kinematic fields."""
 
         def advance(d: Any, model: Fields) -> tuple[Any, tuple[jax.Array, jax.Array]]:
@@ -109,17 +137,25 @@ class Warp:
         def substep(d: Any, _: None) -> tuple[Any, tuple[jax.Array, jax.Array]]:
             return jax.vmap(advance)(d, model)
 
-        d = self._load(state, model, constrained=True)
+        d = self._load(state, model, constrained=True, workspace=workspace)
         d, (sane, readings) = jax.lax.scan(substep, d, length=substeps)
         forces = {name: self._read(d, name) for name in self._plan.forces if name in self._shapes}
         if "contact_force" in self._plan.forces:
             readings = readings.swapaxes(0, 1)
             forces["contact_force"] = contact_sensors.query_forces(readings, self._first_sensors)
         stepped = {name: getattr(d, name).astype(state[name].dtype) for name in state}
-        return stepped, forces, _fault(d._impl.overflow, sane.all(axis=0))
+        if workspace is not None:
+            workspace = {k: v.reshape(workspace[k].shape) for k, v in _per_env_buffers(d).items()}
+        return Stepped(stepped, forces, _fault(d._impl.overflow, sane.all(axis=0)), workspace)
 
     def _refresh_all(self, state: Fields, model: Fields) -> Fields:
-        d = self._forward(state, model, kinematics_need_constraints(self._plan.model))
+        def cheap_stages(d: Any, model: Fields) -> Any:
+            return kinematics.update(self._model_of(model), d, self._plan.kinematic)
+
+        if kinematics.FIELDS.issuperset(self._plan.kinematic):
+            d = jax.vmap(cheap_stages)(self._load(state, model, constrained=False), model)
+        else:
+            d = self._forward(state, model, kinematics_need_constraints(self._plan.model))
         return {name: self._read(d, name) for name in self._plan.kinematic}
 
     def _transmissions_of_all(self, model: Fields) -> mjx_constants.Transmissions:
@@ -148,21 +184,32 @@ class Warp:
 
         return jax.vmap(forward)(self._load(state, model, constrained), model)
 
-    def _load(self, state: Fields, model: Fields, constrained: bool) -> Any:
-        """A new `Data` for all envs."""
-        contacts, rows = self._limits if constrained else (0, 0)
-        room = {"naconmax": contacts * len(state["qpos"]), "njmax": rows}
-        with jax.ensure_compile_time_eval():
-            empty = mjx.make_data(self._host_model, impl="warp", device=self._device, **room)
-        empty = jax.tree.map(_without_constant, jax.device_get(empty))
+    def _load(
+        self, state: Fields, model: Fields, constrained: bool, workspace: Fields | None = None
+    ) -> Any:
+        """A `Data` for all envs, in the buffers of `workspace` or in new ones."""
+        empty, own = self._empty(len(state["qpos"]), constrained), dict(workspace or {})
+        # The envs' shares of the contact buffer become one again.
+        contacts = {k: jax.lax.collapse(own.pop(k), 0, 2) for k in list(own) if _CONTACT in k}
 
-        def load(state: Fields, model: Fields) -> Any:
-            d = _with_state(empty, state)
+        def load(state: Fields, model: Fields, own: Fields) -> Any:
+            d = _with_state(
+                jax.tree.map(_without_constant, empty.tree_replace(own | contacts)), state
+            )
             if _PLACE_GEOMS.intersection(model):
                 d = _place_static_geoms(jax.tree.map(jnp.asarray, self._model_of(model)), d)
             return d
 
-        return jax.vmap(load)(state, model)
+        return jax.vmap(load)(state, model, own)
+
+    def _make_data(self, envs: int, constrained: bool) -> Any:
+        """An empty `Data` in NumPy: one env's fields, and room for the contacts of all."""
+        contacts, rows = self._limits if constrained else (0, 0)
+        room = {"naconmax": contacts * envs, "njmax": rows}
+        room["naccdmax"] = buffer_sizes.convex_contacts(self._plan.model, contacts * envs)
+        with jax.ensure_compile_time_eval():
+            empty = mjx.make_data(self._host_model, impl="warp", device=self._device, **room)
+        return jax.device_get(empty)
 
     def _model_of(self, model: Fields) -> Any:
         """One env's `mjx.Model`. Constants that Warp never reads are left out."""
@@ -186,16 +233,38 @@ class Warp:
         whole = stepping_model(plan, add_sensors=True, discard=False)
         model, self._first_sensors = whole.model, whole.first_sensors
         backend_fields.make_room("warp", model, plan.model_fields)
-        model.opt.tolerance = max(model.opt.tolerance, _FINEST_TOLERANCE)
+        model.opt.tolerance = max(model.opt.tolerance, FINEST_TOLERANCE)
         return model
+
+
+def with_wide_sensor_masks(m: Any) -> Any:
+    """Converts a model's bit sets over sensor types, as JAX refuses an int of over 32 bits."""
+    masks = {f"_impl.{name}": np.int64(getattr(m._impl, name)) for name in _SENSOR_TYPE_MASKS}
+    return m.tree_replace(masks)
 
 
 def _with_state(d: Any, state: Fields) -> Any:
     return d.replace(**{name: x.astype(getattr(d, name).dtype) for name, x in state.items()})
 
 
-def _without_constant(array: np.ndarray) -> jax.Array:
+def _per_env_buffers(d: Any) -> Fields:
+    """Path -> array, for the fields of a `Data` that grow with the number of envs."""
+    leaves = {
+        jax.tree_util.keystr(path, simple=True, separator="."): leaf
+        for path, leaf in jax.tree.leaves_with_path(d)
+    }
+    is_per_env = mjx_warp.types._BATCH_DIM["Data"]
+    return {
+        path: leaf
+        for path, leaf in leaves.items()
+        if leaf.size and (_CONTACT in path or is_per_env.get(path.removeprefix("_impl.")))
+    }
+
+
+def _without_constant(array: np.ndarray | jax.Array) -> jax.Array:
     """A buffer of one value is filled on the device, and not stored in the compiled program."""
+    if isinstance(array, jax.Array):
+        return array
     array = np.asarray(array)
     if array.size and (array == array.flat[0]).all():
         return jnp.full(array.shape, array.flat[0], array.dtype)

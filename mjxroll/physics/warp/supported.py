@@ -10,7 +10,7 @@ from mjxroll.physics import backend_fields, contact_sensors
 from mjxroll.physics.interface import Plan
 from mjxroll.physics.mjx.library import mjx, mjx_warp
 from mjxroll.physics.unsupported import enum_word, missing_types, named, plugins
-from mjxroll.physics.warp import buffer_sizes
+from mjxroll.physics.warp import buffer_sizes, graph_modes
 
 _MAX_DENSE_DOFS = 60
 _DISTANCE_SENSORS = [
@@ -32,6 +32,7 @@ def problems(plan: Plan) -> list[str]:
         *_options(plan.model),
         *_elements(plan.model),
         *buffer_sizes.problems(plan.model),
+        *graph_modes.problems(plan.model),
         *contact_sensors.problems(plan),
         *backend_fields.problems("warp", plan),
         *(
