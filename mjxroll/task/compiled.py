@@ -7,7 +7,7 @@ import mujoco
 import numpy as np
 
 from mjxroll.physics import data_fields, model_fields
-from mjxroll.physics.warp import buffer_sizes
+from mjxroll.physics.warp import buffer_sizes, graph_modes, numerics
 from mjxroll.scene import couplings
 from mjxroll.scene.added_sensors import Request
 from mjxroll.scene.fields.options import apply_options
@@ -17,7 +17,7 @@ from mjxroll.scene.loading.model_source import compile_model, load_model
 from mjxroll.scene.overlaps import deep_contacts
 from mjxroll.scene.scene import Scene
 from mjxroll.support.errors import InputError
-from mjxroll.support.settings import located, mapping, scalar
+from mjxroll.support.settings import located, mapping, scalar, word
 from mjxroll.task.task import Task
 
 
@@ -59,17 +59,17 @@ class Compiled:
     @classmethod
     def of(cls, task: Task, backend: str) -> "Compiled":
         """Loads the task's model, with the options that it has on `backend`."""
-        options, limits = backend_options(task, backend), {}
+        options, for_warp = backend_options(task, backend), {}
         if backend == "warp":
-            for name in options.keys() & set(buffer_sizes.LIMITS):
+            for name in sorted(options.keys() & {*buffer_sizes.LIMITS, graph_modes.OPTION}):
                 with located(f"{task._where('backend_options')}.warp.{name}"):
-                    limits[name] = buffer_sizes.checked(scalar(int, options.pop(name)))
+                    for_warp[name] = _warp_number(name, options.pop(name))
         try:
             scene = task.model
             sources = scene.build() if isinstance(scene, Scene) else [load_model(scene)]
             for source in sources:
                 apply_options(source, options)
-                buffer_sizes.store(source, limits)
+                numerics.store(source, for_warp)
             return cls(sources)
         except InputError as error:
             if isinstance(task.model, Scene) or task._origins.get("model"):
@@ -99,6 +99,12 @@ class Compiled:
     def keeping(self, links: Collection[str]) -> "Compiled":
         """Recompiles with some of the fused links as bodies of their own."""
         return Compiled(self.fused.specs_keeping(links))
+
+
+def _warp_number(name: str, value: Any) -> int:
+    if name == graph_modes.OPTION:
+        return graph_modes.NAMES.index(word(value, graph_modes.NAMES))
+    return buffer_sizes.checked(name, scalar(int, value))
 
 
 def _start_state(model: mujoco.MjModel) -> dict[str, np.ndarray]:

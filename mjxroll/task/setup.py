@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from mjxroll.physics.interface import ContactQuery, Physics
+from mjxroll.physics.interface import ContactQuery, Fields, Physics
 from mjxroll.support.errors import MAX_COUNT, InputError
 from mjxroll.task.compiled import Compiled
 from mjxroll.task.program import Program
@@ -63,6 +63,7 @@ class Setup:
         kinematic, forces: The derived data fields that terms read.
         kept: The derived data fields that are read before the next step's physics, and so are
             stored in the `State`.
+        refreshes_substeps: Whether a term reads a kinematic field between substeps.
         dt: Seconds per control step.
         substeps: Physics steps per control step.
         max_steps: The time limit in control steps, or None.
@@ -85,6 +86,7 @@ class Setup:
     kinematic: tuple[str, ...] = ()
     forces: tuple[str, ...] = ()
     kept: tuple[str, ...] = ()
+    refreshes_substeps: bool = False
     _physics: Physics | None = None
     dt: float = dataclasses.field(init=False)
     substeps: int = dataclasses.field(init=False)
@@ -108,6 +110,10 @@ class Setup:
         """The back end."""
         assert self._physics is not None, "This Setup has no back end. Call with_physics."
         return self._physics
+
+    def new_workspace(self) -> Fields | None:
+        """Returns the back end's memory for a loop over substeps, if it has any."""
+        return None if self._physics is None else self._physics.workspace()
 
     @property
     def start_variants(self) -> np.ndarray | None:

@@ -4,6 +4,7 @@ import dataclasses
 import math
 import os
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any, Literal
 
 from mjxroll.physics import BACKENDS
@@ -13,6 +14,8 @@ from mjxroll.scene.spec_pickle import picklable
 from mjxroll.support.arguments import convert
 from mjxroll.support.errors import InputError, suggest
 from mjxroll.support.settings import count, located
+from mjxroll.task import train_block
+from mjxroll.task.mirror_settings import MirrorSettings
 from mjxroll.task.start_bank import StartBank
 from mjxroll.task.term import Term
 
@@ -30,8 +33,14 @@ SECTIONS = (
 _SETTINGS = (
     "dt", "episode_seconds", "scale_rewards_by_dt", "finite_horizon", "settle_steps", "noise",
     "keep_as_dict", "ignore_terminations", "start_order", "group_size", "fixed_seed", "name",
-    "description", "backend_options", "train", "freeze_curricula",
+    "description", "backend_options", "train", "freeze_curricula", "mirror",
 )  # fmt: skip
+
+
+class Origin(str):
+    """The file and line that set a value. Its paths and modules are looked up from `folder`."""
+
+    folder: Path
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -85,6 +94,8 @@ class Task:
         name: The task's name in logs and recordings.
         description: One line that says what to do. It is a dataset's default language instruction.
         train: The settings for `train` and its learners.
+        mirror: How the model's two sides pair up, if `Mirror` cannot find that itself: its `axis`,
+            `pairs` of parts of names, and a `tolerance`.
     """
 
     model: ModelSource | Scene
@@ -118,8 +129,9 @@ class Task:
     name: str = ""
     description: str = ""
     train: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    mirror: Mapping[str, Any] | None = None
     _origins: Mapping[str, str] = dataclasses.field(default_factory=dict, repr=False)
-    """Field -> the file and line that set it, for error messages."""
+    """A field, or the path of a `train` setting -> the file and line that set it."""
     _variants_take_turns: bool = dataclasses.field(default=False, repr=False)
     """For `evaluate`: the variant follows the episode's number, and not the env's."""
 
@@ -143,6 +155,8 @@ class Task:
                 f"{self._where('backend_options')}: there is no back end {name!r}. "
                 + suggest(name, BACKENDS)
             )
+        with located(self._where("mirror")):
+            MirrorSettings.of(self.mirror)
         if self.settle_until is not None and not self.settle_steps:
             raise InputError(
                 f"{self._where('settle_until')} needs an upper limit. Set settle_steps to the "
@@ -155,6 +169,8 @@ class Task:
         for name in changes.keys() - set(known):
             raise InputError(f"A Task has no {name!r}. {suggest(name, known)}")
         origins = {name: place for name, place in self._origins.items() if name not in changes}
+        if "train" in changes:
+            changes["train"], origins = train_block.replaced(self.train, changes["train"], origins)
         return dataclasses.replace(self, **changes, _origins=origins)
 
     def __getstate__(self) -> dict[str, Any]:

@@ -32,6 +32,7 @@ class Traits:
     ends: Ends = "termination"
     scale_by_dt: bool = True
     check: Callable[..., None] | None = None
+    mirror: Callable[..., Any] | None = None
     given: frozenset[str] = frozenset()
     """The names of the options that were given explicitly."""
 
@@ -197,6 +198,7 @@ def term(
     ends: Ends = ...,
     scale_by_dt: bool = ...,
     check: Callable[..., None] | None = ...,
+    mirror: Callable[..., Any] | None = ...,
 ) -> Callable[[Callable[..., Any]], TermFactory]: ...
 def term(function: Callable[..., Any] | None = None, /, **traits: Any) -> Any:
     """Decorates a function of one env, so that calling it with its arguments makes a `Term`.
@@ -223,6 +225,9 @@ def term(function: Callable[..., Any] | None = None, /, **traits: Any) -> Any:
         scale_by_dt: Whether a reward follows the task's `scale_rewards_by_dt`.
         check: A function `check(s, **args)` that may raise or warn. It is called once when an `Env`
             is built, with the arguments as they were written, so numbers are not traced.
+        mirror: A function `mirror(value, mirror, **args)` that returns the term's value in the
+            mirror image, given the env's `Mirror`. Only a value that the state does not decide,
+            such as a goal or a gait's phase, needs one.
     """
     known = [field.name for field in dataclasses.fields(Traits) if field.name != "given"]
     for name in traits.keys() - set(known):

@@ -13,6 +13,7 @@ from mjxroll.support.files import PathLike, check_format
 from mjxroll.support.paths import resolve_path, suggest_files
 from mjxroll.support.settings import located
 from mjxroll.task.task import SECTIONS, Task
+from mjxroll.task.train_block import ACCELERATOR
 from mjxroll.taskfile.yaml_tree import Budget, Place, Table, read_file, read_value
 
 Overrides = Mapping[str, Any] | Sequence[str]
@@ -37,6 +38,11 @@ def built_in_tasks() -> dict[str, Path]:
     return {file.relative_to(_CONFIGS).with_suffix("").as_posix(): file for file in files}
 
 
+def is_built_in(origin: str) -> bool:
+    """Returns whether a value's origin, a file and a line, is in a built-in task."""
+    return origin.startswith(f"{_CONFIGS}{os.sep}")
+
+
 def load_tree(what: PathLike, overrides: Overrides = ()) -> Table:
     """Returns the merged tree for a built-in task's name, a task file or a model file."""
     if isinstance(what, Task):
@@ -58,11 +64,20 @@ def load_tree(what: PathLike, overrides: Overrides = ()) -> Table:
 
 def apply_overrides(tree: Table, overrides: Overrides, budget: Budget | None = None) -> Table:
     """Applies `overrides` to `tree` in place, and returns it."""
-    for path, value, place in _parsed(overrides, budget or Budget()):
+    parsed = list(_parsed(overrides, budget or Budget()))
+    for path, value, place in parsed:  # first, so that the overrides do not remove one another
+        if path.partition(".")[0] == "train":
+            _override(alone := Table(), path, True if value is None else value, place, "")
+            _yield_to(alone, tree)
+    for path, value, place in parsed:
         if path == "extends":
             raise InputError(f"{place}: only a file can extend a task. Put `extends` in one.")
         _override(tree, path, value, place, "")
     return tree
+
+
+def overridden_paths(overrides: Overrides) -> set[str]:
+    return {path for path, _, _ in _parsed(overrides, Budget())}
 
 
 def check_version(tree: Table) -> None:
@@ -117,7 +132,25 @@ def _with_bases(file: Path, extended_by: tuple[Path, ...], budget: Budget) -> Ta
             )
     inherited = _with_bases(base, chain, budget)
     inherited.pop("name", None)
+    _yield_to(tree, inherited)
     return _merged(inherited, tree, "")
+
+
+def _yield_to(new: Table, base: Table) -> None:
+    """Removes from `base` the accelerator's values for the learners' settings that `new` gives.
+
+    Otherwise a setting that a user changes would be ignored on an accelerator.
+    """
+    given, train = new.get("train"), base.get("train")
+    block = train.get(ACCELERATOR) if isinstance(train, Table) else None
+    if not isinstance(given, Table) or not isinstance(block, Table):
+        return
+    for learner in given.keys() & block.keys():
+        if isinstance(given[learner], Table) and isinstance(block[learner], Table):
+            for name in given[learner]:
+                block[learner].pop(name, None)
+        else:
+            del block[learner]
 
 
 def _merged(base: Any, new: Any, path: str) -> Any:

@@ -2,9 +2,8 @@
 
 import dataclasses
 import importlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 from mjxroll.scene.loading.model_source import is_path
@@ -13,7 +12,7 @@ from mjxroll.support.errors import InputError, suggest
 from mjxroll.support.files import PathLike
 from mjxroll.support.paths import resolve_path
 from mjxroll.support.settings import located
-from mjxroll.task.task import SECTIONS, Task
+from mjxroll.task.task import SECTIONS, Origin, Task
 from mjxroll.task.term import Term, TermFactory
 from mjxroll.task.term_modules import import_beside
 from mjxroll.taskfile.config import Overrides, check_version, load_tree
@@ -65,7 +64,20 @@ def build_task(tree: Table) -> Task:
         else:
             values[key] = _path(value, place) if key in ("model", "starts") else _plain(value)
     values.pop("version", None)
-    return Task(**values, _origins={key: str(tree.places[key]) for key in tree})
+    origins = {key: _origin(tree.places[key]) for key in tree}
+    return Task(**values, _origins=origins | dict(_origins_below("train", tree.get("train"))))
+
+
+def _origin(place: Place) -> str:
+    origin = Origin(place)
+    origin.folder = place.folder
+    return origin
+
+
+def _origins_below(path: str, table: Any) -> Iterator[tuple[str, str]]:
+    for key, value in table.items() if isinstance(table, Table) else ():
+        yield f"{path}.{key}", _origin(table.places[key])
+        yield from _origins_below(f"{path}.{key}", value)
 
 
 def _each(table: Any, path: str, place: Place, build: Callable[..., Any]) -> dict[str, Any]:
@@ -123,7 +135,10 @@ def _argument(value: Any, path: str, place: Place) -> Any:
 
 def _factory(name: str, folder: Path) -> TermFactory:
     module_name, _, function = name.rpartition(":")
-    module = _import(module_name or _BUILT_IN, folder)
+    is_built_in = module_name in ("", _BUILT_IN)
+    module = (
+        importlib.import_module(_BUILT_IN) if is_built_in else import_beside(module_name, folder)
+    )
     found = getattr(module, function, None)
     if isinstance(found, TermFactory):
         return found
@@ -132,19 +147,6 @@ def _factory(name: str, folder: Path) -> TermFactory:
     known = [key for key, value in vars(module).items() if isinstance(value, TermFactory)]
     own = "" if module_name else " A term of your own is written module:function."
     raise InputError(f"There is no term {name!r}. {suggest(function, known)}{own}")
-
-
-def _import(name: str, folder: Path) -> ModuleType:
-    """Imports a module from the task file's folder, or else from the installed packages."""
-    name = name.removesuffix(".py")
-    if name == _BUILT_IN:
-        return importlib.import_module(name)
-    if "/" in name or "\\" in name or name.startswith("."):
-        raise InputError(
-            f"{name!r} is a path, not a module. Write folder.module:function, for a file that is "
-            "beside the task file or below it."
-        )
-    return import_beside(name, folder)
 
 
 def _scene(kind: Any, table: Any, path: str, place: Place) -> Any:

@@ -1,7 +1,7 @@
 """Arithmetic terms combine other terms, so that a task file can build new ones without Python."""
 
 from collections.abc import Sequence
-from typing import Literal
+from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
@@ -193,6 +193,33 @@ def tolerance(
     else:
         value = jnp.maximum(1 - (1 - at_margin) * beyond, 0)
     return floor + (1 - floor) * jnp.mean(value)
+
+
+def _reordered(value: jax.Array, _: Any, x: Any, signs: Any, order: Any) -> jax.Array:
+    flat = jnp.ravel(value)
+    return (flat[np.array(order or range(len(flat)))] * np.array(signs)).reshape(jnp.shape(value))
+
+
+@term(mirror=_reordered)
+def mirrors_as(
+    s: View, x: jax.Array, signs: int | Sequence[int] = 1, order: Sequence[int] | None = None
+) -> jax.Array:
+    """Returns `x` as it is, and says that its mirror image is `signs * x[order]`, for symmetry.
+
+    Only a value that the state does not decide needs it, such as a `uniform` goal or a gait's
+    phase.
+
+    Args:
+        x: A term that gives one array. Its entries are counted in flat order.
+        signs: 1 or -1, for all entries or for each. A position across a y axis has `[1, -1, 1]`.
+        order: The index of each entry's partner. By default, each entry is its own.
+    """
+    size = jnp.size(x)
+    if np.shape(signs) not in ((), (size,)) or not np.isin(signs, (1, -1)).all():
+        raise InputError(f"signs is {signs}. Give 1 or -1, or a list of {size} of those.")
+    if order is not None and sorted(order) != list(range(size)):
+        raise InputError(f"order is {list(order)}. Give each index from 0 to {size - 1} once.")
+    return x
 
 
 def _concatenate(values: Sequence[object]) -> jax.Array:

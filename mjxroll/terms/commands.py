@@ -47,7 +47,11 @@ def gaussian(s: View, mean: Floats, std: Floats) -> jax.Array:
     return sample(s.key, (mean, std), jnp.broadcast_shapes(mean.shape, std.shape), "gaussian")
 
 
-@term
+def _mirrored_pose(pose: jax.Array, mirror: Any, **_: Any) -> jax.Array:
+    return pose * np.array([*mirror.flip, 1, *-mirror.flip])
+
+
+@term(mirror=_mirrored_pose)
 def uniform_pose(s: View, pos: Bounds, euler: Bounds = (0.0, 0.0)) -> jax.Array:
     """Samples a pose, with a uniform position and uniform Euler angles.
 
@@ -81,7 +85,11 @@ def resample(s: View, carry: Any, x: Any, seconds: Floats | None = None) -> tupl
     return carry[0], carry
 
 
-@term
+def _mirrored_velocity(command: jax.Array, mirror: Any, **_: Any) -> jax.Array:
+    return command * mirror.base_flip * np.array([1, 1, -1])
+
+
+@term(mirror=_mirrored_velocity)
 def velocity(
     s: View,
     carry: Any,

@@ -1,0 +1,1 @@
+"""Left-right symmetry: how a model, its observations and its actions mirror."""
