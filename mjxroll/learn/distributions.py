@@ -11,10 +11,12 @@ import jax.numpy as jnp
 import numpy as np
 
 _LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
+_NEAR_BOUND = 1e-6
 IMPOSSIBLE = -1e9
 """The logit of a bin that an entry does not have. Finite, so that 0 times it is 0."""
 
 
+@jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Independent:
     """A Gaussian for each continuous entry, and a categorical for each binned one.
@@ -28,7 +30,11 @@ class Independent:
     mean: jax.Array
     log_std: jax.Array
     logits: jax.Array
-    bins: tuple[int, ...]
+    bins: tuple[int, ...] = dataclasses.field(metadata={"static": True})
+
+    @property
+    def std(self) -> jax.Array:
+        return jnp.exp(self.log_std)
 
     def mode(self) -> jax.Array:
         return self._joined(self.mean, self.logits)
@@ -37,6 +43,10 @@ class Independent:
         one, other = jax.random.split(key)
         gaussian = self.mean + jnp.exp(self.log_std) * jax.random.normal(one, self.mean.shape)
         return self._joined(gaussian, self.logits + jax.random.gumbel(other, self.logits.shape))
+
+    def sample_and_log_prob(self, key: jax.Array) -> tuple[jax.Array, jax.Array]:
+        sample = self.sample(key)
+        return sample, self.log_prob(sample)
 
     def log_prob(self, sample: jax.Array) -> jax.Array:
         if not any(self.bins):
@@ -62,6 +72,7 @@ class Independent:
         return both[..., np.argsort(np.concatenate(entries(self.bins)))]
 
 
+@jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Squashed:
     """The `tanh` of a Gaussian, so that samples lie from -1 to 1.
@@ -74,8 +85,12 @@ class Squashed:
 
     mean: jax.Array
     log_std: jax.Array
-    open_below: tuple[int, ...] = ()
-    open_above: tuple[int, ...] = ()
+    open_below: tuple[int, ...] = dataclasses.field(default=(), metadata={"static": True})
+    open_above: tuple[int, ...] = dataclasses.field(default=(), metadata={"static": True})
+
+    @property
+    def std(self) -> jax.Array:
+        return jnp.exp(self.log_std)
 
     def mode(self) -> jax.Array:
         return self._squashed(self.mean)[0]
@@ -89,6 +104,16 @@ class Squashed:
         unsquashed = self.mean + jnp.exp(self.log_std) * noise
         sample, log_derivative = self._squashed(unsquashed)
         return sample, _gaussian_log_prob(noise, self.log_std) - log_derivative.sum(-1)
+
+    def log_prob(self, sample: jax.Array) -> jax.Array:
+        """Returns the log-probability of a sample. One at a bound is taken to be just inside."""
+        side = open_sides(sample.shape[-1], self.open_below, self.open_above)
+        softplus = jnp.maximum(side * sample + 1, _NEAR_BOUND) * math.log(2)
+        one_sided = side * (softplus + jnp.log(-jnp.expm1(-softplus)))
+        two_sided = jnp.arctanh(jnp.clip(sample, _NEAR_BOUND - 1, 1 - _NEAR_BOUND))
+        unsquashed = jnp.where(side != 0, one_sided, two_sided)
+        gaussian = _gaussian_log_prob((unsquashed - self.mean) / self.std, self.log_std)
+        return gaussian - self._squashed(unsquashed)[1].sum(-1)
 
     def _squashed(self, unsquashed: jax.Array) -> tuple[jax.Array, jax.Array]:
         """Returns the squashed sample, and the logarithm of the squashing's derivative."""

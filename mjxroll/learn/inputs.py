@@ -1,6 +1,7 @@
 """`ObservationGroup`: one group of observations, as a network's flat input."""
 
 import dataclasses
+import itertools
 import math
 from collections.abc import Mapping
 
@@ -44,6 +45,12 @@ class ObservationGroup:
             )
         pairs = zip(leaves, self.shapes, strict=True)
         return jnp.concatenate([x.reshape(*batch, math.prod(s)) for x, s in pairs], axis=-1)
+
+    def unflat(self, flat: jax.Array) -> list[jax.Array]:
+        """The inverse of `flat`: returns the group's arrays, in order."""
+        ends = list(itertools.accumulate(map(math.prod, self.shapes)))[:-1]
+        pairs = zip(jnp.split(flat, ends, axis=-1), self.shapes, strict=True)
+        return [part.reshape(*flat.shape[:-1], *shape) for part, shape in pairs]
 
 
 Group = ObservationGroup

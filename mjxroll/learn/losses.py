@@ -2,11 +2,13 @@
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from mjxroll.learn.normalizers import masked_mean
 from mjxroll.trajectory import masked
 
 _MAX_LOG_RATIO = 20.0
+_RATES = 1e-5, 1e-2
 
 
 def standardized(values: jax.Array, valid: jax.Array) -> jax.Array:
@@ -28,6 +30,12 @@ def clipped_surrogate(
     }
 
 
+def adapted_rate(rate: jax.Array, kl: jax.Array, target: float, initial: float) -> jax.Array:
+    """Returns the learning rate, lowered above twice the target KL and raised below half of it."""
+    changed = jnp.where(kl > 2 * target, rate / 1.5, jnp.where(kl < target / 2, rate * 1.5, rate))
+    return jnp.clip(changed, min(initial, _RATES[0]), max(initial, _RATES[1]))
+
+
 def squared_error(
     value: jax.Array, target: jax.Array, valid: jax.Array, weight: jax.Array | float = 1.0
 ) -> jax.Array:
@@ -35,9 +43,30 @@ def squared_error(
     return 0.5 * masked_mean(weight * masked(valid, value - target) ** 2, valid)
 
 
-def soft_value(twins: jax.Array, log_prob: jax.Array, temperature: jax.Array) -> jax.Array:
-    """Returns the smaller of `[..., 2]` Q values plus the entropy bonus (Haarnoja et al., 2018)."""
-    return twins.min(-1) - temperature * log_prob
+def explained_variance(value: jax.Array, target: jax.Array, valid: jax.Array) -> jax.Array:
+    """Returns `1 - var(target - value) / var(target)`: 1 for a perfect critic, 0 for a constant."""
+
+    def variance(x: jax.Array) -> jax.Array:
+        return masked_mean((x - masked_mean(x, valid)) ** 2, valid)
+
+    total = variance(target)
+    return jnp.where(total > 0, 1 - variance(target - value) / jnp.maximum(total, 1e-30), 0)
+
+
+def projected(values: jax.Array, probabilities: jax.Array, atoms: np.ndarray) -> jax.Array:
+    """Returns distributions over `[batch, n]` values as ones over evenly spaced `atoms`.
+
+    Each probability is split between the two nearest atoms (Bellemare et al., 2017).
+    """
+    last = len(atoms) - 1
+    place = jnp.clip((values - atoms[0]) / (atoms[1] - atoms[0]), 0, last)
+    below = jnp.minimum(place.astype(jnp.int32), last - 1)
+    upper = probabilities * (place - below)
+
+    def one(below: jax.Array, lower: jax.Array, upper: jax.Array) -> jax.Array:
+        return jnp.zeros(len(atoms), lower.dtype).at[below].add(lower).at[below + 1].add(upper)
+
+    return jax.vmap(one)(below, probabilities - upper, upper)
 
 
 def temperature_loss(log_temperature: jax.Array, entropy: jax.Array, target: float) -> jax.Array:

@@ -1,17 +1,29 @@
-"""The actors and critics: plain multilayer perceptrons on flat, normalised observations."""
+"""The network protocol, and the built-in networks: an MLP, with or without a recurrent layer."""
 
+import dataclasses
+import functools
+import inspect
 import math
+import typing
 from collections.abc import Callable
-from typing import Literal
+from pathlib import Path
+from typing import Any, Literal, Protocol
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from mjxroll.learn.distributions import IMPOSSIBLE, Independent, Squashed, entries
+from mjxroll.learn.recurrence import carry_size, initial_carry, is_recurrent, step
+from mjxroll.support.arguments import convert
+from mjxroll.support.errors import InputError, check_count, listing, suggest
+from mjxroll.support.settings import located
+from mjxroll.task.term_modules import import_reference, reference_to
+from mjxroll.trajectory import PyTree
 
 Activation = Literal["tanh", "relu", "elu", "silu"]
+NetworkChoice = str | Callable[..., Any]
+Child = Callable[[], nn.Module]
 
 _ACTIVATIONS: dict[str, Callable[[jax.Array], jax.Array]] = {
     "tanh": jnp.tanh,
@@ -19,9 +31,29 @@ _ACTIVATIONS: dict[str, Callable[[jax.Array], jax.Array]] = {
     "elu": nn.elu,
     "silu": nn.silu,
 }
-_LOG_STD_RANGE = -5.0, 2.0
-_ACTOR_OUTPUT_GAIN = 0.01
-"""The initial gain of an actor's last layer. It is small, so that a new policy's mean is near 0."""
+_CELLS = {"gru": nn.GRUCell, "lstm": nn.OptimizedLSTMCell}
+BUILT_IN = ("mlp", *_CELLS)
+
+
+class Network(Protocol):
+    """What a network of your own must be: a `flax.linen.Module`, which has `init` and `apply`.
+
+    Give its class, or a function that returns one. That is called with `outputs`, the size of the
+    result, and with those of the settings `hidden`, `activation`, `layer_norm` and `memory_size`
+    that it names as arguments. The input `x` is `[..., inputs]`, normalised.
+
+    A feed-forward network is `__call__(x) -> y`. A recurrent one has `initial_carry`, and is
+    `__call__(carry, x) -> (carry, y)`, like Flax's cells. Its only variables are its `params`.
+    """
+
+    def init(self, key: jax.Array, /, *arguments: Any) -> PyTree:
+        """Returns new weights. Flax provides it."""
+
+    def apply(self, params: PyTree, /, *arguments: Any) -> Any:
+        """Calls the network with these weights. Flax provides it."""
+
+    def initial_carry(self) -> PyTree:
+        """Returns one env's memory at the start of an episode, as float arrays. It is optional."""
 
 
 class MLP(nn.Module):
@@ -29,85 +61,144 @@ class MLP(nn.Module):
     outputs: int
     activation: Activation
     last_gain: float = 1.0
+    layer_norm: bool = False
 
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
         gain = 1.0 if self.activation == "tanh" else math.sqrt(2)
         for index, width in enumerate(self.hidden):
-            x = _ACTIVATIONS[self.activation](_dense(width, gain, index)(x))
+            x = _dense(width, gain, index)(x)
+            x = nn.LayerNorm(name=f"norm_{index}")(x) if self.layer_norm else x
+            x = _ACTIVATIONS[self.activation](x)
         return _dense(self.outputs, self.last_gain, len(self.hidden))(x)
 
 
-class Actor(nn.Module):
-    """The PPO actor: outputs Gaussian means, then categorical logits.
+class Recurrent(nn.Module):
+    """A GRU or LSTM layer, then an MLP. That sees the input too, so it learns as fast at first."""
 
-    The standard deviation is a learned parameter that does not depend on the input.
-    """
-
-    hidden: tuple[int, ...]
-    activation: Activation
-    bins: tuple[int, ...]
-    initial_std: float = 1.0
-
-    @nn.compact
-    def __call__(self, obs: jax.Array) -> Independent:
-        continuous, binned = entries(self.bins)
-        size, has_bin = len(continuous), bin_mask(self.bins)
-        out = MLP(
-            self.hidden, size + has_bin.size, self.activation, _ACTOR_OUTPUT_GAIN, name="mlp"
-        )(obs)
-        log_std = self.param("log_std", nn.initializers.constant(math.log(self.initial_std)), size)
-        logits = out[..., size:].reshape(*obs.shape[:-1], len(binned), max(self.bins))
-        return Independent(
-            out[..., :size], log_std, jnp.where(has_bin, logits, IMPOSSIBLE), self.bins
-        )
-
-
-class SquashedActor(nn.Module):
-    """The SAC actor: outputs Gaussian means, then log standard deviations."""
-
-    hidden: tuple[int, ...]
-    activation: Activation
+    cell: str
     size: int
-    open_below: tuple[int, ...] = ()
-    open_above: tuple[int, ...] = ()
+    head: MLP
+
+    def initial_carry(self) -> PyTree:
+        return (jnp.zeros(self.size),) * 2 if self.cell == "lstm" else jnp.zeros(self.size)
 
     @nn.compact
-    def __call__(self, obs: jax.Array) -> Squashed:
-        out = MLP(self.hidden, 2 * self.size, self.activation, _ACTOR_OUTPUT_GAIN, name="mlp")(obs)
-        low, high = _LOG_STD_RANGE
-        # The shift starts the standard deviation near 0.8, which tanh makes nearly uniform.
-        log_std = low + (high - low) * nn.sigmoid(out[..., self.size :] + 0.75)
-        return Squashed(out[..., : self.size], log_std, self.open_below, self.open_above)
+    def __call__(self, carry: PyTree, x: jax.Array) -> tuple[PyTree, jax.Array]:
+        carry, remembered = _CELLS[self.cell](self.size, name=self.cell)(carry, x)
+        return carry, self.head(jnp.concatenate([x, remembered], axis=-1))
 
 
-class Critic(nn.Module):
-    """The state-value function V: maps observations to `[...]` values."""
+@dataclasses.dataclass(frozen=True)
+class Blueprint:
+    """The settings that choose a network, whatever its inputs and outputs are."""
 
+    network: NetworkChoice
     hidden: tuple[int, ...]
     activation: Activation
+    layer_norm: bool
+    memory_size: int
 
-    @nn.compact
-    def __call__(self, obs: jax.Array) -> jax.Array:
-        return MLP(self.hidden, 1, self.activation, name="mlp")(obs)[..., 0]
+    @classmethod
+    def checked(cls, where: str, **given: Any) -> "Blueprint":
+        values: dict[str, Any] = {}
+        for name, kind in typing.get_type_hints(cls).items():
+            with located(f"{where}: {name}"):
+                values[name] = convert(kind, given[name])
+                if name in ("hidden", "memory_size"):
+                    for size in np.ravel(values[name]).tolist():
+                        check_count("A layer's width", size)
+        with located(f"{where}: network"):
+            values["network"] = network_named(values["network"])
+        return cls(**values)
+
+    def child(self, outputs: int, last_gain: float = 1.0, suffix: str = "") -> Child:
+        """Returns a function that adds the network to the Flax module that calls it.
+
+        The name that it gives is part of each weight's path in a checkpoint.
+        """
+        name = ("mlp" if self.network == "mlp" else "network") + suffix
+        return functools.partial(self.build(outputs, last_gain).copy, name=name)
+
+    def build(self, outputs: int, last_gain: float = 1.0) -> nn.Module:
+        if isinstance(self.network, str):
+            layers = self.hidden, outputs, self.activation, last_gain, self.layer_norm
+            if self.network == "mlp":
+                return MLP(*layers)
+            return Recurrent(self.network, self.memory_size, MLP(*layers))
+        takes = inspect.signature(self.network).parameters
+        offered = {k: v for k, v in vars(self).items() if k != "network" and k in takes}
+        try:
+            module = self.network(outputs=outputs, **offered)
+        except TypeError as error:
+            raise InputError(
+                f"Cannot create the network {reference_to(self.network)}: {error}. It must take "
+                "`outputs`, and may take hidden, activation, layer_norm and memory_size. Give any "
+                "other argument a default."
+            ) from error
+        if not isinstance(module, nn.Module):
+            raise InputError(
+                f"The network {reference_to(self.network)} is a {type(module).__name__}. Give a "
+                "flax.linen.Module."
+            )
+        return module
+
+    def check(self, inputs: int, outputs: int) -> None:
+        """Raises unless a user's network follows the protocol, on any number of batch axes."""
+        if isinstance(self.network, str):
+            return
+        module, name = self.build(outputs), reference_to(self.network)
+
+        def trial(batch: tuple[int, ...]) -> Any:
+            x, start = jnp.zeros((*batch, inputs)), initial_carry(module)
+            carry = jnp.broadcast_to(start, (*batch, len(start)))
+            variables = module.init(jax.random.key(0), x, carry, method=step)
+            return module.apply(variables, x, carry, method=step), variables
+
+        for batch in (), (2, 3):
+            try:
+                (y, carry), variables = jax.eval_shape(lambda batch=batch: trial(batch))
+            except Exception as error:
+                call = "(carry, x) -> (carry, y)" if is_recurrent(module) else "(x) -> y"
+                raise InputError(
+                    f"The network {name} raised {type(error).__name__} on an input of shape "
+                    f"{[*batch, inputs]}: {str(error).strip().partition(chr(10))[0]} It must be "
+                    f"`__call__{call}`, for any leading axes, with no dropout. A recurrent network "
+                    "needs `initial_carry`."
+                ) from error
+            if others := variables.keys() - {"params"}:
+                raise InputError(
+                    f"The network {name} has the variables {listing(others)}, which a learner "
+                    "would not update. Use only `params`: LayerNorm, for example, not BatchNorm."
+                )
+            if getattr(y, "shape", None) != (*batch, outputs):
+                raise InputError(
+                    f"The network {name} returned {jax.tree.map(lambda x: list(x.shape), y)} for "
+                    f"an input of shape {[*batch, inputs]}. Return one array, {[*batch, outputs]}: "
+                    "the last axis has the size `outputs`."
+                )
+            if carry.shape != (*batch, carry_size(module)):
+                raise InputError(
+                    f"The network {name} changes the shape of its carry. Return one that is like "
+                    "`initial_carry()`, with the input's leading axes."
+                )
 
 
-class TwinCritic(nn.Module):
-    """Two independent Q functions: maps observations and actions to `[..., 2]` values."""
-
-    hidden: tuple[int, ...]
-    activation: Activation
-
-    @nn.compact
-    def __call__(self, obs: jax.Array, action: jax.Array) -> jax.Array:
-        both = jnp.concatenate([obs, action], axis=-1)
-        twins = (MLP(self.hidden, 1, self.activation, name=f"mlp_{i}") for i in range(2))
-        return jnp.concatenate([twin(both) for twin in twins], axis=-1)
-
-
-def bin_mask(bins: tuple[int, ...]) -> np.ndarray:
-    """Returns a `[binned entry, max bins]` mask of the logits that correspond to a bin."""
-    return np.arange(max(bins)) < np.array(bins)[entries(bins)[1], None]
+def network_named(choice: Any) -> NetworkChoice:
+    """Returns a built-in network's name as it is, and imports a "module:name"."""
+    if isinstance(choice, str) and ":" in choice:
+        choice = import_reference(choice, [Path.cwd()])
+    if isinstance(choice, str) and choice not in BUILT_IN:
+        raise InputError(
+            f"There is no network {choice!r}. {suggest(choice, BUILT_IN)} One of your own is "
+            "written module:name."
+        )
+    if not isinstance(choice, str) and not (inspect.isclass(choice) or inspect.isfunction(choice)):
+        raise InputError(
+            f"A {type(choice).__name__} object is not valid here. Give a Flax module's class, or a "
+            "function that returns a module."
+        )
+    return choice
 
 
 def _dense(width: int, gain: float, index: int) -> nn.Dense:

@@ -88,7 +88,7 @@ class ReturnNormalizer:
         spread: The `Normalizer` that holds the mean and variance of those sums.
     """
 
-    running: jax.Array
+    running: jax.Array = dataclasses.field(metadata={"per_env": True})
     spread: Normalizer
 
     @classmethod

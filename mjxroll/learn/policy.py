@@ -1,129 +1,31 @@
 """`Policy`: an actor with its normaliser, ready for `rollout` and `evaluate`."""
 
 import dataclasses
-import warnings
+from collections.abc import Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import ArrayLike
 
 from mjxroll.env.env import Env
+from mjxroll.learn import recurrence
+from mjxroll.learn.architecture import Architecture
 from mjxroll.learn.inputs import ObservationGroup
-from mjxroll.learn.networks import Activation, Actor, SquashedActor
+from mjxroll.learn.networks import Activation, Blueprint, NetworkChoice
 from mjxroll.learn.normalizers import Normalizer
-from mjxroll.support.errors import InputError, suggest
-from mjxroll.trajectory import PyTree
+from mjxroll.support.errors import InputError, check_key, suggest
+from mjxroll.symmetry.mirror import Mirror
+from mjxroll.trajectory import PyTree, Trajectory
 
-
-@dataclasses.dataclass(frozen=True)
-class Architecture:
-    """A policy's structure: everything except its weights and its normaliser's statistics.
-
-    Attributes:
-        squashed: Whether the actor's samples pass through `tanh`, as in SAC.
-        clip: Whether continuous entries are clipped to their bounds.
-        low, high, bins: One for each entry of the action. A sample from -1 to 1 spans `low` to
-            `high`.
-        open_below, open_above: The entries that are unbounded on that side only. There, `low` or
-            `high` only sets the scale, and actions may exceed it.
-    """
-
-    group: ObservationGroup
-    hidden: tuple[int, ...]
-    activation: Activation
-    squashed: bool
-    clip: bool
-    low: tuple[float, ...]
-    high: tuple[float, ...]
-    bins: tuple[int, ...]
-    open_below: tuple[int, ...] = ()
-    open_above: tuple[int, ...] = ()
-
-    @classmethod
-    def of(cls, env: Env, **network: Any) -> "Architecture":
-        """Returns an architecture with the action bounds of `env`.
-
-        An entry with no bound gets the range -1 to 1. An entry with one bound gets a range from
-        that bound, symmetric about 0 if that is at least 2 wide, and otherwise 2 wide. If the
-        policy neither clips nor squashes, such an entry is left unscaled.
-        """
-        low, high = env.action_low, env.action_high
-        no_low, no_high = np.isinf(low), np.isinf(high)
-        if network["clip"] or network["squashed"]:
-            low, high = np.where(no_low & no_high, [[-1.0], [1.0]], [low, high])
-            no_low, no_high = np.isinf(low), np.isinf(high)
-            high = np.where(no_high, np.maximum(-low, low + 2), high)
-            low = np.where(no_low, np.minimum(-high, high - 2), low)
-            network["open_below"] = tuple(np.flatnonzero(no_low).tolist())
-            network["open_above"] = tuple(np.flatnonzero(no_high).tolist())
-        else:
-            low, high = np.where(no_low | no_high, [[-1.0], [1.0]], [low, high])
-        bins = tuple(map(int, env.action_bins))
-        return cls(low=tuple(low.tolist()), high=tuple(high.tolist()), bins=bins, **network)
-
-    @classmethod
-    def from_json(cls, saved: dict[str, Any]) -> "Architecture":
-        """The inverse of `dataclasses.asdict`."""
-        group = ObservationGroup(
-            saved["group"]["name"], tuple(map(tuple, saved["group"]["shapes"]))
-        )
-        rest: dict[str, Any] = {k: tuple(v) if isinstance(v, list) else v for k, v in saved.items()}
-        return cls(**{**rest, "group": group})
-
-    def actor(self, initial_std: float = 1.0) -> Actor | SquashedActor:
-        if self.squashed:
-            sides = self.open_below, self.open_above
-            return SquashedActor(self.hidden, self.activation, len(self.bins), *sides)
-        return Actor(self.hidden, self.activation, self.bins, initial_std)
-
-    def init(self, key: jax.Array, initial_std: float = 1.0) -> "Policy":
-        """An untrained policy."""
-        params = self.actor(initial_std).init(key, jnp.zeros(self.group.size))
-        return Policy(params, Normalizer.create(self.group.size), self)
-
-    def affine(self) -> tuple[np.ndarray, np.ndarray]:
-        """The scale and offset from a sample to an action; a bin's index stays as it is."""
-        low, high, binned = np.array(self.low), np.array(self.high), np.array(self.bins) > 0
-        return np.where(binned, 1, (high - low) / 2), np.where(binned, 0, (high + low) / 2)
-
-    @property
-    def clips(self) -> bool:
-        """Whether actions are clipped. Rounding could carry a squashed one past its only bound."""
-        return self.clip or bool(self.open_below or self.open_above)
-
-    def bounds(self) -> tuple[np.ndarray, np.ndarray]:
-        """Each entry's lowest and highest action, which may be infinite."""
-        low, high = np.array([self.low, self.high], float)
-        low[list(self.open_below)], high[list(self.open_above)] = -np.inf, np.inf
-        return low, high
-
-    def warn_if_bounds_differ(self, untrained: "Architecture") -> None:
-        """Warns if a resumed policy has other bounds than a new one would get."""
-        own, new = np.array(self.bounds()), np.array(untrained.bounds())
-        if entries := np.flatnonzero(~np.isclose(own, new).all(axis=0)).tolist():
-            (low, high), (new_low, new_high) = own[:, entries].tolist(), new[:, entries].tolist()
-            warnings.warn(
-                f"The entries {entries} of the action range from {new_low} to {new_high}, but "
-                f"this run began with a policy that keeps them from {low} to {high}, and it will "
-                "continue to. To use their own range, train in a new folder.",
-                stacklevel=2,
-            )
-
-    def to_action(self, sample: jax.Array) -> jax.Array:
-        scale, offset = self.affine()
-        action = sample * scale + offset
-        return jnp.clip(action, *self.bounds()) if self.clips else action
-
-    def to_sample(self, action: jax.Array) -> jax.Array:
-        scale, offset = self.affine()
-        return (action - offset) / np.where(scale > 0, scale, 1)
+_LEAST_STD = 0.01
 
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, repr=False, eq=False)
 class Policy:
-    """A trained policy, to pass to `rollout` or `evaluate`. Get one from `load_policy`.
+    """A policy, to pass to `rollout` or `evaluate`. Get one from `load_policy` or `create`.
 
     It is a pytree, so a jitted function takes new weights without recompiling.
 
@@ -139,39 +41,175 @@ class Policy:
     _architecture: Architecture = dataclasses.field(metadata={"static": True})
     deterministic: bool = dataclasses.field(default=True, metadata={"static": True})
 
-    def __call__(self, obs: PyTree, key: jax.Array | None = None) -> jax.Array:
+    @classmethod
+    def create(
+        cls,
+        env: Env,
+        key: jax.Array,
+        *,
+        group: str = "policy",
+        network: NetworkChoice = "mlp",
+        hidden: Sequence[int] = (64, 64),
+        activation: Activation = "tanh",
+        layer_norm: bool = False,
+        memory_size: int = 128,
+        symmetric: bool = False,
+        squashed: bool = False,
+        clip_actions: bool = True,
+        initial_std: float = 0.6,
+        max_std: float | None = None,
+    ) -> "Policy":
+        """Returns an untrained policy for `env`, for a learner of your own.
+
+        Args:
+            env: The env, which gives the shapes and the action's bounds.
+            key: The random key for the weights.
+            group: The observation group that it sees.
+            network, hidden, activation, layer_norm, memory_size, symmetric: As in `PPO`.
+            squashed: If true, its distribution is SAC's: the `tanh` of a Gaussian whose standard
+                deviation depends on the input. Otherwise it is PPO's, which may have bins.
+            clip_actions, initial_std: As in `PPO`. They apply unless it is `squashed`.
+            max_std: As in `SAC`. It applies if it is `squashed`.
+        """
+        where = "Policy.create"
+        layers = {"hidden": hidden, "activation": activation, "layer_norm": layer_norm}
+        blueprint = Blueprint.checked(where, network=network, memory_size=memory_size, **layers)
+        if squashed and env.action_bins.any():
+            raise InputError(
+                "A squashed policy takes continuous actions, but this task has binned ones. "
+                "Remove `bins` from its actions."
+            )
+        if not initial_std > 0 or (max_std is not None and not max_std >= _LEAST_STD):
+            raise InputError(
+                f"{where}: initial_std is {initial_std}, and max_std is {max_std}. Give the first "
+                f"above 0, and the second from {_LEAST_STD}."
+            )
+        architecture = Architecture.of(
+            env,
+            group=ObservationGroup.of(env, group, f"{where}: group"),
+            squashed=bool(squashed),
+            clip=bool(clip_actions and not squashed),
+            max_std=max_std,
+            **vars(blueprint),
+        )
+        blueprint.check(architecture.group.size, architecture.outputs)
+        if symmetric:
+            architecture = architecture.made_symmetric(Mirror._of(env))
+        return cls._untrained(architecture, check_key(where, key), initial_std)
+
+    @classmethod
+    def _untrained(cls, own: Architecture, key: jax.Array, initial_std: float = 1.0) -> "Policy":
+        return cls(own.new_params(key, initial_std), Normalizer.create(own.group.size), own)
+
+    def __call__(
+        self, obs: PyTree, key: jax.Array | None = None, carry: ArrayLike | None = None
+    ) -> Any:
         """Returns the `[..., action_size]` action for `env.step`, for one env or a batch.
 
         Args:
             obs: A state's raw `obs`, or only the group that the policy sees.
             key: A JAX random key. It is needed only if the policy is not `deterministic`.
+            carry: `[..., size]`, the memory that a recurrent policy needs. Each episode begins with
+                `initial_carry`. If it is given, the result is `(action, {}, carry)`, as `rollout`
+                expects.
         """
-        return self._act_on_flat(self._architecture.group.flat(obs), key)
+        action, new = self._act_on_flat(self._architecture.group.flat(obs), carry, key)
+        return action if carry is None else (action, {}, new)
 
-    def _act_on_flat(self, flat: jax.Array, key: jax.Array | None = None) -> jax.Array:
-        """Returns the action for raw `[..., observation]` inputs. The ONNX export traces this."""
+    @property
+    def initial_carry(self) -> jax.Array:
+        """`[size]`, the memory at the start of an episode. It is empty unless it is recurrent."""
+        return self._architecture.initial_carry()
+
+    @property
+    def bounds(self) -> tuple[np.ndarray, np.ndarray]:
+        """The lowest and the highest action that it can return. They may be infinite."""
+        own = self._architecture
+        if own.clip or own.squashed:
+            return own.bounds()
+        low, high = np.where(np.array(own.bins) > 0, own.bounds(), [[-np.inf], [np.inf]])
+        return low, high
+
+    def distribution(self, obs: PyTree, carry: ArrayLike | None = None) -> Any:
+        """Returns the distribution of `[..., action_size]` samples, which `to_action` scales.
+
+        It has `mode()`, `sample(key)`, `log_prob(sample)`, `sample_and_log_prob(key)` and the
+        Gaussians' `std`. Unless the policy is squashed, it has `entropy()` too.
+
+        Args:
+            obs: As for calling the policy.
+            carry: As for calling the policy. If it is given, the result is `(distribution, carry)`.
+        """
+        distribution, new = self._distribution(self._inputs(obs), carry)
+        return distribution if carry is None else (distribution, new)
+
+    def unroll(self, traj: Trajectory, carry: ArrayLike | None = None) -> Any:
+        """Returns the `distribution` at every step of a trajectory, to learn from.
+
+        As in `rollout`, the memory restarts at each `first` step, and skips steps that are not
+        `valid`. Those may hold NaN: their distribution is finite, and means nothing.
+
+        Args:
+            traj: `[env, time]` steps.
+            carry: `[env, size]`, the memory before the first step, if the policy is recurrent.
+        """
+        recurrence.check_sequences("policy", traj)
+        return self._unroll(self._inputs(traj.obs), carry, traj.first, traj.valid)
+
+    def to_action(self, sample: ArrayLike) -> jax.Array:
+        """Scales samples to actions. From -1 to 1 spans the bounds; a bin's index is unchanged."""
+        return self._architecture.to_action(jnp.asarray(sample))
+
+    def to_sample(self, action: ArrayLike) -> jax.Array:
+        """The inverse of `to_action`, within the `bounds`."""
+        return self._architecture.to_sample(jnp.asarray(action))
+
+    def observe(self, obs: PyTree, valid: ArrayLike = True) -> "Policy":
+        """Returns a copy whose normaliser includes the `valid` ones of these observations."""
+        flat, mirror = self._architecture.group.flat(obs), self._architecture.obs_mirror
+        normalizer = self.normalizer.update(flat, valid)
+        if mirror is not None:
+            normalizer = normalizer.update(mirror(flat), valid)
+        return self.replace(normalizer=normalizer)
+
+    @property
+    def _own_carry(self) -> jax.Array | None:
+        """The carry that `rollout` and `evaluate` start from if they are given none."""
+        return self.initial_carry if self._architecture.carry_size else None
+
+    def _act_on_flat(
+        self, flat: jax.Array, carry: ArrayLike | None = None, key: jax.Array | None = None
+    ) -> tuple[jax.Array, jax.Array]:
+        """Returns the action and the carry for raw flat inputs. The ONNX export traces this."""
         # By default a GPU or TPU multiplies at lower precision than a CPU or the ONNX model.
         # The learners use that default both to collect and to learn, so their ratios agree.
         with jax.default_matmul_precision("highest"):
-            distribution = self._distribution(self.normalizer(flat))
+            distribution, carry = self._distribution(self._normalized(flat), carry)
         if self.deterministic:
-            return self._architecture.to_action(distribution.mode())
+            return self.to_action(distribution.mode()), carry
         if key is None:
             raise InputError("A policy that samples needs a key. Call policy(obs, key).")
-        return self._architecture.to_action(distribution.sample(key))
+        return self.to_action(distribution.sample(key)), carry
 
     def _inputs(self, obs: PyTree) -> jax.Array:
         """Returns the actor's input: the policy's group, flattened and normalised."""
-        return self.normalizer(self._architecture.group.flat(obs))
+        return self._normalized(self._architecture.group.flat(obs))
 
-    def _distribution(self, inputs: jax.Array) -> Any:
-        """Returns the distribution of samples, which `Architecture.to_action` scales to actions."""
-        return self._architecture.actor().apply(self.params, inputs)
+    def _normalized(self, flat: jax.Array) -> jax.Array:
+        if (mirror := self._architecture.obs_mirror) is None:
+            return self.normalizer(flat)
+        return jnp.concatenate([self.normalizer(flat), self.normalizer(mirror(flat))], axis=-1)
 
-    def _observe(self, obs: PyTree, valid: jax.Array) -> "Policy":
-        """Returns a copy whose normaliser is updated with the valid observations."""
-        flat = self._architecture.group.flat(obs)
-        return self.replace(normalizer=self.normalizer.update(flat, valid))
+    def _distribution(self, inputs: jax.Array, carry: Any = None) -> tuple[Any, jax.Array]:
+        own = self._architecture
+        carry = recurrence.checked_carry("policy", carry, inputs.shape[:-1], own.carry_size)
+        return own.actor().apply(self.params, inputs, carry)  # type: ignore[return-value]
+
+    def _unroll(self, inputs: jax.Array, carry: Any, first: jax.Array, valid: jax.Array) -> Any:
+        size = self._architecture.carry_size
+        carry = recurrence.checked_carry("policy", carry, valid.shape[:1], size)
+        start = self.initial_carry
+        return recurrence.unroll(self._distribution, inputs, carry, start, first, valid)[0]
 
     def _as_trained(self, saved: dict[str, Any]) -> "Policy":
         """Returns a copy with a resumed run's action bounds, which its weights were trained for."""
@@ -204,8 +242,9 @@ class Policy:
 
     def __repr__(self) -> str:
         own = self._architecture
+        network = "" if own.network == "mlp" else f"network={own.to_json()['network']!r}, "
         return (
-            f"Policy({_describe_sizes(own.group, own.bins)}, hidden={own.hidden}, "
+            f"Policy({_describe_sizes(own.group, own.bins)}, {network}hidden={own.hidden}, "
             f"deterministic={self.deterministic})"
         )
 

@@ -18,12 +18,12 @@ from mjxroll.data.returns import advantages
 from mjxroll.data.rollout import rollout
 from mjxroll.env.env import Env
 from mjxroll.learn import losses
-from mjxroll.learn.episode_stats import episode_stats
-from mjxroll.learn.learner import Adam, Learner, LearnerState, Metrics
-from mjxroll.learn.networks import Critic
-from mjxroll.learn.normalizers import Normalizer, ReturnNormalizer, masked_mean
-from mjxroll.learn.policy import Architecture, Policy
-from mjxroll.learn.settings import number
+from mjxroll.learn.actor_critic import ActorCritic, ActorCriticState
+from mjxroll.learn.critic import Critic
+from mjxroll.learn.learner import Metrics, placed
+from mjxroll.learn.normalizers import masked_mean
+from mjxroll.learn.policy import Policy
+from mjxroll.learn.settings import setting
 from mjxroll.support.errors import InputError, check_key
 from mjxroll.trajectory import PyTree, Trajectory, masked
 
@@ -32,62 +32,70 @@ _EXTRAS = "mjxroll_ppo"
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, kw_only=True, repr=False, eq=False)
-class PPOState(LearnerState):
-    __doc__ = LearnerState.__doc__
+class PPOState(ActorCriticState):
+    __doc__ = ActorCriticState.__doc__
+
+    _carry: jax.Array = dataclasses.field(metadata={"per_env": True})
+    _critic_carry: jax.Array = dataclasses.field(metadata={"per_env": True})
+    _adapted_rate: jax.Array | None
 
 
 class _Batch(NamedTuple):
+    """Sequences of steps. The carries are those before each one's first step."""
+
     inputs: jax.Array
     critic_inputs: jax.Array
     sample: jax.Array
     log_prob: jax.Array
     advantage: jax.Array
     target: jax.Array
+    first: jax.Array
     valid: jax.Array
+    carry: jax.Array
+    critic_carry: jax.Array
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class PPO(Learner):
+class PPO(ActorCritic):
     """Proximal policy optimisation, for continuous actions, discrete (binned) ones, or a mix.
 
     An instance holds only settings, and is immutable. Pass it to `train`, or call `init` and then
     `update` in a loop of your own.
 
     Attributes:
-        rollout_steps: The number of steps that each env takes in one update.
+        rollout_steps: The number of steps that each env takes in one update. A recurrent network's
+            gradient goes back at most this far.
         epochs, minibatches: The number of passes over each batch, and of gradient steps in each
             pass.
         gae_lambda: The lambda of generalised advantage estimation (GAE): 0 looks one step ahead,
             and 1 to the end of the rollout.
         clip: The clip range (epsilon) of the probability ratio.
         entropy: The coefficient of the entropy bonus.
+        target_kl: The KL divergence from the collecting policy, averaged over an update's gradient
+            steps, that the "adaptive" schedule aims at.
         initial_std: The initial standard deviation of a continuous action, where 1 is half its
             range.
         clip_actions: Whether to clip actions to their bounds. PPO learns from the unclipped sample.
+        memory_size: The number of units in a recurrent network's GRU or LSTM layer.
     """
 
     _name = "ppo"
     _path = "train.ppo"
 
-    rollout_steps: int = number(32, 1)
-    epochs: int = number(4, 1)
-    minibatches: int = number(8, 1)
-    gae_lambda: float = number(0.95, 0, 1)
-    clip: float = number(0.2, strict=True)
-    entropy: float = number(0.0)
-    initial_std: float = number(0.6, strict=True)
+    rollout_steps: int = setting(32, 1)
+    epochs: int = setting(4, 1)
+    minibatches: int = setting(8, 1)
+    gae_lambda: float = setting(0.95, 0, 1)
+    clip: float = setting(0.2, strict=True)
+    entropy: float = setting(0.0)
+    target_kl: float = setting(0.01, strict=True)
+    initial_std: float = setting(0.6, strict=True)
     clip_actions: bool = True
+    memory_size: int = setting(128, 1)
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if (size := self.steps_per_update) % self.minibatches:
-            fits = max(
-                count for count in range(1, min(size, self.minibatches) + 1) if not size % count
-            )
-            raise InputError(
-                f"{self._path}.minibatches is {self.minibatches}, which does not divide num_envs x "
-                f"rollout_steps = {size}. Use one that does, such as {fits}."
-            )
+        self._check_divides("num_envs x rollout_steps =", self.steps_per_update)
 
     @property
     def steps_per_update(self) -> int:
@@ -97,40 +105,36 @@ class PPO(Learner):
     def init(self, env: Env, key: jax.Array) -> PPOState:
         """Returns the initial state, with new networks and `num_envs` envs, seeded by `key`.
 
-        The state is a pytree whose public attributes are `policy`, `env_state` and `updates`.
+        The state is a pytree whose public attributes are `policy`, `critic`, `env_state` and
+        `updates`.
         """
         self._check_fits(env)
         key, env_key, actor_key, critic_key = jax.random.split(check_key("PPO.init", key), 4)
-        group, critic_group = self._groups(env)
-        policy = Architecture.of(
-            env,
-            group=group,
-            hidden=self.hidden,
-            activation=self.activation,
-            squashed=False,
-            clip=self.clip_actions,
-        ).init(actor_key, self.initial_std)
-        critic = self._critic.init(critic_key, jnp.zeros(critic_group.size))
+        of_actor, of_critic = ({**x, "memory_size": self.memory_size} for x in self._networks(env))
+        of_actor |= {"clip_actions": self.clip_actions, "initial_std": self.initial_std}
+        policy = Policy.create(env, actor_key, **of_actor)
+        critic = Critic.create(env, critic_key, **of_critic)
+        carries = [jnp.tile(each.initial_carry, (self.num_envs, 1)) for each in (policy, critic)]
+        if any(carry.size for carry in carries):
+            why = "A recurrent network learns from each env's whole sequence. "
+            self._check_divides("num_envs =", self.num_envs, why)
+        is_adaptive = self.schedule == "adaptive"
         state = PPOState(
-            policy=policy,
-            _critic=critic,
-            _actor_adam=Adam.create(policy.params, self.max_grad_norm),
-            _critic_adam=Adam.create(critic, self.max_grad_norm),
-            _critic_normalizer=Normalizer.create(critic_group.size),
-            _return_normalizer=ReturnNormalizer.create(self.num_envs),
-            env_state=self._reset(env, env_key),
+            **self._initial_fields(policy, critic),
+            env_state=self.reset_envs(env, env_key),
             _key=key,
-            updates=jnp.zeros((), jnp.int32),
+            _carry=carries[0],
+            _critic_carry=carries[1],
+            _adapted_rate=jnp.array(self.learning_rate, float) if is_adaptive else None,
         )
-        return self._placed(env, state)
+        return placed(env, state)
 
     def update(self, env: Env, state: PPOState) -> tuple[PPOState, Metrics]:
         """Runs `collect`, then `learn`. Returns the new state, and a dict of scalars to log."""
         before = state.env_state
         state, traj = self.collect(env, state)
         state, metrics = self.learn(env, state, traj)
-        stats = episode_stats(before, state.env_state, traj, self._staggers(env))
-        return self._placed(env, state), stats | metrics
+        return placed(env, state), self.episode_stats(env, before, state.env_state, traj) | metrics
 
     def collect(self, env: Env, state: PPOState) -> tuple[PPOState, Trajectory]:
         """Rolls out the policy with sampled actions.
@@ -140,8 +144,14 @@ class PPO(Learner):
         """
         key, subkey = jax.random.split(state._key)
         act = jax.tree_util.Partial(_act, state.policy)
-        env_state, traj = rollout(env, state.env_state, act, subkey, self.rollout_steps)
-        return state.replace(env_state=env_state, _key=key), traj
+        memory: dict[str, Any] = {
+            "carry": state._carry,
+            "initial_carry": state.policy.initial_carry,
+        }
+        env_state, traj, carry = rollout(
+            env, state.env_state, act, subkey, self.rollout_steps, **memory
+        )
+        return state.replace(env_state=env_state, _key=key, _carry=carry), traj
 
     def learn(self, env: Env, state: PPOState, traj: Trajectory) -> tuple[PPOState, Metrics]:
         """Runs the PPO epochs on a trajectory from `collect`.
@@ -153,8 +163,10 @@ class PPO(Learner):
             scale = state._return_normalizer.update(traj, self.discount)
             state = state.replace(_return_normalizer=scale)
             traj = traj.replace(reward=scale(traj.reward))
-        batch = self._batch(env, state, traj)
-        rate = self.learning_rate * self._learning_rate_factor(state.updates)
+        batch, critic_carry, explained = self._batch(state, traj)
+        rate = state._adapted_rate
+        if rate is None:
+            rate = self.learning_rate * self._learning_rate_factor(state.updates)
 
         def gradient_step(now: Any, rows: jax.Array) -> tuple[Any, Metrics]:
             actor, actor_adam, critic, critic_adam = now
@@ -162,102 +174,118 @@ class PPO(Learner):
                 batch, rows
             )
             minibatch = jax.tree.map(lambda leaf: jax.lax.collapse(leaf, 0, 2), minibatch)
-            grads, metrics = jax.grad(self._loss, has_aux=True)(
-                (actor, critic), state.policy, minibatch
-            )
+            grads, metrics = jax.grad(self._loss, has_aux=True)((actor, critic), state, minibatch)
             actor, actor_adam = actor_adam.step(actor, grads[0], rate)
             critic, critic_adam = critic_adam.step(critic, grads[1], rate)
             return (actor, actor_adam, critic, critic_adam), metrics
 
         key, subkey = jax.random.split(state._key)
         start = state.policy.params, state._actor_adam, state._critic, state._critic_adam
-        (actor, actor_adam, critic, critic_adam), metrics = jax.lax.scan(
-            gradient_step, start, self._minibatch_indices(env, subkey, *batch.valid.shape)
+        (actor, actor_adam, weights, critic_adam), metrics = jax.lax.scan(
+            gradient_step, start, self._minibatch_indices(env, subkey, *batch.valid.shape[:2])
         )
-        policy, critic_normalizer = state.policy.replace(params=actor), state._critic_normalizer
+        metrics = {name: values.mean() for name, values in metrics.items()}
+        if state._adapted_rate is not None:
+            # The KL grows during an update, so adapting at each gradient step would wind the rate
+            # down to its lower limit every time.
+            adapted = losses.adapted_rate(rate, metrics["kl"], self.target_kl, self.learning_rate)
+            state = state.replace(_adapted_rate=jnp.where(traj.valid.any(), adapted, rate))
+        policy, critic = state.policy.replace(params=actor), state.critic.replace(params=weights)
         # Last, so that the ratios above compare two policies on the same inputs.
         if self.normalize_observations:
-            policy = policy._observe(traj.obs, traj.valid)
-            critic_obs = self._groups(env)[1].flat(traj.obs)
-            critic_normalizer = critic_normalizer.update(critic_obs, traj.valid)
+            policy = policy.observe(traj.obs, traj.valid)
+            critic = critic.observe(traj.obs, traj.valid)
         state = state.replace(
             policy=policy,
-            _critic=critic,
+            critic=critic,
             _actor_adam=actor_adam,
             _critic_adam=critic_adam,
-            _critic_normalizer=critic_normalizer,
+            _critic_carry=critic_carry,
             _key=key,
             updates=state.updates + 1,
         )
-        metrics = {name: values.mean() for name, values in metrics.items()}
-        metrics["learning_rate"] = rate
+        metrics |= {"learning_rate": rate, "explained_variance": explained}
         return state, {f"learner/{name}": value for name, value in metrics.items()}
 
-    @property
-    def _critic(self) -> Any:
-        return Critic(self._critic_widths, self.activation)
+    def _check_divides(self, what: str, size: int, why: str = "") -> None:
+        if size % self.minibatches:
+            fits = max(
+                count for count in range(1, min(size, self.minibatches) + 1) if not size % count
+            )
+            raise InputError(
+                f"{self._path}.minibatches is {self.minibatches}, which does not divide {what} "
+                f"{size}. {why}Use one that does, such as {fits}."
+            )
 
     def _floats_in_use(self, obs_size: int, action_size: int) -> dict[str, int]:
         each_step = 2 * obs_size + action_size + max(self._critic_widths, default=1) + 5
+        has_cell = not {"gru", "lstm"}.isdisjoint((self.network, self.critic_network))
         return {
             "num_envs or rollout_steps": self.steps_per_update * each_step,
             "epochs": self.steps_per_update * self.epochs,
+            "memory_size": has_cell * self.memory_size * (12 * self.memory_size + self.num_envs),
         }
 
-    def _batch(self, env: Env, state: PPOState, traj: Trajectory) -> _Batch:
-        """Returns the training data as `[block, step, ...]` arrays, zero where not valid.
+    def _batch(self, state: PPOState, traj: Trajectory) -> tuple[_Batch, jax.Array, jax.Array]:
+        """Returns the training data, the critic's last carry, and its explained variance.
 
-        A block is the smallest group of envs whose steps divide equally among the minibatches,
-        which is usually one env. Shuffling within blocks keeps every step on its env's device.
+        The data is `[block, sequence, time, ...]`, and zero where it is not valid. A sequence is an
+        env's whole rollout if a network has memory, and otherwise one step. A block is the smallest
+        group of envs whose sequences divide equally among the minibatches. Shuffling within blocks
+        keeps every step on its env's device.
         """
-        group = self._groups(env)[1]
-        critic_obs, critic_next_obs = (
-            state._critic_normalizer(group.flat(x)) for x in (traj.obs, traj.next_obs)
-        )
-        value, next_value = (
-            self._critic.apply(state._critic, x) for x in (critic_obs, critic_next_obs)
-        )
+        critic, first, valid = state.critic, traj.first, traj.valid
+        critic_inputs = critic._inputs(traj.obs)
+        value, carries = critic._unroll(critic_inputs, state._critic_carry, first, valid)
+        next_value, _ = critic._value(critic._inputs(traj.next_obs), carries)
         advantage, target = advantages(
             traj, value, next_value, discount=self.discount, gae_lambda=self.gae_lambda
         )
         batch = _Batch(
             inputs=state.policy._inputs(traj.obs),
-            critic_inputs=critic_obs,
-            advantage=losses.standardized(advantage, traj.valid),
+            critic_inputs=critic_inputs,
+            advantage=losses.standardized(advantage, valid),
             target=target,
-            valid=traj.valid,
+            first=first,
+            valid=valid,
+            critic_carry=jnp.concatenate([state._critic_carry[:, None], carries[:, :-1]], axis=1),
             **traj.extras[_EXTRAS],
         )
-        envs, time = traj.valid.shape
-        size = math.lcm(time, self.minibatches)
-        blocks = envs * time // size
-        return jax.tree.map(
-            lambda x: x.reshape(blocks, size, *x.shape[2:]), masked(traj.valid, batch)
-        )
+        envs, time = valid.shape
+        length = time if state._carry.size or state._critic_carry.size else 1
+        size = math.lcm(time // length, self.minibatches)
+        shape = envs * time // length // size, size, length
+        batch = jax.tree.map(lambda x: x.reshape(*shape, *x.shape[2:]), masked(valid, batch))
+        batch = batch._replace(carry=batch.carry[:, :, 0], critic_carry=batch.critic_carry[:, :, 0])
+        return batch, carries[:, -1], losses.explained_variance(value, target, valid)
 
     def _minibatch_indices(self, env: Env, key: jax.Array, blocks: int, size: int) -> jax.Array:
-        """Returns the `[epochs * minibatches, block, step]` indices of each minibatch's steps."""
+        """Returns the `[epochs * minibatches, block, n]` indices of each minibatch's sequences."""
         noise = jax.random.bits(key, (blocks, self.epochs, size), jnp.uint32)
         if env.sharding is not None:
             noise = jax.lax.with_sharding_constraint(noise, env.sharding)
         orders = jnp.argsort(noise, axis=-1).reshape(blocks, self.epochs * self.minibatches, -1)
         return orders.swapaxes(0, 1)
 
-    def _loss(self, params: PyTree, policy: Policy, batch: _Batch) -> tuple[jax.Array, Metrics]:
-        distribution = policy.replace(params=params[0])._distribution(batch.inputs)
+    def _loss(self, params: PyTree, state: PPOState, batch: _Batch) -> tuple[jax.Array, Metrics]:
+        policy = state.policy.replace(params=params[0])
+        critic, valid = state.critic.replace(params=params[1]), batch.valid
+        distribution = policy._unroll(batch.inputs, batch.carry, batch.first, valid)
         log_ratio = distribution.log_prob(batch.sample) - batch.log_prob
         surrogate, divergence = losses.clipped_surrogate(
-            log_ratio, batch.advantage, batch.valid, self.clip
+            log_ratio, batch.advantage, valid, self.clip
         )
-        entropy = masked_mean(distribution.entropy(), batch.valid)
-        value = self._critic.apply(params[1], batch.critic_inputs)
-        error = losses.squared_error(value, batch.target, batch.valid)
+        entropy = masked_mean(distribution.entropy(), valid)
+        value, _ = critic._unroll(batch.critic_inputs, batch.critic_carry, batch.first, valid)
+        error = losses.squared_error(value, batch.target, valid)
         metrics = {"actor_loss": surrogate, "critic_loss": error, "entropy": entropy, **divergence}
+        if distribution.std.size:
+            metrics["action_std"] = distribution.std[0, 0].mean()  # it is the same at every step
         return surrogate - self.entropy * entropy + error, metrics
 
 
-def _act(policy: Policy, obs: PyTree, key: jax.Array) -> tuple[jax.Array, PyTree]:
-    distribution = policy._distribution(policy._inputs(obs))
-    sample = distribution.sample(key)
-    extras = {"sample": sample, "log_prob": distribution.log_prob(sample)}
-    return policy._architecture.to_action(sample), {_EXTRAS: extras}
+def _act(policy: Policy, obs: PyTree, key: jax.Array, carry: jax.Array) -> tuple[Any, ...]:
+    distribution, new = policy.distribution(obs, carry)
+    sample, log_prob = distribution.sample_and_log_prob(key)
+    extras = {"sample": sample, "log_prob": log_prob, "carry": carry}
+    return policy.to_action(sample), {_EXTRAS: extras}, new

@@ -1,16 +1,29 @@
 """`Settings`: a dataclass that converts and validates its own values."""
 
+import builtins
 import dataclasses
+import inspect
 import math
-from collections.abc import Mapping
+import typing
+from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any, ClassVar, Self
 
-from mjxroll.support.arguments import convert
+from mjxroll.support.arguments import convert, members
 from mjxroll.support.errors import InputError, suggest
+from mjxroll.support.files import as_path
+from mjxroll.support.settings import located
+from mjxroll.task.term_modules import reference_to
 
 
-def number(default: Any, least: float = 0, most: float = math.inf, strict: bool = False) -> Any:
-    """Declares a field of finite numbers from `least` (exclusive if `strict`) to `most`."""
+def setting(default: Any, least: float = 0, most: float = math.inf, strict: bool = False) -> Any:
+    """Declares a learner's setting that is a finite number, or a tuple of them, within a range.
+
+    Args:
+        default: The setting's default. None is always allowed if its annotation allows it.
+        least, most: The ends of the range.
+        strict: Whether `least` itself is refused.
+    """
     return dataclasses.field(default=default, metadata={"range": (least, most, strict)})
 
 
@@ -22,14 +35,35 @@ class Settings:
     """The settings' path in a task file, for error messages."""
 
     def __post_init__(self) -> None:
+        annotations, paths = self._annotations(), self._paths()
         for field in dataclasses.fields(self):
-            try:
-                value = convert(field.type, getattr(self, field.name))
-            except InputError as error:
-                raise InputError(f"{self._path}.{field.name}: {error}") from None
+            value = getattr(self, field.name)
+            with located(f"{self._path}.{field.name}"):
+                if field.name in paths and value is not None:
+                    value = as_path(value).absolute()
+                value = convert(annotations[field.name], value)
             object.__setattr__(self, field.name, value)
             if "range" in field.metadata and value is not None:
                 _check_range(f"{self._path}.{field.name}", value, *field.metadata["range"])
+
+    @classmethod
+    def _annotations(cls) -> dict[str, Any]:
+        return {field.name: _resolved(cls, field) for field in dataclasses.fields(cls)}
+
+    @classmethod
+    def _paths(cls) -> list[str]:
+        """Returns the names of the settings that are annotated as a `Path`."""
+        return [name for name, kind in cls._annotations().items() if Path in members(kind)]
+
+    @classmethod
+    def _code(cls) -> list[str]:
+        """Returns the names of the settings that are annotated as a function or a class."""
+        kinds = {name: members(kind) for name, kind in cls._annotations().items()}
+        return [
+            name
+            for name, each in kinds.items()
+            if any((typing.get_origin(kind) or kind) in (Callable, type) for kind in each)
+        ]
 
     @classmethod
     def _from_mapping(cls, values: Any, also: tuple[str, ...] = ()) -> Self:
@@ -46,12 +80,34 @@ class Settings:
 
     def replace(self, **changes: Any) -> Self:
         """Returns a copy with some settings changed."""
-        return self._from_mapping({**self._as_mapping(), **changes})
+        return self._from_mapping({**self._values(), **changes})
+
+    def _values(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
 
     def _as_mapping(self) -> dict[str, Any]:
         """Returns the settings as plain values, as a task file would hold them."""
         values = dataclasses.asdict(self)
-        return {k: list(v) if isinstance(v, tuple) else v for k, v in values.items()}
+        return {name: _plain(value) for name, value in values.items()}
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, tuple):
+        return list(map(_plain, value))
+    if isinstance(value, Path):
+        return str(value)
+    return reference_to(value) if callable(value) else value
+
+
+def _resolved(cls: type, field: dataclasses.Field[Any]) -> Any:
+    """Returns a field's type, which is text under `from __future__ import annotations`."""
+    if not isinstance(field.type, str):
+        return field.type
+    owner = next(base for base in cls.__mro__ if field.name in inspect.get_annotations(base))
+    try:
+        return eval(field.type, dict(vars(inspect.getmodule(owner) or builtins)))
+    except NameError:
+        return Any
 
 
 def _check_range(path: str, value: Any, least: float, most: float, strict: bool) -> None:

@@ -45,6 +45,29 @@ def sac():
     return _compiled(mr.SAC(**sizes, **replay, **rest))
 
 
+def test_fast_sac_learns_and_its_critic_knows_what_an_action_is_worth():
+    sizes = {"steps": 6000, "num_envs": 16, "rounds": 25, "gradient_steps": 5, "batch_size": 64}
+    critics = {"atoms": 21, "value_range": (-6, 6), "twin_critics": "mean", "target_rate": 0.125}
+    rest = {"layer_norm": True, "max_std": 1, "actor_interval": 2, "initial_temperature": 0.01}
+    rest |= {"warmup_steps": 400, "buffer_size": 4000, "hidden": [16], "learning_rate": 1e-2}
+    fast = _compiled(mr.SAC(**sizes, **critics, **rest, discount=0.8, target_entropy=0))
+    state, metrics = fast.run(fast.start, fast.learner.total_updates)
+    assert metrics["return_mean"] > 13 and 0 < metrics["learner/action_std"] <= 1
+    assert (state._critic_adam.count, state._actor_adam.count) == (14 * 25 * 5, 14 * 25 * 3)
+    assert metrics["learner/out_of_range"] == 0
+    obs = np.array([[0, 0, 0, 0], [0.8, 0, 0, 0], [0.8, 0, 0, 0]])
+    at_goal, towards, away = state.critic(obs, np.array([[0, 0], [-2, 0], [2, 0]])).mean(-1)
+    assert at_goal == pytest.approx(1 / (1 - 0.8), abs=0.8) and at_goal > towards > away
+
+
+def test_sac_warns_of_returns_outside_its_critics_range(tmp_path):
+    sizes = {"steps": 64, "num_envs": 4, "rounds": 8, "gradient_steps": 1, "batch_size": 8}
+    sac = mr.SAC(**sizes, warmup_steps=1, buffer_size=64, hidden=[], atoms=3, value_range=(9, 10))
+    quiet = {"eval_episodes": 0, "video_seconds": 0, "progress": False}
+    with pytest.warns(UserWarning, match=r"100% of .* outside train\.sac\.value_range"):
+        mr.train(task(), tmp_path, learner=sac, discount=0.5, **quiet)
+
+
 @pytest.fixture(params=["ppo", "sac"])
 def each(request):
     return request.getfixturevalue(request.param)

@@ -12,10 +12,10 @@ from scipy import special, stats
 
 import mjxroll as mr
 from mjxroll.learn import losses
+from mjxroll.learn.adam import Adam
+from mjxroll.learn.architecture import Architecture
 from mjxroll.learn.distributions import IMPOSSIBLE, Independent, Squashed
 from mjxroll.learn.inputs import ObservationGroup
-from mjxroll.learn.learner import Adam
-from mjxroll.learn.policy import Architecture
 from mjxroll.taskfile.config import built_in_tasks, load_tree
 from mjxroll.training.run_settings import resolve
 
@@ -82,6 +82,29 @@ def test_a_squashed_sample_has_the_density_of_its_change_of_variable():
     wanted = stats.norm.logpdf(np.arctanh(x), [0.3, -0.5], np.exp(-1)) - np.log(1 - x**2)
     np.testing.assert_allclose(log_prob[:2], wanted, atol=1e-4)
     assert np.isfinite(log_prob[2])
+    np.testing.assert_allclose(drawn.log_prob(sample)[:2], wanted, atol=1e-4)
+    one_sided = Squashed(np.full((9, 3), 0.4), np.zeros((9, 3)), (0,), (2,))
+    sample, log_prob = jax.jit(one_sided.sample_and_log_prob)(KEY)
+    np.testing.assert_allclose(jax.jit(one_sided.log_prob)(sample), log_prob, atol=1e-3)
+
+
+def test_the_adaptive_rate_follows_the_kl_within_its_limits():
+    rates, kl = np.array([1e-3, 1e-3, 1e-3, 1.2e-5, 9e-3]), np.array([0.021, 0.01, 0.004, 1, 0])
+    wanted = [1e-3 / 1.5, 1e-3, 1.5e-3, 1e-5, 1e-2]
+    np.testing.assert_allclose(losses.adapted_rate(rates, kl, 0.01, 1e-3), wanted, rtol=1e-6)
+
+
+def test_explained_variance_is_that_of_the_valid_steps():
+    value, target = np.random.default_rng(0).normal(size=(2, 20))
+    valid, value = np.arange(20) < 15, value / 2 + target
+    found = jax.jit(losses.explained_variance)(np.where(valid, value, np.nan), target, valid)
+    assert found == pytest.approx(1 - np.var((target - value)[:15]) / np.var(target[:15]), rel=1e-5)
+
+
+def test_a_projection_splits_each_probability_between_the_nearest_atoms():
+    values, chances = np.array([[-9, 0.25, 1, 2], [0.5, 0.5, 9, -1]]), np.array([[1, 2, 3, 4]] * 2)
+    found = losses.projected(values, chances / 10, np.array([-1.0, 0, 1, 2]))
+    np.testing.assert_allclose(found, [[0.1, 0.15, 0.35, 0.4], [0.4, 0.15, 0.15, 0.3]], atol=1e-6)
 
 
 def test_the_surrogate_stops_rewarding_past_the_clip_and_ignores_invalid_steps():
@@ -111,7 +134,8 @@ def test_a_policy_multiplies_at_full_precision_on_any_device():
     shape = Architecture(
         ObservationGroup("policy", ((4,),)), (8,), "tanh", False, True, (-1,), (1,), (0,)
     )
-    traced = jax.jit(mr.Policy.__call__).trace(jax.eval_shape(shape.init, KEY), np.zeros((3, 4)))
+    like = jax.eval_shape(lambda: mr.Policy._untrained(shape, KEY))
+    traced = jax.jit(mr.Policy.__call__).trace(like, np.zeros((3, 4)))
     program = traced.lower(lowering_platforms=("cuda",)).as_text()
     assert program.count("dot_general") == program.count("[HIGHEST, HIGHEST]") == 2
 
@@ -143,6 +167,16 @@ def test_given_settings_go_over_the_tasks():
         ({"ppo": {"minibatches": 5}}, "does not divide.*such as 4"),
         ({"sac": {"batch_size": "many"}}, r"train\.sac\.batch_size.*whole number"),
         ({"sac": {"buffer_size": 10}}, "Give 64 or more"),
+        ({"ppo": {"network": "gur"}}, r"train\.ppo\.network.*'gru'.*module:name"),
+        ({"ppo": {"network": "no_such:Net"}}, r"train\.ppo\.network.*Put no_such\.py beside"),
+        ({"ppo": {"network": "math:pi"}}, r"train\.ppo\.network"),
+        ({"learner": "json:JSONDecoder"}, "not a learner"),
+        ({"sac": {"schedule": "adaptive"}}, r"train\.sac\.schedule"),
+        ({"sac": {"value_range": [2, 1]}}, "lower end first"),
+        ({"distill": {"minibatches": 5}}, "does not divide num_envs"),
+        ({"teacher": "runs/a"}, r"Write train\.distill\.teacher"),
+        ({"keep_checkpoints": 0}, "from 1"),
+        ({"init": "gs://bucket/run"}, r"train\.init.*URL"),
         ({"stop_at": 1, "eval_episodes": 0}, "Give 2 or more"),
     ],
 )

@@ -10,9 +10,9 @@ from learn_helpers import MODEL
 
 import mjxroll as mr
 from mjxroll import terms as T
+from mjxroll.learn.architecture import Architecture
 from mjxroll.learn.distributions import Squashed
 from mjxroll.learn.inputs import ObservationGroup
-from mjxroll.learn.policy import Architecture
 from mjxroll.training import run_files
 
 LOW = np.array([0, -np.inf, -np.inf, -2, 3.3, -np.inf])
@@ -41,7 +41,7 @@ def linear_policy(env, **network):
     """A policy whose every mean is its first observation."""
     group = ObservationGroup.of(env, "policy", "")
     own = Architecture.of(env, group=group, hidden=(), activation="tanh", **network)
-    like = jax.eval_shape(own.init, jax.random.key(0))
+    like = jax.eval_shape(lambda: mr.Policy._untrained(own, jax.random.key(0)))
     policy = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), like)
     policy.params["params"]["mlp"]["layer_0"]["kernel"][0, : len(LOW)] = 40
     policy.normalizer.variance[:] = 1
