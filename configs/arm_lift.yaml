@@ -66,3 +66,5 @@ train:
     hidden: [128, 128]
     discount: 0.95
     entropy: 0.005
+  accelerator:
+    ppo: {steps: 20_000_000, num_envs: 2048, minibatches: 8, hidden: [256, 256, 128]}

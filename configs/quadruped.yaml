@@ -84,14 +84,46 @@ overlays:
   velocity: {term: draw_velocity, body: trunk, command: velocity}
 
 train:
+  # A short horizon and large policy steps find a good trot soonest.
   ppo:
-    steps: 3_000_000
+    steps: 1_500_000
     num_envs: 256
     rollout_steps: 24
     epochs: 4
-    minibatches: 6
+    minibatches: 8
     hidden: [128, 128]
-    discount: 0.97
-    learning_rate: 1e-3
-    entropy: 0.003
+    discount: 0.95
+    gae_lambda: 0.85
+    clip: 0.3
+    learning_rate: 1.5e-3
+    entropy: 0.005
+    normalize_returns: false
     clip_actions: false
+  sac:
+    steps: 300_000
+    num_envs: 64
+    rounds: 32
+    gradient_steps: 4
+    batch_size: 256
+    hidden: [128, 128]
+    activation: silu
+    layer_norm: true
+    discount: 0.95
+    learning_rate: 1.5e-3
+    schedule: linear
+    atoms: 51
+    value_range: [-2, 2]
+    twin_critics: mean
+    target_rate: 0.125
+    actor_interval: 2
+    max_std: 1
+    initial_temperature: 0.002
+    target_entropy: -0.5
+  accelerator:
+    ppo:
+      steps: 30_000_000
+      num_envs: 4096
+      hidden: [512, 256, 128]
+      discount: 0.97
+      gae_lambda: 0.9
+      learning_rate: 1e-3

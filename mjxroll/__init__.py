@@ -48,19 +48,31 @@ if TYPE_CHECKING:
     from mjxroll.adapters.lightzero import LightZeroEnv
     from mjxroll.adapters.onnx import export_onnx
     from mjxroll.adapters.search import SearchModel, branch
+    from mjxroll.learn.critic import Critic
+    from mjxroll.learn.learner import Learner, LearnerState
+    from mjxroll.learn.networks import Network
     from mjxroll.learn.normalizers import Normalizer, ReturnNormalizer
     from mjxroll.learn.policy import Policy
     from mjxroll.learn.ppo import PPO
     from mjxroll.learn.sac import SAC
+    from mjxroll.learn.settings import setting
     from mjxroll.support.distributed import connect
+    from mjxroll.symmetry.mirror import Mirror
+    from mjxroll.training.distill import Distill
     from mjxroll.training.loop import train
     from mjxroll.training.run import Run, load_policy
 
 # Imported on first use: flax, optax and Orbax are slow to load, and most programs need none.
 _LAZY = {
+    "Critic": "learn.critic",
+    "Distill": "training.distill",
     "GymEnv": "adapters.gymnasium",
     "GymVectorEnv": "adapters.gymnasium",
+    "Learner": "learn.learner",
+    "LearnerState": "learn.learner",
     "LightZeroEnv": "adapters.lightzero",
+    "Mirror": "symmetry.mirror",
+    "Network": "learn.networks",
     "Normalizer": "learn.normalizers",
     "PPO": "learn.ppo",
     "Policy": "learn.policy",
@@ -73,6 +85,7 @@ _LAZY = {
     "export_lerobot": "adapters.lerobot",
     "export_onnx": "adapters.onnx",
     "load_policy": "training.run",
+    "setting": "learn.settings",
     "train": "training.loop",
 }
 
@@ -89,13 +102,19 @@ __all__ = [
     "Calibration",
     "Camera",
     "Command",
+    "Critic",
+    "Distill",
     "Env",
     "Episode",
     "Evaluation",
     "Film",
     "InputError",
     "JointTarget",
+    "Learner",
+    "LearnerState",
+    "Mirror",
     "NStep",
+    "Network",
     "Normalizer",
     "Part",
     "Patch",
@@ -131,6 +150,7 @@ __all__ = [
     "random_policy",
     "rollout",
     "save_video",
+    "setting",
     "show_video",
     "term",
     "terms",

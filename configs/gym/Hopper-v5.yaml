@@ -18,6 +18,6 @@ train:
     rollout_steps: 64
     epochs: 8
     minibatches: 8
-    discount: 0.995
+    discount: 0.99  # with a longer horizon, many seeds settle for standing still
     entropy: 0.003
     initial_std: 1.0

@@ -63,7 +63,7 @@ class GymEnv(gymnasium.Env):
         super().reset(seed=seed)
         self._runner.reset(seed, self.np_random, None, start_id)
         self._settle(start_id)
-        if self.state.waiting:
+        if self._runner.waiting:
             raise InputError(
                 "reset: the task's start_order is 'once', and every start has been used. "
                 "Give a seed to begin again."
@@ -76,10 +76,9 @@ class GymEnv(gymnasium.Env):
         `info` holds `valid`, `diverged`, `reward_terms`, `metrics` and `ended_by`, and `is_success`
         if the task defines success.
         """
-        if self.state.waiting:
+        if self._runner.waiting:
             raise InputError("step: the episode has ended. Call reset() to begin another.")
-        obs, *rest = self._runner.step(action)
-        reward, terminated, truncated, info = jax.tree.map(np.ndarray.item, rest)
+        obs, reward, terminated, truncated, info = self._runner.step(action)
         return obs, reward, terminated, truncated, info
 
     def render(self) -> Any:
@@ -95,7 +94,7 @@ class GymEnv(gymnasium.Env):
 
     def _settle(self, start_id: int | None) -> None:
         failures = 0
-        while self.inner_env.task.settle_steps and self.state.settling:
+        while self._runner.settling:
             if not self._runner.idle().info["diverged"]:
                 continue
             failures += 1
@@ -223,9 +222,7 @@ class GymVectorEnv(gymnasium.vector.VectorEnv):
             self._runner.close()
 
     def _for_all(self, flags: Info) -> Info:
-        everyone = np.ones(self.num_envs, bool)
-        settling = np.array(self.state.settling) if self.inner_env.task.settle_steps else ~everyone
-        return _only({**flags, "settling": settling}, everyone)
+        return _only({**flags, "settling": self._runner.settling}, np.ones(self.num_envs, bool))
 
 
 def _only(info: Info, mask: np.ndarray) -> Info:

@@ -55,9 +55,9 @@ def action_space(env: Env) -> gymnasium.Space:
 
 def action_vector(env: Env, action: Any, envs: tuple[int, ...]) -> np.ndarray:
     """`[*envs, action_size]`, from a member of the action's space, or a batch of them."""
-    binned = env.action_bins > 0
-    if binned.all() or not binned.any():
+    if np.count_nonzero(env.action_bins) in (0, env.action_size):
         return _part("the action", action, envs, env.action_bins)
+    binned = env.action_bins > 0
     parts = {"binned": binned, "continuous": ~binned}
     if not isinstance(action, Mapping) or action.keys() != parts.keys():
         raise InputError(
@@ -81,7 +81,9 @@ def _part(what: str, value: Any, envs: tuple[int, ...], bins: np.ndarray) -> np.
         array = array[..., None]
     if array.shape != shape:
         raise InputError(f"step: {what} has shape {array.shape}. Give shape {shape}.")
-    if bins.any() and not ((array >= 0) & (array < bins) & (array == np.floor(array))).all():
+    if not np.count_nonzero(bins):
+        return array
+    if not ((array >= 0) & (array < bins) & (array == np.floor(array))).all():
         raise InputError(
             f"step: {what} is {value!r}. Give whole numbers from 0 to {(bins - 1).tolist()}."
         )

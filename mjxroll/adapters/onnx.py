@@ -15,12 +15,14 @@ def export_onnx(path: PathLike, run: PathLike, *, overwrite: bool = False) -> di
     """Exports a run's deterministic policy as an ONNX model.
 
     The model's input is `obs`: raw (not normalised) observations, float32 `[batch, observation]`.
-    Its output is `action`: float32 `[batch, action]`, as `env.step` takes it. Exporting does not
-    import the task's terms, so it runs no code from the run's folder.
+    Its output is `action`: float32 `[batch, action]`, as `env.step` takes it. A recurrent policy
+    also takes `carry` and returns `next_carry`, float32 `[batch, size]`. Each episode begins with
+    the metadata's `initial_carry`. Exporting runs no code from the run's folder.
 
     Args:
         path: The file to write. Its suffix must be `.onnx`.
-        run: The folder that `train` wrote, or a `Run`.
+        run: The folder that `train` wrote, or a `Run`. If it has a network of its own, give
+            `Run(path, trust_code=True)`, which does import that.
         overwrite: Whether to replace an existing file.
 
     Returns:
@@ -41,9 +43,12 @@ def export_onnx(path: PathLike, run: PathLike, *, overwrite: bool = False) -> di
     saved = Run(run)
     policy = saved.policy()
     metadata = {"kind": "policy", "version": FORMAT, **stored_deployment(saved)}
-    size = policy._architecture.group.size
+    inputs, outputs = {"obs": policy._architecture.group.size}, ["action"]
+    if (carry := policy.initial_carry).size:
+        inputs["carry"], metadata["initial_carry"] = carry.size, carry.tolist()
+        outputs.append("next_carry")
     model = onnx.helper.make_model(
-        onnx_graph.to_graph(policy._act_on_flat, size, "policy", ("obs", "action")),
+        onnx_graph.to_graph(policy._act_on_flat, "policy", inputs, outputs),
         opset_imports=[onnx.helper.make_opsetid("", onnx_graph.OPSET)],
         ir_version=onnx_graph.IR_VERSION,
         producer_name="mjxroll",

@@ -1,9 +1,10 @@
-"""Converts a JAX function of one batched array to an ONNX graph, primitive by primitive.
+"""Converts a JAX function of batched arrays to an ONNX graph, primitive by primitive.
 
 To export a network that needs another primitive, add it to `_ELEMENTWISE` or `_RULES`.
 """
 
-from collections.abc import Callable, Sequence
+import itertools
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -20,30 +21,38 @@ Value = str | np.ndarray
 
 
 def to_graph(
-    function: Callable[[jax.Array], jax.Array], size: int, name: str, ports: tuple[str, str]
+    function: Callable[..., Any], name: str, inputs: Mapping[str, int], outputs: Sequence[str]
 ) -> onnx.GraphProto:
-    """Traces `function` on a float32 `[batch, size]` array, and returns it as an ONNX graph.
+    """Traces `function` on float32 `[batch, size]` arrays, and returns it as an ONNX graph.
 
-    The batch size stays dynamic. Whatever does not depend on the input is computed now, and stored
-    as a constant. `ports` are the names of the input and the output.
+    The batch size stays dynamic. Whatever does not depend on an input is computed now, and stored
+    as a constant.
+
+    Args:
+        inputs: The name of each argument -> its size.
+        outputs: The name of each result. Further results are dropped.
     """
-    shape = jax.export.symbolic_shape(f"batch, {size}")
-    traced = jax.make_jaxpr(function)(jax.ShapeDtypeStruct(shape, np.float32))
-    graph = _Graph(ports[0])
-    (result,) = _convert(graph, traced, [ports[0]])
-    graph.add("Identity", result, output=ports[1])
+    (batch,) = jax.export.symbolic_shape("batch")
+    arguments = (jax.ShapeDtypeStruct((batch, size), np.float32) for size in inputs.values())
+    traced = jax.make_jaxpr(lambda *x: jax.tree.leaves(function(*x))[: len(outputs)])(*arguments)
+    graph = _Graph(next(iter(inputs)))
+    for result, port in zip(_convert(graph, traced, list(inputs)), outputs, strict=True):
+        graph.add("Identity", result, output=port)
 
-    nodes, used = [], {ports[1]}
+    nodes, used = [], set(outputs)
     for node in reversed(graph.nodes):  # drops dead code, such as an unused standard deviation
         if node.output[0] in used:
             nodes.append(node)
             used.update(node.input)
-    inputs, outputs = (
-        [onnx.helper.make_tensor_value_info(port, _onnx_type(aval.dtype), _dims(aval.shape))]
-        for port, aval in zip(ports, (*traced.in_avals, *traced.out_avals), strict=True)
+    ports = (
+        [
+            onnx.helper.make_tensor_value_info(port, _onnx_type(aval.dtype), _dims(aval.shape))
+            for port, aval in zip(names, avals, strict=True)
+        ]
+        for names, avals in ((inputs, traced.in_avals), (outputs, traced.out_avals))
     )
     constants = [constant for constant in graph.constants if constant.name in used]
-    return onnx.helper.make_graph(nodes[::-1], name, inputs, outputs, constants)
+    return onnx.helper.make_graph(nodes[::-1], name, *ports, constants)
 
 
 class _Graph:
@@ -97,6 +106,10 @@ def _convert_equation(graph: _Graph, eqn: Any, inputs: list[Value]) -> list[Valu
         return [np.asarray(x) for x in jax.tree.leaves(eqn.primitive.bind(*inputs, **eqn.params))]
     if name in _ELEMENTWISE:
         return [graph.add(_ELEMENTWISE[name], *inputs)]
+    if name == "split":
+        ends = np.cumsum([0, *eqn.params["sizes"]])
+        axis = [eqn.params["axis"]]
+        return [_sliced(graph, inputs[0], [a], [b], axis) for a, b in itertools.pairwise(ends)]
     _require(name in _RULES, eqn)
     return [_RULES[name](graph, eqn, *inputs)]
 
@@ -129,6 +142,22 @@ def _reshaped(graph: _Graph, eqn: Any, x: Value, shape: Sequence[Any]) -> str:
 def _reshape(graph: _Graph, eqn: Any, x: Value) -> str:
     _require(eqn.params["dimensions"] is None, eqn, "with a transposition")
     return _reshaped(graph, eqn, x, eqn.params["new_sizes"])
+
+
+def _squeeze(graph: _Graph, eqn: Any, x: Value) -> str:
+    return _reshaped(graph, eqn, x, eqn.outvars[0].aval.shape)
+
+
+def _sliced(graph: _Graph, x: Value, starts: Any, ends: Any, axes: Any) -> str:
+    return graph.add("Slice", x, *(np.array(each, int) for each in (starts, ends, axes)))
+
+
+def _reduce_sum(graph: _Graph, eqn: Any, x: Value) -> str:
+    return graph.add("ReduceSum", x, np.array(eqn.params["axes"], int), keepdims=0)
+
+
+def _integer_pow(graph: _Graph, eqn: Any, x: Value) -> str:
+    return graph.add("Pow", x, np.array(float(eqn.params["y"])))
 
 
 def _broadcast_in_dim(graph: _Graph, eqn: Any, x: Value) -> str:
@@ -190,7 +219,8 @@ _ACTIVATIONS = {"relu": "Relu", "elu": "Elu", "softplus": "Softplus"}
 """The functions of `jax.nn` that are several primitives in JAX, and one operator in ONNX."""
 _ELEMENTWISE = {
     "add": "Add", "sub": "Sub", "mul": "Mul", "div": "Div", "neg": "Neg", "max": "Max",
-    "min": "Min", "tanh": "Tanh", "logistic": "Sigmoid",
+    "min": "Min", "tanh": "Tanh", "logistic": "Sigmoid", "exp": "Exp", "sqrt": "Sqrt",
+    "abs": "Abs", "erf": "Erf",
 }  # fmt: skip
 _RULES: dict[str, Callable[..., str]] = {
     "argmax": _argmax,
@@ -199,6 +229,11 @@ _RULES: dict[str, Callable[..., str]] = {
     "convert_element_type": _convert_element_type,
     "dot_general": _dot_general,
     "gather": _gather,
+    "integer_pow": _integer_pow,
+    "reduce_sum": _reduce_sum,
     "reshape": _reshape,
+    "rsqrt": lambda graph, eqn, x: graph.add("Reciprocal", graph.add("Sqrt", x)),
     "select_n": _select_n,
+    "square": lambda graph, eqn, x: graph.add("Mul", x, x),
+    "squeeze": _squeeze,
 }

@@ -16,7 +16,10 @@ from mjxroll.env.runtime.devices import every_device
 def eval_command(
     run: Annotated[
         Path,
-        typer.Argument(metavar="RUN", help=f"A run folder written by train. {flags.RUNS_CODE}"),
+        typer.Argument(
+            metavar="RUN",
+            help=f"A run folder written by train. {flags.CHECKPOINT_HELP} {flags.RUNS_CODE}",
+        ),
     ],
     task: Annotated[
         str | None,
@@ -42,6 +45,7 @@ def eval_command(
     seed: flags.Seed = 0,
     backend: flags.BackendFlag = "auto",
     overrides: flags.OverridesFlag = None,
+    trust_code: flags.TrustCode = False,
     as_json: flags.AsJson = False,
 ) -> None:
     """Evaluate a trained policy on new episodes.
@@ -49,16 +53,16 @@ def eval_command(
     Reports the return and success rate with 95% confidence intervals, the metrics, and how episodes
     ended.
     """
-    from mjxroll.training.assessment import score
+    from mjxroll.training.assessment import evaluator
     from mjxroll.training.run import Run
 
-    saved = Run(run)
+    saved = Run(run, trust_code=trust_code or task is None)
     policy = saved.policy(deterministic=not sample)
     env = saved._env(task, backend, overrides or ()).replace(devices=every_device())
     policy.check(env)
     with working(f"Compiling and evaluating on {env.backend}...", 1):
-        options = {"num_envs": num_envs, "noise": noise, "total_steps": saved.total_steps}
-        summary = score(env, policy, jax.random.key(seed), episodes, **options)
+        chosen = evaluator(env, episodes, num_envs=num_envs, noise=noise)
+        summary = chosen.run(policy, jax.random.key(seed), saved.total_steps)[0].summary()
     facts = {"run": str(run), "task": env.task.name, "backend": env.backend, "sample": sample}
     if as_json:
         say_json({**facts, **summary})

@@ -13,6 +13,7 @@ from mjxroll.cli.output import counted, say, say_json
 from mjxroll.data.recording.recording import Recording
 from mjxroll.support.errors import InputError, suggest
 from mjxroll.support.files import as_path
+from mjxroll.training.run_files import run_of
 
 _FORMATS = ("lerobot", "onnx")
 _DATASET = "Dataset"
@@ -25,7 +26,7 @@ def export_command(
         typer.Argument(
             metavar="SOURCE",
             help="A saved recording (.npz), or a run folder written by train. No code in it is "
-            "run.",
+            f"run without --trust-code. {flags.CHECKPOINT_HELP}",
         ),
     ],
     format: Annotated[
@@ -96,27 +97,32 @@ def export_command(
     renderer: flags.RendererName = "auto",
     overlays: flags.Overlays = False,
     overwrite: flags.Overwrite = False,
+    trust_code: flags.TrustCode = False,
     as_json: flags.AsJson = False,
 ) -> None:
     """Export a recording as a LeRobot dataset with videos, or a run's policy as ONNX."""
     source = as_path(source)
+    folder = run_of(source)
     if format is not None and format not in _FORMATS:
         raise InputError(f"There is no --format {format!r}. {suggest(format, _FORMATS)}")
-    if not source.exists():
+    if not folder.exists():
         raise InputError(f"There is no {source}. Give a saved recording, or a run's folder.")
-    if format == "onnx" or (format is None and source.is_dir()):
+    if format == "onnx" or (format is None and folder.is_dir()):
         changed = flags.changed(context, _DATASET, CAMERAS, PICTURE)
         refuse_unused(changed, "is for a dataset, not for ONNX. Leave it out.")
-        out = out or Path(f"{source.resolve().name}.onnx")
-        facts = export_onnx(out, source, overwrite=overwrite)
+        from mjxroll.training.run import Run
+
+        out = out or Path(f"{folder.resolve().name}.onnx")
+        facts = export_onnx(out, Run(source, trust_code=trust_code), overwrite=overwrite)
         inputs, outputs = (facts[part][-1]["stop"] for part in ("observations", "actions"))
         sizes = f"{counted(inputs, 'observation')} to {counted(outputs, 'action')}"
         return _report(out, facts, sizes, as_json)
-    if source.is_dir():
+    if folder.is_dir():
         raise InputError(
             f"{source} is a folder, and a dataset is made from a recording. Make one with "
             "mjxroll rollout TASK --policy RUN --out FILE.npz."
         )
+    refuse_unused({"--trust-code": trust_code}, "is for a run. Leave it out.")
     if not videos:
         refuse_unused(flags.changed(context, CAMERAS, PICTURE), "is for videos. Leave it out.")
     out = out or Path(f"{source.stem}_lerobot")

@@ -42,6 +42,11 @@ Sample = Annotated[
     bool,
     option(None, "Sample the policy's actions instead of acting deterministically.", "--sample"),
 ]
+TrustCode = Annotated[
+    bool,
+    option(None, "Import the run's own network, if it has one. That runs code.", "--trust-code"),
+]
+CHECKPOINT_HELP = "RUN/checkpoints/best or RUN/checkpoints/STEPS chooses a checkpoint."
 Overwrite = Annotated[bool, option(None, "Replace the output if it already exists.", "--overwrite")]
 AsJson = Annotated[bool, option(None, "Print the result as JSON.", "--json")]
 

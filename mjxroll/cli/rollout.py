@@ -74,6 +74,7 @@ def rollout_command(
     backend: flags.BackendFlag = "auto",
     overrides: flags.OverridesFlag = None,
     overwrite: flags.Overwrite = False,
+    trust_code: flags.TrustCode = False,
     as_json: flags.AsJson = False,
 ) -> None:
     """Run a task with a trained policy or random actions, and report its speed and return."""
@@ -88,6 +89,7 @@ def rollout_command(
         refuse_unused(
             {"--sample": sample}, "samples a trained policy's actions. Give --policy RUN too."
         )
+        refuse_unused({"--trust-code": trust_code}, "is for a run. Give --policy RUN too.")
     env = _env(task, run, backend, overrides or [])
     for name in camera or ():
         cameras.resolve(env.model, name)  # now, rather than after the rollout
@@ -97,7 +99,7 @@ def rollout_command(
     if record_envs is None:
         record_envs = 0 if out is None else num_envs if suffix == ".npz" else _ENVS_FOR_A_VIDEO
 
-    policy, total_steps = _policy(env, run, sample)
+    policy, total_steps = _policy(env, run, sample, trust_code or task is None)
     report, traj = _run(env, policy, total_steps, seed, num_envs, steps, record_envs)
     if not as_json:
         say(_format_report(report))
@@ -143,13 +145,15 @@ def _env(task: str | None, run: Path | None, backend: str, overrides: list[str])
     return Run(run)._env(task, backend, overrides)
 
 
-def _policy(env: Env, run: Path | None, sample: bool) -> tuple[rollouts.PolicyFunction, int]:
+def _policy(
+    env: Env, run: Path | None, sample: bool, trust_code: bool
+) -> tuple[rollouts.PolicyFunction, int]:
     """Returns the policy, and the `total_steps` that its training reached, for the schedules."""
     if run is None:
         return rollouts.random_policy(env), 0
     from mjxroll.training.run import Run
 
-    saved = Run(run)
+    saved = Run(run, trust_code=trust_code)
     policy = saved.policy(deterministic=not sample)
     policy.check(env)
     return policy, saved.total_steps
@@ -167,10 +171,12 @@ def _run(
     """Runs the rollout in equal blocks of steps, which compile once and update the progress bar."""
     block = max(size for size in range(1, _MAX_STEPS_PER_CALL + 1) if steps % size == 0)
 
-    def advance(state: State, key: jax.Array, index: jax.Array) -> tuple[State, Any, Trajectory]:
-        state, traj = rollouts.rollout(env, state, policy, jax.random.fold_in(key, index), block)
+    def advance(now: tuple[State, Any], key: jax.Array, index: jax.Array) -> tuple[Any, ...]:
+        key = jax.random.fold_in(key, index)
+        state, traj, *carry = rollouts.rollout(env, now[0], policy, key, block, carry=now[1])
         results = traj.done | traj.diverged, traj.episode_return
-        return state, results, jax.tree.map(lambda leaf: leaf[:recorded], traj)
+        now = state, next(iter(carry), None)
+        return now, results, jax.tree.map(lambda leaf: leaf[:recorded], traj)
 
     parts: list[Trajectory] = []
     returns, ended = np.zeros(num_envs), np.zeros(num_envs, bool)
@@ -178,12 +184,14 @@ def _run(
         reset_key, key = jax.random.split(jax.random.key(seed))
         began = time.perf_counter()
         state = jax.block_until_ready(env.reset(reset_key, num_envs, total_steps=total_steps))
-        lowered = jax.jit(advance).lower(state, key, np.int32(0))
+        initial = rollouts.initial_carry_of(policy)
+        now = state, None if initial is None else np.tile(initial, (num_envs, 1))
+        lowered = jax.jit(advance).lower(now, key, np.int32(0))
         _check_room(lowered.out_info[2], steps)
         compiled = lowered.compile()
         ready = time.perf_counter()
         for index in range(steps // block):
-            state, results, part = interruptibly(compiled, state, key, np.int32(index))
+            now, results, part = interruptibly(compiled, now, key, np.int32(index))
             ends, so_far = jax.device_get(results)
             # Only each env's first episode counts: short episodes would otherwise be counted more.
             last = np.where(ends.any(axis=1), ends.argmax(axis=1), -1)
@@ -202,8 +210,8 @@ def _run(
         "steps_per_second": speed,
         "return_mean": float(returns.mean()),
         "unfinished": int((~ended).sum()),
-        "endings": _totals(state.endings),
-        "divergences": _totals(state.divergences),
+        "endings": _totals(now[0].endings),
+        "divergences": _totals(now[0].divergences),
     }
     return report, jax.tree.map(lambda *leaves: np.concatenate(leaves, axis=1), *parts)
 

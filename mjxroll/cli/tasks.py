@@ -6,6 +6,7 @@ from typing import Annotated, Any
 from mjxroll import physics
 from mjxroll.cli.flags import AsJson, OverridesFlag, TaskName, option
 from mjxroll.cli.output import say, say_json
+from mjxroll.env.building.backend_choice import may_fall_back_to_warp
 from mjxroll.env.building.probe import probe
 from mjxroll.env.building.start_overlaps import start_overlaps
 from mjxroll.env.describe import describe as describe_setup
@@ -65,6 +66,8 @@ def check_command(
             "warnings": cautions,
             "options": options,
         }
+    if may_fall_back_to_warp("auto") and not verdicts["mjx"]["runs"] and verdicts["warp"]["runs"]:
+        auto = "warp"
     if as_json:
         facts = {
             "task": loaded.name,

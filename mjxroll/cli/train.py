@@ -42,7 +42,22 @@ def train_command(
         ),
     ] = None,
     learner: Annotated[
-        str | None, option("NAME", "The algorithm: ppo or sac.", show_default=_FROM_TASK)
+        str | None,
+        option(
+            "NAME",
+            "The algorithm: ppo, sac, distill, or module:Class for one of your own.",
+            show_default=_FROM_TASK,
+        ),
+    ] = None,
+    init: Annotated[
+        Path | None,
+        option(
+            "RUN", f"Start from this run's policy, critic and normalisers. {flags.CHECKPOINT_HELP}"
+        ),
+    ] = None,
+    teacher: Annotated[
+        Path | None,
+        option("RUN", "The run that --learner distill imitates. Its own network is imported."),
     ] = None,
     steps: Annotated[
         int | None,
@@ -121,6 +136,8 @@ def train_command(
                 resume=resume,
                 backend=backend,
                 overrides=overrides or (),
+                init=init,
+                teacher=teacher,
                 steps=steps,
                 num_envs=num_envs,
                 stop_at=stop_at,

@@ -10,13 +10,13 @@ import jax.numpy as jnp
 import numpy as np
 
 from mjxroll.data import rollout
+from mjxroll.data.episode_collector import EpisodeCollector
 from mjxroll.data.evaluation_results import Evaluation
 from mjxroll.data.other_simulators import Simulator, SimulatorAdapter
 from mjxroll.data.rollout_loop import LoopOptions
 from mjxroll.env.env import Env
 from mjxroll.support import distributed, memory
 from mjxroll.support.errors import InputError, check_count, check_key
-from mjxroll.task.start_bank import StartBank
 from mjxroll.trajectory import PyTree, Trajectory, succeeded
 
 _DEFAULT_EPISODES, _DEFAULT_ENVS, _STEPS_PER_CALL = 100, 256, 100
@@ -59,7 +59,7 @@ def evaluate(
         episode_seconds: A time limit that replaces the task's. Required if the task has none.
         tune, total_steps: As for `Env.reset`. They set the curricula's levels and the schedules'
             progress.
-        initial_carry: One env's initial hidden state, for a recurrent policy.
+        initial_carry: One env's initial hidden state, for a recurrent policy of your own.
         first_index, total_envs: To split an evaluation over separate jobs: the index of this job's
             first env, and the number of envs in all jobs. Give every job the same `key`, and
             combine the results with `Evaluation.merge`.
@@ -67,67 +67,150 @@ def evaluate(
     Returns:
         An `Evaluation`, with one entry per episode.
     """
-    steppable = rollout.steppable(env)
-    starts, devices = (env.starts, env.devices) if isinstance(env, Env) else (None, None)
-    default = _DEFAULT_EPISODES if starts is None else len(starts)
-    episodes = check_count("episodes", default if episodes is None else episodes)
-    if num_envs is None:
-        num_envs = min(episodes, _DEFAULT_ENVS)
-        num_envs += -num_envs % len(devices or [None])
-    count = check_count("num_envs", num_envs)
-    first_index = check_count("first_index", first_index, 0)
-    total = first_index + count if total_envs is None else check_count("total_envs", total_envs)
-    if first_index + count > total or (first_index and total_envs is None):
-        raise InputError(
-            f"evaluate: envs {first_index} to {first_index + count - 1} are not among total_envs="
-            f"{total_envs}. Give the number of envs over all processes."
-        )
-    needed = episodes * count // total * _MIN_EPISODE_BYTES
-    memory.check_host(f"An evaluation of {episodes:,} episodes", needed, "Ask for fewer.")
-    reset_key, key = jax.random.split(check_key("evaluate", key))
-    if isinstance(steppable, SimulatorAdapter):
-        options = not noise, ignore_terminations, episode_seconds, tune, total_steps, total_envs
-        if any(options):
-            raise InputError(
-                "evaluate: another simulator takes only episodes, num_envs and initial_carry. "
-                "Set the rest in the simulator."
-            )
-        state = steppable.env.reset(reset_key, count)
-        steps, keep = _STEPS_PER_CALL, _simulator_results
-    else:
-        steppable = _for_evaluation(
-            steppable, episodes, total, ignore_terminations, episode_seconds
-        )
-        state = steppable.reset(
-            reset_key,
-            count,
-            tune={**(tune or {}), **({} if noise else {"noise": 0.0})},
-            total_steps=total_steps,
-            first_index=first_index,
-            total_envs=total,
-        )
-        steps, keep = min(steppable.max_steps or _STEPS_PER_CALL, _STEPS_PER_CALL), _results
-    run = functools.partial(rollout.run, steppable, LoopOptions(round_up=True, keep=keep), steps)
+    evaluator = Evaluator(
+        env,
+        episodes,
+        num_envs=num_envs,
+        noise=noise,
+        ignore_terminations=ignore_terminations,
+        episode_seconds=episode_seconds,
+        tune=tune,
+        first_index=first_index,
+        total_envs=total_envs,
+    )
+    return evaluator.run(policy, key, total_steps, initial_carry)[0]
 
-    carry = jax.tree.map(lambda x: np.broadcast_to(x, (count, *np.shape(x))), initial_carry)
-    initial_carry, key = carry, jax.random.fold_in(key, first_index)
-    collector = _EpisodeCollector(first_index + np.arange(count), total, episodes)
-    while True:
-        key, part = jax.random.split(key)
-        state, results, carry = run(state, policy, part, carry, initial_carry)
-        if collector.add(distributed.to_host(results)):
-            return collector.close(starts)
-        if isinstance(steppable, SimulatorAdapter) and collector.longest > _MAX_SIMULATOR_STEPS:
+
+class Evaluator:
+    """One kind of evaluation, which can be compiled before there is a policy to evaluate.
+
+    Args:
+        filmed_steps: The number of steps for which to keep the first env's poses.
+        Others: As for `evaluate`.
+    """
+
+    def __init__(
+        self,
+        env: Env | Simulator,
+        episodes: int | None,
+        *,
+        num_envs: int | None = None,
+        noise: bool = True,
+        ignore_terminations: bool = False,
+        episode_seconds: float | None = None,
+        tune: Mapping[str, Any] | None = None,
+        first_index: int = 0,
+        total_envs: int | None = None,
+        filmed_steps: int = 0,
+    ) -> None:
+        steppable = rollout.steppable(env)
+        starts, devices = (env.starts, env.devices) if isinstance(env, Env) else (None, None)
+        default = _DEFAULT_EPISODES if starts is None else len(starts)
+        episodes = check_count("episodes", default if episodes is None else episodes)
+        if num_envs is None:
+            num_envs = min(episodes, _DEFAULT_ENVS)
+            num_envs += -num_envs % len(devices or [None])
+        count = check_count("num_envs", num_envs)
+        first_index = check_count("first_index", first_index, 0)
+        total = first_index + count if total_envs is None else check_count("total_envs", total_envs)
+        if first_index + count > total or (first_index and total_envs is None):
             raise InputError(
-                f"evaluate: an episode has not ended in {_MAX_SIMULATOR_STEPS:,} steps. Give the "
-                "simulator a time limit, and reset each env in the step that ends its episode."
+                f"evaluate: envs {first_index} to {first_index + count - 1} are not among "
+                f"total_envs={total_envs}. Give the number of envs over all processes."
             )
+        needed = episodes * count // total * _MIN_EPISODE_BYTES
+        memory.check_host(f"An evaluation of {episodes:,} episodes", needed, "Ask for fewer.")
+        if isinstance(steppable, SimulatorAdapter):
+            _refuse_options(not noise, ignore_terminations, episode_seconds, tune, total_envs)
+            self._steps, keep = _STEPS_PER_CALL, _simulator_results
+        else:
+            steppable = _for_evaluation(
+                steppable, episodes, total, ignore_terminations, episode_seconds
+            )
+            if episodes <= total:
+                steppable = steppable._for_one_episode()
+            self._steps = min(steppable.max_steps or _STEPS_PER_CALL, _STEPS_PER_CALL)
+            keep = _results_and_poses if filmed_steps else _results
+        self._env, self._loop = steppable, LoopOptions(round_up=True, keep=keep)
+        self._starts, self._episodes, self._filmed_steps = starts, episodes, filmed_steps
+        self._count, self._first_index, self._total = count, first_index, total
+        self._reset_options: dict[str, Any] = {
+            "tune": {**(tune or {}), **({} if noise else {"noise": 0.0})},
+            "first_index": first_index,
+            "total_envs": total,
+        }
+
+    def lower(self, policy: rollout.PolicyFunction) -> list[jax.stages.Lowered]:
+        """Returns the programs that `run` needs on an `Env` with one device, ready to compile."""
+        env, key = self._env, jax.random.key(0)
+        assert isinstance(env, Env)
+        reset = env._lower_reset(key, self._count, **self._reset_options)
+        loop, weights = rollout.loop_of(env, self._loop, policy)
+        carry = self._carry(policy, None)
+        return [reset, *loop.lower(self._steps, weights, reset.out_info, key, carry, carry)]
+
+    def run(
+        self,
+        policy: rollout.PolicyFunction,
+        key: jax.Array,
+        total_steps: int = 0,
+        initial_carry: PyTree = None,
+    ) -> tuple[Evaluation, Trajectory | None]:
+        """Returns the results, and the first env's `filmed_steps` without its observations."""
+        env, count = self._env, self._count
+        reset_key, key = jax.random.split(check_key("evaluate", key))
+        if isinstance(env, SimulatorAdapter):
+            _refuse_options(total_steps)
+            state = env.env.reset(reset_key, count)
+        else:
+            state = env.reset(reset_key, count, total_steps=total_steps, **self._reset_options)
+        run = functools.partial(rollout.run, env, self._loop, self._steps)
+
+        carry = self._carry(policy, initial_carry)
+        initial_carry, key = carry, jax.random.fold_in(key, self._first_index)
+        filmed: list[Trajectory] = []
+        collector = EpisodeCollector(
+            self._first_index + np.arange(count), self._total, self._episodes
+        )
+        while True:
+            key, part = jax.random.split(key)
+            state, results, carry = run(state, policy, part, carry, initial_carry)
+            results = distributed.to_host(results)
+            poses = results.pop("poses", None)
+            if len(filmed) * self._steps < self._filmed_steps:
+                filmed.append(poses)
+            if collector.add(results):
+                return collector.close(self._starts), self._joined(filmed)
+            if isinstance(env, SimulatorAdapter) and collector.longest > _MAX_SIMULATOR_STEPS:
+                raise InputError(
+                    f"evaluate: an episode has not ended in {_MAX_SIMULATOR_STEPS:,} steps. Give "
+                    "the simulator a time limit, and reset each env in the step that ends its "
+                    "episode."
+                )
+
+    def _carry(self, policy: rollout.PolicyFunction, initial: PyTree) -> PyTree:
+        initial = rollout.initial_carry_of(policy, initial)
+        return jax.tree.map(lambda x: np.broadcast_to(x, (self._count, *np.shape(x))), initial)
+
+    def _joined(self, parts: list[Trajectory]) -> Trajectory | None:
+        def join(*leaves: np.ndarray) -> np.ndarray:
+            return np.concatenate(leaves, axis=1)[:, : self._filmed_steps]
+
+        return jax.tree.map(join, *parts) if parts else None
 
 
 def time_outs(env: Env) -> list[str]:
     """Returns the names of the terminations that are time limits."""
     terms = env.task.terminations.items()
     return [name for name, term in terms if term.factory._traits.ends == "time_out"]
+
+
+def _refuse_options(*options: Any) -> None:
+    if any(options):
+        raise InputError(
+            "evaluate: another simulator takes only episodes, num_envs and initial_carry. "
+            "Set the rest in the simulator."
+        )
 
 
 def _for_evaluation(
@@ -181,52 +264,15 @@ def _results(traj: Trajectory) -> dict[str, Any]:
     }
 
 
+def _results_and_poses(traj: Trajectory) -> dict[str, Any]:
+    poses = traj.replace(
+        obs={}, action={}, next_obs={}, extras={}, reward_terms={}, metrics={}, ended_by={}
+    )
+    return {**_results(traj), "poses": jax.tree.map(lambda leaf: leaf[:1], poses)}
+
+
 def _simulator_results(traj: Trajectory) -> dict[str, Any]:
     """Another simulator reports no episode totals, so the collector sums returns and lengths."""
     results = _results(traj.replace(diverged=jnp.zeros_like(traj.valid)))
     results["summed"] |= {"returns": traj.reward, "lengths": traj.valid}
     return results
-
-
-class _EpisodeCollector:
-    """Collects episodes numbered below `episodes`. Episode `k` of env `i` is `k * total + i`."""
-
-    def __init__(self, env_index: np.ndarray, total: int, episodes: int) -> None:
-        self._number, self._total, self._episodes = env_index.copy(), total, episodes
-        self._running: Any = None
-        self._closed: list[dict[str, Any]] = []
-        self._ages = np.zeros(len(env_index), int)
-
-    @property
-    def longest(self) -> int:
-        """The number of steps in the longest unfinished episode."""
-        return int(self._ages.max())
-
-    def add(self, results: dict[str, Any]) -> bool:
-        """Adds `[env, time]` results, and returns whether all the wanted episodes have ended."""
-        for time in range(results["ended"].shape[1]):
-            self._add_step(jax.tree.map(lambda leaf, time=time: leaf[:, time], results))
-        return bool((self._number >= self._episodes).all())
-
-    def close(self, bank: StartBank | None) -> Evaluation:
-        joined = jax.tree.map(lambda *leaves: np.concatenate(leaves), *self._closed)
-        order = np.argsort(joined.pop("number"))
-        joined = jax.tree.map(lambda leaf: leaf[order], joined)
-        if (once := joined.pop("success")) is not None:
-            once = (once > 0) & ~joined["diverged"]
-        joined["lengths"] = joined["lengths"].astype(np.int32)
-        task_ids = None if bank is None else bank.task_ids[bank.rows(joined["start_ids"])]
-        return Evaluation(**joined, success_once=once, task_ids=task_ids)
-
-    def _add_step(self, step: dict[str, Any]) -> None:
-        ended, summed = step["ended"], step["summed"]
-        self._ages = np.where(ended, 0, self._ages + 1)
-        if self._running is None:
-            self._running = jax.tree.map(lambda leaf: np.zeros(leaf.shape), summed)
-        self._running = jax.tree.map(np.add, self._running, summed)
-        if ended.any() or not self._closed:
-            counts = ended & (self._number < self._episodes)
-            row = {**step["at_end"], **self._running, "success_at_end": summed["success"]}
-            self._closed.append(jax.tree.map(lambda x: x[counts], {**row, "number": self._number}))
-            self._running = jax.tree.map(lambda leaf: np.where(ended, 0, leaf), self._running)
-            self._number = self._number + ended * self._total

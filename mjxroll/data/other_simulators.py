@@ -77,6 +77,9 @@ class SimulatorAdapter:
         refuse_forked()
         return ctrl_c.outside_callbacks()
 
+    def _in_compiled_loop(self) -> "SimulatorAdapter":
+        return self
+
     def transition(self, state: Any, action: jax.Array) -> tuple[Any, Trajectory]:
         after = self.env.step(state, action)
         check_state(after)

@@ -2,13 +2,14 @@
 
 import dataclasses
 import numbers
+import warnings
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from mjxroll.data.other_simulators import Simulator, SimulatorAdapter, check_state
+from mjxroll.data.other_simulators import Simulator, SimulatorAdapter, check_state, is_fresh
 from mjxroll.data.rollout_loop import Loop, LoopOptions, StaticLeaf
 from mjxroll.data.rollout_loop import PolicyFunction as PolicyFunction
 from mjxroll.env.env import Env
@@ -44,7 +45,7 @@ def rollout(
             `policy(obs, key, carry) -> (action, extras, carry)`.
         initial_carry: The value that the carry is reset to at the start of every episode, including
             the first, and after `set_state`. It is one env's carry; if `carry` is given, it may
-            also have an env axis. Default: zeros.
+            also have an env axis. Default: a recurrent `Policy`'s own, or else zeros.
         remat: If true, `jax.grad` recomputes each step instead of storing its intermediate values.
 
     Returns:
@@ -57,10 +58,23 @@ def rollout(
     if (steps := check_count("steps", steps)) > MAX_COUNT:
         raise InputError(f"rollout: steps is {steps:,}. The limit is {MAX_COUNT:,} at a time.")
     options = LoopOptions(remat=remat, must_fit=stored)
-    state, traj, new_carry = run(
-        steppable(env), options, steps, state, policy, key, carry, initial_carry
-    )
-    return (state, traj) if carry is None and initial_carry is None else (state, traj, new_carry)
+    initial = initial_carry_of(policy, initial_carry)
+    after, traj, new_carry = run(steppable(env), options, steps, state, policy, key, carry, initial)
+    if carry is not None or initial_carry is not None:
+        return after, traj, new_carry
+    if initial is not None and stored and not is_fresh(state).all():
+        warnings.warn(
+            "rollout: this recurrent policy begins in mid-episode with an empty memory. To keep "
+            "it between rollouts, give initial_carry=policy.initial_carry at first, and then "
+            "carry=, which each call returns.",
+            stacklevel=2,
+        )
+    return after, traj
+
+
+def initial_carry_of(policy: PolicyFunction, given: PyTree = None) -> PyTree:
+    """Returns the `given` initial carry, or else that of a recurrent `Policy`, or None."""
+    return getattr(policy, "_own_carry", None) if given is None else given
 
 
 def random_policy(env: Env) -> PolicyFunction:
@@ -110,18 +124,25 @@ def run(
     initial_carry: PyTree,
 ) -> tuple[State, Any, PyTree]:
     """Runs `rollout` with all of the loop's options. Always returns state, trajectory and carry."""
-    if not callable(policy):
-        raise InputError(f"The policy is {policy!r}. Give a function: policy(obs, key) -> action.")
+    loop, weights = loop_of(env, options, policy)
     if isinstance(env, SimulatorAdapter):
         check_state(state)
     elif not isinstance(state, State):
         raise InputError(f"rollout takes a State, not {type(state).__name__}. Get one from reset.")
+    key = check_key("rollout", key)
+    with env._running():
+        return loop.run(steps, weights, state, key, carry, initial_carry)
+
+
+def loop_of(
+    env: Env | SimulatorAdapter, options: LoopOptions, policy: PolicyFunction
+) -> tuple[Loop, list[Any]]:
+    """Returns the env's cached loop for this kind of policy, and the policy's weights."""
+    if not callable(policy):
+        raise InputError(f"The policy is {policy!r}. Give a function: policy(obs, key) -> action.")
     leaves, structure = jax.tree.flatten(policy)
     is_traced = [isinstance(leaf, jax.Array | np.ndarray | numbers.Number) for leaf in leaves]
     pairs = list(zip(leaves, is_traced, strict=True))
     static = tuple(None if traced else StaticLeaf(leaf) for leaf, traced in pairs)
     weights = [leaf if traced else None for leaf, traced in pairs]
-    key = check_key("rollout", key)
-    with env._running():
-        loop = env._program(Loop, options, structure, static)
-        return loop.run(steps, weights, state, key, carry, initial_carry)
+    return env._program(Loop, options, structure, static), weights

@@ -82,8 +82,7 @@ class Loop:
     ) -> tuple[State, Any, PyTree]:
         """Returns the final state, the kept part of the trajectory, and the final carry."""
         arguments, envs = (weights, state, key, carry, initial), state.reward.size
-        is_short = steps == 1 or steps * max(envs, _SMALL_BATCH) <= _MAX_STEPS_UNSPLIT
-        if is_short or is_tracing() or _spans_devices(arguments):
+        if _is_short(steps, envs) or is_tracing() or _spans_devices(arguments):
             return self._whole(steps, *arguments)
         traj, now, initial, keys = self._begin(steps, *arguments)
         start = 0
@@ -97,6 +96,21 @@ class Loop:
                 self._calls_per_segment[envs] = max(1, int(pace * _SECONDS_PER_SEGMENT))
             start = stop
         return now[0], traj, now[1]
+
+    def lower(
+        self, steps: int, weights: Any, state: State, key: jax.Array, carry: PyTree, initial: PyTree
+    ) -> list[jax.stages.Lowered]:
+        """Returns the programs that `run` calls on one device. `state` may hold only shapes."""
+        arguments = weights, state, key, carry, initial
+        if _is_short(steps, state.reward.size):
+            return [self._whole.lower(steps, *arguments)]
+        begin = self._begin.lower(steps, *arguments)
+        traj, now, initial, keys = begin.out_info
+        return [begin, self._segment.lower(traj, now, weights, initial, keys, 0, 1)]
+
+
+def _is_short(steps: int, envs: int) -> bool:
+    return steps == 1 or steps * max(envs, _SMALL_BATCH) <= _MAX_STEPS_UNSPLIT
 
 
 def _partial(function: Callable[..., Any], *static: Any) -> Callable[..., Any]:
@@ -211,11 +225,12 @@ def _one_call(
     axes = state.reward.ndim
     action, extras, next_carry = act(weights, state.obs, key, carry)
     _check_extras(state, extras)
+    looped = env()._in_compiled_loop()
     if chunk := _chunk_length(action, state):
-        state, steps = env().chunk_step(state, action)
+        state, steps = looped.chunk_step(state, action)
         extras = jax.tree.map(lambda x: jnp.repeat(jnp.expand_dims(x, axes), chunk, axes), extras)
     else:
-        state, steps = env().transition(state, action)
+        state, steps = looped.transition(state, action)
     steps = steps.replace(
         extras=_merge_extras(_zero_diverged(steps.diverged, extras), steps.extras)
     )

@@ -7,13 +7,14 @@ from typing import Any
 
 import jax
 
-from mjxroll.data.evaluate import evaluate, time_outs
+from mjxroll.data.evaluate import Evaluator, time_outs
 from mjxroll.data.recording.recording import Recording
 from mjxroll.data.rollout import rollout
 from mjxroll.env.env import Env
 from mjxroll.learn.policy import Policy
 from mjxroll.render.video.save import save_video
 from mjxroll.training.logs import Row
+from mjxroll.trajectory import Trajectory
 
 SECONDS_WITH_NO_LIMIT = 20.0
 
@@ -23,14 +24,18 @@ _NEAR, _RECENT_UPDATES = 0.2, 4
 _VIDEO_SIZE, _VIDEO_FPS = (480, 360), 25
 
 
-def score(
-    env: Env, policy: Policy, key: jax.Array, episodes: int | None, **options: Any
-) -> dict[str, Any]:
-    """Returns an evaluation's summary. A task with no time limit is given one."""
-    has_limit = env.max_steps is not None or time_outs(env)
-    if not has_limit and options.get("episode_seconds") is None:
+def evaluator(
+    env: Env, episodes: int | None, video_seconds: float = 0, **options: Any
+) -> Evaluator:
+    """Returns an evaluation of a run's policy. A task with no time limit is given one.
+
+    It also keeps the poses for a video of its first episode, unless that limit would cut it short.
+    """
+    if env.max_steps is None and not time_outs(env):
         options["episode_seconds"] = SECONDS_WITH_NO_LIMIT
-    return evaluate(env, policy, key, episodes, **options).summary()
+    is_filmed = 0 < video_seconds <= options.get("episode_seconds", math.inf)
+    filmed_steps = _video_steps(env, video_seconds) if is_filmed else 0
+    return Evaluator(env, episodes, filmed_steps=filmed_steps, **options)
 
 
 def check_is_due(env: Env, rows: Sequence[Row], target: float, total_updates: int) -> bool:
@@ -49,24 +54,21 @@ def _expected_return(env: Env, rows: Sequence[Row]) -> float:
     return reward / max(sum(row["episodes"] for row in rows), fewest) if steps else -math.inf
 
 
-def film(
-    path: Path,
-    env: Env,
-    policy: Policy,
-    key: jax.Array,
-    seconds: float,
-    total_steps: int,
-    progress: bool,
-) -> None:
-    """Renders one new episode. It is not the best of several, so it is a fair sample.
+def new_episode(
+    env: Env, policy: Policy, key: jax.Array, seconds: float, total_steps: int
+) -> Trajectory:
+    """Runs an episode for a video, when no evaluation has kept one.
 
     `total_steps` is the step count that schedules see.
     """
-    steps = min(max(1, round(seconds / env.dt)), env.max_steps or math.inf) + env.task.settle_steps
     reset_key, key = jax.random.split(key)
     env = env if env.devices is None else env._replaced(devices=None)
     state = env.reset(reset_key, env.task.group_size, total_steps=total_steps)
-    _, traj = rollout(env, state, policy, key, int(steps))
+    return rollout(env, state, policy, key, _video_steps(env, seconds))[1]
+
+
+def film(path: Path, env: Env, traj: Trajectory, progress: bool) -> None:
+    """Renders the first episode. It is not the best of several, so it is a fair sample."""
     save_video(
         path,
         Recording(env, traj).episode(0),
@@ -77,3 +79,8 @@ def film(
         sidecar=False,
         progress=progress,
     )
+
+
+def _video_steps(env: Env, seconds: float) -> int:
+    steps = max(1, round(seconds / env.dt))
+    return min(steps, env.max_steps or steps) + env.task.settle_steps

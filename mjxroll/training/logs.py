@@ -6,7 +6,7 @@ import math
 import struct
 import time
 import warnings
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +18,8 @@ from mjxroll.training import run_files
 Row = dict[str, Any]
 Append = Callable[[Row], None]
 
+OF_EPISODES = ("episodes", "valid_steps", "return_mean", "reward_mean")
+"""What every learner must report."""
 _COUNTS, _MEANS = ("update", "steps", "episodes", "valid_steps"), ("return_mean", "reward_mean")
 _OF_THE_LOOP = ("update", "steps", "seconds", "steps_per_second")
 
@@ -45,6 +47,17 @@ def read(folder: Path, until: float = math.inf) -> list[Row]:
             if isinstance(row, dict) and isinstance(row.get("version"), int):
                 rows.append(run_files.unversioned(path, row))
     return [row for row in rows if _is_complete(row) and row["steps"] <= until]
+
+
+def recent_return(rows: Sequence[Row], episodes: int) -> float | None:
+    """Returns the mean return in the last rows that hold that many episodes, if any has ended."""
+    total, count = 0.0, 0
+    for row in reversed(rows):
+        if count >= episodes:
+            break
+        if row["return_mean"] is not None:
+            total, count = total + row["return_mean"] * row["episodes"], count + row["episodes"]
+    return total / count if count else None
 
 
 def warn_of_lost_columns(folder: Path, steps: int, metrics: Collection[str]) -> None:

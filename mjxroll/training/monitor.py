@@ -9,7 +9,7 @@ from typing import Any, Self
 from rich import console, progress
 
 from mjxroll.support.printing import in_notebook, note
-from mjxroll.training.logs import Row
+from mjxroll.training.logs import Row, recent_return
 
 _SECONDS_PER_LINE, _EPISODES_SHOWN = 10.0, 30
 
@@ -68,12 +68,6 @@ class Monitor(contextlib.ExitStack):
 
 
 def _line(rows: Sequence[Row]) -> str:
-    total, episodes = 0.0, 0
-    for row in reversed(rows):
-        if episodes >= _EPISODES_SHOWN:
-            break
-        if row["return_mean"] is not None:
-            total += row["return_mean"] * row["episodes"]
-            episodes += row["episodes"]
-    shown = f"{total / episodes:.4g}" if episodes else "-"
+    recent = recent_return(rows, _EPISODES_SHOWN)
+    shown = "-" if recent is None else f"{recent:.4g}"
     return "{steps:,} steps, {steps_per_second:,.0f} steps/s, return ".format(**rows[-1]) + shown

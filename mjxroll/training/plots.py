@@ -9,22 +9,25 @@ from typing import Any
 
 import numpy as np
 from matplotlib import colormaps, ticker
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from mjxroll.support.errors import InputError
 from mjxroll.training.logs import Row
 
-_SMOOTHED_SHARE = 0.03
+_SMOOTHED_SHARE, _DWARFS = 0.03, 10
 _ROWS, _MAX_LABELS, _LONGEST_LABEL = 20, 40, 32
 _AS_TEXT: dict[str, Any] = {"parse_math": False, "usetex": False}
 
 
 def learning_curve(rows: Sequence[Row], title: str = "") -> Figure:
-    """Plots the training and evaluation returns, beside each term's reward per step."""
-    figure = Figure(figsize=(10, 3.6), layout="constrained")
-    returns, terms = figure.subplots(1, 2)
-    returns.plot(*_series(rows, "return_mean"), color="C0", alpha=0.25, linewidth=0.8)
-    returns.plot(*_series(rows, "return_mean", smooth=True), color="C0", label="training")
+    """Plots the training and evaluation returns, the episodes' length, and each reward term."""
+    figure = Figure(figsize=(13, 3.6), layout="constrained")
+    returns, lengths, terms = figure.subplots(1, 3)
+    for axes, name in (returns, "return_mean"), (lengths, "length_mean"):
+        axes.plot(*_series(rows, name), color="C0", alpha=0.25, linewidth=0.8)
+        axes.plot(*_series(rows, name, smooth=True), color="C0", label="training")
+    lengths.set(ylabel="episode length (steps)", ylim=(0, None))
     if len((checks := _series(rows, "eval/return_mean"))[0]):
         returns.plot(*checks, "o", color="C1", label="evaluation")
     returns.set_ylabel("return")
@@ -35,6 +38,7 @@ def learning_curve(rows: Sequence[Row], title: str = "") -> Figure:
         colour = colormaps["tab20"]((2 * index + index // 10) % 20)
         terms.plot(*_series(rows, name, smooth=True), color=colour)
     terms.set(ylabel="reward per step")
+    _compress_outliers(terms)
     if names:
         lines = terms.get_lines()[:_MAX_LABELS]
         options: dict[str, Any] = {"fontsize": 8, "frameon": False, "loc": "outside right upper"}
@@ -42,11 +46,23 @@ def learning_curve(rows: Sequence[Row], title: str = "") -> Figure:
         # Set afterwards, since a legend drops a label that begins with an underscore.
         for label, name in zip(legend.get_texts(), names, strict=False):
             label.set(text=_short(name.partition("/")[2]), **_AS_TEXT)
-    for axes in (returns, terms):
+    for axes in (returns, lengths, terms):
         axes.set(xlabel="steps")
         axes.xaxis.set_major_formatter(ticker.EngFormatter(sep=""))
         axes.spines[["top", "right"]].set_visible(False)
     return figure
+
+
+def _compress_outliers(axes: Axes) -> None:
+    """Makes the axis logarithmic beyond a typical term's size, if one term dwarfs the others."""
+    sizes = [np.abs(line.get_ydata()) for line in axes.get_lines()]
+    sizes = [size for size in sizes if size.any()]
+    if not sizes:
+        return
+    typical = np.percentile([np.median(size[size > 0]) for size in sizes], 50, method="lower")
+    if max(size.max() for size in sizes) > _DWARFS * typical:
+        axes.set_yscale("symlog", linthresh=10 ** math.floor(math.log10(typical)))
+        axes.set_ylabel("reward per step (symmetric log)")
 
 
 def as_png(figure: Figure) -> bytes:

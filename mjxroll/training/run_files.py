@@ -16,12 +16,19 @@ FORMAT = 1
 
 RECORD, CONFIG, RESULT, LOG = "run.json", "config.yaml", "result.json", "log.jsonl"
 CURVE, VIDEO, CHECKPOINTS, TENSORBOARD = "curve.png", "video.mp4", "checkpoints", "tensorboard"
+WANDB = ".wandb"  # hidden, since it is written before the record, which makes a folder a run
 
 _TEXT_OR_INFINITY = re.compile(r'("(?:[^"\\]|\\.)*")|Infinity')
 
 
 class Damaged(InputError):
     """Raised when a run's file is missing, truncated or changed. An older checkpoint may work."""
+
+
+def run_of(path: Path) -> Path:
+    """Returns the run's folder, given it or one of its checkpoints."""
+    is_inside = path.parent.name == CHECKPOINTS
+    return path.parents[1] if is_inside and (path.parents[1] / RECORD).is_file() else path
 
 
 def versioned(content: Mapping[str, Any]) -> dict[str, Any]:

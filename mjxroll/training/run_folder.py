@@ -15,17 +15,18 @@ import yaml
 
 from mjxroll.data.recording.recording import versions
 from mjxroll.env.env import Env
+from mjxroll.learn.architecture import Architecture
 from mjxroll.learn.learner import Learner
-from mjxroll.learn.policy import Architecture
 from mjxroll.support import distributed, files
 from mjxroll.support.errors import InputError
+from mjxroll.task.term_modules import folder_of
 from mjxroll.taskfile.config import FORMAT_VERSION
 from mjxroll.taskfile.yaml_tree import Table, unquoted
 from mjxroll.training import run, run_files
 from mjxroll.training.checkpoints import checkpoints
 from mjxroll.training.deployment.metadata import deployment
 from mjxroll.training.provenance import facts, first_release, model_record, task_record
-from mjxroll.training.run_settings import LEARNERS, RunSettings
+from mjxroll.training.run_settings import LEARNERS, LearnerChoice, RunSettings
 
 Record = dict[str, Any]
 """The content of `run.json`."""
@@ -51,6 +52,11 @@ def new_folder(task: str) -> Path:
 
 def check(folder: Path, resume: bool) -> None:
     """Raises if the folder holds anything but hidden files, unless it is a run to resume."""
+    if (outer := run_files.run_of(folder)) != folder:
+        raise InputError(
+            f"{folder} is a checkpoint, not a run's folder. To continue from the newest, resume "
+            f"{outer}. To start from this one, give it as --init (init=), with a new folder."
+        )
     files.check_writable(folder / run_files.RECORD, overwrite=True)
     if (folder / run_files.RECORD).exists():
         if not resume:
@@ -66,13 +72,14 @@ def check(folder: Path, resume: bool) -> None:
         )
 
 
-def check_learner(folder: Path, learner: str | Learner | None) -> None:
+def check_learner(folder: Path, learner: LearnerChoice) -> None:
     """Raises if a built-in learner would resume a run that a subclass trained.
 
     A run stores no code, so only the caller can supply the subclass again.
     """
     record = run.Run(folder)._record if (folder / run_files.RECORD).exists() else {}
-    if "learner_class" not in record:  # the first release did not note it
+    # The first release did not note it, and a learner that is recorded by name is compared by that.
+    if "learner_class" not in record or ":" in record["train"]["learner"]:
         return
     old, new = record["learner_class"], _class_name(learner)
     plain = record["train"]["learner"].upper()
@@ -103,8 +110,9 @@ def describe(
         "backend": env.backend,
         "task": None if tree is None else task_record.pack(tree, folder),
         "train": {**settings._as_mapping(), learner._name: learner._as_mapping()},
-        "learner_class": _class_name(learner),
-        "policy": dataclasses.asdict(policy),
+        "learner_class": None if ":" in settings.learner else _class_name(learner),
+        "code": _where_its_code_is(folder.resolve(), learner, policy),
+        "policy": policy.to_json(),
         "deployment": deployment(env, policy.group.name),
         "task_facts": facts.of_task(env),
         **model_record.of(env._setup),
@@ -173,8 +181,8 @@ def write(folder: Path, record: Record) -> None:
     tree = record["task"]["tree"] if record["task"] else {"version": FORMAT_VERSION}
     config = {**tree, "train": record["train"]}
     note = "" if record["task"] else " The task was built in Python."
-    if record["task"] and record["task"]["module_folders"]:
-        note = " To use it as a task file, put your terms' modules beside it."
+    if record["task"] and (record["task"]["module_folders"] or record.get("code")):
+        note = " To use it as a task file, put your own modules beside it."
     if subclass := record.get("learner_class"):
         note += f" The learner was the subclass {subclass}, which a task file cannot name."
     options: dict[str, Any] = {"sort_keys": False, "default_flow_style": None, "width": 100}
@@ -191,7 +199,14 @@ class _Dumper(yaml.SafeDumper):
         return None if is_bare and unquoted(value) != value else tag
 
 
-def _class_name(learner: str | Learner | None) -> str | None:
+def _where_its_code_is(folder: Path, learner: Learner, policy: Architecture) -> Record | None:
+    """Returns the folders of a user's own learner and networks, relative to the run's."""
+    code = filter(callable, (type(learner), policy.network, *learner._values().values()))
+    found = sorted({task_record.relative(x, folder) for x in map(folder_of, code) if x})
+    return {"folders": found, "written_in": str(folder)} if found else None
+
+
+def _class_name(learner: LearnerChoice) -> str | None:
     """Returns a subclass's name without its module, which differs between script and import."""
     is_subclass = isinstance(learner, Learner) and type(learner) not in LEARNERS.values()
     return type(learner).__name__ if is_subclass else None
@@ -234,15 +249,20 @@ def _differences(old: Record, new: Record, learner: Learner) -> list[str]:
     """Those in what was asked for: the task's terms and settings, the back end and the learner.
 
     The budget and the run's own settings may change. A learner's setting that one record lacks is
-    at its default.
+    at its default. A path that has ceased to exist may be replaced.
     """
     defaults = {field.name: field.default for field in dataclasses.fields(learner)}
     is_same_learner = old["train"]["learner"] == new["train"]["learner"]
+    paths = {"init": None, **old["train"], **run.learner_block(old)[1]}
+    given = (x for x in ("init", *learner._paths()) if paths.get(x))
+    gone = (x for x in given if not run_files.run_of(Path(paths[x])).exists())
+    free = dict.fromkeys(("steps", *gone))
 
     def asked(record: Record) -> facts.Facts:
-        train, name = record["train"], record["train"]["learner"]
-        own = {**defaults, **train[name], "steps": None} if is_same_learner else {}
-        fixed = {"learner": name, "seed": train["seed"]} | ({name: own} if own else {})
+        train, (name, values) = record["train"], run.learner_block(record)
+        own = {**defaults, **values, **free} if is_same_learner else {}
+        fixed = {x: None if x in free else train.get(x) for x in ("learner", "seed", "init")}
+        fixed |= {name: own} if own else {}
         found = dict(facts.flat("train", facts.written(fixed)))
         return {**found, "the back end": record["backend"], **record["task_facts"]}
 

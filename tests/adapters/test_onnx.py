@@ -14,8 +14,8 @@ from learn_helpers import MODEL
 import mjxroll as mr
 from mjxroll import cli
 from mjxroll import terms as T
+from mjxroll.learn.architecture import Architecture
 from mjxroll.learn.inputs import ObservationGroup
-from mjxroll.learn.policy import Architecture
 from mjxroll.training.deployment.metadata import deployment
 
 onnxruntime = pytest.importorskip("onnxruntime")
@@ -41,12 +41,14 @@ PLAIN = Architecture(
         {"activation": "relu", "squashed": True, "clip": False},
         {"activation": "elu", "clip": False, "bins": (0, 5, 0)},
         {"activation": "silu", "bins": (2, 5, 3), "low": (0, 0, 0), "high": (1, 4, 2)},
+        {"layer_norm": True, "squashed": True, "clip": False, "max_std": 1.0},
         {"group": ObservationGroup("policy", ((1, 3), ())), "hidden": ()},
     ],
 )
 def test_onnxruntime_gives_the_policys_actions(changes, tmp_path, monkeypatch):
     rng = np.random.default_rng(0)
-    like = jax.eval_shape(dataclasses.replace(PLAIN, **changes).init, jax.random.key(0))
+    own = dataclasses.replace(PLAIN, **changes)
+    like = jax.eval_shape(lambda: mr.Policy._untrained(own, jax.random.key(0)))
     policy = jax.tree.map(lambda x: rng.normal(0, 0.5, x.shape).astype(x.dtype), like)
     variance = np.array([1e-3, 0.1, 1, 9], np.float32)  # the first is clipped
     policy = policy.replace(normalizer=dataclasses.replace(policy.normalizer, variance=variance))
@@ -76,7 +78,7 @@ def test_constants_are_folded_and_unused_results_are_dropped():
         jnp.tanh(x)
         return jax.nn.elu(x * jnp.sin(np.arange(4.0)))
 
-    graph = onnx_graph.to_graph(function, 4, "test", ("x", "y"))
+    graph = onnx_graph.to_graph(function, "test", {"x": 4}, ["y"])
     assert [node.op_type for node in graph.node] == ["Mul", "Elu", "Identity"]
 
 
@@ -94,7 +96,7 @@ def test_constants_are_folded_and_unused_results_are_dropped():
 )
 def test_what_cannot_be_converted_is_rejected_by_name(function, message):
     with pytest.raises(mr.InputError, match=message):
-        onnx_graph.to_graph(function, 4, "test", ("x", "y"))
+        onnx_graph.to_graph(function, "test", {"x": 4}, ["y"])
 
 
 def test_the_command_writes_one_file_with_its_metadata(tmp_path, monkeypatch, capsys):

@@ -22,7 +22,16 @@ from mjxroll.taskfile.config import built_in_tasks
 from mjxroll.training.run_settings import RunSettings
 
 SNAPSHOT = Path(__file__).parents[1] / "kept" / "public_surface.json"
-MADE_BY_US = (mr.InputError, mr.Static, mr.State, mr.Tally, mr.View, mr.Buffer, mr.Policy)
+MADE_BY_US = (
+    mr.InputError,
+    mr.Static,
+    mr.State,
+    mr.Tally,
+    mr.View,
+    mr.Buffer,
+    mr.Policy,
+    mr.Critic,
+)
 """Programs get these from functions, so their constructors are private."""
 OPERATORS = {"__call__", "__getitem__", "__iter__", "__len__", "__or__", "__enter__"}
 

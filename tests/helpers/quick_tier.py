@@ -15,6 +15,7 @@ QUICK_FILES = {
     "render": "render",
     "scene": "flexes model_source models scene scene_actuators urdf_links",
     "support": "damaged_files",
+    "symmetry": "model_mirror",
     "task": "bad_input task_limits",
     "taskfile": "task_file",
     "terms": "docstrings episode_results per_env_fields",

@@ -1,11 +1,15 @@
 """Small models and helpers that the env's tests share."""
 
+import collections
+
 import chex
 import jax
+import jax.extend
 import jax.numpy as jnp
 import mujoco
 import numpy as np
 import pytest
+from jax.interpreters import partial_eval
 
 import mjxroll as mr
 
@@ -139,3 +143,19 @@ def assert_same(a, b, atol=0.0):
 
 def envs(tree, which):
     return jax.tree.map(lambda leaf: np.asarray(leaf)[which], tree)
+
+
+def operations(function, *arguments):
+    """Primitive -> each of its equations in the traced function, with the loops around it."""
+    found = collections.defaultdict(list)
+
+    def visit(jaxpr, loops):
+        for equation in jaxpr.eqns:
+            name = equation.primitive.name
+            found[name].append((equation, loops))
+            for inner in jax.extend.core.jaxprs_in_params(equation.params):
+                visit(inner, (*loops, name) if name in ("scan", "while", "cond") else loops)
+
+    traced = jax.make_jaxpr(function)(*arguments).jaxpr
+    visit(partial_eval.dce_jaxpr(traced, [True] * len(traced.outvars))[0], ())
+    return found

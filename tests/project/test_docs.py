@@ -20,6 +20,7 @@ from mjxroll.training.run_settings import resolve
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+FENCED = re.compile(r"^```(\w*)\n.*?^```", re.M | re.S)
 
 
 def blocks(page, language):
@@ -89,12 +90,8 @@ def assert_all_it_names_exists(words):
 @pytest.fixture(autouse=True)
 def short_videos(monkeypatch):
     """A run's own video is not what the examples show, and takes longer than their training."""
-    film = assessment.film
-
-    def short(path, env, policy, key, seconds, *rest):
-        film(path, env, policy, key, min(seconds, 0.2), *rest)
-
-    monkeypatch.setattr(assessment, "film", short)
+    steps = assessment._video_steps
+    monkeypatch.setattr(assessment, "_video_steps", lambda env, time: steps(env, min(time, 0.2)))
 
 
 @pages_with("python")
@@ -127,14 +124,14 @@ def test_a_pages_commands_run_in_order(page, cli):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_no_example_is_in_a_block_that_these_tests_pass_over(page):
     text = page.read_text("utf-8")
-    fenced = re.compile(r"^```(\w*)\n.*?^```", re.M | re.S)
-    assert set(fenced.findall(text)) <= {"python", "yaml", "sh", "text"}
-    assert not re.findall(r"\n\n {4}\S.*", fenced.sub("", text))
+    assert set(FENCED.findall(text)) <= {"python", "yaml", "sh", "text"}
+    assert not re.findall(r"\n\n {4}\S.*", FENCED.sub("", text))
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_to_files_and_headings(page):
-    for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+    prose = FENCED.sub("", page.read_text("utf-8"))
+    for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", prose):
         target = page.parent / file if file else page
         assert target.exists()
         if anchor:

@@ -2,14 +2,18 @@
 
 import os
 import sys
+import threading
 import warnings
 
+import numpy as np
 import pytest
 from render_helpers import TABLE, coloured, names_in, python, usable
 
+import mjxroll as mr
 from mjxroll import Renderer
 from mjxroll.render import renderer as renderer_module
 from mjxroll.render.opengl import gl_context
+from mjxroll.render.video import crew
 from mjxroll.support.errors import InputError
 
 UNSET = {k: v for k, v in os.environ.items() if k not in ("MUJOCO_GL", "PYOPENGL_PLATFORM")}
@@ -94,3 +98,27 @@ def test_the_next_platform_is_tried_when_one_fails(monkeypatch):
     monkeypatch.setattr(gl_context, "_candidates", lambda: ["egl", "osmesa"])
     monkeypatch.setattr(gl_context, "_load", {"egl": "no device", "osmesa": object}.get)
     assert gl_context.context_class() is object
+
+
+def test_a_long_film_is_rendered_on_several_threads_with_the_same_frames(monkeypatch):
+    usable("opengl")
+    threads, real = set(), mr.Renderer.render
+
+    def render(*arguments, **options):
+        threads.add(threading.get_ident())
+        return real(*arguments, **options)
+
+    monkeypatch.setattr(mr.Renderer, "render", render)
+    monkeypatch.setattr(crew, "usable_cores", lambda: 3)
+    monkeypatch.setattr(crew, "_PICTURES_PER_THREAD", 4)
+    model = mr.make("cartpole").model
+    poses = np.linspace([-1, 0], [1, 3], 14)
+    episodes = [mr.Episode.from_qpos(model, qpos, dt=0.04) for qpos in (poses, poses[:5] * -1)]
+    film = mr.Film(episodes, width=64, renderer="opengl", caption=True)
+    together = np.stack(list(film))
+    assert len(threads - {threading.get_ident()}) > 1
+    next(iter(film))  # a film that is left unfinished ends its threads
+    assert not [x for x in threading.enumerate() if x.name.startswith("mjxroll-film")]
+    monkeypatch.setattr(crew, "usable_cores", lambda: 1)
+    np.testing.assert_array_equal(together, np.stack(list(film)))
+    assert len(np.unique(together, axis=0)) == 14

@@ -7,6 +7,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import threading
 import types
 from pathlib import Path
 
@@ -20,9 +21,10 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 import mjxroll as mr
 from mjxroll import cli
 from mjxroll import terms as T
-from mjxroll.training import assessment
-from mjxroll.training.checkpoints import checkpoints
+from mjxroll.training import assessment, job
+from mjxroll.training.checkpoints import checkpoints, ranking
 from mjxroll.training.provenance import facts
+from mjxroll.training.run_settings import RunSettings
 
 SMALL = mr.PPO(steps=2048, num_envs=8, rollout_steps=16, epochs=1, minibatches=2, hidden=[8])
 BARE = {"learner": SMALL, "eval_episodes": 0, "video_seconds": 0, "progress": False}
@@ -76,6 +78,12 @@ def after(updates):
 def saved(folder):
     """Every array of the newest checkpoint."""
     return [checkpoints.read(checkpoints.latest(folder), item) for item in ("policy", "state")]
+
+
+def kept_by(run):
+    """The newest checkpoint and the best, of a run that saved one after each update."""
+    scores = ranking.scores([row["steps"] for row in run.history], run.history)
+    return {str(max(scores)), str(ranking.best(scores))}
 
 
 def untimed(run):
@@ -168,7 +176,7 @@ mr.train({str(task_file)!r}, {str(tmp_path)!r}, checkpoint_seconds=0, callback=a
     with (tmp_path / "log.jsonl").open("a") as log:
         log.write('{"update": 4, "ste')
     resumed = mr.train(task_file, tmp_path, resume=True, progress=False)
-    assert [path.name for path in (tmp_path / "checkpoints").iterdir()] == ["512"]
+    assert {path.name for path in (tmp_path / "checkpoints").iterdir()} == kept_by(resumed)
     assert_same(saved(tmp_path), saved(finished.path))
     assert untimed(resumed) == untimed(finished)
 
@@ -201,6 +209,37 @@ def test_a_notebook_gets_one_picture_that_is_updated(env, tmp_path, monkeypatch)
     mr.train(env, tmp_path, plot=True, callback=after(2), **BARE)
     assert len(shown) == 1
     assert updated[-1].data.startswith(b"\x89PNG")
+
+
+@pytest.mark.parametrize("eval_episodes", [3, 32])
+def test_nothing_large_compiles_after_learning_and_the_video_is_an_evaluated_episode(
+    tmp_path, monkeypatch, eval_episodes
+):
+    env, compiled, filmed = mr.Env(task(episode_seconds=10.0, terminations={})), [], []
+    monkeypatch.setattr(assessment, "film", lambda path, env, traj, _: filmed.append(traj))
+
+    def note(event, seconds, fun_name=None, **_):
+        if event.endswith("backend_compile_duration"):
+            compiled.append((fun_name, threading.current_thread() is threading.main_thread()))
+
+    jax.monitoring.register_event_duration_secs_listener(note)
+    try:
+        options = {"eval_episodes": eval_episodes, "video_seconds": 10.0}
+        run = mr.train(env, tmp_path, callback=after(1), **BARE | options)
+    finally:
+        jax.monitoring.unregister_event_duration_listener(note)
+    loops = ["_rollout"] if eval_episodes == 3 else ["_begin", "_segment"]
+    ours = {
+        f"jit({name})" for name in ("init", "update", "_create", "_rollout", "_begin", "_segment")
+    }
+    in_order = [(f"jit({name})", False) for name in ("init", "update", "_create", *loops)]
+    assert [each for each in compiled if each[0] in ours] == in_order
+    expected = mr.evaluate(
+        env, run.policy(), job.key_of(RunSettings(), job._EVALUATION), eval_episodes
+    )
+    assert run.result["evaluation"]["return_mean"] == pytest.approx(expected.returns.mean())
+    assert filmed[0].valid.shape == (1, env.max_steps)
+    assert filmed[0].reward.sum() == pytest.approx(expected.returns[0], rel=1e-4)
 
 
 def test_a_failed_video_loses_nothing(env, tmp_path, monkeypatch):
@@ -297,7 +336,7 @@ def test_a_full_disk_is_explained_and_loses_only_the_last_steps(env, tmp_path, m
     (out / "checkpoints" / "256-best").mkdir()
     run = mr.train(env, out, resume=True, **options)
     assert [row["steps"] for row in run.history] == [128, 256, 384, 512]
-    assert {path.name for path in (out / "checkpoints").iterdir()} == {"256-best", "512"}
+    assert {path.name for path in (out / "checkpoints").iterdir()} == {"256-best", *kept_by(run)}
     board = EventAccumulator(str(out / "tensorboard")).Reload()
     assert [event.step for event in board.Scalars("reward_mean")] == [128, 256, 384, 512]
 

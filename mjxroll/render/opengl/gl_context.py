@@ -71,6 +71,11 @@ def context_class() -> Any:
     )
 
 
+def works_on_any_thread() -> bool:
+    """Whether the contexts here belong to no window, so that any thread can make one current."""
+    return context_class().__module__ in ("mujoco.egl", "mujoco.osmesa")
+
+
 def _setting() -> str:
     return os.environ.get("MUJOCO_GL", "").strip().lower()
 

@@ -1,8 +1,8 @@
 """`Film`: episodes and cameras as one stream of frames, at real-time speed."""
 
-import contextlib
+import itertools
 import math
-from collections.abc import Callable, Generator, Iterable, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,8 +11,9 @@ from mjxroll.data.recording.episode import Episode, check_positive
 from mjxroll.data.recording.recording import Recording
 from mjxroll.render import cameras, limits
 from mjxroll.render.cameras import CameraLike
-from mjxroll.render.renderer import MODES, Mode, Renderer, check_options, choose, pose_at
+from mjxroll.render.renderer import MODES, Mode, check_options, choose
 from mjxroll.render.video import layout
+from mjxroll.render.video.crew import Crew
 from mjxroll.support.errors import InputError
 
 Caption = bool | str | Callable[[Episode, int], str]
@@ -24,7 +25,7 @@ _EMPTY = {"rgb": 0, "depth": 0, "segmentation": -1}
 
 
 class Film:
-    """A video of episodes, whose frames are rendered one at a time as it is iterated.
+    """A video of episodes, whose frames are rendered as it is iterated.
 
     `len(film)` is the number of frames, and `np.stack(list(film))` holds them all.
 
@@ -112,25 +113,18 @@ class Film:
         return len(self.times)
 
     def __iter__(self) -> Generator[np.ndarray, None, None]:
-        with contextlib.ExitStack() as stack:
-            views: dict[int, tuple[Renderer, list]] = {}
-            tiles: list[_Tile] = []
-            for episode, labels in zip(self._episodes, self._labels, strict=True):
-                if id(episode.model) not in views:
-                    renderer = stack.enter_context(Renderer(episode.model, **self._options))
-                    # Framed on all of them, so that tiles can be compared.
-                    peers = [other for other in self._episodes if other.model is episode.model]
-                    fitted = [renderer.fit(camera, peers) for camera in self._cameras]
-                    views[id(episode.model)] = renderer, fitted
-                    self._renderer_name = renderer.name
-                renderer, fitted = views[id(episode.model)]
-                tiles += [
-                    _Tile(self, renderer, episode, *view)
-                    for view in zip(fitted, labels, strict=True)
-                ]
-            empty = 0 if self._coloured else _EMPTY[self._mode]
-            for time in self.times:
-                yield layout.tile([tile.at(time) for tile in tiles], *self._grid, empty)
+        shots = [(episode, camera) for episode in self._episodes for camera in self._cameras]
+        labels = [label for each in self._labels for label in each]
+        tiles = [_Tile(self, shot[0], label) for shot, label in zip(shots, labels, strict=True)]
+        pictures = sum(min(len(self), episode.length + 1) for episode, _ in shots)
+        empty = 0 if self._coloured else _EMPTY[self._mode]
+        with Crew(shots, self._mode, self._options, pictures) as crew:
+            self._renderer_name = crew.renderer_name
+            images = crew.render(itertools.chain.from_iterable(self._changes(tiles)))
+            for changes in self._changes(tiles):
+                for index, step in changes:
+                    tiles[index].show(next(images), step)
+                yield layout.tile([tile.image for tile in tiles], *self._grid, empty)
 
     def describe(self) -> dict[str, Any]:
         """Returns the video's settings for JSON. `renderer` is None until a frame is rendered."""
@@ -146,6 +140,14 @@ class Film:
             "quality": self._options["quality"],
             "renderer": self._renderer_name,
         }
+
+    def _changes(self, tiles: list["_Tile"]) -> Iterator[list[tuple[int, int]]]:
+        """For each frame, the tiles that move on and their steps. A held pose is rendered once."""
+        shown = [-1] * len(tiles)
+        for time in self.times:
+            steps = [tile.step_at(time) for tile in tiles]
+            yield [(index, step) for index, step in enumerate(steps) if step != shown[index]]
+            shown = steps
 
     def _text(self, episode: Episode, step: int, camera: str) -> str:
         if callable(self._caption):
@@ -163,25 +165,17 @@ class Film:
 
 
 class _Tile:
-    """One episode through one camera. A pose that is held is drawn once."""
+    """One episode through one camera, and its latest image."""
 
-    def __init__(
-        self, film: Film, renderer: Renderer, episode: Episode, camera: CameraLike, label: str
-    ) -> None:
-        self._film, self._renderer, self._episode = film, renderer, episode
-        self._camera, self._label = camera, label
-        self._step, self._image = -1, np.zeros(0)
-        self._typical_depth = 0.0
+    def __init__(self, film: Film, episode: Episode, label: str) -> None:
+        self._film, self._episode, self._label = film, episode, label
+        self.image, self._typical_depth = np.zeros(0), 0.0
 
-    def at(self, time: float) -> np.ndarray:
-        step = min(math.floor(time / self._episode.dt + 0.5), self._episode.length)
-        if step != self._step:
-            self._step, self._image = step, self._draw(step)
-        return self._image
+    def step_at(self, time: float) -> int:
+        return min(math.floor(time / self._episode.dt + 0.5), self._episode.length)
 
-    def _draw(self, step: int) -> np.ndarray:
+    def show(self, image: np.ndarray, step: int) -> None:
         film = self._film
-        image = self._renderer.render(pose_at(self._episode, step), self._camera, mode=film._mode)
         if film._coloured and film._mode == "depth":
             # Fixed by the first frame, so that a grey means one distance throughout.
             self._typical_depth = self._typical_depth or _typical(image)
@@ -190,7 +184,7 @@ class _Tile:
             image = layout.segment_colours(image)
         if film._caption:
             image = layout.captioned(image, film._text(self._episode, step, self._label))
-        return image
+        self.image = image
 
 
 def as_episodes(episodes: Any) -> list[Episode]:

@@ -15,7 +15,7 @@ import shutil
 import tempfile
 import warnings
 import zlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -49,6 +49,11 @@ def latest(run: Path) -> Path | None:
     return next(iter(_newest_first(run)), None)
 
 
+def steps_of(run: Path) -> list[int]:
+    """Returns the steps of each of the run's checkpoints, oldest first."""
+    return [int(path.name) for path in reversed(_newest_first(run))]
+
+
 def newest_intact(run: Path, load: Callable[[Path], _Read]) -> tuple[Path, _Read]:
     """Returns the newest checkpoint that `load` finds undamaged, and what `load` returned.
 
@@ -78,16 +83,23 @@ def policy_source(run: Path) -> Path | None:
 
 
 def continue_from(run: Path, checkpoint: Path | None) -> None:
-    """Makes `checkpoint` the run's only one. The damaged newer ones are renamed, not removed."""
+    """Makes `checkpoint` the run's newest. The damaged newer ones are renamed, not removed."""
     if checkpoint is not None:
         for path in _newest_first(run):
             if int(path.name) > int(checkpoint.name):
                 _set_aside(path)
-    _remove_stale(run, checkpoint)
+    _remove_stale(run, None, ())
 
 
-def save(run: Path, steps: int, env: Env, state: Any, progress: Mapping[str, Any]) -> None:
-    """Writes a learner's state, and only then removes the older checkpoint.
+def save(
+    run: Path,
+    steps: int,
+    env: Env,
+    state: Any,
+    progress: Mapping[str, Any],
+    keep: Collection[int] = (),
+) -> None:
+    """Writes a learner's state, and only then removes the older checkpoints that are not to `keep`.
 
     Every process of a job calls it, and writes the parts that it holds.
     """
@@ -122,14 +134,19 @@ def save(run: Path, steps: int, env: Env, state: Any, progress: Mapping[str, Any
         saved = path
     finally:
         if distributed.is_leader():
-            _remove_stale(run, saved)
+            _remove_stale(run, saved, keep)
 
 
 def restore_policy(path: Path, like: PyTree) -> Any:
     """Restores only the policy. `like` gives its structure and shapes."""
-    if damage := _damage(path, "policy"):
+    return _unflatten(path, checked(path, "policy"), like, {})
+
+
+def checked(checkpoint: Path, item: str, prefix: str | tuple[str, ...] = "") -> dict[str, Any]:
+    """Like `read`, but first checks that the item's files are intact."""
+    if damage := _damage(checkpoint, item):
         raise run_files.Damaged(damage)
-    return _unflatten(path, read(path, "policy"), like, {})
+    return read(checkpoint, item, prefix=prefix)
 
 
 def restore(
@@ -188,7 +205,7 @@ def read(
     checkpoint: Path,
     item: str,
     shardings_by_name: Mapping[str, Any] | None = None,
-    prefix: str = "",
+    prefix: str | tuple[str, ...] = "",
 ) -> dict[str, Any]:
     """Returns an item's arrays whose names start with `prefix`, by name.
 
@@ -354,10 +371,10 @@ def _newest_first(run: Path) -> list[Path]:
     return sorted(_matching(run, _NUMBERED), key=lambda path: -int(path.name))
 
 
-def _remove_stale(run: Path, intact: Path | None) -> None:
+def _remove_stale(run: Path, intact: Path | None, keep: Collection[int]) -> None:
     """Removes what a killed or failed save left, and the checkpoints older than a `intact` one."""
     older = [x for x in _newest_first(run) if intact is not None and int(x.name) < int(intact.name)]
-    for path in (*older, *_matching(run, _SCRATCH)):
+    for path in (*(x for x in older if int(x.name) not in keep), *_matching(run, _SCRATCH)):
         shutil.rmtree(path, ignore_errors=True)
 
 

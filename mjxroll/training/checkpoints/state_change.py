@@ -15,7 +15,7 @@ import jax.numpy as jnp
 
 from mjxroll.env.env import Env
 from mjxroll.env.state import State
-from mjxroll.learn.learner import LearnerState
+from mjxroll.learn.actor_critic import ActorCriticState
 from mjxroll.physics import model_fields
 from mjxroll.training.checkpoints.leaves import by_name, plain_spec
 from mjxroll.training.provenance.facts import some
@@ -36,7 +36,7 @@ _FOR_LIFE = (
 )
 _OF_THE_EPISODE = ("return_normalizer:running", "buffer:ring:running")
 """What a learner knows about each env's current episode."""
-_LEARNED = {*(name.lstrip("_") for name in LearnerState.__dataclass_fields__), "buffer"}
+_LEARNED = {*(name.lstrip("_") for name in ActorCriticState.__dataclass_fields__), "buffer"}
 
 
 def fits(saved: Any, wanted: Any) -> bool:

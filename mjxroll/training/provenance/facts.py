@@ -21,7 +21,7 @@ from mjxroll.task.term import Term
 Facts = dict[str, Any]
 """A name, as an error shows it -> a number, a string, a bool or None."""
 
-_NOT_BEHAVIOUR = ("model", "starts", "train", "name", "description")
+_NOT_BEHAVIOUR = ("model", "starts", "train", "name", "description", "mirror")
 _MODEL_SIZES = ("nq", "nv", "nu", "nbody", "ngeom")
 # All that the first release noted of a model's arrays. Its runs have no fingerprints.
 _MODEL_ARRAYS = (

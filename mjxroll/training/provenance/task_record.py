@@ -4,6 +4,7 @@ Files are named from the run's folder, so a project can move with its runs. For 
 alone, `written_in` is where that folder was.
 """
 
+import functools
 import json
 import os
 from collections.abc import Mapping
@@ -15,6 +16,7 @@ import numpy as np
 
 from mjxroll.scene.loading.model_source import is_path
 from mjxroll.support.paths import resolve_path
+from mjxroll.task.term_modules import holds
 from mjxroll.taskfile.config import FORMAT_VERSION
 from mjxroll.taskfile.yaml_tree import Place, Table
 
@@ -25,18 +27,12 @@ def pack(tree: Table, run: Path) -> dict[str, Any] | None:
     """The tree as JSON, for the run in the folder `run`; None if it holds Python objects."""
     run, modules = run.resolve(), {}
 
-    def relative(path: Path) -> str:
-        try:
-            return Path(os.path.relpath(path, run)).as_posix()
-        except ValueError:  # on another of Windows' drives
-            return path.as_posix()
-
     def plain(value: Any, keys: _Keys, folder: Path, is_file: bool) -> Any:
         if isinstance(value, Table):
             if module := _module(value):
                 beside = value.places["term"].folder.resolve()
-                if _holds(beside, module):  # else it is installed
-                    modules[".".join(keys)] = relative(beside)
+                if holds(beside, module):  # else it is installed
+                    modules[".".join(keys)] = relative(beside, run)
             return {
                 key: plain(item, (*keys, key), value.places[key].folder, _is_file(keys, key))
                 for key, item in value.items()
@@ -45,7 +41,7 @@ def pack(tree: Table, run: Path) -> dict[str, Any] | None:
             return [plain(x, (*keys, str(i)), folder, is_file) for i, x in enumerate(value)]
         if is_file and _names_a_file(value):
             path = resolve_path(folder, os.fspath(value))
-            return relative(path.parent.resolve() / path.name)
+            return relative(path.parent.resolve() / path.name, run)
         return value.tolist() if isinstance(value, np.generic | np.ndarray | jax.Array) else value
 
     packed = plain(tree, (), Path.cwd(), False)
@@ -65,8 +61,7 @@ def unpack(packed: Mapping[str, Any], file: Path) -> Table:
     """The tree that `pack` took. `file` is in the run's folder, and errors will name it."""
     here = file.parent.resolve()
 
-    def places(name: str) -> list[Path]:
-        return [Path(os.path.normpath(run / name)) for run in (here, Path(packed["written_in"]))]
+    places = functools.partial(candidates, here, packed["written_in"])
 
     def placed(value: Any, keys: _Keys, is_file: bool) -> Any:
         if isinstance(value, list):
@@ -77,13 +72,25 @@ def unpack(packed: Mapping[str, Any], file: Path) -> Table:
             return value
         table, folder = Table(), here
         if (name := packed["module_folders"].get(".".join(keys))) is not None:
-            folder = next((x for x in places(name) if _holds(x, _module(value))), here)
+            folder = next((x for x in places(name) if holds(x, _module(value))), here)
         for key, item in value.items():
             item = placed(item, (*keys, key), _is_file(keys, key))
             table.put(key, item, Place(str(file), folder))
         return table
 
     return placed(packed["tree"], (), False)
+
+
+def relative(path: Path, run: Path) -> str:
+    try:
+        return Path(os.path.relpath(path, run)).as_posix()
+    except ValueError:  # on another of Windows' drives
+        return path.as_posix()
+
+
+def candidates(run: Path, written_in: str, name: str) -> list[Path]:
+    """Returns where a `relative` name leads: from the run's folder now, and from where it was."""
+    return [Path(os.path.normpath(folder / name)) for folder in (run, Path(written_in))]
 
 
 def _is_file(parents: _Keys, key: str) -> bool:
@@ -104,7 +111,3 @@ def _names_a_file(value: Any) -> bool:
 def _module(table: Mapping[str, Any]) -> str:
     """The top module of a user's own term; empty for anything else."""
     return str(table.get("term", "")).rpartition(":")[0].partition(".")[0]
-
-
-def _holds(folder: Path, module: str) -> bool:
-    return any(os.path.exists(folder / name) for name in (module, f"{module}.py"))
