@@ -7,7 +7,8 @@
 A row runs three seeds if its first takes under five minutes, and otherwise one. The time includes
 imports, compiling, the final evaluation and the video. Each policy is then evaluated on new
 episodes, in Gymnasium's own env for `gym/` tasks. Each result is appended to a JSON Lines file at
-once. The report also says whether each row is within its time limit and reaches its threshold.
+once. A row that builds on another row's run trains that first, unless it is stored. The report also
+says whether each row is within its time limit and reaches its threshold.
 """
 
 import argparse
@@ -15,6 +16,7 @@ import dataclasses
 import json
 import os
 import platform
+import shlex
 import statistics
 import subprocess
 import sys
@@ -31,6 +33,7 @@ THREE_SEEDS_UNDER = 300
 EVALUATION_SEED = 1000
 
 Figures = dict[str, float]
+Result = dict[str, Any]
 
 
 def mjxroll(*arguments: object) -> dict[str, Any]:
@@ -45,7 +48,7 @@ def evaluate(run: Path, episodes: int, backend: str = "native") -> dict[str, Any
 
 
 def mean_return(run: Path) -> Figures:
-    return {"return": evaluate(run, 100)["return_mean"]}
+    return {"return": evaluate(run, 256)["return_mean"]}
 
 
 def return_in_gymnasium(run: Path, episodes: int = 30) -> Figures:
@@ -80,6 +83,45 @@ def walking_on_both(run: Path) -> Figures:
     return walking(run) | {f"mjx_{name}": value for name, value in on_mjx.items()}
 
 
+def distilled(run: Path, teacher: Result) -> Figures:
+    own = walking(run)
+    return own | {"gap": own["linvel_error"] - teacher["figures"]["linvel_error"]}
+
+
+def fine_tuned(run: Path, old: Result) -> Figures:
+    """Compares with the steps that a new run under the changed reward needs for the old error.
+
+    That run's policy is evaluated at each tenth of its budget, from the end, until it fails.
+    """
+    import jax
+
+    import mjxroll as mr
+
+    saved, wanted, policies = mr.Run(run), SAME_ERROR * old["figures"]["linvel_error"], {}
+    env, key = saved.env(), jax.random.key(EVALUATION_SEED)
+    changed = mr.make("quadruped", overrides=CHANGED_REWARD)
+    quiet = {"eval_episodes": 0, "video_seconds": 0, "progress": False, "seed": old["seed"]}
+    mr.train(
+        changed, f"{run}-anew", callback=lambda row, x: policies.update({row["steps"]: x}), **quiet
+    )
+
+    def evaluated(policy: Any) -> dict[str, Any]:
+        return mr.evaluate(env, policy, key, 256).summary()
+
+    needed = max(policies)  # a lower bound, if it never gets there
+    for steps in sorted(policies)[:: -(len(policies) // 10)]:
+        if evaluated(policies[steps])["metrics"]["linvel_error"] > wanted:
+            break
+        needed = steps
+    before, after = evaluated(mr.load_policy(old["run"])), evaluated(saved.policy())
+    return {
+        "error_ratio": after["metrics"]["linvel_error"] / old["figures"]["linvel_error"],
+        "steps_ratio": saved.result["steps"] / needed,
+        "return_before": before["return_mean"],
+        "return": after["return_mean"],
+    }
+
+
 def success(run: Path) -> Figures:
     found = evaluate(run, 256)
     return {"success": found["success_at_end"], "success_once": found["success_once"]}
@@ -89,9 +131,11 @@ def success(run: Path) -> Figures:
 class Row:
     arguments: str
     seconds: int
-    measure: Callable[[Path], Figures]
+    measure: Callable[..., Figures]
     least: Figures = dataclasses.field(default_factory=dict)
     under: Figures = dataclasses.field(default_factory=dict)
+    builds_on: str | None = None
+    """The row whose run is `{run}` in the arguments, and whose result `measure` also takes."""
 
     def is_met(self, seconds: float, figures: Figures) -> bool:
         high = all(figures[name] >= value for name, value in self.least.items())
@@ -105,7 +149,23 @@ def in_gymnasium(task: str, learner: str, target: int, seconds: int) -> Row:
     return Row(arguments, seconds, return_in_gymnasium, least={"return": target})
 
 
-WALKS = {"linvel_error": 0.2, "falls": 0.05}
+def sets(*overrides: str) -> str:
+    return " ".join(f"--set {each}" for each in overrides)
+
+
+CUE = shlex.quote(str(Path(__file__).parent / "tasks" / "cue.yaml"))
+CHANGED_REWARD = ["rewards.clearance.target=0.12", "rewards.action_rate.weight=-0.04"]
+FINE_TUNING = "train.ppo.learning_rate=5e-4"
+ADAPTIVE = "train.ppo.schedule=adaptive"
+SAME_ERROR = 1.05
+"""Two evaluations of one policy on 256 episodes differ by up to this factor."""
+STUDENT = sets(
+    "observations.policy.linvel=null",
+    "train.distill.network=gru",
+    "train.distill.memory_size=64",
+    "train.distill.steps=300000",
+)
+WALKS = {"linvel_error": 0.12, "falls": 0.03}
 ROWS = {
     "cartpole": Row("cartpole", 60, mean_return, least={"return": 400}),
     "cheetah-ppo": in_gymnasium("HalfCheetah-v5", "ppo", 3000, 300),
@@ -114,19 +174,57 @@ ROWS = {
     "quadruped": Row("quadruped", 600, walking_on_both, under=WALKS),
     "go1": Row("go1", 1200, walking, under=WALKS),
     "arm_lift": Row("arm_lift", 1200, success, least={"success": 0.8}),
+    "cue-gru": Row(f"{CUE} {sets('train.ppo.network=gru')}", 120, mean_return, {"return": 0.9}),
+    "cue-mlp": Row(CUE, 120, mean_return, under={"return": 0.6}),
+    "teacher": Row(f"quadruped {sets('train.ppo.policy_group=critic')}", 600, walking, under=WALKS),
+    "student": Row(
+        f"quadruped --learner distill --teacher {{run}} {STUDENT}",
+        600,
+        distilled,
+        under={"gap": 0.03, "time_ratio": 1},
+        builds_on="teacher",
+    ),
+    "fine-tuned": Row(
+        f"quadruped --init {{run}} --steps 190000 {sets(*CHANGED_REWARD, FINE_TUNING)}",
+        600,
+        fine_tuned,
+        under={"error_ratio": SAME_ERROR, "steps_ratio": 0.2},
+        builds_on="quadruped",
+    ),
+    "quadruped-sac": Row(
+        "quadruped --learner sac", 1200, walking, under={"linvel_error": 0.2, "falls": 0.05}
+    ),
+    "go1-symmetric": Row(f"go1 {sets('train.ppo.symmetric=true')}", 1200, walking, under=WALKS),
+    "go1-adaptive": Row(f"go1 {sets(ADAPTIVE)}", 1200, walking, under=WALKS),
+    "go1-adaptive-wide": Row(
+        f"go1 {sets(ADAPTIVE, 'train.ppo.target_kl=0.04')}", 1200, walking, under=WALKS
+    ),
 }
 
 
-def measure(name: str, seed: int, runs: Path) -> dict[str, Any]:
-    row, out = ROWS[name], runs / f"{name}-{seed}"
+def stored(results: Path) -> dict[tuple[str, int], Result]:
+    """Returns the newest result for each row and seed."""
+    lines = results.read_text().splitlines() if results.exists() else []
+    return {(x["row"], x["seed"]): x for x in map(json.loads, lines)}
+
+
+def measure(name: str, seed: int, runs: Path, results: Path) -> Result:
+    """Trains and evaluates one seed of a row, and appends the result to `results`."""
+    row, out, base = ROWS[name], runs / f"{name}-{seed}", None
+    if row.builds_on is not None:
+        base = stored(results).get((row.builds_on, seed))
+        if base is None or not Path(base["run"]).exists():
+            base = measure(row.builds_on, seed, runs, results)
     arguments = f"train {row.arguments} --seed {seed}"
+    arguments = arguments.replace("{run}", shlex.quote(base["run"]) if base else "")
     began = time.perf_counter()
-    result = mjxroll(*arguments.split(), "--out", out)
+    result = mjxroll(*shlex.split(arguments), "--out", out)
     seconds = time.perf_counter() - began
     if not (out / "video.mp4").is_file():
         sys.exit(f"{out} has no video, so its time is too low. See the warning above.")
-    figures = row.measure(out)
-    return {
+    figures = row.measure(out) if base is None else row.measure(out, base)
+    figures |= {} if base is None else {"time_ratio": seconds / base["seconds"]}
+    found = {
         "version": FORMAT,
         "row": name,
         "seed": seed,
@@ -140,11 +238,15 @@ def measure(name: str, seed: int, runs: Path) -> dict[str, Any]:
         "machine": f"{platform.machine()}, {os.cpu_count()} cores",
         "versions": json.loads((out / "run.json").read_text())["versions"],
     }
+    with results.open("a") as file:
+        print(json.dumps(found), file=file)
+    print(f"{name}, seed {seed}: {seconds:.0f} s, {figures}", flush=True)
+    return found
 
 
 def report(results: Path) -> None:
     """Prints medians over the seeds, using the newest result for each seed."""
-    newest = {(x["row"], x["seed"]): x for x in map(json.loads, results.read_text().splitlines())}
+    newest = stored(results)
     print("| Row | Seeds | Steps | Time (s) | Limit (s) | Reached | Met |\n" + "|---" * 7 + "|")
     for name, row in ROWS.items():
         if not (found := [result for (other, _), result in newest.items() if other == name]):
@@ -178,13 +280,7 @@ def main() -> None:
         runs = Path(tempfile.mkdtemp(prefix="learning-", dir=options.results.parent))
         for name in options.rows or ROWS:
             for seed in options.seeds or range(3):
-                result = measure(name, seed, runs)
-                with options.results.open("a") as file:
-                    print(json.dumps(result), file=file)
-                print(
-                    f"{name}, seed {seed}: {result['seconds']:.0f} s, {result['figures']}",
-                    flush=True,
-                )
+                result = measure(name, seed, runs, options.results)
                 if not options.seeds and seed == 0 and result["seconds"] >= THREE_SEEDS_UNDER:
                     break
     report(options.results)

@@ -12,33 +12,22 @@ and compute observations, rewards and resets. Each result is appended to a JSON 
 import argparse
 import contextlib
 import dataclasses
-import importlib.metadata
 import json
 import os
-import subprocess
 import sys
 import time
-import venv
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from peers_report import chart, table
+from processes import OUR_VERSIONS, Command, NotInstalled, Peers, menagerie, started
 
 FORMAT = 1
-SIDES = Path(__file__).absolute().with_name("sides")
-OUR_VERSIONS = [f"{name}=={importlib.metadata.version(name)}" for name in ("jax", "mujoco")]
-PACKAGES = {
-    "envpool": ["envpool==1.2.7"],
-    "playground": ["playground==0.2.0", *OUR_VERSIONS],
-    "brax": ["playground==0.2.0", "brax==0.14.2", "jax==0.9.2"],  # its PPO fails on a newer JAX
-}
 PPO = {"num_envs": 256, "rollout_steps": 32, "epochs": 4, "minibatches": 8}
 SMALL = {"hidden": [64, 64], "critic_hidden": [64, 64], "activation": "tanh"}
 BRAX_DEFAULT = {"hidden": [32] * 4, "critic_hidden": [256] * 5, "activation": "silu"}
-
-Command = list[str]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -50,42 +39,6 @@ class Row:
     baselines: dict[str, str]
     restarts: bool = False
     """Whether each repeat starts a new process, and times it until its first answer."""
-
-
-class Peers:
-    """Builds the command that starts each side, and installs a peer on first use."""
-
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder.absolute()
-
-    def python(self, peer: str | None) -> str:
-        if peer is None:
-            return sys.executable
-        home, wanted = self.folder / peer, " ".join(PACKAGES[peer])
-        python, receipt = home / "bin" / "python", home / "installed.txt"
-        if not receipt.is_file() or receipt.read_text() != wanted:
-            print(f"Installing {wanted} in {home}", file=sys.stderr)
-            venv.create(home, with_pip=True, symlinks=True)
-            subprocess.run([python, "-m", "pip", "install", "-q", *PACKAGES[peer]], check=True)
-            receipt.write_text(wanted)
-        return str(python)
-
-    def side(self, peer: str | None, call: str, /, **arguments: Any) -> Command:
-        module, function = call.split(".")
-        script = str(SIDES / f"{module}_side.py")
-        return [self.python(peer), script, function, json.dumps(arguments)]
-
-    def playgrounds(self, name: str) -> dict[str, str]:
-        """Returns the arguments with which our side runs a task's terms on Playground's model."""
-        home = Path(self.python("playground")).parents[1]
-        found = next(home.glob("lib/*/site-packages/mujoco_playground"))
-        return {"name": name, "playground": str(found)} | (menagerie() if name == "go1" else {})
-
-
-def menagerie() -> dict[str, str]:
-    import mujoco_menagerie
-
-    return {"menagerie": str(mujoco_menagerie.get("unitree_go1").xml("scene").parents[1])}
 
 
 def against_envpool(peers: Peers, name: str, steps: int) -> Row:
@@ -128,6 +81,14 @@ def python_loop(peers: Peers, num_envs: int | None, steps: int) -> Row:
     }
     title = f"HalfCheetah-v5, {f'{num_envs} envs' if num_envs else 'one env'}, Python loop"
     return Row(title, sides, {"peer": "Gymnasium"})
+
+
+def gym_env(peers: Peers) -> Row:
+    sides = {
+        "ours": peers.side(None, "our.gym_env", name="gym/HalfCheetah-v5", steps=2000),
+        "peer": peers.side(None, "gym.gymnasium", task="HalfCheetah-v5", num_envs=None, steps=2000),
+    }
+    return Row("HalfCheetah-v5, one `GymEnv`", sides, {"peer": "Gymnasium"})
 
 
 def first_step(peers: Peers) -> Row:
@@ -177,6 +138,7 @@ ROWS: dict[str, Callable[[Peers], Row]] = {
     "cartpole-512": lambda peers: cartpole(peers, 512),
     "cartpole-4096": lambda peers: cartpole(peers, 4096),
     "loop-1": lambda peers: python_loop(peers, None, 2000),
+    "gym-env": gym_env,
     "loop-16": lambda peers: python_loop(peers, 16, 300),
     "first-step": first_step,
     "first-step-again": first_step_again,
@@ -185,26 +147,6 @@ ROWS: dict[str, Callable[[Peers], Row]] = {
     "envs-4096": lambda peers: many_envs(peers, 4096),
     "envs-32768": lambda peers: many_envs(peers, 32_768),
 }
-
-
-@contextlib.contextmanager
-def started(command: Command, log: Any) -> Iterator[Callable[[str | None], dict[str, Any]]]:
-    """Starts a side's process. Yields a function that sends a request and returns the answer."""
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": log}
-    pipes["cwd"] = Path(log.name).parent  # the peers' MuJoCo writes a log in its working folder
-    with subprocess.Popen(command, text=True, bufsize=1, **pipes) as process:
-
-        def ask(request: str | None) -> dict[str, Any]:
-            if request is not None:
-                print(request, file=process.stdin)
-            if not (line := process.stdout.readline()):
-                sys.exit(f"{' '.join(command[1:3])} failed; see {log.name}.")
-            return json.loads(line)
-
-        try:
-            yield ask
-        finally:
-            process.kill()
 
 
 def cold_start(command: Command, log: Any) -> dict[str, Any]:
@@ -269,14 +211,18 @@ def main() -> None:
         parser.error(f"there is no {results}; run a row first")
     options.folder.mkdir(parents=True, exist_ok=True)
     for name in [] if options.report else options.rows or ROWS:
+        try:
+            row = ROWS[name](Peers(options.folder))
+        except NotInstalled as error:
+            print(f"Leaving out {name}: {error}", file=sys.stderr)
+            continue
         with (options.folder / "sides.log").open("a") as log:
-            result = {
-                "row": name,
-                **measure(ROWS[name](Peers(options.folder)), options.repeats, log),
-            }
+            result = {"row": name, **measure(row, options.repeats, log)}
         with results.open("a") as file:
             print(json.dumps(result), file=file)
         print(*table([result])[2:], sep="\n", file=sys.stderr)
+    if not results.is_file():
+        sys.exit("No row could be measured.")
     newest = {x["row"]: x for x in map(json.loads, results.read_text().splitlines())}
     found = [newest[name] for name in ROWS if name in newest]
     print(*table(found), sep="\n")

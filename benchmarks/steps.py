@@ -4,12 +4,14 @@
 
 mjxroll runs `rollout` with random actions, observations, rewards and resets; first episodes are
 staggered, so some env ends on most steps. Bare physics replays the same controls from the same
-states, and does nothing else; C MuJoCo is also given our pose after each reset, so that it does not
-step robots that have fallen. A task that settles is also run with settling off. The measurements
-are interleaved in one run.
+states, and does nothing else; it is also given our pose after each reset, so that it does not step
+robots that have fallen. C MuJoCo runs twice: as it comes, and with its profiler's clock stopped, as
+mjxroll runs it. A task that settles is also run with settling off. The measurements are interleaved
+in one run.
 """
 
 import argparse
+import copy
 import json
 import os
 import statistics
@@ -20,12 +22,14 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from mujoco.batch import Batch
 
 import mjxroll as mr
 from mjxroll import terms as T
 from mjxroll.physics import BACKENDS, is_installed, usable_cores
+from mjxroll.physics.native.pool import without_profiler
 from mjxroll.physics.warp import buffer_sizes
 
 FIRST_STEP = """
@@ -88,24 +92,31 @@ def bare_native(env: mr.Env, num_envs: int, substeps: int) -> Bare:
 
 def bare_mjx(env: mr.Env, num_envs: int, substeps: int) -> Bare:
     from mjxroll.physics.mjx.library import mjx
+    from mjxroll.physics.warp.backend import FINEST_TOLERANCE, with_wide_sensor_masks
 
-    impl, sizes = "jax", {}
+    impl, sizes, source = "jax", {}, copy.copy(env.model)
     if env.backend == "warp":
+        source.opt.tolerance = max(source.opt.tolerance, FINEST_TOLERANCE)  # as ours runs it
         contacts, rows = buffer_sizes.choose(env.model)
         impl, sizes = "warp", {"naconmax": contacts * num_envs, "njmax": rows}
-    model, empty = mjx.put_model(env.model, impl=impl), mjx.make_data(env.model, impl=impl, **sizes)
+    model, empty = mjx.put_model(source, impl=impl), mjx.make_data(source, impl=impl, **sizes)
     if impl == "warp":  # silence the warning printed whenever a solver uses all its iterations
-        model = model.tree_replace({"opt._impl.warn_overflow": 0})
+        model = with_wide_sensor_masks(model).tree_replace({"opt._impl.warn_overflow": 0})
 
-    def one_env(qpos: jax.Array, qvel: jax.Array, controls: jax.Array) -> jax.Array:
-        def substep(data: Any, ctrl: jax.Array) -> tuple[Any, None]:
-            return mjx.step(model, data.replace(ctrl=ctrl)), None
+    def one_env(qvel: jax.Array, controls: jax.Array, poses: jax.Array, done: jax.Array) -> Any:
+        def control_step(data: Any, given: Any) -> tuple[Any, None]:
+            ctrl, qpos, is_new = given
+            qpos, qvel = jnp.where(is_new, qpos, data.qpos), jnp.where(is_new, 0, data.qvel)
+            data = data.replace(ctrl=ctrl, qpos=qpos, qvel=qvel)
+            return jax.lax.fori_loop(0, substeps, lambda _, d: mjx.step(model, d), data), None
 
-        start = empty.replace(qpos=qpos, qvel=qvel)
-        return jax.lax.scan(substep, start, controls.repeat(substeps, axis=0))[0].qpos
+        start, is_new = empty.replace(qpos=poses[0], qvel=qvel), jnp.append(False, done[:-1])
+        return jax.lax.scan(control_step, start, (controls, poses, is_new))[0].qpos
 
     run = jax.jit(jax.vmap(one_env))
-    return lambda ours: jax.block_until_ready(run(ours.before.qpos, ours.before.qvel, ours.ctrl))
+    return lambda ours: jax.block_until_ready(
+        run(ours.before.qvel, ours.ctrl, ours.qpos, ours.done)
+    )
 
 
 def bare_physics(env: mr.Env, num_envs: int) -> Bare:
@@ -126,6 +137,8 @@ def measure(task: str, backend: str, num_envs: int, steps: int, repeats: int) ->
     ours = Ours(env, num_envs, steps)
     bare = bare_physics(env, num_envs)
     work = {"ours": ours, "bare": lambda: bare(ours)}
+    if backend == "native":
+        work["bare_unprofiled"] = lambda: without_profiler(bare, ours)
     if env.task.settle_steps:
         work["unsettled"] = Ours(env.replace(settle_steps=0, settle_until=None), num_envs, steps)
 

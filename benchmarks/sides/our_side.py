@@ -1,9 +1,14 @@
 """mjxroll, and bare physics on the same model."""
 
+import collections
 import importlib
 import os
+import re
 import resource
 import sys
+import tempfile
+import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -14,12 +19,17 @@ import serving
 
 import mjxroll as mr
 from mjxroll import terms as T
+from mjxroll.taskfile.config import load_tree
 
 sys.path.append(str(Path(__file__).parents[1]))
 
 
-def _task(name: str, playground: str | None = None, menagerie: str | None = None) -> mr.Task:
+def _task(
+    name: str, playground: str | None = None, menagerie: str | None = None, **robot: Any
+) -> mr.Task:
     """Loads a built-in task. With `playground`, uses the model from that package's folder."""
+    if robot:
+        return _walking(name, menagerie, **robot)
     if playground is None:
         return mr.load_task(name)
     source, task = Path(playground, "_src"), mr.load_task(name)
@@ -35,6 +45,27 @@ def _task(name: str, playground: str | None = None, menagerie: str | None = None
         mesh.file = str(Path(menagerie or "", "unitree_go1/assets", Path(mesh.file).name))
     # Only its feet collide. The terms for the trunk and the knees still run, and read no force.
     return task.replace(model=mr.Scene(spec, geoms=_names_only(task.model.geoms)))
+
+
+def _walking(name: str, menagerie: str | None, model: str, feet: str, sites: str) -> mr.Task:
+    """A quadruped's terms on any legged robot, less those that name its knees or count its legs."""
+    spec = mujoco.MjSpec.from_file(model)
+    for mesh in spec.meshes:
+        if inside := mesh.file.partition("mujoco_menagerie/")[2]:
+            mesh.file = str(Path(menagerie or "", inside))
+    root = next(x for x in spec.joints if x.type == mujoco.mjtJoint.mjJNT_FREE).parent.name
+
+    def renamed(value: Any, key: str = "") -> Any:
+        if isinstance(value, dict):
+            return {inner: renamed(item, inner) for inner, item in value.items()}
+        return root if value == "trunk" else {"geoms": feet, "sites": sites}.get(key, value)
+
+    tree = renamed(load_tree(name))
+    del tree["rewards"]["trot"], tree["rewards"]["knees"], tree["terminations"]["trunk_down"]
+    tree["rewards"]["posture"]["std"] = 0.5
+    tree["terminations"]["low"] = {"term": "outside", "x": {"term": "height", "bodies": root}}
+    tree["terminations"]["low"]["low"] = 0.15
+    return mr.load_task(model, tree | {"model": model}).replace(model=spec)
 
 
 def _names_only(geoms: dict[str, Any]) -> dict[str, Any]:
@@ -59,9 +90,46 @@ def rollouts(backend: str, num_envs: int, steps: int, bare: bool = False, **task
     repeat()
     serving.serve(
         {"ours": repeat} | ({"bare": replay} if bare else {}),
+        lambda: _kernels(ours, steps),
+        first_repeat_ended=time.time(),
         state_bytes=sum(leaf.nbytes for leaf in jax.tree.leaves(ours.state)) // num_envs,
         peak_megabytes=resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024,
     )
+
+
+def _kernels(rollout: Callable[[], None], steps: int) -> list[tuple[str, float, float]]:
+    """Each kernel's name, microseconds and launches in one control step, the slowest first."""
+    with tempfile.TemporaryDirectory() as folder:
+        with jax.profiler.trace(folder):
+            rollout()
+        data = jax.profiler.ProfileData.from_file(str(next(Path(folder).rglob("*.xplane.pb"))))
+    times: dict[str, list[float]] = collections.defaultdict(list)
+    on_cpu = jax.default_backend() == "cpu"
+    for plane in data.planes:
+        for line in plane.lines if on_cpu or plane.name.startswith("/device") else ():
+            for event in line.events:
+                # A CPU has no kernels of its own, but its threads note each of XLA's operations.
+                is_kernel = "hlo_op" in dict(event.stats) if on_cpu else "Stream" in line.name
+                if is_kernel and not event.name.startswith(("while", "cond", "call")):
+                    times[re.sub(r"\.\d+$", "", event.name)].append(event.duration_ns / 1e3)
+    found = [(name, sum(each) / steps, len(each) / steps) for name, each in times.items()]
+    return sorted(found, key=lambda kernel: -kernel[1])
+
+
+def gym_env(name: str, steps: int) -> None:
+    env = mr.GymEnv(name, backend="native")
+    actions = np.random.default_rng(0).uniform(-1, 1, (steps, *env.action_space.shape))
+    env.reset(seed=0)
+
+    def repeat() -> tuple[int, int]:
+        ended = 0
+        for action in actions:
+            if any(env.step(action)[2:4]):
+                env.reset()
+                ended += 1
+        return steps, ended
+
+    serving.serve({"ours": repeat})
 
 
 def python_loop(name: str, num_envs: int | None, steps: int) -> None:
@@ -109,4 +177,4 @@ def ppo(backend: str, updates: int, settings: dict[str, Any], **task: Any) -> No
 
 
 if __name__ == "__main__":
-    serving.main(rollouts, python_loop, first_step, ppo)
+    serving.main(rollouts, gym_env, python_loop, first_step, ppo)

@@ -52,7 +52,7 @@ def rollouts(task: str, num_envs: int, steps: int, menagerie: str | None = None)
         return num_envs * steps, int(done.sum())
 
     size = sum(leaf.nbytes for leaf in jax.tree.leaves(state)) // num_envs
-    serving.serve({"peer": repeat}, state_bytes=size)
+    serving.serve({"peer": repeat}, state_bytes=size, on_cpu=jax.default_backend() == "cpu")
 
 
 def first_step(task: str, num_envs: int, menagerie: str) -> None:

@@ -21,13 +21,19 @@ def answer(**values: object) -> None:
     print(json.dumps(values), file=_answers)
 
 
-def serve(repeats: Mapping[str, Repeat], **facts: object) -> None:
+def serve(
+    repeats: Mapping[str, Repeat], profile: Callable[[], object] | None = None, **facts: object
+) -> None:
     """Compiles and warms up each repeat, reports `facts`, then times the requested repeats."""
     for _ in range(2):
         for repeat in repeats.values():
             repeat()
+            facts.setdefault("first_repeat_ended", time.time())
     answer(**facts)
     for line in sys.stdin:
+        if profile is not None and line.strip() == "profile":
+            answer(profile=profile())
+            continue
         began = time.perf_counter()
         steps, ended = repeats[line.strip()]()
         answer(speed=steps / (time.perf_counter() - began), ended=ended)
