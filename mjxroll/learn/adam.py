@@ -32,7 +32,7 @@ class Adam:
         """Returns the new parameters and moments. It skips a gradient that is not finite."""
         old = optax.ScaleByAdamState(count=self.count, mu=self.mu, nu=self.nu)
         direction, (_, new) = _adam(self.max_norm).update(grads, (optax.EmptyState(), old))
-        moved = jax.tree.map(lambda value, change: value - rate * change, params, direction)
+        moved = optax.apply_updates(params, optax.tree.scale(-rate, direction))
         finite = jnp.isfinite(optax.tree.norm(grads))
         params, new = optax.tree.where(finite, (moved, new), (params, old))
         return params, Adam(new.count, new.mu, new.nu, self.max_norm)

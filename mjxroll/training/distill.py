@@ -148,7 +148,7 @@ class Distill(Learner):
             )
             loss, grads = jax.value_and_grad(_loss)(now[0], student, part, carry)
             direction, moments = self.optimizer.update(grads, now[1])
-            params = jax.tree.map(lambda value, change: value - rate * change, now[0], direction)
+            params = optax.apply_updates(now[0], optax.tree.scale(-rate, direction))
             finite = jnp.isfinite(optax.tree.norm(grads))
             return optax.tree.where(finite, (params, moments), now), loss
 

@@ -68,6 +68,21 @@ def test_a_student_learns_its_teachers_actions_from_another_group(run, student):
     np.testing.assert_array_equal(student.policy().bounds, run.policy().bounds)
 
 
+@pytest.mark.parametrize("name", ["ppo", "sac", "distill"])
+def test_under_x64_an_update_keeps_the_types_of_its_state(run, name):
+    learner = {
+        "ppo": PPO.replace(schedule="adaptive"),
+        "sac": mr.SAC(num_envs=4, hidden=[8], buffer_size=80),
+        "distill": mr.Distill(teacher=run.path, **SMALL),
+    }[name]
+    with jax.enable_x64():
+        env = puck(actions={"push": T.ctrl(normalized=True)}) if name == "sac" else puck()
+        before = jax.eval_shape(learner.init, env, KEY)
+        after, metrics = jax.eval_shape(learner.update, env, before)
+    assert metrics["return_mean"].dtype == np.float64
+    assert [x.dtype for x in jax.tree.leaves(after)] == [x.dtype for x in jax.tree.leaves(before)]
+
+
 def test_a_teacher_that_is_missing_or_does_not_fit_is_refused(env, run, tmp_path):
     with pytest.raises(mr.InputError, match="--teacher RUN"):
         mr.train(env, tmp_path, learner="distill", **QUIET)
