@@ -129,7 +129,9 @@ def test_the_command_exits_with_130_and_one_line(moment):
 
 
 def test_the_command_does_so_while_it_is_still_importing(tmp_path):
-    (tmp_path / "jax.py").write_text("import time; print('importing'); time.sleep(1000)")
+    # Short sleeps, since a signal that comes just before a sleep is handled only after it.
+    endless = "import time\nprint('importing')\nwhile True: time.sleep(0.01)"
+    (tmp_path / "jax.py").write_text(endless)
     start = f"import os, sys; os.chdir({str(tmp_path)!r})\n"
     start += "os.execl(sys.executable, sys.executable, '-um', 'mjxroll', 'list')"
     with child(start, prelude=HEAR_CTRL_C) as process:
