@@ -25,7 +25,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import mjxroll as mr
 from mjxroll.training import logs
-from mjxroll.training.checkpoints import checkpoints
+from mjxroll.training.checkpoints import checkpoints, storage
 
 SETTINGS = {
     "ppo": "{steps: 1_024_000, num_envs: 32, rollout_steps: 32, hidden: [32]}",
@@ -102,7 +102,7 @@ def kill_once(learner: str, out: Path, budget: int, phase: str, rng: random.Rand
 
 
 def arrays(out: Path) -> dict[str, bytes]:
-    items = {item: checkpoints.read(checkpoints.latest(out), item) for item in ("policy", "state")}
+    items = {item: storage.read(checkpoints.latest(out), item) for item in ("policy", "state")}
     return {f"{k}/{name}": np.asarray(x).tobytes() for k in items for name, x in items[k].items()}
 
 

@@ -3,7 +3,6 @@
 import contextlib
 import copy
 import functools
-import numbers
 import weakref
 from collections.abc import Callable, Hashable, Mapping
 from typing import Any, TypeVar
@@ -12,11 +11,10 @@ import jax
 import jax.numpy as jnp
 import mujoco
 import numpy as np
-from jax.sharding import NamedSharding
 from jax.typing import ArrayLike
 
 from mjxroll import physics
-from mjxroll.env import episodes, stepping
+from mjxroll.env import arguments, batching, episodes, stepping
 from mjxroll.env.building.backend_choice import choose_backend
 from mjxroll.env.describe import Description, describe, observation_spec
 from mjxroll.env.runtime import pickling, shutdown
@@ -25,15 +23,13 @@ from mjxroll.env.runtime.devices import (
     as_device_tuple,
     check_divides,
     env_sharding,
-    on_each_device,
 )
 from mjxroll.env.runtime.forks import refuse_forked
 from mjxroll.env.runtime.lifetime import MAX_PROGRAMS, Cache, Handle, jit_for, return_free_memory
 from mjxroll.env.state import State, tuned
 from mjxroll.env.stepping import Restarts
-from mjxroll.ops.tiles import batch_of
 from mjxroll.support import ctrl_c, memory
-from mjxroll.support.errors import MAX_COUNT, InputError, check_count, check_key
+from mjxroll.support.errors import InputError, check_count, check_key
 from mjxroll.task.setup import Setup, read_only
 from mjxroll.task.task import Task
 from mjxroll.trajectory import Trajectory
@@ -127,8 +123,10 @@ class Env:
         self.observation_spec = observation_spec(setup)
         self._looped = looped = setup.with_physics(setup.physics.in_compiled_loop())
         # A reset is not called often enough to repay what suits a Python loop.
-        self._create = jax.jit(functools.partial(_create, looped, sharding), static_argnums=0)
-        for_any_batch = functools.partial(_for_any_batch, sharding)
+        self._create = jax.jit(
+            functools.partial(batching.create_envs, looped, sharding), static_argnums=0
+        )
+        for_any_batch = functools.partial(batching.for_any_batch, sharding)
         self._restarts = restarts or (Restarts.ALL if auto_reset else Restarts.DIVERGED)
         self._transition = transition = for_any_batch(stepping.step, setup, self._restarts)
         self._step = jax.jit(lambda state, action: transition(state, action)[0])
@@ -137,9 +135,9 @@ class Env:
         self._place = for_any_batch(episodes.place, setup)
         shutdown.watch(self.devices)
         self._programs, self._derived = Cache(MAX_PROGRAMS), Cache(_MAX_DERIVED_ENVS)
-        arguments = self.task, backend, self.auto_reset, threads
+        given = self.task, backend, self.auto_reset, threads
         self._handle: Handle[Env] = Handle(
-            self, functools.partial(Env, *arguments, devices=self.devices)
+            self, functools.partial(Env, *given, devices=self.devices)
         )
         self._setup = setup
 
@@ -269,11 +267,11 @@ class Env:
         Returns:
             The initial `State`. Its `valid` is false, since no step has been taken.
         """
-        arguments = self._reset_arguments(
+        given = self._reset_arguments(
             key, num_envs, tune, first_index, total_envs, start_ids, stagger, total_steps
         )
         with self._running():
-            return self._create(*arguments)
+            return self._create(*given)
 
     def _lower_reset(self, key: jax.Array, num_envs: int, **options: Any) -> jax.stages.Lowered:
         """Returns the program of `reset` with these arguments, ready to compile."""
@@ -292,36 +290,12 @@ class Env:
     ) -> tuple[Any, ...]:
         """Checks the arguments of `reset`, and returns those of its compiled program."""
         refuse_forked()
-        envs = () if num_envs is None else (check_count("num_envs", num_envs),)
-        count, size = num_envs or 1, self.task.group_size
-        if envs:
-            check_divides(count, self.sharding, size)
-        if isinstance(first_index, numbers.Integral) and first_index < 0:
-            raise InputError(f"first_index is {first_index}. Give 0 or more.")
-        is_partial_batch = not isinstance(first_index, numbers.Integral) or first_index > 0
-        if is_partial_batch and total_envs is None and self.task.start_order != "random":
-            raise InputError(
-                f"The order {self.task.start_order!r} divides the starts among all envs. Give "
-                "total_envs with first_index, the same in every part."
-            )
-        total = first_index + count if total_envs is None else check_count("total_envs", total_envs)
-        if num_envs is not None and (total_envs or num_envs) % size:
-            raise InputError(
-                f"{total_envs or num_envs} envs do not make whole groups of {size}. "
-                "Use a multiple of the task's group_size."
-            )
-        last = first_index + count if isinstance(first_index, numbers.Integral) else count
-        if (highest := max(last, total_envs or 0)) > MAX_COUNT:
-            raise InputError(f"That makes {highest:,} envs. The limit is {MAX_COUNT:,}.")
-        if total_envs is not None and last > total_envs:
-            raise InputError(
-                f"These envs are numbered up to {last - 1}, and total_envs is {total_envs}. "
-                "Give the number of envs over all batches."
-            )
+        envs, groups = arguments.batch(self.task, self.sharding, num_envs, first_index, total_envs)
+        count = num_envs or 1
         shared = (
             bool(stagger),
             check_key("reset", key),
-            jnp.asarray(-(-total // size), jnp.uint32),
+            jnp.asarray(groups, jnp.uint32),
             np.uint32(min(check_count("total_steps", total_steps, 0), 2**32 - 1)),
         )
         if count >= _MIN_ENVS_CHECKED:
@@ -332,7 +306,7 @@ class Env:
             *shared,
             jnp.asarray(first_index + np.arange(count).reshape(envs), jnp.int32),
             tuned(program.layout, values, {} if tune is None else tune),
-            self._start_rows(start_ids, envs),
+            arguments.start_rows(self.starts, start_ids, envs),
         )
 
     def step(self, state: State, action: ArrayLike) -> State:
@@ -375,7 +349,7 @@ class Env:
         chunk = given[-2] if len(given) == len(envs) + 2 and given[-2] else "chunk"
         shape = (*envs, chunk, self.action_size)
         with self._running():
-            return self._chunk_step(state, _floats("The chunk of actions", actions, shape))
+            return self._chunk_step(state, arguments.floats("The chunk of actions", actions, shape))
 
     def reset_where(
         self, state: State, mask: ArrayLike, start_ids: ArrayLike | None = None
@@ -394,7 +368,11 @@ class Env:
         """
         envs = self._batch_shape(state)
         with self._running():
-            return self._restart(state, _mask(mask, envs), self._start_rows(start_ids, envs))
+            return self._restart(
+                state,
+                arguments.env_mask(mask, envs),
+                arguments.start_rows(self.starts, start_ids, envs),
+            )
 
     def set_state(
         self,
@@ -425,10 +403,10 @@ class Env:
             if value is not None:
                 shape = getattr(state, name).shape
                 shared = np.shape(value) == shape[-1:]
-                value = _floats(name, value, shape[-1:] if shared else shape)
+                value = arguments.floats(name, value, shape[-1:] if shared else shape)
                 values[name] = jnp.broadcast_to(value, shape)
         with self._running():
-            return self._place(state, _mask(mask, envs), values)
+            return self._place(state, arguments.env_mask(mask, envs), values)
 
     def __repr__(self) -> str:
         return f"Env({self.task.name or 'task'}, backend={self.backend!r})"
@@ -458,24 +436,7 @@ class Env:
         )
 
     def _action(self, state: State, action: ArrayLike) -> jax.Array:
-        return _floats("The action", action, (*self._batch_shape(state), self.action_size))
-
-    def _start_rows(self, ids: ArrayLike | None, envs: tuple[int, ...]) -> ArrayLike:
-        if ids is None:
-            return np.full(envs, episodes.NEXT_IN_ORDER, np.int32)
-        if self.starts is None:
-            raise InputError("start_ids needs stored starts. Give the task some, with starts=.")
-        if np.shape(ids) not in ((), envs):
-            raise InputError(f"start_ids has shape {np.shape(ids)}. Give one id, or shape {envs}.")
-        if isinstance(ids, jax.core.Tracer):
-            # Under jit nothing can be raised, so an unknown id takes the next start in order.
-            order = np.argsort(self.starts.ids)
-            known = jnp.asarray(self.starts.ids[order])
-            at = jnp.searchsorted(known, ids).clip(max=len(known) - 1)
-            rows = jnp.where(known[at] == ids, jnp.asarray(order)[at], episodes.NEXT_IN_ORDER)
-        else:
-            rows = jnp.asarray(self.starts.rows(ids))
-        return jnp.broadcast_to(rows.astype(jnp.int32), envs)
+        return arguments.floats("The action", action, (*self._batch_shape(state), self.action_size))
 
 
 # An env is a pytree with no leaves, so a jitted function can take one as an argument.
@@ -484,66 +445,6 @@ jax.tree_util.register_pytree_node(
 )
 
 
-# By default a GPU multiplies float32 matrices with 10 bits, and a TPU with 7: too few for physics,
-# and enough to make a term's rotations differ from a CPU's.
-@jax.default_matmul_precision("highest")
-def _create(
-    setup: Setup,
-    sharding: NamedSharding | None,
-    stagger: bool,
-    key: jax.Array,
-    groups: Any,
-    total_steps: Any,
-    *each: jax.Array,
-) -> State:
-    root_key = jax.random.bits(key, (2,), jnp.uint32)
-    create = functools.partial(episodes.create, setup, stagger, root_key, groups, total_steps)
-    return (on_each_device(jax.vmap(create), sharding) if each[0].ndim else create)(*each)
-
-
 def _threads_each(devices: tuple[Any, ...] | None) -> int:
     own = 1 if devices is None else sum(x.process_index == jax.process_index() for x in devices)
     return max(1, physics.usable_cores() // max(own, 1))
-
-
-def _for_any_batch(
-    sharding: NamedSharding | None, function: Callable[..., Any], *fixed: Any
-) -> Callable[..., Any]:
-    """Jits a function of one env, mapped over all the leading axes that the state has."""
-
-    @jax.default_matmul_precision("highest")
-    def batched(state: State, *args: Any) -> Any:
-        mapped: Callable[..., Any] = functools.partial(function, *fixed)
-        for _ in state.reward.shape:
-            mapped = jax.vmap(mapped)
-        if not state.reward.ndim:
-            return mapped(state, *args)
-        with batch_of(state.reward.shape[-1] // (sharding.num_devices if sharding else 1)):
-            return on_each_device(mapped, sharding)(state, *args)
-
-    batched.__name__ = function.__name__
-    return jax.jit(batched)
-
-
-def _floats(what: str, value: Any, shape: tuple[Any, ...]) -> Any:
-    try:
-        # Converting costs more than a small env's physics, and `jit` takes NumPy's arrays.
-        is_ready = isinstance(value, np.ndarray) and value.dtype == jnp.result_type(float)
-        array = value if is_ready else jnp.asarray(value, float)
-    except (TypeError, ValueError):
-        raise InputError(f"{what} is {type(value).__name__}. Give an array of numbers.") from None
-    if array.shape != shape:
-        raise InputError(
-            f"{what} has shape {array.shape}. Give shape {shape}: the state's env axes first."
-        )
-    return array
-
-
-def _mask(mask: ArrayLike, envs: tuple[int, ...]) -> jax.Array:
-    mask = jnp.asarray(mask)
-    if mask.dtype != bool or mask.shape not in ((), envs):
-        raise InputError(
-            f"The mask is {mask.dtype}{list(mask.shape)}. Give booleans of shape {envs}, true for "
-            "the chosen envs; for indices, use jnp.isin(state.env_index, indices)."
-        )
-    return jnp.broadcast_to(mask, envs)

@@ -15,7 +15,7 @@ from mjxroll.learn.learner import Learner, marked
 from mjxroll.support.errors import InputError
 from mjxroll.support.settings import located
 from mjxroll.training import run_files
-from mjxroll.training.checkpoints import checkpoints, state_change
+from mjxroll.training.checkpoints import state_change, storage
 from mjxroll.training.checkpoints.leaves import by_name, name_of
 from mjxroll.training.deployment.metadata import deployment
 from mjxroll.training.distill import Distill
@@ -37,12 +37,12 @@ def learned_arrays(source: Path, env: Env, learner: Learner, like: Any) -> Array
     with located("train.init"):
         run = Run(source)
         checkpoint = run._required_checkpoint()
-        found = {f"policy:{k}": v for k, v in checkpoints.checked(checkpoint, "policy").items()}
+        found = {f"policy:{k}": v for k, v in storage.checked(checkpoint, "policy").items()}
     fields = _learned_fields(like)
     _check_policy(run, env, like.policy._architecture, _misfits(found, fields.pop("policy")))
     prefixes = tuple(fields)
     try:
-        stored = checkpoints.checked(checkpoint, "state", prefixes) if fields else {}
+        stored = storage.checked(checkpoint, "state", prefixes) if fields else {}
     except run_files.Damaged as error:
         warnings.warn(f"Only the policy of {source} is taken, since {error}", stacklevel=2)
         return found

@@ -12,7 +12,7 @@ from toys import KEY, SLIDER, assert_same, at_step, counter_task
 
 import mjxroll as mr
 from mjxroll import terms as T
-from mjxroll.training.checkpoints import checkpoints
+from mjxroll.training.checkpoints import checkpoints, storage
 
 TRANSFER = re.compile(r"= (.*?) (all-\w+|all-to-all|collective-\w+|reduce-scatter)(?:-start)?\(")
 LEARNERS = [
@@ -128,6 +128,6 @@ def test_a_split_run_resumes_when_the_envs_state_has_changed(puck, tmp_path):
     rewrite(checkpoints.latest(tmp_path), tmp_path, as_another_version)
     with pytest.warns(UserWarning, match="clock:tick was.*restarted"):
         run = mr.train(puck[1], tmp_path, **options)
-    held = checkpoints.read(checkpoints.latest(tmp_path), "state")
+    held = storage.read(checkpoints.latest(tmp_path), "state")
     assert held["env_state:clock:total_steps"].tolist() == [256] * 8
     assert [row["length_mean"] for row in run.history] == [20] * 4  # no cut episode is counted

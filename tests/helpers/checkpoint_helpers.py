@@ -5,12 +5,12 @@ import shutil
 import orbax.checkpoint as ocp
 
 from mjxroll.training import run_files
-from mjxroll.training.checkpoints import checkpoints
+from mjxroll.training.checkpoints import storage
 
 
 def rewrite(checkpoint, run, change):
     """A copy of `checkpoint` in the folder `run`, with `change` made to its state's arrays."""
-    held, path = checkpoints.read(checkpoint, "state"), run / "checkpoints" / checkpoint.name
+    held, path = storage.read(checkpoint, "state"), run / "checkpoints" / checkpoint.name
     change(held)
     if path != checkpoint:
         shutil.copytree(checkpoint, path)
@@ -18,6 +18,6 @@ def rewrite(checkpoint, run, change):
     with ocp.Checkpointer(ocp.PyTreeCheckpointHandler()) as saver:
         saver.save(path / "state", ocp.args.PyTreeSave(held))
     progress = run_files.read_json(path / "progress.json")
-    progress["files"]["state"] = checkpoints._checksums(path, "state")
+    progress["files"]["state"] = storage.checksums(path, "state")
     run_files.write_json(path / "progress.json", progress)
     return path

@@ -11,7 +11,7 @@ from learn_helpers import assert_same
 from render_helpers import cli_fixture  # noqa: F401
 
 import mjxroll as mr
-from mjxroll.training.checkpoints import checkpoints
+from mjxroll.training.checkpoints import checkpoints, storage
 
 KEY = jax.random.key(0)
 CUE = Path(__file__).parents[2] / "benchmarks" / "tasks" / "cue.yaml"
@@ -56,7 +56,7 @@ def test_the_adaptive_rate_moves_once_in_each_update(run):
 
 def test_resuming_in_mid_episode_is_exact(env, run, tmp_path):
     mr.train(env, tmp_path, callback=lambda row, _: row["update"] == 3, **QUIET)
-    assert checkpoints.read(checkpoints.latest(tmp_path), "state")["critic_carry"].any()
+    assert storage.read(checkpoints.latest(tmp_path), "state")["critic_carry"].any()
     assert_same(mr.train(env, tmp_path, resume=True, **QUIET).policy(), run.policy())
 
 

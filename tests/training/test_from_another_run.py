@@ -11,7 +11,7 @@ from learn_helpers import assert_same, near, task
 import mjxroll as mr
 from mjxroll import terms as T
 from mjxroll.training import fine_tuning, loop, plots, protocol
-from mjxroll.training.checkpoints import checkpoints, ranking
+from mjxroll.training.checkpoints import checkpoints, ranking, storage
 from mjxroll.training.run_settings import resolve
 
 KEY = jax.random.key(0)
@@ -115,7 +115,7 @@ def test_init_starts_from_what_a_run_learned_and_nothing_else(env, run, tmp_path
     tuned = mr.train(env, tmp_path, **options)
     assert tuned.history[0]["reward_mean"] > 0.6 > run.history[0]["reward_mean"] + 0.2
     assert tuned.history[0]["learner/explained_variance"] > 0.2
-    held = checkpoints.read(checkpoints.latest(tmp_path), "state")
+    held = storage.read(checkpoints.latest(tmp_path), "state")
     assert (held["updates"], held["actor_adam:count"]) == (1, 8)
     assert held["critic_normalizer:count"] == held["return_normalizer:spread:count"] == 19_840
 

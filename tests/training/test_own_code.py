@@ -23,7 +23,7 @@ from render_helpers import cli_fixture  # noqa: F401
 import mjxroll as mr
 from mjxroll.learn.learner import marked
 from mjxroll.training import distill, protocol
-from mjxroll.training.checkpoints import checkpoints
+from mjxroll.training.checkpoints import checkpoints, storage
 from mjxroll.training.checkpoints.leaves import by_name
 from mjxroll.training.run_settings import resolve
 
@@ -85,7 +85,7 @@ def test_the_manuals_td3_learns_and_resumes_exactly_after_its_project_has_moved(
     done = subprocess.run(command, capture_output=True, text=True)
     (project / "gone").rename(project / "td3.py")
     assert done.returncode == 0 and "Resuming at 5,120" in done.stderr, done.stderr
-    assert_same(*(checkpoints.read(checkpoints.latest(x), "state") for x in (out, run.path)))
+    assert_same(*(storage.read(checkpoints.latest(x), "state") for x in (out, run.path)))
 
 
 def test_a_learner_is_found_by_flag_class_or_object_and_has_its_fields_marked(project, env):

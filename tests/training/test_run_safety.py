@@ -19,7 +19,7 @@ from mjxroll.support import distributed
 from mjxroll.support.files import as_path
 from mjxroll.training import logs, run_files, run_folder
 from mjxroll.training import loop as training
-from mjxroll.training.checkpoints import checkpoints
+from mjxroll.training.checkpoints import storage
 
 KEPT = Path(__file__).parents[1] / "kept" / "run_format_1"
 RESUME = {"resume": True, "progress": False}
@@ -138,7 +138,7 @@ def test_resuming_falls_back_and_keeps_the_half_copied_checkpoint(trained, run):
         (256, 7),
     ]
     for item in ("policy", "state"):
-        assert_same(*(checkpoints.read(x / "checkpoints/256", item) for x in (run, whole)))
+        assert_same(*(storage.read(x / "checkpoints/256", item) for x in (run, whole)))
     names = {path.name for path in (run / "checkpoints").iterdir()}
     assert names == {"256", "256.incomplete", "384.incomplete"}
     assert contents(run / "checkpoints/256.incomplete") == half

@@ -22,7 +22,7 @@ import mjxroll as mr
 from mjxroll import cli
 from mjxroll import terms as T
 from mjxroll.training import assessment, job
-from mjxroll.training.checkpoints import checkpoints, ranking
+from mjxroll.training.checkpoints import checkpoints, ranking, storage
 from mjxroll.training.provenance import facts
 from mjxroll.training.run_settings import RunSettings
 
@@ -77,7 +77,7 @@ def after(updates):
 
 def saved(folder):
     """Every array of the newest checkpoint."""
-    return [checkpoints.read(checkpoints.latest(folder), item) for item in ("policy", "state")]
+    return [storage.read(checkpoints.latest(folder), item) for item in ("policy", "state")]
 
 
 def kept_by(run):

@@ -5,43 +5,30 @@ written under a scratch name and then renamed, so a folder whose name is a numbe
 it was copied only in part.
 """
 
-import contextlib
-import errno
 import itertools
-import logging
-import os
 import re
 import shutil
-import tempfile
 import warnings
-import zlib
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
 import jax
 import numpy as np
-import orbax.checkpoint as ocp
 
 from mjxroll.env.env import Env
 from mjxroll.support import distributed, files, memory
 from mjxroll.support.errors import InputError, is_key
 from mjxroll.training import run_files
-from mjxroll.training.checkpoints import packed_columns, state_change
-from mjxroll.training.checkpoints.leaves import by_name, name_of, plain_arrays, plain_spec
+from mjxroll.training.checkpoints import packed_columns, state_change, storage
+from mjxroll.training.checkpoints.leaves import by_name, name_of, plain_spec
 from mjxroll.trajectory import PyTree
 
 _Read = TypeVar("_Read")
 
 _NUMBERED, _SCRATCH = re.compile(r"[0-9]+"), re.compile(r"[0-9]+\.partial")
-_ITEMS, _PROGRESS = ("policy", "state"), "progress.json"
+_ITEMS = ("policy", "state")
 _MODEL = "env_state:model:"
-_NEVER_READ = "commit_success.txt"  # Orbax's note of where it wrote
-_CHECKED_BYTES = 2**24
-"""How much of each file is checksummed. One process does it, and must not read a pod's buffer."""
-_GLOB_OR_NON_UTF8 = re.compile(r"[*?[\\\udc80-\udcff]")  # the last are bytes that are not UTF-8
-_OVERHEAD = 2**18
-"""More bytes than Orbax's own files take."""
 
 
 def latest(run: Path) -> Path | None:
@@ -78,7 +65,7 @@ def newest_intact(run: Path, load: Callable[[Path], _Read]) -> tuple[Path, _Read
 
 def policy_source(run: Path) -> Path | None:
     """The checkpoint that the run's policy is read from: the newest in which that is intact."""
-    intact = (path for path in _newest_first(run) if _damage(path, "policy") is None)
+    intact = (path for path in _newest_first(run) if storage.damage(path, "policy") is None)
     return next(intact, latest(run))
 
 
@@ -109,14 +96,14 @@ def save(
 
     def begin() -> None:
         with files.writing(path):
-            _check_room(run, memory.nbytes(state))
+            storage.check_room(run, memory.nbytes(state))
             scratch.mkdir(parents=True)
 
     def commit() -> None:
         with files.writing(path):
-            found = {item: _checksums(scratch, item) for item in _ITEMS}
+            found = {item: storage.checksums(scratch, item) for item in _ITEMS}
             run_files.write_json(
-                scratch / _PROGRESS, {**progress, "columns": columns, "files": found}
+                scratch / storage.PROGRESS, {**progress, "columns": columns, "files": found}
             )
             files.sync(*scratch.rglob("*"), scratch)
             if path.exists():  # a copy that arrived after the run had resumed
@@ -128,8 +115,8 @@ def save(
     try:
         distributed.by_leader(begin)
         with files.writing(path):
-            _write(scratch, "policy", state.policy)
-            _write(scratch, "state", state.replace(policy=None))
+            storage.write(scratch, "policy", state.policy)
+            storage.write(scratch, "state", state.replace(policy=None))
         distributed.by_leader(commit)
         saved = path
     finally:
@@ -139,14 +126,7 @@ def save(
 
 def restore_policy(path: Path, like: PyTree) -> Any:
     """Restores only the policy. `like` gives its structure and shapes."""
-    return _unflatten(path, checked(path, "policy"), like, {})
-
-
-def checked(checkpoint: Path, item: str, prefix: str | tuple[str, ...] = "") -> dict[str, Any]:
-    """Like `read`, but first checks that the item's files are intact."""
-    if damage := _damage(checkpoint, item):
-        raise run_files.Damaged(damage)
-    return read(checkpoint, item, prefix=prefix)
+    return _unflatten(path, storage.checked(path, "policy"), like, {})
 
 
 def restore(
@@ -190,59 +170,30 @@ def restore(
 
 def tunable(checkpoint: Path) -> dict[str, np.ndarray]:
     """The name of each tunable number's column, such as `actions.a.scale[0]` -> `[env]` values."""
-    names = run_files.read_json(checkpoint / _PROGRESS)["columns"][packed_columns.NUMBERS]
-    found = read(checkpoint, "state", prefix=packed_columns.NUMBERS)
+    names = run_files.read_json(checkpoint / storage.PROGRESS)["columns"][packed_columns.NUMBERS]
+    found = storage.read(checkpoint, "state", prefix=packed_columns.NUMBERS)
     return dict(zip(names, found[packed_columns.NUMBERS].T, strict=True))
 
 
 def per_env_model(checkpoint: Path) -> dict[str, np.ndarray]:
     """Returns the name of each per-env model field -> its `[env, ...]` values."""
-    found = read(checkpoint, "state", prefix=_MODEL)
+    found = storage.read(checkpoint, "state", prefix=_MODEL)
     return {name.removeprefix(_MODEL): values for name, values in found.items()}
-
-
-def read(
-    checkpoint: Path,
-    item: str,
-    shardings_by_name: Mapping[str, Any] | None = None,
-    prefix: str | tuple[str, ...] = "",
-) -> dict[str, Any]:
-    """Returns an item's arrays whose names start with `prefix`, by name.
-
-    They are NumPy arrays, except those that `shardings_by_name` splits over devices.
-    """
-
-    def how(name: str, shape: tuple[int, ...]) -> Any:
-        place = (shardings_by_name or {}).get(name)
-        if place is None or place.is_fully_replicated or not shape or shape[0] % place.num_devices:
-            return ocp.RestoreArgs(restore_type=np.ndarray)
-        return ocp.ArrayRestoreArgs(sharding=place)
-
-    # The handler alone, since a `Checkpointer` would wait for the job's other processes.
-    with (
-        run_files.reading(checkpoint),
-        _path_for_orbax(checkpoint) as folder,
-        contextlib.closing(ocp.PyTreeCheckpointHandler()) as handler,
-    ):
-        held = handler.metadata(folder / item).tree
-        ways = {name: how(name, held[name].shape) for name in held if name.startswith(prefix)}
-        if not ways:
-            return {}
-        some = {"item": dict.fromkeys(ways, 0), "partial_restore": True} if prefix else {}
-        return handler.restore(
-            folder / item, args=ocp.args.PyTreeRestore(restore_args=ways, **some)
-        )
 
 
 def _read_everywhere(
     path: Path, shardings_by_name: Mapping[str, Any]
 ) -> tuple[dict[str, Any], ...]:
     """The progress, the policy and the state. If one process finds damage, all of them raise."""
-    damage = distributed.by_leader(lambda: _damage(path, *_ITEMS))
+    damage = distributed.by_leader(lambda: storage.damage(path, *_ITEMS))
     if damage is None:
         try:
-            progress = run_files.read_json(path / _PROGRESS)
-            found = progress, read(path, "policy"), read(path, "state", shardings_by_name)
+            progress = run_files.read_json(path / storage.PROGRESS)
+            found = (
+                progress,
+                storage.read(path, "policy"),
+                storage.read(path, "state", shardings_by_name),
+            )
         except run_files.Damaged as error:
             damage = str(error)
     if distributed.in_any_process(damage is not None)[0]:
@@ -281,86 +232,6 @@ def _renewed(
     )(given)
 
 
-def _write(checkpoint: Path, item: str, tree: PyTree) -> None:
-    """Saves one item. If several were saved at once, the others would write on after a failure."""
-    saver = ocp.Checkpointer(ocp.PyTreeCheckpointHandler())
-    try:
-        with _quiet(), _path_for_orbax(checkpoint) as folder, saver:
-            saver.save(folder / item, ocp.args.PyTreeSave(plain_arrays(tree)))
-    except Exception as error:  # TensorStore gives the system's error only as text
-        for code in filter(None, files.NO_ROOM):
-            if os.strerror(code) in str(error):
-                raise OSError(code, os.strerror(code)) from error
-        raise
-
-
-def _checksums(checkpoint: Path, item: str) -> dict[str, list[int]]:
-    """The name of each of an item's files -> its size, and the CRC-32 of its beginning."""
-    found = {}
-    for path in sorted((checkpoint / item).rglob("*")):
-        if path.is_file() and path.name != _NEVER_READ:
-            with path.open("rb") as file:
-                crc = zlib.crc32(file.read(_CHECKED_BYTES))
-            found[path.relative_to(checkpoint).as_posix()] = [path.stat().st_size, crc]
-    return found
-
-
-def _damage(checkpoint: Path, *items: str) -> str | None:
-    """Returns what is wrong with these items' files, or None.
-
-    Orbax would read a corrupted byte as a weight, and print tracebacks about a missing file.
-    """
-    try:
-        wanted = run_files.read_json(checkpoint / _PROGRESS)["files"]
-        with run_files.reading(checkpoint):
-            for item in items:
-                found = _checksums(checkpoint, item)
-                for name, checksum in wanted[item].items():
-                    if found.get(name) != checksum:
-                        fault = "has changed" if name in found else "is missing"
-                        raise ValueError(f"{name} {fault}")
-    except run_files.Damaged as error:
-        return str(error)
-    return None
-
-
-@contextlib.contextmanager
-def _path_for_orbax(folder: Path) -> Iterator[Path]:
-    """An absolute path to `folder` that Orbax can take: a link, if its own name will not do.
-
-    Orbax reads the path as a glob pattern, and under `run[1]` saves what cannot be read back.
-    """
-    folder = folder.resolve()
-    if not _GLOB_OR_NON_UTF8.search(folder.as_posix()):
-        yield folder
-        return
-    with tempfile.TemporaryDirectory() as scratch:
-        (link := Path(scratch, "link")).symlink_to(folder, target_is_directory=True)
-        yield link
-
-
-def _check_room(run: Path, size: int) -> None:
-    """Raises if the disk is too full, since Orbax's threads would print tracebacks."""
-    disk = shutil.disk_usage(run)
-    if disk.total and disk.free < size + _OVERHEAD:  # some network drives report nothing
-        needs = f"a checkpoint needs {size + _OVERHEAD:,} bytes, and {disk.free:,} are free"
-        raise OSError(errno.ENOSPC, needs)
-
-
-@contextlib.contextmanager
-def _quiet() -> Iterator[None]:
-    """Orbax logs a failure, with a traceback for each of its threads, and then raises it too."""
-
-    def is_shown(record: logging.LogRecord) -> bool:
-        return not (record.exc_info and "orbax" in record.pathname)
-
-    logging.getLogger("absl").addFilter(is_shown)
-    try:
-        yield
-    finally:
-        logging.getLogger("absl").removeFilter(is_shown)
-
-
 def _matching(run: Path, pattern: re.Pattern[str]) -> list[Path]:
     return [
         path for path in (run / run_files.CHECKPOINTS).glob("*") if pattern.fullmatch(path.name)
@@ -372,7 +243,7 @@ def _newest_first(run: Path) -> list[Path]:
 
 
 def _remove_stale(run: Path, intact: Path | None, keep: Collection[int]) -> None:
-    """Removes what a killed or failed save left, and the checkpoints older than a `intact` one."""
+    """Removes what a killed or failed save left, and the checkpoints older than an intact one."""
     older = [x for x in _newest_first(run) if intact is not None and int(x.name) < int(intact.name)]
     for path in (*(x for x in older if int(x.name) not in keep), *_matching(run, _SCRATCH)):
         shutil.rmtree(path, ignore_errors=True)
