@@ -25,7 +25,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import mjxroll as mr
 from mjxroll.training import logs
-from mjxroll.training.checkpoints import checkpoints, storage
+from mjxroll.training.checkpoints import checkpoints, ranking, storage
 
 SETTINGS = {
     "ppo": "{steps: 1_024_000, num_envs: 32, rollout_steps: 32, hidden: [32]}",
@@ -61,6 +61,13 @@ def is_saving(out: Path) -> bool:
     return any(out.glob("checkpoints/*.partial"))
 
 
+def extra_checkpoints(out: Path) -> list[str]:
+    """Returns all but the newest and the best. Which is the best depends on when saves fell due."""
+    scores = ranking.scores(checkpoints.steps_of(out), logs.read(out))
+    kept = {str(ranking.best(scores)), str(max(scores))} if scores else set()
+    return sorted({path.name for path in out.glob("checkpoints/*")} - kept)
+
+
 def phases(out: Path, budget: int) -> dict[str, tuple[Callable[[], bool], float]]:
     """Maps each phase to a test of whether it has begun, and the longest delay in seconds."""
     before = saved_steps(out)
@@ -75,7 +82,7 @@ def phases(out: Path, budget: int) -> dict[str, tuple[Callable[[], bool], float]
 
 
 def interrupted_phase(out: Path, budget: int) -> str:
-    if is_saving(out) or len(list(out.glob("checkpoints/*"))) > 1:
+    if extra_checkpoints(out):
         return "a checkpoint's write"
     if not logs.read(out):
         return "the first start-up"
@@ -115,7 +122,8 @@ def outcome(out: Path) -> dict[str, Any]:
         "TensorBoard points": [(x.step, x.value) for x in board.Scalars("reward_mean")],
         "evaluation figures": mr.Run(out).result["evaluation"],
         "video bytes": (out / "video.mp4").read_bytes(),
-        "files": sorted(path.name for path in (*out.glob("*"), *out.glob("checkpoints/*"))),
+        "files": sorted(path.name for path in out.glob("*")),
+        "extra checkpoints": extra_checkpoints(out),
     }
 
 
@@ -137,7 +145,7 @@ def main() -> None:
         wanted, found = outcome(whole), outcome(killed)
     for name in wanted:
         print(f"{len(found[name]):,} {name}: {'same' if found[name] == wanted[name] else 'DIFFER'}")
-    sys.exit(found != wanted)
+    sys.exit(found != wanted or bool(found["extra checkpoints"]))
 
 
 if __name__ == "__main__":

@@ -80,6 +80,7 @@ class Job:
             stopped = "stop_at" if was_reached else "steps"
             more = "--stop-at (stop_at=)" if was_reached else "--steps (steps=)"
             self.monitor.keep(f"The run had ended, at {steps:,} steps. To continue, raise {more}.")
+            by_leader(lambda: self._finish_last_save(steps))
             return state, {"stopped": stopped, "steps": steps, "seconds": seconds}, None
         if count:
             self.monitor.keep(f"Resuming at {steps:,} steps.")
@@ -136,10 +137,17 @@ class Job:
         settings = self.settings
         return assessment.evaluator(self.env, settings.eval_episodes, settings.video_seconds)
 
-    def _save(self, steps: int, state: Any, done: dict[str, Any], rows: list[logs.Row]) -> None:
+    def _kept(self, steps: int, rows: list[logs.Row]) -> set[int]:
         scores = ranking.scores([*checkpoints.steps_of(self.folder), steps], rows)
-        keep = ranking.kept(scores, self.settings.keep_checkpoints)
-        checkpoints.save(self.folder, steps, self.env, state, done, keep)
+        return ranking.kept(scores, self.settings.keep_checkpoints)
+
+    def _finish_last_save(self, steps: int) -> None:
+        """Removes the older checkpoints that remain if the run was killed in its last save."""
+        keep = self._kept(steps, logs.read(self.folder, until=steps))
+        checkpoints.remove_stale(self.folder, checkpoints.latest(self.folder), keep)
+
+    def _save(self, steps: int, state: Any, done: dict[str, Any], rows: list[logs.Row]) -> None:
+        checkpoints.save(self.folder, steps, self.env, state, done, self._kept(steps, rows))
         if (record := self.new_record) is not None:
             by_leader(lambda: run_folder.write(self.folder, record))
 

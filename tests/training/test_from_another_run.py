@@ -182,6 +182,13 @@ def test_the_best_checkpoint_and_the_newest_are_kept_and_can_be_chosen(env, tmp_
         mr.load_policy(tmp_path / "checkpoints" / "640")
 
 
+def test_resuming_removes_what_a_kill_in_the_last_save_left(env, run, tmp_path):
+    out = shutil.copytree(run.path, tmp_path / "run")
+    (out / "checkpoints" / str(run.history[0]["steps"]) / "state").mkdir(parents=True)
+    assert len(mr.Run(out).checkpoints) == len(run.checkpoints) + 1
+    assert mr.train(env, out, learner=PPO, resume=True, **QUIET).checkpoints == run.checkpoints
+
+
 def test_resuming_keeps_the_runs_own_settings_unless_they_are_given(run):
     def resumed(train, *overrides, **given):
         earlier, _ = loop._earlier(run.path, overrides)

@@ -75,7 +75,7 @@ def continue_from(run: Path, checkpoint: Path | None) -> None:
         for path in _newest_first(run):
             if int(path.name) > int(checkpoint.name):
                 _set_aside(path)
-    _remove_stale(run, None, ())
+    remove_stale(run, None, ())
 
 
 def save(
@@ -121,7 +121,7 @@ def save(
         saved = path
     finally:
         if distributed.is_leader():
-            _remove_stale(run, saved, keep)
+            remove_stale(run, saved, keep)
 
 
 def restore_policy(path: Path, like: PyTree) -> Any:
@@ -242,7 +242,7 @@ def _newest_first(run: Path) -> list[Path]:
     return sorted(_matching(run, _NUMBERED), key=lambda path: -int(path.name))
 
 
-def _remove_stale(run: Path, intact: Path | None, keep: Collection[int]) -> None:
+def remove_stale(run: Path, intact: Path | None, keep: Collection[int]) -> None:
     """Removes what a killed or failed save left, and the checkpoints older than an intact one."""
     older = [x for x in _newest_first(run) if intact is not None and int(x.name) < int(intact.name)]
     for path in (*(x for x in older if int(x.name) not in keep), *_matching(run, _SCRATCH)):
