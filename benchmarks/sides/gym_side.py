@@ -40,17 +40,7 @@ def gymnasium(task: str, num_envs: int | None, steps: int) -> None:
         return _serve_vector(envs, _actions(steps, *envs.action_space.shape))
     env = gymnasium.make(task)
     actions = _actions(steps, *env.action_space.shape)
-    env.reset(seed=0)
-
-    def repeat() -> tuple[int, int]:
-        ended = 0
-        for action in actions:
-            if any(env.step(action)[2:4]):
-                env.reset()
-                ended += 1
-        return steps, ended
-
-    serving.serve({"peer": repeat})
+    serving.serve({"peer": serving.gym_loop(env, actions)})
 
 
 if __name__ == "__main__":

@@ -119,17 +119,7 @@ def _kernels(rollout: Callable[[], None], steps: int) -> list[tuple[str, float, 
 def gym_env(name: str, steps: int) -> None:
     env = mr.GymEnv(name, backend="native")
     actions = np.random.default_rng(0).uniform(-1, 1, (steps, *env.action_space.shape))
-    env.reset(seed=0)
-
-    def repeat() -> tuple[int, int]:
-        ended = 0
-        for action in actions:
-            if any(env.step(action)[2:4]):
-                env.reset()
-                ended += 1
-        return steps, ended
-
-    serving.serve({"ours": repeat})
+    serving.serve({"ours": serving.gym_loop(env, actions)})
 
 
 def python_loop(name: str, num_envs: int | None, steps: int) -> None:

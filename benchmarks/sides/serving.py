@@ -8,6 +8,7 @@ import os
 import sys
 import time
 from collections.abc import Callable, Mapping
+from typing import Any
 
 Repeat = Callable[[], tuple[int, int]]
 """Does some work, and returns the steps that it took and the episodes that it ended."""
@@ -19,6 +20,21 @@ os.dup2(2, 1)
 
 def answer(**values: object) -> None:
     print(json.dumps(values), file=_answers)
+
+
+def gym_loop(env: Any, actions: Any) -> Repeat:
+    """Returns a repeat that steps one Gymnasium env through `actions`, and resets it as it ends."""
+    env.reset(seed=0)
+
+    def repeat() -> tuple[int, int]:
+        ended = 0
+        for action in actions:
+            if any(env.step(action)[2:4]):
+                env.reset()
+                ended += 1
+        return len(actions), ended
+
+    return repeat
 
 
 def serve(
