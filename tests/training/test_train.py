@@ -229,10 +229,9 @@ def test_nothing_large_compiles_after_learning_and_the_video_is_an_evaluated_epi
     finally:
         jax.monitoring.unregister_event_duration_listener(note)
     loops = ["_rollout"] if eval_episodes == 3 else ["_begin", "_segment"]
-    ours = {
-        f"jit({name})" for name in ("init", "update", "_create", "_rollout", "_begin", "_segment")
-    }
-    in_order = [(f"jit({name})", False) for name in ("init", "update", "_create", *loops)]
+    first = ["init", "update", "create_envs"]
+    ours = {f"jit({name})" for name in (*first, "_rollout", "_begin", "_segment")}
+    in_order = [(f"jit({name})", False) for name in (*first, *loops)]
     assert [each for each in compiled if each[0] in ours] == in_order
     expected = mr.evaluate(
         env, run.policy(), job.key_of(RunSettings(), job._EVALUATION), eval_episodes
