@@ -142,11 +142,13 @@ def begin(world: World, start_row: Any) -> dict[str, Any]:
         nominal = world.nominal(field)
         value = nominal if rows is None else nominal[np.array(rows)]
         world.apply(patch_of(Write(field, rows, value)))
+    # An env that settles runs its commands again afterwards, and only that run counts.
+    with following(world):
+        stages.start_commands(world, before_events=True, trial=settle_steps > 0)
     with following(world):
         stages.run_events(world, "reset")
-    # An env that settles runs these again afterwards, and only that run counts.
     with following(world):
-        stages.update_commands(world, starting=True, trial=settle_steps > 0)
+        stages.start_commands(world, before_events=False, trial=settle_steps > 0)
     fill_history(world)
     ids = None if setup.starts is None else jnp.asarray(setup.starts.ids)
     return {

@@ -112,16 +112,29 @@ def run_events(world: World, when: str) -> None:
             world.apply(patch)
 
 
-def update_commands(world: World, starting: bool = False, trial: bool = False) -> None:
-    """Runs the command terms in order. With `starting`, it also applies their start patches."""
+def update_commands(world: World) -> None:
+    """Runs the command terms: those that come before the reset events, and then the others."""
+    for name, node in sorted(
+        world.setup.program.commands.items(), key=lambda item: not item[1].before_events
+    ):
+        _run_command(world, name, node)
+
+
+def start_commands(world: World, before_events: bool, trial: bool) -> None:
+    """Runs the commands on one side of the reset events, and applies their start patches."""
     for name, node in world.setup.program.commands.items():
-        result = run_term(world, node, trial=trial)
-        with blame(node):
-            if isinstance(result, Command):
-                if starting:
-                    world.apply(result.start)
-                result = result.value
-            world.commands[name] = _checked_arrays(world, node, result)
+        if node.before_events == before_events:
+            start = _run_command(world, name, node, trial)
+            with blame(node):
+                world.apply(start)
+
+
+def _run_command(world: World, name: str, node: Node, trial: bool = False) -> Patch:
+    result = run_term(world, node, trial=trial)
+    command = result if isinstance(result, Command) else Command(result, Patch())
+    with blame(node):
+        world.commands[name] = _checked_arrays(world, node, command.value)
+    return command.start
 
 
 def update_curricula(world: World) -> None:

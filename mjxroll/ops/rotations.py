@@ -84,6 +84,20 @@ def heading(quat: jax.Array) -> jax.Array:
     return jnp.arctan2(forward[..., 1], forward[..., 0])
 
 
+@jax.jit
+def yaw_only(quat: jax.Array) -> jax.Array:
+    """Returns the rotation about the world's z axis that has the same heading."""
+    half = heading(quat) / 2
+    zero = jnp.zeros_like(half)
+    return unfused(jnp.stack([jnp.cos(half), zero, zero, jnp.sin(half)], axis=-1))
+
+
+@jax.jit
+def to_6d(quat: jax.Array) -> jax.Array:
+    """Returns `[..., 6]`: the local x axis in the world frame, then the local y axis."""
+    return jnp.concatenate([to_world(quat, axis) for axis in jnp.eye(3)[:2]], axis=-1)
+
+
 def wrap(angle: jax.Array) -> jax.Array:
     """Wraps an angle to [-pi, pi)."""
     return (angle + np.pi) % (2 * np.pi) - np.pi

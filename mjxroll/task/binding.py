@@ -57,6 +57,8 @@ class Node:
     persistent: bool
     per_substep: bool
     """Whether it, or a term inside it, runs on every substep."""
+    before_events: bool
+    """Whether it is a command that starts an episode before the reset events do."""
 
     @property
     def traits(self) -> Traits:
@@ -128,10 +130,8 @@ class Binder:
 
         traits = term.factory._traits
         per_substep = switch(traits.per_substep) or any(child.per_substep for child in children)
-        persistent = switch(traits.persistent)
-        return Node(
-            path, section, term, arguments, written, tuple(children), persistent, per_substep
-        )
+        switches = switch(traits.persistent), per_substep, switch(traits.before_events)
+        return Node(path, section, term, arguments, written, tuple(children), *switches)
 
     def weight(self, node: Node) -> Node | Number:
         """Binds a reward's weight, which is 1 unless given."""

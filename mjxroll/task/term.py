@@ -28,6 +28,7 @@ class Traits:
     persistent: Switch = False
     survives_set_state: bool = False
     per_substep: Switch = False
+    before_events: Switch = False
     when: When = "step"
     ends: Ends = "termination"
     scale_by_dt: bool = True
@@ -194,6 +195,7 @@ def term(
     persistent: Switch = ...,
     survives_set_state: bool = ...,
     per_substep: Switch = ...,
+    before_events: Switch = ...,
     when: When = ...,
     ends: Ends = ...,
     scale_by_dt: bool = ...,
@@ -220,6 +222,9 @@ def term(function: Callable[..., Any] | None = None, /, **traits: Any) -> Any:
         survives_set_state: Whether `env.set_state` keeps the carry, as a sum over an episode needs.
         per_substep: Whether an action or metric term runs on every physics substep. This may be a
             function of the dict of arguments.
+        before_events: Whether a command is sampled, and its start applied, before the reset events,
+            which can then read it and add their noise on top. This may be a function of the dict
+            of arguments.
         when: When an event runs: at "startup", at each "reset", or after every "step".
         ends: What a termination term counts as: a "termination", a "truncation" or a "time_out".
         scale_by_dt: Whether a reward follows the task's `scale_rewards_by_dt`.

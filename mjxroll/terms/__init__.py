@@ -46,11 +46,13 @@ from mjxroll.terms.events import (
     reset_joints,
     reset_root,
 )
+from mjxroll.terms.gaits import gait_clock, gait_contact, gait_swing
 from mjxroll.terms.locomotion_rewards import (
     bounce_cost,
     feet_air_time,
     feet_alternate,
     feet_clearance_cost,
+    feet_landing_cost,
     feet_slip_cost,
     linvel_error,
     stand_still_cost,
@@ -74,6 +76,7 @@ from mjxroll.terms.observations import (
     joint_torque,
     joint_vel,
     last_action,
+    linvel_heading,
     linvel_local,
     linvel_world,
     model_field,
@@ -82,6 +85,7 @@ from mjxroll.terms.observations import (
     projected_gravity,
     quat_in_frame,
     quat_world,
+    rotation_6d,
 )
 from mjxroll.terms.overlays import draw_point, draw_velocity
 from mjxroll.terms.randomization.gains import randomize_gains
@@ -183,7 +187,11 @@ __all__ = [
     "feet_air_time",
     "feet_alternate",
     "feet_clearance_cost",
+    "feet_landing_cost",
     "feet_slip_cost",
+    "gait_clock",
+    "gait_contact",
+    "gait_swing",
     "gaussian",
     "height",
     "height_cost",
@@ -205,6 +213,7 @@ __all__ = [
     "last_action",
     "level",
     "linvel_error",
+    "linvel_heading",
     "linvel_local",
     "linvel_world",
     "measure",
@@ -247,6 +256,7 @@ __all__ = [
     "resample",
     "reset_joints",
     "reset_root",
+    "rotation_6d",
     "scale",
     "sensor",
     "sin_cos",

@@ -135,9 +135,14 @@ def velocity(
     return jnp.where(u_standing < standing_share, 0, jnp.stack([vx, vy, wz])), carry
 
 
-@term
+@term(before_events=lambda arguments: arguments["before_events"])
 def start_at(
-    s: View, x: jax.Array, *, joints: Pattern | None = None, body: str | None = None
+    s: View,
+    x: jax.Array,
+    *,
+    joints: Pattern | None = None,
+    body: str | None = None,
+    before_events: bool = False,
 ) -> Command:
     """Uses `x` as a command, and also starts each episode with joints or a body at that value.
 
@@ -148,6 +153,8 @@ def start_at(
             or a `[7]` pose, in the world frame.
         joints: The joints to place.
         body: The free or mocap body to place.
+        before_events: Whether to place them before the reset events, which then add their noise on
+            top. Otherwise this start replaces what those events did to them.
 
     Returns:
         A `Command` whose value is `x`.

@@ -2,10 +2,10 @@
 
 A velocity command is `[forward, left, yaw rate]` in the base's own frame, in m/s and rad/s, as the
 term `velocity` gives it. A command whose norm is 0.05 or less means "stand still". A foot is on the
-ground when its contact load is over 1 N.
+ground when its contact load is over 1 N. Give a foot that has several geoms as a body.
 """
 
-from typing import Any
+from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
@@ -13,62 +13,76 @@ import jax.numpy as jnp
 from mjxroll.ops import rotations
 from mjxroll.scene.names import Pattern
 from mjxroll.task.term import term
-from mjxroll.terms.helpers.quantities import command_vector, in_contact, steps_since
-from mjxroll.terms.helpers.selectors import select_sites_or_bodies
+from mjxroll.terms.helpers.legs import (
+    CONTACT_NEWTONS,
+    feet_down,
+    is_commanded_to_move,
+    velocity_command,
+)
+from mjxroll.terms.helpers.quantities import above_ground, steps_since
+from mjxroll.terms.helpers.selectors import select_frames, select_sites_or_bodies
 from mjxroll.terms.rewards import joint_deviation_cost
 from mjxroll.view.view import View
 
-_STANDING_NORM = 0.05
-"""A velocity command whose norm is at most this means "stand still"."""
-_CONTACT_NEWTONS = 1.0
+Frame = Literal["local", "heading"]
 
 
 @term
-def linvel_error(s: View, body: str, command: str) -> jax.Array:
+def linvel_error(s: View, body: str, command: str, *, frame: Frame = "local") -> jax.Array:
     """Returns the norm of the error in the base's forward and left velocity, in m/s.
 
     Args:
         body: The robot's base.
         command: The name of a velocity command.
+        frame: "local" for the base's own axes, or "heading" for level ones that follow its yaw.
     """
-    return rotations.norm(
-        s.bodies(body).one().linvel_local[0, :2] - _velocity_command(s, command)[:2]
-    )
+    base = s.bodies(body).one()
+    linvel = base.linvel_local if frame == "local" else base.linvel_heading
+    return rotations.norm(linvel[0, :2] - velocity_command(s, command)[:2])
 
 
 @term
-def yaw_rate_error(s: View, body: str, command: str) -> jax.Array:
-    """Returns the absolute error in the base's angular velocity about its own z axis, in rad/s.
+def yaw_rate_error(s: View, body: str, command: str, *, frame: Frame = "local") -> jax.Array:
+    """Returns the absolute error in the base's angular velocity about the z axis, in rad/s.
 
     Args:
         body: The robot's base.
         command: The name of a velocity command.
+        frame: "local" for the base's own axes, or "heading" for level ones that follow its yaw.
     """
-    return jnp.abs(s.bodies(body).one().angvel_local[0, 2] - _velocity_command(s, command)[2])
+    base = s.bodies(body).one()
+    angvel = base.angvel_local if frame == "local" else base.angvel_world
+    return jnp.abs(angvel[0, 2] - velocity_command(s, command)[2])
 
 
 @term
-def track_linvel(s: View, body: str, command: str, std: float = 0.5) -> jax.Array:
+def track_linvel(
+    s: View, body: str, command: str, std: float = 0.5, *, frame: Frame = "local"
+) -> jax.Array:
     """Rewards tracking the commanded linear velocity: `exp(-(linvel_error / std)²)`.
 
     Args:
         body: The robot's base.
         command: The name of a velocity command.
         std: The error at which the reward falls to `1/e`, in m/s.
+        frame: "local" for the base's own axes, or "heading" for level ones that follow its yaw.
     """
-    return jnp.exp(-((linvel_error.function(s, body, command) / std) ** 2))
+    return jnp.exp(-((linvel_error.function(s, body, command, frame=frame) / std) ** 2))
 
 
 @term
-def track_yaw_rate(s: View, body: str, command: str, std: float = 0.5) -> jax.Array:
+def track_yaw_rate(
+    s: View, body: str, command: str, std: float = 0.5, *, frame: Frame = "local"
+) -> jax.Array:
     """Rewards tracking the commanded yaw rate: `exp(-(yaw_rate_error / std)²)`.
 
     Args:
         body: The robot's base.
         command: The name of a velocity command.
         std: The error at which the reward falls to `1/e`, in rad/s.
+        frame: "local" for the base's own axes, or "heading" for level ones that follow its yaw.
     """
-    return jnp.exp(-((yaw_rate_error.function(s, body, command) / std) ** 2))
+    return jnp.exp(-((yaw_rate_error.function(s, body, command, frame=frame) / std) ** 2))
 
 
 @term
@@ -101,15 +115,16 @@ def stand_still_cost(s: View, command: str, joints: Pattern | None = None) -> ja
         command: The name of a velocity command.
         joints: The hinges and slides. By default, all that have an actuator.
     """
-    return jnp.where(_is_commanded_to_move(s, command), 0, joint_deviation_cost.function(s, joints))
+    return jnp.where(is_commanded_to_move(s, command), 0, joint_deviation_cost.function(s, joints))
 
 
 @term(scale_by_dt=False)
 def feet_air_time(
     s: View,
     carry: Any,
-    geoms: Pattern,
+    geoms: Pattern | None = None,
     *,
+    bodies: Pattern | None = None,
     least: float = 0.1,
     most: float = 0.5,
     command: str | None = None,
@@ -119,21 +134,26 @@ def feet_air_time(
     The value is in seconds, and is not multiplied by `dt`.
 
     Args:
-        geoms: The feet.
+        geoms, bodies: The feet. Give exactly one of the two.
         least: The air time below which a landing is penalised, in s.
         most: The air time beyond which the reward stops growing, in s.
         command: The name of a velocity command. If given, the reward is 0 while it says to stand.
     """
-    down = _feet_down(s, geoms)
+    down = feet_down(select_frames(s, geoms=geoms, bodies=bodies))
     steps = steps_since(carry, down)
     before = steps if carry is None else carry
     reward = jnp.where(down & (before > 0), jnp.minimum(before * s.dt, most) - least, 0)
-    return jnp.where(_is_commanded_to_move(s, command), jnp.sum(reward), 0), steps
+    return jnp.where(is_commanded_to_move(s, command), jnp.sum(reward), 0), steps
 
 
 @term
 def feet_alternate(
-    s: View, geoms: Pattern, others: Pattern, *, command: str | None = None
+    s: View,
+    geoms: Pattern,
+    others: Pattern,
+    *,
+    command: str | None = None,
+    kind: Literal["geom", "body"] = "geom",
 ) -> jax.Array:
     """Rewards two groups of feet for alternating: `(down(geoms) - down(others))²`.
 
@@ -141,12 +161,13 @@ def feet_alternate(
     whole group is on the ground and the other is in the air. Diagonal pairs give a trot.
 
     Args:
-        geoms: The geoms of the first group of feet.
-        others: The geoms of the second group.
+        geoms: The first group of feet.
+        others: The second group.
         command: The name of a velocity command. If given, the reward is 0 while it says to stand.
+        kind: What the two groups name: "geom" or "body".
     """
-    down = [_feet_down(s, feet) for feet in (geoms, others)]
-    return jnp.where(_is_commanded_to_move(s, command), (down[0].mean() - down[1].mean()) ** 2, 0)
+    down = [feet_down(s.select(kind, feet)) for feet in (geoms, others)]
+    return jnp.where(is_commanded_to_move(s, command), (down[0].mean() - down[1].mean()) ** 2, 0)
 
 
 @term
@@ -155,34 +176,50 @@ def feet_clearance_cost(s: View, sites: Pattern, target: float = 0.1) -> jax.Arr
 
     Args:
         sites: The feet: sites, or bodies if no site matches.
-        target: The z coordinate of a swinging foot in the world frame, in m.
+        target: The height `z` of a swinging foot above the ground under it, in m.
     """
     feet = select_sites_or_bodies(s, sites)
-    return jnp.sum(jnp.abs(feet.xpos[:, 2] - target) * rotations.norm(feet.linvel_world[:, :2]))
+    error = jnp.abs(above_ground(s, feet.xpos) - target)
+    return jnp.sum(error * rotations.norm(feet.linvel_world[:, :2]))
 
 
 @term
-def feet_slip_cost(s: View, geoms: Pattern) -> jax.Array:
+def feet_slip_cost(
+    s: View, geoms: Pattern | None = None, *, bodies: Pattern | None = None
+) -> jax.Array:
     """Penalises slipping: `sum(horizontal speed²)` of the feet on the ground, in (m/s)².
 
-    Only contacts in the last substep count. The speed is that of the geom's centre, in the world
-    frame.
+    Only contacts in the last substep count. The speed is that of the geom's centre or the body's
+    origin, in the world frame.
 
     Args:
-        geoms: The feet.
+        geoms, bodies: The feet. Give exactly one of the two.
     """
-    feet = s.geoms(geoms)
-    down = feet.contacts().load[-1] > _CONTACT_NEWTONS
+    feet = select_frames(s, geoms=geoms, bodies=bodies)
+    down = feet.contacts().load[-1] > CONTACT_NEWTONS
     return jnp.sum(jnp.where(down[:, None], feet.linvel_world[:, :2] ** 2, 0))
 
 
-def _feet_down(s: View, geoms: Pattern) -> jax.Array:
-    return in_contact(s.geoms(geoms).contacts(), _CONTACT_NEWTONS)
+@term(scale_by_dt=False)
+def feet_landing_cost(
+    s: View,
+    carry: Any,
+    geoms: Pattern | None = None,
+    *,
+    bodies: Pattern | None = None,
+    allowed: float = 0.0,
+) -> tuple[jax.Array, jax.Array]:
+    """Penalises stamping: the contact force beyond `allowed`, summed over the feet that land.
 
+    It takes the largest force of any substep, in the control step in which a foot comes down. The
+    value is in N, and is not multiplied by `dt`.
 
-def _velocity_command(s: View, command: str) -> jax.Array:
-    return command_vector(s, command, "a velocity")
-
-
-def _is_commanded_to_move(s: View, command: str | None) -> Any:
-    return command is None or rotations.norm(_velocity_command(s, command)) > _STANDING_NORM
+    Args:
+        geoms, bodies: The feet. Give exactly one of the two.
+        allowed: The force that costs nothing, in N.
+    """
+    feet = select_frames(s, geoms=geoms, bodies=bodies)
+    if carry is None:  # a foot that starts on the ground has not landed
+        return jnp.zeros(()), jnp.ones(len(feet), bool)
+    excess, down = jnp.maximum(feet.contacts().peak - allowed, 0), feet_down(feet)
+    return jnp.sum(jnp.where(down & ~carry, excess, 0)), down

@@ -14,6 +14,7 @@ from mjxroll.ops import rotations
 from mjxroll.scene.names import Pattern
 from mjxroll.support.errors import InputError
 from mjxroll.task.term import term
+from mjxroll.terms.helpers.quantities import above_ground
 from mjxroll.terms.helpers.selectors import select_frames, select_joints
 from mjxroll.view.frames import Frames
 from mjxroll.view.view import View
@@ -94,6 +95,22 @@ def quat_world(
 
 
 @term
+def rotation_6d(s: View, x: jax.Array) -> jax.Array:
+    """Converts quaternions to six numbers that never jump, as a quaternion's sign does.
+
+    Args:
+        x: A term that gives `[..., 4]` quaternions, such as `quat_world` or `quat_in_frame`.
+
+    Returns:
+        `[..., 6]`: the rotated x axis, then the rotated y axis. These are the first two columns of
+        the rotation matrix.
+    """
+    if jnp.shape(x)[-1:] != (4,):
+        raise InputError(f"x has shape {jnp.shape(x)}. Give quaternions, of 4 numbers each.")
+    return rotations.to_6d(rotations.normalize(x))
+
+
+@term
 def linvel_world(
     s: View, bodies: Pattern | None = None, *, sites: Pattern | None = None
 ) -> jax.Array:
@@ -121,6 +138,23 @@ def linvel_local(
         `[element, 3]`, in m/s, along each element's own axes.
     """
     return _bodies_or_sites(s, bodies, sites).linvel_local
+
+
+@term
+def linvel_heading(
+    s: View, bodies: Pattern | None = None, *, sites: Pattern | None = None
+) -> jax.Array:
+    """Returns the linear velocities of the origins of bodies or sites, in their heading frames.
+
+    A heading frame turns with its element's yaw, and neither pitches nor rolls.
+
+    Args:
+        bodies, sites: The elements to read. Give exactly one of the two.
+
+    Returns:
+        `[element, 3]`, in m/s: forward and left along the ground plane, and straight up.
+    """
+    return _bodies_or_sites(s, bodies, sites).linvel_heading
 
 
 @term
@@ -171,15 +205,15 @@ def projected_gravity(
 
 @term
 def height(s: View, bodies: Pattern | None = None, *, sites: Pattern | None = None) -> jax.Array:
-    """Returns the heights of the origins of bodies or sites.
+    """Returns the heights of the origins of bodies or sites above the ground under them.
 
     Args:
         bodies, sites: The elements to read. Give exactly one of the two.
 
     Returns:
-        `[element]`, the world's z coordinate, in m.
+        `[element]`, in m. Without a terrain, it is the world's z coordinate.
     """
-    return _bodies_or_sites(s, bodies, sites).xpos[:, 2]
+    return above_ground(s, _bodies_or_sites(s, bodies, sites).xpos)
 
 
 @term

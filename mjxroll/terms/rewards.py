@@ -16,6 +16,7 @@ from mjxroll.support.settings import count
 from mjxroll.task.term import term
 from mjxroll.terms.helpers.argument_types import PerName, per_name
 from mjxroll.terms.helpers.quantities import (
+    above_ground,
     command_vector,
     contact_forces,
     in_contact,
@@ -91,9 +92,9 @@ def height_cost(s: View, body: str, target: float) -> jax.Array:
 
     Args:
         body: The body whose origin is measured.
-        target: The target z coordinate in the world frame, in m.
+        target: The target height `z` above the ground under it, in m.
     """
-    return (s.bodies(body).one().xpos[0, 2] - target) ** 2
+    return (above_ground(s, s.bodies(body).one().xpos[0]) - target) ** 2
 
 
 @term

@@ -15,6 +15,7 @@ from mjxroll.support.settings import count
 from mjxroll.task.term import term
 from mjxroll.terms.helpers.argument_types import PerName, per_name
 from mjxroll.terms.helpers.quantities import (
+    above_ground,
     command_vector,
     contact_forces,
     in_contact,
@@ -74,9 +75,9 @@ def height_outside(s: View, body: str, low: float = -np.inf, high: float = np.in
 
     Args:
         body: The body whose origin is measured.
-        low, high: The allowed range of its z coordinate in the world frame, in m.
+        low, high: The allowed range of its height above the ground under it, in m.
     """
-    height = s.bodies(body).one().xpos[0, 2]
+    height = above_ground(s, s.bodies(body).one().xpos[0])
     return (height < low) | (height > high)
 
 

@@ -80,6 +80,11 @@ class Frames(Selection):
         return rotations.to_local(self.xquat, self.linvel_world)
 
     @property
+    def linvel_heading(self) -> jax.Array:
+        """`[element, 3]`, in m/s along level axes that turn with each element's yaw alone."""
+        return rotations.to_local(rotations.yaw_only(self.xquat), self.linvel_world)
+
+    @property
     def angvel_local(self) -> jax.Array:
         """`[element, 3]`, in rad/s about each element's own axes."""
         return rotations.to_local(self.xquat, self.angvel_world)

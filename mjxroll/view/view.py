@@ -286,6 +286,9 @@ class View:
         pairs = zip(starts.astype(float).tolist(), ways.astype(float).tolist(), strict=True)
         return self._world.added_sensors([Ray(name, tuple(a), tuple(b)) for a, b in pairs])
 
+    def ground_height(self, xy: Any) -> jax.Array:
+        return jnp.zeros(jnp.shape(xy)[:-1])
+
     def take_action(
         self,
         entries: int | Sequence[str],

@@ -31,6 +31,11 @@ def steps_since(steps: jax.Array | None, happened: jax.Array) -> jax.Array:
     return jnp.where(happened, 0, steps + 1)
 
 
+def above_ground(s: View, points: jax.Array) -> jax.Array:
+    """Returns `[...]`: how far each of `[..., 3]` world positions is above the ground under it."""
+    return points[..., 2] - s.ground_height(points[..., :2])
+
+
 def world_up_in_body(s: View, body: str) -> jax.Array:
     """Returns the world's z axis in the body's frame."""
     return rotations.to_local(s.bodies(body).one().xquat[0], jnp.array([0.0, 0.0, 1.0]))

@@ -1,0 +1,120 @@
+description: Walk at the commanded velocity on two legs, from the robot's own sensors.
+dt: 0.02
+episode_seconds: 20
+
+model:
+  model: menagerie://unitree_g1/scene_mjx
+  keyframe: knees_bent
+  options: {timestep: 0.01}
+  geoms:
+    ".*_foot._collision": {condim: 3, priority: 1}
+  collisions:
+    floor: ".*_foot._collision"
+    "left_(foot2|shin|linkage_brace)_collision": "right_(foot2|shin|linkage_brace)_collision"
+  joints:
+    ".*": {frictionloss: 0}
+  actuators:
+    ".*_hip_.*": {kp: 100, kv: 3}
+    ".*_knee_joint": {kp: 150, kv: 4}
+    ".*_ankle_.*": {kp: 40, kv: 2}
+    "waist_.*": {kp: 200, kv: 5}
+
+actions:
+  legs:
+    term: delay
+    steps: [0, 1]
+    x: {term: position_action, joints: &legs ".*_(hip|knee|ankle)_.*", scale: {".*": 0.3, ".*_(hip_pitch|knee)_joint": 0.4, ".*_(hip_yaw|hip_roll)_joint": 0.2}}
+
+commands:
+  velocity:
+    term: velocity
+    forward: [-0.5, 1]
+    left: [-0.3, 0.3]
+    yaw_rate: [-0.5, 0.5]
+    seconds: [4, 8]
+    standing_share: 0.1
+  gait: {term: gait_clock, period: 0.7, command: velocity}
+
+observations:
+  policy:
+    angvel: {term: history, length: 3, x: {term: noise, x: &angvel {term: angvel_local, bodies: pelvis}, uniform: 0.2}}
+    gravity: {term: history, length: 3, x: {term: noise, x: &gravity {term: projected_gravity, bodies: pelvis}, uniform: 0.05}}
+    joint_pos: {term: history, length: 3, x: {term: noise, x: &joint_pos {term: joint_pos, joints: *legs, relative: true}, uniform: 0.01}}
+    joint_vel: {term: history, length: 3, x: {term: noise, x: &joint_vel {term: joint_vel, joints: *legs}, uniform: 1.5}}
+    action: {term: history, length: 2, x: {term: last_action}}
+    command: {term: command, name: velocity}
+    gait: {term: command, name: gait}
+  critic:
+    linvel: {term: linvel_heading, bodies: pelvis}
+    angvel: *angvel
+    gravity: *gravity
+    joint_pos: *joint_pos
+    joint_vel: *joint_vel
+    action: {term: last_action}
+    command: {term: command, name: velocity}
+    gait: {term: command, name: gait}
+    height: {term: height, bodies: pelvis}
+    feet_height: {term: height, sites: &soles [left_foot, right_foot]}
+    contact: {term: touching, bodies: &feet [left_ankle_roll_link, right_ankle_roll_link]}
+
+rewards:
+  linvel: {term: track_linvel, body: pelvis, command: velocity, frame: heading, weight: 2.5}
+  yaw_rate: {term: track_yaw_rate, body: pelvis, command: velocity, frame: heading, weight: 1}
+  contact: {term: gait_contact, clock: gait, bodies: *feet, weight: 1.5}
+  swing: {term: gait_swing, clock: gait, sites: *soles, height: 0.09, std: 0.05, weight: 1.5}
+  posture: {term: posture, joints: *legs, std: {".*": 0.5, ".*_(roll|yaw)_joint": 0.15}, weight: 0.7}
+  tilt: {term: tilt_cost, body: pelvis, weight: -6}
+  wobble: {term: wobble_cost, body: pelvis, weight: -0.05}
+  height: {term: height_cost, body: pelvis, target: 0.76, weight: -15}
+  slip: {term: feet_slip_cost, bodies: *feet, weight: -0.2}
+  landing: {term: feet_landing_cost, bodies: *feet, allowed: 400, weight: -5e-5}
+  limits: {term: joint_limit_cost, joints: *legs, weight: -2}
+  action_rate: {term: action_rate_cost, weight: -0.02}
+  fall: {term: termination_cost, weight: -2}
+
+terminations:
+  tilted: {term: tilted, body: pelvis, angle: 0.8}
+  low: {term: height_outside, body: pelvis, low: 0.5}
+
+events:
+  root:
+    term: reset_root
+    body: pelvis
+    pos: [[-0.5, -0.5, 0.01], [0.5, 0.5, 0.03]]
+    euler: [[0, 0, -3.14], [0, 0, 3.14]]
+    linvel: [-0.2, 0.2]
+    angvel: [-0.2, 0.2]
+  joints: {term: reset_joints, joints: *legs, pos: [-0.05, 0.05]}
+  friction: {term: randomize_friction, geoms: ".*_foot._collision", set: [0.4, 1.2], shared: true}
+  mass: {term: randomize_mass, bodies: torso_link, add: [-1.5, 3]}
+  gains: {term: randomize_gains, actuators: *legs, kp: [0.85, 1.15], kv: [0.85, 1.15]}
+  push:
+    term: every
+    seconds: [3, 8]
+    event: {term: push, name: pelvis, velocity: [[-0.5, -0.5, 0], [0.5, 0.5, 0]]}
+
+metrics:
+  linvel_error: {term: episode_mean, x: {term: linvel_error, body: pelvis, command: velocity, frame: heading}}
+  yaw_rate_error: {term: episode_mean, x: {term: yaw_rate_error, body: pelvis, command: velocity, frame: heading}}
+
+overlays:
+  velocity: {term: draw_velocity, body: pelvis, command: velocity, height: 0.7}
+
+train:
+  ppo:
+    steps: 5_000_000
+    num_envs: 256
+    rollout_steps: 24
+    epochs: 4
+    minibatches: 8
+    hidden: [128, 128]
+    activation: elu
+    discount: 0.97
+    gae_lambda: 0.9
+    clip: 0.3
+    learning_rate: 1e-3
+    entropy: 0.003
+    initial_std: 0.5
+    normalize_returns: false
+    clip_actions: false
+    symmetric: true
