@@ -85,7 +85,7 @@ events:
     linvel: [-0.2, 0.2]
     angvel: [-0.2, 0.2]
   joints: {term: reset_joints, joints: *legs, pos: [-0.05, 0.05]}
-  friction: {term: randomize_friction, geoms: ".*_foot._collision", set: [0.4, 1.2], shared: true}
+  friction: {term: randomize_friction, geoms: ".*_foot._collision", set: [0.4, 1.2], shared: true, pairs: true}
   mass: {term: randomize_mass, bodies: torso_link, add: [-1.5, 3]}
   gains: {term: randomize_gains, actuators: *legs, kp: [0.85, 1.15], kv: [0.85, 1.15]}
   push:

@@ -97,4 +97,17 @@ def format_evaluation(summary: dict[str, Any]) -> str:
         if values:
             each = (f"{name} {shown(value, '.5g')}" for name, value in values.items())
             lines.append(f"{label}: {', '.join(each)}")
-    return "\n".join(lines)
+    return "\n".join([*lines, *_terrain_table(summary.get("per_terrain", {}))])
+
+
+def _terrain_table(patches: dict[str, dict[str, Any]]) -> list[str]:
+    """Returns the lines of a table of mean returns, with a row for each kind of terrain."""
+    if not patches:
+        return []
+    levels = sorted({level for kind in patches.values() for level in kind}, key=int)
+    rows = {"Return at level": levels}
+    for name, kind in patches.items():
+        returns = (kind.get(level, {}).get("return_mean") for level in levels)
+        rows[f"  {name}"] = ["-" if value is None else f"{value:.4g}" for value in returns]
+    width = max(map(len, rows))
+    return [f"{name:{width}}" + "".join(f"{x:>8}" for x in row) for name, row in rows.items()]

@@ -29,15 +29,17 @@ class EpisodeCollector:
             self._add_step(jax.tree.map(lambda leaf, time=time: leaf[:, time], results))
         return bool((self._number >= self._episodes).all())
 
-    def close(self, bank: StartBank | None) -> Evaluation:
+    def close(self, bank: StartBank | None) -> tuple[Evaluation, np.ndarray]:
+        """Returns the results in order, and each one's number."""
         joined = jax.tree.map(lambda *leaves: np.concatenate(leaves), *self._closed)
-        order = np.argsort(joined.pop("number"))
+        order = np.argsort(joined["number"])
         joined = jax.tree.map(lambda leaf: leaf[order], joined)
+        numbers = joined.pop("number")
         if (once := joined.pop("success")) is not None:
             once = (once > 0) & ~joined["diverged"]
         joined["lengths"] = joined["lengths"].astype(np.int32)
         task_ids = None if bank is None else bank.task_ids[bank.rows(joined["start_ids"])]
-        return Evaluation(**joined, success_once=once, task_ids=task_ids)
+        return Evaluation(**joined, success_once=once, task_ids=task_ids), numbers
 
     def _add_step(self, step: dict[str, Any]) -> None:
         ended, summed = step["ended"], step["summed"]

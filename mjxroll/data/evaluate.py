@@ -15,6 +15,8 @@ from mjxroll.data.evaluation_results import Evaluation
 from mjxroll.data.other_simulators import Simulator, SimulatorAdapter
 from mjxroll.data.rollout_loop import LoopOptions
 from mjxroll.env.env import Env
+from mjxroll.env.terrain_starts import patch_in_turn
+from mjxroll.scene.terrain.ground import CURRICULUM
 from mjxroll.support import distributed, memory
 from mjxroll.support.errors import InputError, check_count, check_key
 from mjxroll.trajectory import PyTree, Trajectory, succeeded
@@ -44,7 +46,8 @@ def evaluate(
 
     Episodes are assigned to envs in advance and all run to their end, so short episodes are not
     over-represented. No stored start is reused until all have been used. Curricula are frozen at
-    their initial level.
+    their initial level. On a terrain, the episodes are spread evenly over all kinds and levels,
+    whatever their shares and the curriculum say.
 
     Args:
         env: An `Env` or another `Simulator`. If the env has `devices`, the episodes are split over
@@ -127,6 +130,8 @@ class Evaluator:
             steppable = _for_evaluation(
                 steppable, episodes, total, ignore_terminations, episode_seconds
             )
+            if steppable.task._patches_take_turns:
+                _refuse_tuned_level(tune or {})
             if episodes <= total:
                 steppable = steppable._for_one_episode()
             self._steps = min(steppable.max_steps or _STEPS_PER_CALL, _STEPS_PER_CALL)
@@ -180,13 +185,21 @@ class Evaluator:
             if len(filmed) * self._steps < self._filmed_steps:
                 filmed.append(poses)
             if collector.add(results):
-                return collector.close(self._starts), self._joined(filmed)
+                return self._with_patches(collector), self._joined(filmed)
             if isinstance(env, SimulatorAdapter) and collector.longest > _MAX_SIMULATOR_STEPS:
                 raise InputError(
                     f"evaluate: an episode has not ended in {_MAX_SIMULATOR_STEPS:,} steps. Give "
                     "the simulator a time limit, and reset each env in the step that ends its "
                     "episode."
                 )
+
+    def _with_patches(self, collector: EpisodeCollector) -> Evaluation:
+        env, (results, numbers) = self._env, collector.close(self._starts)
+        if not isinstance(env, Env) or env.terrain is None or env.starts is not None:
+            return results
+        kinds, levels = patch_in_turn(env._setup, numbers)
+        names = np.array(env.terrain.kinds)[kinds]
+        return dataclasses.replace(results, terrain_kinds=names, terrain_levels=levels)
 
     def _carry(self, policy: rollout.PolicyFunction, initial: PyTree) -> PyTree:
         initial = rollout.initial_carry_of(policy, initial)
@@ -213,6 +226,14 @@ def _refuse_options(*options: Any) -> None:
         )
 
 
+def _refuse_tuned_level(tune: Mapping[str, Any]) -> None:
+    for path in (path for path in tune if path.startswith(f"curricula.{CURRICULUM}.")):
+        raise InputError(
+            f"evaluate: tuning {path!r} has no effect, since an evaluation visits every level of "
+            "the terrain. Take one level from the results' per_terrain()."
+        )
+
+
 def _for_evaluation(
     env: Env, episodes: int, total: int, ignore: bool, seconds: float | None
 ) -> Env:
@@ -231,14 +252,16 @@ def _for_evaluation(
     replaced = () if seconds is None else tuple(limits)
     # Otherwise the variant of an env's later episodes would depend on the number of envs.
     take_turns = episodes > total and total % env._setup.compiled.variants > 0
-    if env.auto_reset and not (changes or replaced or take_turns):
+    on_terrain = env.terrain is not None and env.starts is None
+    if env.auto_reset and not (changes or replaced or take_turns or on_terrain):
         return env
 
     def create() -> Env:
         kept = {name: term for name, term in task.terminations.items() if name not in replaced}
         changed = task.replace(terminations=kept, **dict(changes))
-        if take_turns:
-            changed = dataclasses.replace(changed, _variants_take_turns=True)
+        changed = dataclasses.replace(
+            changed, _variants_take_turns=take_turns, _patches_take_turns=on_terrain
+        )
         return Env(changed, env.backend, threads=env.threads, devices=env.devices)
 
     # Cached on the env, so that a second evaluation does not recompile.

@@ -27,6 +27,8 @@ class Evaluation:
         metrics: Name -> the metric's value at the end of the episode.
         ended_by: Name -> whether that termination fired in the last step.
         start_ids, task_ids: The ids of the episode's stored start. None without a start bank.
+        terrain_kinds, terrain_levels: The name of the kind, and the level, of the patch that the
+            episode started on. None without a terrain, or with a start bank.
     """
 
     returns: np.ndarray
@@ -39,6 +41,8 @@ class Evaluation:
     ended_by: dict[str, np.ndarray]
     start_ids: np.ndarray | None
     task_ids: np.ndarray | None
+    terrain_kinds: np.ndarray | None = None
+    terrain_levels: np.ndarray | None = None
 
     @classmethod
     def merge(cls, parts: Iterable["Evaluation"]) -> "Evaluation":
@@ -64,8 +68,23 @@ class Evaluation:
         """Returns task id -> the results of its episodes. Empty if the task has no start bank."""
         if self.task_ids is None:
             return {}
-        chosen = {int(task): self.task_ids == task for task in np.unique(self.task_ids)}
-        return {k: jax.tree.map(lambda leaf, v=v: leaf[v], self) for k, v in chosen.items()}
+        return {int(task): self._where(self.task_ids == task) for task in np.unique(self.task_ids)}
+
+    def per_terrain(self) -> dict[str, dict[int, "Evaluation"]]:
+        """Returns kind -> level -> the results of the episodes that started on that patch."""
+        kinds, levels = self.terrain_kinds, self.terrain_levels
+        if kinds is None or levels is None:
+            return {}
+        return {
+            kind: {
+                level: self._where((kinds == kind) & (levels == level))
+                for level in np.unique(levels[kinds == kind]).tolist()
+            }
+            for kind in dict.fromkeys(kinds.tolist())
+        }
+
+    def _where(self, chosen: np.ndarray) -> "Evaluation":
+        return jax.tree.map(lambda leaf: leaf[chosen], self)
 
     def summary(self, *, confidence: float = 0.95) -> dict[str, Any]:
         """Returns the means and their confidence intervals, as a JSON-serialisable dict.
@@ -76,10 +95,11 @@ class Evaluation:
         Returns:
             The counts `episodes`, `diverged` and `ended_by`; `return_mean`, `return_std`,
             `length_mean` and `length_std`; the means `reward_terms` and `metrics`; the success
-            rates `success_once` and `success_at_end`, if the task defines success; and `per_task`,
-            if there are several task ids. Each key that ends in `_ci` holds `[low, high]`:
-            Student's t interval for a mean (None for a single episode), or Wilson's interval for
-            a success rate.
+            rates `success_once` and `success_at_end`, if the task defines success; `per_task`, if
+            there are several task ids; and `per_terrain`, as kind -> level -> the `episodes`,
+            `diverged`, `ended_by`, `return_mean` and `metrics` there. Each key that ends in `_ci`
+            holds `[low, high]`: Student's t interval for a mean (None for a single episode), or
+            Wilson's interval for a success rate.
         """
         if not 0 < confidence < 1:
             raise InputError(f"confidence is {confidence}. Give a fraction, such as 0.95.")
@@ -103,7 +123,21 @@ class Evaluation:
             summary["per_task"] = {
                 str(k): part.summary(confidence=confidence) for k, part in tasks.items()
             }
+        if patches := self.per_terrain():
+            summary["per_terrain"] = {
+                kind: {str(level): part._brief() for level, part in levels.items()}
+                for kind, levels in patches.items()
+            }
         return summary
+
+    def _brief(self) -> dict[str, Any]:
+        return {
+            "episodes": len(self),
+            "diverged": int(self.diverged.sum()),
+            "ended_by": {name: int(flags.sum()) for name, flags in self.ended_by.items()},
+            "return_mean": self.return_mean,
+            "metrics": {name: float(values.mean()) for name, values in self.metrics.items()},
+        }
 
     def __repr__(self) -> str:
         headline = {k: v for k, v in self.summary().items() if not isinstance(v, dict)}

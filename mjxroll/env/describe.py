@@ -65,6 +65,8 @@ def _lines(setup: Setup, backend: str) -> Iterator[str]:
         yield f"  settles for {task.settle_steps} steps{until}"
     if setup.starts is not None:
         yield f"  starts: {setup.starts!r}, order {task.start_order}"
+    if setup.compiled.ground is not None:
+        yield f"  terrain: {setup.compiled.ground!r}"
     yield f"model: nq {model.nq}, nv {model.nv}, nu {model.nu}, variants {setup.compiled.variants}"
     for kind in ("joint", "actuator"):
         names = (name or f"(unnamed {kind} {i})" for i, name in enumerate(names_of(model, kind)))

@@ -73,6 +73,7 @@ class Env:
         observation_spec: The structure of one env's `obs`, with a `jax.ShapeDtypeStruct` for each
             array.
         starts: The task's `StartBank`, or None.
+        terrain: The scene's terrain as it was generated, a `Ground`; or None.
         sharding: The sharding of every array with a leading env axis, or None without `devices`.
     """
 
@@ -116,7 +117,7 @@ class Env:
         )
         self.sharding = sharding = env_sharding(self.devices)
         self.dt, self.max_steps, self.starts = setup.dt, setup.max_steps, setup.starts
-        self.action_size = setup.action_size
+        self.action_size, self.terrain = setup.action_size, setup.compiled.ground
         self.action_low = read_only(setup.action("low"))
         self.action_high = read_only(setup.action("high"))
         self.action_bins = read_only(setup.action("bins"))

@@ -12,6 +12,7 @@ from mjxroll.env.delays import fill_history
 from mjxroll.env.followers import following
 from mjxroll.env.start_order import episode_variant, next_start
 from mjxroll.env.state import RULES, WORLD_RULES, State
+from mjxroll.env.terrain_starts import choose_patch, move_to_patch
 from mjxroll.ops import rng
 from mjxroll.ops.masks import tree_where
 from mjxroll.ops.tiles import update_where
@@ -142,6 +143,8 @@ def begin(world: World, start_row: Any) -> dict[str, Any]:
         nominal = world.nominal(field)
         value = nominal if rows is None else nominal[np.array(rows)]
         world.apply(patch_of(Write(field, rows, value)))
+    world.clock = world.clock.replace(patch=choose_patch(world))
+    move_to_patch(world)
     # An env that settles runs its commands again afterwards, and only that run counts.
     with following(world):
         stages.start_commands(world, before_events=True, trial=settle_steps > 0)

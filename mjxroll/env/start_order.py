@@ -18,11 +18,11 @@ def next_start(setup: Setup, clock: Clock, count: int) -> tuple[jax.Array, jax.A
     if task.start_order == "random":
         key = rng.as_key(clock.episode_key ^ salt("starts"))
         return rng.below(key, count), never
-    turn = _turn(setup, clock)
+    number = turn(setup, clock)
     if task.start_order == "once":
-        return jnp.minimum(turn, count - 1).astype(jnp.int32), turn >= count
-    key = rng.as_key(rng.fold_words(clock.root_key ^ salt("starts"), turn // count))
-    return _shuffled(key, turn % count, count).astype(jnp.int32), never
+        return jnp.minimum(number, count - 1).astype(jnp.int32), number >= count
+    key = rng.as_key(rng.fold_words(clock.root_key ^ salt("starts"), number // count))
+    return _shuffled(key, number % count, count).astype(jnp.int32), never
 
 
 def episode_variant(setup: Setup, clock: Clock) -> jax.Array | None:
@@ -30,11 +30,11 @@ def episode_variant(setup: Setup, clock: Clock) -> jax.Array | None:
     if setup.start_variants is not None:
         return jnp.asarray(setup.start_variants)[clock.start_row]
     if setup.task._variants_take_turns:
-        return (_turn(setup, clock) % setup.compiled.variants).astype(jnp.int32)
+        return (turn(setup, clock) % setup.compiled.variants).astype(jnp.int32)
     return None
 
 
-def _turn(setup: Setup, clock: Clock) -> jax.Array:
+def turn(setup: Setup, clock: Clock) -> jax.Array:
     """Returns the episode's index among those of all envs, counted round-robin."""
     episode = jnp.uint32(0) if setup.task.fixed_seed else clock.episode
     return episode * clock.groups + (clock.env_index // setup.task.group_size).astype(jnp.uint32)

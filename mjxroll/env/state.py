@@ -151,6 +151,16 @@ class State:
         return self._clock.variant
 
     @property
+    def terrain_kind(self) -> jax.Array | None:
+        """`[env]`, the index in `env.terrain.kinds` of this episode's patch. None on a floor."""
+        return None if self._clock.patch is None else self._clock.patch[..., 0]
+
+    @property
+    def terrain_level(self) -> jax.Array | None:
+        """`[env]`, the level of the patch that this episode started on. None on a floor."""
+        return None if self._clock.patch is None else self._clock.patch[..., 1]
+
+    @property
     def settling(self) -> jax.Array:
         """`[env]`, true if the next step will be spent settling, so its action is ignored."""
         return jnp.zeros_like(self.valid) if self._settle_left is None else self._settle_left > 0

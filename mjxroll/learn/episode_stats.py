@@ -3,6 +3,7 @@
 import jax
 import jax.numpy as jnp
 
+from mjxroll.env.env import Env
 from mjxroll.env.state import State
 from mjxroll.learn.normalizers import masked_mean
 from mjxroll.trajectory import Trajectory
@@ -41,3 +42,13 @@ def episode_stats(
         old, new = getattr(before, kind), getattr(after, kind)
         stats |= {f"{kind}/{name}": jnp.sum(new[name] - old[name]) for name in new}
     return stats
+
+
+def terrain_levels(env: Env, state: State) -> dict[str, jax.Array]:
+    """Returns the mean level of the envs on each kind of terrain; 0 for a kind that has none."""
+    if env.terrain is None or state.terrain_level is None:
+        return {}
+    return {
+        f"terrain_levels/{name}": masked_mean(state.terrain_level, state.terrain_kind == index)
+        for index, name in enumerate(env.terrain.kinds)
+    }

@@ -12,7 +12,7 @@ from mjxroll.data.buffer.buffer import Buffer
 from mjxroll.env.env import Env
 from mjxroll.env.state import State
 from mjxroll.learn.critic import Critic
-from mjxroll.learn.episode_stats import episode_stats
+from mjxroll.learn.episode_stats import episode_stats, terrain_levels
 from mjxroll.learn.normalizers import Normalizer, ReturnNormalizer
 from mjxroll.learn.policy import Policy
 from mjxroll.learn.settings import Settings, setting
@@ -128,7 +128,7 @@ class Learner(Settings, abc.ABC):
             before, after: The envs' state before and after the update.
             traj: The `[env, time]` steps between the two, from `rollout`.
         """
-        return episode_stats(before, after, traj, self._staggers(env))
+        return episode_stats(before, after, traj, self._staggers(env)) | terrain_levels(env, after)
 
     def _warn_of(self, row: Mapping[str, Any]) -> None:
         """Warns if a run's last row of the log shows that a setting does not suit the task."""

@@ -1,6 +1,6 @@
 """Answers contact queries in C MuJoCo and in Warp, with contact sensors."""
 
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -9,12 +9,32 @@ import numpy as np
 
 from mjxroll.physics.interface import ContactQuery, Plan
 
-_OBJECT_TYPES = {"geom": mujoco.mjtObj.mjOBJ_GEOM, "body": mujoco.mjtObj.mjOBJ_BODY}
+_OBJECT_TYPES = {
+    "geom": mujoco.mjtObj.mjOBJ_GEOM,
+    "body": mujoco.mjtObj.mjOBJ_BODY,
+    "subtree": mujoco.mjtObj.mjOBJ_XBODY,
+}
 _FORCE_ONLY, _STRONGEST_FIRST, _NET_FORCE = 1 << 1, 2, 3
 # A sensor has a fixed number of slots, so normal forces are summed over the strongest contacts.
 _SLOTS_FOR_TWO_GEOMS, _SLOTS = 8, 16
 
 _Array = TypeVar("_Array", np.ndarray, jax.Array)
+
+
+def in_subtrees(model: Any, roots: Any) -> np.ndarray:
+    """`[nbody]`: which bodies are among `roots`, or descend from one."""
+    found = np.isin(np.arange(model.nbody), roots)
+    for body in range(1, model.nbody):  # a parent comes before its children
+        found[body] |= found[model.body_parentid[body]]
+    return found
+
+
+def geoms_of(model: Any, ids: np.ndarray, element: tuple[str, int]) -> np.ndarray:
+    """`[ngeom]`: which geoms are, or belong to, an element. Queries know the geoms by `ids`."""
+    kind, index = element
+    if kind == "subtree":
+        return in_subtrees(model, index)[model.geom_bodyid]
+    return (ids if kind == "geom" else model.geom_bodyid) == index
 
 
 def problems(plan: Plan) -> list[str]:
@@ -36,7 +56,7 @@ def add_contact_sensors(spec: mujoco.MjSpec, queries: tuple[ContactQuery, ...]) 
         "geom": {geom.id: geom for geom in spec.geoms},
         "body": {body.id: body for body in spec.bodies},
     }
-    names = {}
+    by_id["subtree"], names = by_id["body"], {}
     for kind, index in {e for query in queries for e in (query.on, *(query.against or ()))}:
         element = by_id[kind][index]
         element.name = names[kind, index] = element.name or f"mjxroll/{kind}{index}"

@@ -28,8 +28,9 @@ class Fault(enum.IntEnum):
 class ContactQuery:
     """The net contact force on one geom or body, from some others or from anything.
 
-    Each element is `(kind, id)`, where the kind is "geom" or "body". With `normal`, the answer's
-    first entry is instead the sum of the contacts' normal forces, negated.
+    Each element is `(kind, id)`, where the kind is "geom" or "body", or for the others also
+    "subtree". With `normal`, the answer's first entry is instead the sum of the contacts' normal
+    forces, negated.
     """
 
     on: tuple[str, int]

@@ -14,7 +14,9 @@ from mjxroll.scene.fields.attributes import set_attributes
 from mjxroll.scene.fields.collisions import add_excludes, set_collisions
 from mjxroll.scene.fields.floor import add_floor
 from mjxroll.scene.fields.options import apply_options, authored_options
+from mjxroll.scene.fields.terrain import ensure_floor, set_terrain
 from mjxroll.scene.loading.model_source import ModelSource, compile_copy, load_model
+from mjxroll.scene.terrain.terrain import Terrain
 from mjxroll.support.errors import InputError
 from mjxroll.support.settings import count, located, mapping, numbers, quaternion, scalar
 
@@ -71,6 +73,8 @@ class Scene:
             assigned one variant and keeps it across resets.
         parts: The robots and objects to add, as name -> `Part`.
         floor: Whether to add a ground plane named `floor` at height 0, a light and a sky.
+        terrain: A `Terrain`, or a mapping of its fields. It replaces the plane named `floor` and
+            keeps its name. If the model has no floor, it gets one.
         options: Physics options, named as in MJCF's `<option>` and `<flag>`: `{"timestep": 0.005,
             "cone": "pyramidal", "eulerdamp": False}`.
         bodies: MJCF attributes to set on bodies: `{"hand": {"gravcomp": 1}}`.
@@ -98,6 +102,7 @@ class Scene:
     variants: Sequence[ModelSource] = ()
     parts: Mapping[str, Part] = dataclasses.field(default_factory=dict)
     floor: bool = False
+    terrain: Terrain | Mapping[str, Any] | None = None
     options: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     bodies: Mapping[str, Mapping[str, Any]] = dataclasses.field(default_factory=dict)
     geoms: Mapping[str, Mapping[str, Any]] = dataclasses.field(default_factory=dict)
@@ -164,6 +169,8 @@ class Scene:
         with located("floor"):
             if scalar(bool, self.floor):
                 add_floor(spec)
+        if self.terrain is not None:
+            ensure_floor(spec)
 
         for section in ("bodies", "geoms", "meshes", "joints"):
             set_attributes(spec, section, getattr(self, section))
@@ -183,6 +190,9 @@ class Scene:
         for name, keyframe in keyframes.items():
             data = scene_start.data_at(model, [*part_starts, keyframe], servos)
             scene_start.add_keyframe(spec, name, data)
+        if self.terrain is not None:
+            with located("terrain"):
+                set_terrain(spec, self.terrain)
         # Copying drops the warnings from attaching parts, which every compile would repeat.
         return spec.copy()
 

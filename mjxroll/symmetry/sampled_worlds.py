@@ -48,6 +48,13 @@ class _SampledWorld(World):
     def derived(self, name: str) -> jax.Array:
         return self.data[name]
 
+    def ground_height(self, xy: jax.Array) -> jax.Array:
+        """Returns uneven ground that is its own mirror image, across either axis."""
+        if self.setup.compiled.ground is None:
+            return super().ground_height(xy)
+        x, y = jnp.moveaxis(xy, -1, 0)
+        return 0.2 * (jnp.cos(5 * x) + jnp.cos(7 * y) + jnp.cos(11 * x) * jnp.cos(3 * y))
+
     def outdate(self, field: str, when: Any = True) -> None:
         pass
 

@@ -16,6 +16,7 @@ from mjxroll.scene.fused_links import FusedLinks
 from mjxroll.scene.loading.model_source import compile_model, load_model
 from mjxroll.scene.overlaps import deep_contacts
 from mjxroll.scene.scene import Scene
+from mjxroll.scene.terrain.ground import Ground
 from mjxroll.support.errors import InputError
 from mjxroll.support.settings import located, mapping, scalar, word
 from mjxroll.task.task import Task
@@ -39,6 +40,7 @@ class Compiled:
         variant_fields: The model fields that differ between variants, as `[variant, ...]`.
         fused: The links that compiling has fused into their parents.
         deep_contacts: For each variant, the geoms that overlap at `start`.
+        ground: The terrain, or None.
     """
 
     def __init__(self, sources: Sequence[mujoco.MjSpec | mujoco.MjModel]) -> None:
@@ -52,7 +54,14 @@ class Compiled:
         self.variants = len(models)
         self.variant_fields = variant_fields(models) if self.variants > 1 else {}
         starts = [_start_state(model) for model in models]
+        self.ground = Ground._of(self.model, starts[0]["qpos"])
         self.deep_contacts = list(map(deep_contacts, models, starts))
+        if self.ground is not None:  # episodes start elsewhere on it
+            floor = "geom", self.ground._geom
+            self.deep_contacts = [
+                {pair: depth for pair, depth in each.items() if floor not in pair}
+                for each in self.deep_contacts
+            ]
         self.start = {name: np.stack([start[name] for start in starts]) for name in starts[0]}
         self.shapes = data_fields.data_shapes(self.model)
 

@@ -134,6 +134,8 @@ class Task:
     """A field, or the path of a `train` setting -> the file and line that set it."""
     _variants_take_turns: bool = dataclasses.field(default=False, repr=False)
     """For `evaluate`: the variant follows the episode's number, and not the env's."""
+    _patches_take_turns: bool = dataclasses.field(default=False, repr=False)
+    """For `evaluate`: the terrain's patch follows the episode's number, and no curriculum."""
 
     def __post_init__(self) -> None:
         for name in _SETTINGS:

@@ -31,6 +31,7 @@ from mjxroll.terms.curricula import (
     level,
     metric,
     ramp,
+    speed_level,
     stages,
 )
 from mjxroll.terms.events import (
@@ -120,6 +121,7 @@ from mjxroll.terms.rewards import (
     power_cost,
     reach,
     relative_reward,
+    self_collision_cost,
     termination_cost,
     tilt_cost,
     torque_cost,
@@ -138,6 +140,7 @@ from mjxroll.terms.terminations import (
     time_out,
     truncation,
 )
+from mjxroll.terms.terrain import draw_height_scan, height_scan, off_terrain, terrain_level
 
 __all__ = [
     "action_acc_cost",
@@ -172,6 +175,7 @@ __all__ = [
     "delayed_reward",
     "difference",
     "distance",
+    "draw_height_scan",
     "draw_point",
     "draw_velocity",
     "effort_action",
@@ -196,6 +200,7 @@ __all__ = [
     "height",
     "height_cost",
     "height_outside",
+    "height_scan",
     "held",
     "hinge_near",
     "history",
@@ -222,6 +227,7 @@ __all__ = [
     "model_field",
     "move_mocap",
     "noise",
+    "off_terrain",
     "one_off",
     "outside",
     "pd",
@@ -258,9 +264,11 @@ __all__ = [
     "reset_root",
     "rotation_6d",
     "scale",
+    "self_collision_cost",
     "sensor",
     "sin_cos",
     "smooth",
+    "speed_level",
     "stages",
     "stand_still_cost",
     "start_at",
@@ -268,6 +276,7 @@ __all__ = [
     "task_space",
     "termination",
     "termination_cost",
+    "terrain_level",
     "tilt_cost",
     "tilted",
     "time_out",

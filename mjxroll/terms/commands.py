@@ -103,6 +103,7 @@ def velocity(
     heading_share: float = 1.0,
     heading: Range = (-np.pi, np.pi),
     heading_gain: float = 0.5,
+    scale: float | None = None,
 ) -> tuple[jax.Array, Any]:
     """Samples a velocity command for a robot's base, uniformly, and resamples it at intervals.
 
@@ -119,6 +120,7 @@ def velocity(
         heading_share: The probability that a command uses heading control, if `body` is given.
         heading: `[low, high]` bounds on the target heading about the world's z axis, in rad.
         heading_gain: The gain of the heading control, in 1/s.
+        scale: A factor on the whole command, such as a `speed_level` curriculum or a `ramp`.
 
     Returns:
         `[3]`: the forward velocity and the left velocity in m/s, and the yaw rate in rad/s.
@@ -132,7 +134,8 @@ def velocity(
     if body is not None:
         error = rotations.wrap(target_heading - rotations.heading(s.bodies(body).one().xquat[0]))
         wz = jnp.where(u_heading < heading_share, jnp.clip(heading_gain * error, *yaw_rate), wz)
-    return jnp.where(u_standing < standing_share, 0, jnp.stack([vx, vy, wz])), carry
+    command = jnp.where(u_standing < standing_share, 0, jnp.stack([vx, vy, wz]))
+    return command if scale is None else scale * command, carry
 
 
 @term(before_events=lambda arguments: arguments["before_events"])

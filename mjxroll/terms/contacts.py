@@ -21,6 +21,7 @@ def touching(
     *,
     bodies: Pattern | None = None,
     against: Pattern | None = None,
+    against_subtree: Pattern | None = None,
     threshold: float = 0.1,
 ) -> jax.Array:
     """Returns whether each geom or body was in contact in any substep of the last control step.
@@ -28,12 +29,13 @@ def touching(
     Args:
         geoms, bodies: The elements whose contacts count. Give exactly one of the two.
         against: Counts only contacts with these geoms. By default, with any geom.
+        against_subtree: Instead, counts only contacts with these bodies and their descendants.
         threshold: The contact load above which an element is in contact, in N.
 
     Returns:
         `[element]` booleans.
     """
-    return in_contact(contact_forces(s, geoms, bodies, against), threshold)
+    return in_contact(contact_forces(s, geoms, bodies, against, against_subtree), threshold)
 
 
 @term
@@ -43,17 +45,19 @@ def contact_force_world(
     *,
     bodies: Pattern | None = None,
     against: Pattern | None = None,
+    against_subtree: Pattern | None = None,
 ) -> jax.Array:
     """Returns the net contact force on each geom or body, averaged over the last control step.
 
     Args:
         geoms, bodies: The elements whose contacts count. Give exactly one of the two.
         against: Counts only contacts with these geoms. By default, with any geom.
+        against_subtree: Instead, counts only contacts with these bodies and their descendants.
 
     Returns:
         `[element, 3]`, in N, in the world frame.
     """
-    return contact_forces(s, geoms, bodies, against).mean_force
+    return contact_forces(s, geoms, bodies, against, against_subtree).mean_force
 
 
 @term

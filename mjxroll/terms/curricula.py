@@ -77,6 +77,32 @@ def level(
     return moved, moved
 
 
+@term(persistent=True)
+def speed_level(
+    s: View,
+    carry: Any,
+    metric: str = "linvel_error",
+    *,
+    error: float = 0.25,
+    start: float = 0.3,
+    step: float = 0.1,
+) -> tuple[Any, Any]:
+    """Returns a factor, from `start` to 1, for the `scale` of a `velocity`. Put it in `curricula`.
+
+    It rises after an episode that did not terminate and whose metric is below `error`, and falls
+    after one that terminated. An evaluation keeps it at `start`: tune that to 1 for full speed.
+
+    Args:
+        metric: The name of a metric that is low when the robot does as it is told.
+        error: The value of that metric below which an episode is a success.
+        start: The factor in an env's first episode, and the lowest.
+        step: How much the factor rises or falls.
+    """
+    down = s.terminated_early
+    up = ~down & (s.metrics[metric] < error)
+    return level.function(s, carry, up, down, start=start, step=step, low=start)
+
+
 @term
 def curriculum(s: View, name: str, start: Floats = 0.0, end: Floats = 1.0) -> jax.Array:
     """Maps the value of a curriculum onto a range: `start + value * (end - start)`.

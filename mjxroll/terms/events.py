@@ -20,6 +20,7 @@ from mjxroll.support.settings import count
 from mjxroll.task.patch import Patch
 from mjxroll.task.term import term
 from mjxroll.terms.helpers.argument_types import Bounds, Distribution, Floats
+from mjxroll.terms.helpers.quantities import following_the_ground
 from mjxroll.terms.helpers.sampling import interpolate, sample, sample_steps
 from mjxroll.view.view import View
 
@@ -118,6 +119,8 @@ def reset_root(
 ) -> Patch:
     """Adds random offsets to the start pose and velocity of free bodies.
 
+    On a terrain, a body is also raised or lowered, so that it keeps its clearance over the ground.
+
     Args:
         body: The free bodies. Each gets its own sample.
         pos: Bounds on the offset along the world's axes, in m.
@@ -128,9 +131,10 @@ def reset_root(
     root = s.bodies(body)
     fractions = rng.uniform(s.key, (4, len(root), 3))
     shift, angles, linear, angular = map(interpolate, (pos, euler, linvel, angvel), fractions)
+    xpos, xquat = root.xpos + shift, rotations.multiply(rotations.from_euler(angles), root.xquat)
     return root.set(
-        xpos=root.xpos + shift,
-        xquat=rotations.multiply(rotations.from_euler(angles), root.xquat),
+        xpos=following_the_ground(s, root, xpos, xquat),
+        xquat=xquat,
         linvel_world=root.linvel_world + linear,
         angvel_world=root.angvel_world + angular,
     )

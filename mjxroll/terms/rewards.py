@@ -12,6 +12,7 @@ import jax.numpy as jnp
 
 from mjxroll.ops import rotations
 from mjxroll.scene.names import Pattern
+from mjxroll.support.errors import InputError
 from mjxroll.support.settings import count
 from mjxroll.task.term import term
 from mjxroll.terms.helpers.argument_types import PerName, per_name
@@ -23,6 +24,7 @@ from mjxroll.terms.helpers.quantities import (
     world_up_in_body,
 )
 from mjxroll.terms.helpers.selectors import select_joints, select_sites_or_bodies
+from mjxroll.view.pinching import can_touch_one_another
 from mjxroll.view.view import View
 
 
@@ -206,6 +208,7 @@ def contact_cost(
     *,
     bodies: Pattern | None = None,
     against: Pattern | None = None,
+    against_subtree: Pattern | None = None,
     threshold: float = 1.0,
 ) -> jax.Array:
     """Penalises unwanted contacts: the number of geoms or bodies in contact in any substep.
@@ -213,9 +216,30 @@ def contact_cost(
     Args:
         geoms, bodies: The elements whose contacts count. Give exactly one of the two.
         against: Counts only contacts with these geoms. By default, with any geom.
+        against_subtree: Instead, counts only contacts with these bodies and their descendants.
         threshold: The contact load above which an element is in contact, in N.
     """
-    return jnp.sum(in_contact(contact_forces(s, geoms, bodies, against), threshold))
+    return jnp.sum(
+        in_contact(contact_forces(s, geoms, bodies, against, against_subtree), threshold)
+    )
+
+
+@term
+def self_collision_cost(s: View, body: str, *, threshold: float = 1.0) -> jax.Array:
+    """Penalises self-collisions: the number of a robot's bodies that touched another of its own.
+
+    Args:
+        body: The robot's base. It and its descendants count.
+        threshold: The contact load above which a body is in contact, in N.
+    """
+    robot = s.bodies(body).one().subtree
+    ids = can_touch_one_another(s.mj_model, robot.ids)
+    if not ids.size:
+        raise InputError(
+            f"No two bodies under {body!r} can collide, so the cost would always be 0. Let some, "
+            "with the scene's `collisions`."
+        )
+    return jnp.sum(in_contact(s.select("body", ids).contacts(robot), threshold))
 
 
 @term

@@ -53,6 +53,7 @@ def ray_distances(
     origins: Vectors = (0.0, 0.0, 0.0),
     directions: Vectors = (0.0, 0.0, -1.0),
     max_distance: float = 10.0,
+    exclude: Pattern | None = None,
 ) -> jax.Array:
     """Casts rays from a body, and returns the distance to the nearest geom of any other body.
 
@@ -61,9 +62,11 @@ def ray_distances(
         origins: `[3]` or `[ray, 3]`, where the rays start, in m, in the body's frame.
         directions: `[3]` or `[ray, 3]`, in the body's frame.
         max_distance: The reading of a ray that hits nothing within this distance, in m.
+        exclude: Bodies that the rays also pass through, with all their descendants: the base leaves
+            out the whole robot. Such rays are cast in JAX, and so see height fields on `mjx` too.
 
     Returns:
         `[ray]`, in m.
     """
-    distances = s.rays(body, origins, directions)
+    distances = s.rays(body, origins, directions, exclude=exclude)
     return jnp.where(distances < 0, max_distance, jnp.minimum(distances, max_distance))

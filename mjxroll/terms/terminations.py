@@ -104,6 +104,7 @@ def illegal_contact(
     *,
     bodies: Pattern | None = None,
     against: Pattern | None = None,
+    against_subtree: Pattern | None = None,
     threshold: float = 1.0,
 ) -> jax.Array:
     """Returns whether any of some geoms or bodies was in contact in any substep.
@@ -111,9 +112,12 @@ def illegal_contact(
     Args:
         geoms, bodies: The elements whose contacts count. Give exactly one of the two.
         against: Counts only contacts with these geoms. By default, with any geom.
+        against_subtree: Instead, counts only contacts with these bodies and their descendants.
         threshold: The contact load above which an element is in contact, in N.
     """
-    return jnp.any(in_contact(contact_forces(s, geoms, bodies, against), threshold))
+    return jnp.any(
+        in_contact(contact_forces(s, geoms, bodies, against, against_subtree), threshold)
+    )
 
 
 @term

@@ -11,10 +11,14 @@ import numpy as np
 
 from mjxroll.env.env import Env
 from mjxroll.learn.architecture import Architecture
+from mjxroll.learn.critic import Critic
 from mjxroll.learn.learner import Learner, marked
+from mjxroll.learn.networks import BUILT_IN
+from mjxroll.learn.policy import Policy
 from mjxroll.support.errors import InputError
 from mjxroll.support.settings import located
 from mjxroll.training import run_files
+from mjxroll.training.added_observations import kept_inputs, widened
 from mjxroll.training.checkpoints import state_change, storage
 from mjxroll.training.checkpoints.leaves import by_name, name_of
 from mjxroll.training.deployment.metadata import deployment
@@ -24,6 +28,7 @@ from mjxroll.training.run import Run, learner_block
 
 Arrays = dict[str, np.ndarray]
 
+_INPUTS = "the number of observations"
 _OF_VALUES = ("critic_group", "normalize_returns", "atoms", "value_range")
 """The settings that change what a critic's outputs mean."""
 
@@ -38,8 +43,9 @@ def learned_arrays(source: Path, env: Env, learner: Learner, like: Any) -> Array
         run = Run(source)
         checkpoint = run._required_checkpoint()
         found = {f"policy:{k}": v for k, v in storage.checked(checkpoint, "policy").items()}
-    fields = _learned_fields(like)
-    _check_policy(run, env, like.policy._architecture, _misfits(found, fields.pop("policy")))
+    fields, kept = _learned_fields(like), _kept(run, env, like.policy)
+    found = widened(found, fields["policy"], kept)
+    _check_policy(run, env, like.policy._architecture, _misfits(found, fields.pop("policy")), kept)
     prefixes = tuple(fields)
     try:
         stored = storage.checked(checkpoint, "state", prefixes) if fields else {}
@@ -47,8 +53,11 @@ def learned_arrays(source: Path, env: Env, learner: Learner, like: Any) -> Array
         warnings.warn(f"Only the policy of {source} is taken, since {error}", stacklevel=2)
         return found
     per_env, notes = by_name(marked(like, "per_env")), []
+    critic = getattr(like, "critic", None)
+    kept = _kept(run, env, critic) if isinstance(critic, Critic) else None
     for field, specs in fields.items():
         saved = {k: v for k, v in stored.items() if _field(k) == field and not per_env.get(k)}
+        saved = widened(saved, specs, kept) if field in ("critic", "critic_normalizer") else saved
         if misfits := _misfits(saved, specs):
             notes.append(f"{field} ({misfits[0] if saved else 'that run has none'})")
         else:
@@ -58,7 +67,7 @@ def learned_arrays(source: Path, env: Env, learner: Learner, like: Any) -> Array
             f"These do not fit what {source} has learned, so they start anew: {facts.some(notes)}.",
             stacklevel=2,
         )
-    if "critic" in fields_of(found) and (changes := _of_the_critic(run, env, learner)):
+    if "critic" in fields_of(found) and (changes := _of_the_critic(run, env, learner, kept)):
         warnings.warn(
             f"The critic of {source} fits, but its values will be wrong until it has adapted: "
             f"{facts.some(changes)}.",
@@ -107,22 +116,32 @@ def _learned_fields(like: Any) -> dict[str, dict[str, Any]]:
     return fields
 
 
+def _kept(run: Run, env: Env, network: Policy | Critic) -> np.ndarray | None:
+    """Returns which of a network's inputs the run had, if it has gained some and can be widened."""
+    own: Any = network._architecture
+    is_built_in = (own.blueprint if isinstance(network, Critic) else own).network in BUILT_IN
+    return kept_inputs(run._record, env, own.group.name) if is_built_in else None
+
+
 def _misfits(saved: Mapping[str, Any], wanted: Mapping[str, Any]) -> list[str]:
     return [f"{name} {how}" for name, how in state_change.differences(saved, wanted).items()]
 
 
-def _check_policy(run: Run, env: Env, new: Architecture, misfits: list[str]) -> None:
+def _check_policy(
+    run: Run, env: Env, new: Architecture, misfits: list[str], kept: np.ndarray | None
+) -> None:
     """Raises if the weights would not compute the same function, and warns if it means another."""
     old = Architecture.from_json(run._record["policy"])
-    changes = facts.differences(_structure(old), _structure(new))
+    same_inputs = {} if kept is None else {_INPUTS: int(kept.sum())}
+    changes = facts.differences(_structure(old), _structure(new) | same_inputs)
     with located("train.init"):
-        moved = _moved(run, env, new.group.name)
+        moved = _moved(run, env, new.group.name, places=kept is None)
     if changes or misfits:
         raise InputError(
             f"train.init: the policy of {run.path} does not fit: "
             f"{facts.some(changes + moved if changes else misfits)}. Use that run's settings, "
-            "observations and actions. To learn from it with others, use --learner distill "
-            "--teacher RUN."
+            "observations and actions; a built-in network may also observe more terms. To learn "
+            "from it with others, use --learner distill --teacher RUN."
         )
     if not np.allclose([*old.bounds(), *old.affine()], [*new.bounds(), *new.affine()]):
         moved.append("the action's bounds have changed")
@@ -135,7 +154,7 @@ def _check_policy(run: Run, env: Env, new: Architecture, misfits: list[str]) -> 
         )
 
 
-def _moved(run: Run, env: Env, group: str) -> list[str]:
+def _moved(run: Run, env: Env, group: str, places: bool = True) -> list[str]:
     """Returns how a policy's inputs and actions differ in `env`. Raises if any were reordered."""
     both = run._record["deployment"], deployment(env, group)
     for what, (old, new) in {
@@ -147,15 +166,16 @@ def _moved(run: Run, env: Env, group: str) -> list[str]:
                 f"the policy of {run.path} has its {what} in another order. Give the task's in "
                 f"that one: {', '.join(old)}."
             )
-    return facts.differences(*map(_layout, both))
+    return facts.differences(*(_layout(each, places) for each in both))
 
 
-def _of_the_critic(run: Run, env: Env, learner: Learner) -> list[str]:
+def _of_the_critic(run: Run, env: Env, learner: Learner, kept: np.ndarray | None) -> list[str]:
     """Returns how the critic's inputs, or the units of its values, differ from the run's."""
     now = learner._as_mapping()
     order = f"the order of observations.{now.get('critic_group') or 'critic'}"
+    compared = (*_OF_VALUES, order) if kept is None else _OF_VALUES
     old, new = (
-        {name: str(values[name]) for name in (*_OF_VALUES, order) if name in values}
+        {name: str(values[name]) for name in compared if name in values}
         for values in (
             learner_block(run._record)[1] | run._record["task_facts"],
             now | facts.of_task(env),
@@ -167,7 +187,7 @@ def _of_the_critic(run: Run, env: Env, learner: Learner) -> list[str]:
 def _structure(own: Architecture) -> facts.Facts:
     network = own.to_json()["network"]
     found = {
-        "the number of observations": own.group.size,
+        _INPUTS: own.group.size,
         "the number of actions": len(own.bins),
         "the action's bins": str(list(own.bins)) if any(own.bins) else "none",
         "the actor": "SAC's" if own.squashed else "PPO's",
@@ -180,11 +200,12 @@ def _structure(own: Architecture) -> facts.Facts:
     return found | ({"memory_size": own.memory_size} if network in ("gru", "lstm") else {})
 
 
-def _layout(metadata: Mapping[str, Any]) -> facts.Facts:
+def _layout(metadata: Mapping[str, Any], places: bool) -> facts.Facts:
     """Returns where each observation term is in the input, and what the action's entries drive."""
     found: facts.Facts = {
         f"the place of the observation {x['name']!r}": f"[{x['start']}:{x['stop']}]"
         for x in metadata["observations"]
+        if places
     }
     names = [name for entry in metadata["actions"] for name in entry["names"]]
     return found | {f"action[{index}]": name for index, name in enumerate(names)}

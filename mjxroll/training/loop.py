@@ -21,7 +21,15 @@ from mjxroll.task.task import Task
 from mjxroll.taskfile.config import Overrides, load_tree, overridden_paths
 from mjxroll.taskfile.loader import build_task
 from mjxroll.taskfile.yaml_tree import Table
-from mjxroll.training import fine_tuning, job, logs, protocol, run_folder, wandb_log
+from mjxroll.training import (
+    added_observations,
+    fine_tuning,
+    job,
+    logs,
+    protocol,
+    run_folder,
+    wandb_log,
+)
 from mjxroll.training.checkpoints import checkpoints
 from mjxroll.training.compiler import Compiler
 from mjxroll.training.distill import Distill
@@ -130,6 +138,7 @@ def train(
             work = job.Job(env, chosen, run_settings, folder, monitor, compiler, new_record, send)
             if checkpoints.latest(folder) is None:
                 state = fine_tuning.with_arrays(work.start(init, key), learned)
+                state = added_observations.measured(env, state, learned, key)
                 checkpoint, done = None, {"seconds": 0.0}
             else:
                 checkpoint, (state, done) = _restore(folder, env, chosen, like, key, has_new_model)

@@ -12,6 +12,7 @@ import numpy as np
 
 from mjxroll.ops import rotations
 from mjxroll.ops.masks import take
+from mjxroll.physics.contact_sensors import in_subtrees
 from mjxroll.physics.interface import ContactQuery
 from mjxroll.support.errors import InputError
 from mjxroll.task.patch import Patch
@@ -116,15 +117,18 @@ class Frames(Selection):
         """Returns the `Contacts` on these geoms or bodies.
 
         Args:
-            against: A selection of geoms or bodies. Only contacts with them count. By default, all
-                contacts count.
+            against: A selection of geoms or bodies, such as `s.bodies("base").subtree`. Only
+                contacts with them count. By default, all contacts count.
         """
         if self.kind == "site" or (against is not None and against.kind == "site"):
             raise InputError("Sites do not collide. Select geoms or bodies.")
-        others = None if against is None else tuple((against.kind, int(i)) for i in against.ids)
+        others = None if against is None else against._as_partners()
         queries = [ContactQuery((self.kind, int(i)), others) for i in self.ids]
         normal = functools.partial(self._normal_forces, queries)
         return Contacts(self._world.contact_forces(queries), normal)
+
+    def _as_partners(self) -> tuple[tuple[str, int], ...]:
+        return tuple((self.kind, int(i)) for i in self.ids)
 
     def _normal_forces(self, net: list[ContactQuery]) -> jax.Array | None:
         """Returns `[substep, element]` summed normal forces, or None if nothing can be pinched."""
@@ -204,6 +208,11 @@ class Bodies(Frames):
         return self._root.qvel[:, 3:] if self._free else super().angvel_local
 
     @property
+    def subtree(self) -> "Bodies":
+        """These bodies and all their descendants, in the model's order."""
+        return _Subtrees(self._world, "body", np.flatnonzero(in_subtrees(self._model, self.ids)))
+
+    @property
     def com_linvel_world(self) -> jax.Array:
         """`[body, 3]`, the velocity of each centre of mass, in m/s along the world's axes."""
         return self._velocity_at(self.xipos)
@@ -264,3 +273,12 @@ class Bodies(Frames):
             name = self.names[int(np.argmin(rows))]
             raise InputError(f"{name!r} is not a mocap body. Give it mocap='true' in the model.")
         return rows
+
+
+class _Subtrees(Bodies):
+    """Whole subtrees. The physics matches contacts with each as one, and not body by body."""
+
+    def _as_partners(self) -> tuple[tuple[str, int], ...]:
+        parents = self._model.body_parentid[self.ids]
+        roots = self.ids[~np.isin(parents, self.ids) | (self.ids == 0)]
+        return tuple(("subtree", int(root)) for root in roots)

@@ -8,6 +8,7 @@ import dataclasses
 import mujoco
 import numpy as np
 
+from mjxroll.physics.contact_sensors import geoms_of
 from mjxroll.physics.interface import ContactQuery
 
 _PLANE = int(mujoco.mjtGeom.mjGEOM_PLANE)
@@ -31,10 +32,14 @@ def normal_force_query(model: mujoco.MjModel, net: ContactQuery) -> ContactQuery
     return dataclasses.replace(net, against=against, normal=True)
 
 
+def can_touch_one_another(model: mujoco.MjModel, bodies: np.ndarray) -> np.ndarray:
+    """Returns those of `bodies` that have a geom which may collide with another one's."""
+    among = np.isin(model.geom_bodyid, bodies)
+    return bodies[[(_partners(model, model.geom_bodyid == body) & among).any() for body in bodies]]
+
+
 def _geoms(model: mujoco.MjModel, element: tuple[str, int]) -> np.ndarray:
-    """`[ngeom]`: which geoms are, or belong to, a geom or a body."""
-    kind, index = element
-    return (np.arange(model.ngeom) if kind == "geom" else model.geom_bodyid) == index
+    return geoms_of(model, np.arange(model.ngeom), element)
 
 
 def _partners(model: mujoco.MjModel, own: np.ndarray) -> np.ndarray:

@@ -45,6 +45,8 @@ class Clock:
     episode_key: jax.Array
     own_variant: jax.Array | None = None
     """This episode's variant, if it can differ from the one that `assignment` assigns."""
+    patch: jax.Array | None = None
+    """`[2]`: the kind and the level of the terrain's patch that this episode started on."""
     assignment: VariantAssignment = dataclasses.field(
         default=VariantAssignment(), metadata={"static": True}
     )

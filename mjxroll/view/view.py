@@ -8,14 +8,17 @@ import jax.numpy as jnp
 import mujoco
 import numpy as np
 
+from mjxroll.ops import rotations
 from mjxroll.ops.rng import as_key
 from mjxroll.scene import names
 from mjxroll.scene.added_sensors import Ray, Sensor
 from mjxroll.scene.names import Pattern
+from mjxroll.scene.terrain.ground import Ground, as_positions
 from mjxroll.support.errors import InputError, suggest
 from mjxroll.support.settings import count
 from mjxroll.task.binding import salt
 from mjxroll.task.setup import Claim
+from mjxroll.view import ray_casting
 from mjxroll.view.frames import Bodies, Geoms, Sites
 from mjxroll.view.namespaces import DATA, DataFields, ModelFields, Named, named_commands
 from mjxroll.view.selections import Actuators, Joints, Selection
@@ -177,6 +180,31 @@ class View:
         return self._world.variant
 
     @property
+    def terrain(self) -> Ground:
+        """The scene's terrain, for its `kinds`, `levels` and `size`."""
+        if (ground := self._world.setup.compiled.ground) is None:
+            raise InputError("The task has no terrain. Give its scene one, with `terrain`.")
+        return ground
+
+    @property
+    def terrain_kind(self) -> jax.Array:
+        """The index in `terrain.kinds` of the patch that this episode started on; else 0."""
+        return _patch(self._world)[0]
+
+    @property
+    def terrain_level(self) -> jax.Array:
+        """The level of the patch that this episode started on, or 0 with no terrain."""
+        return _patch(self._world)[1]
+
+    @property
+    def origin(self) -> jax.Array:
+        """`[3]`, the point on the ground at the centre of that patch, in m; else the world's."""
+        ground = self._world.setup.compiled.ground
+        if ground is None:
+            return jnp.zeros(3)
+        return jnp.asarray(ground.origins, float)[self.terrain_kind, self.terrain_level]
+
+    @property
     def start_id(self) -> jax.Array:
         """The id of the stored start that this episode began from."""
         return _stored(self._world, "ids")
@@ -267,27 +295,40 @@ class View:
         sensors = [Sensor(type, (on.kind, known[i]), other) for i in on.ids]
         return self._world.added_sensors(sensors).reshape(len(on), -1)
 
-    def rays(self, body: str, origins: Any, directions: Any) -> jax.Array:
+    def rays(
+        self, body: str, origins: Any, directions: Any, *, exclude: Pattern | None = None
+    ) -> jax.Array:
         """Casts rays that are fixed in a body, and pass through that body.
 
         Args:
             body: The body's name.
             origins: `[3]` or `[ray, 3]` in the body's frame, in m. They must be static.
             directions: `[3]` or `[ray, 3]` in the body's frame. They must be static.
+            exclude: Bodies that the rays also pass through, with all their descendants.
 
         Returns:
             `[ray]` distances to the nearest geom in m, or -1 where a ray hits nothing.
         """
-        name = self.bodies(body).one().names[0]
+        frame = self.bodies(body).one()
         starts, ways = np.broadcast_arrays(np.atleast_2d(origins), np.atleast_2d(directions))
         if starts.shape[1:] != (3,) or not np.linalg.norm(ways, axis=1).all():
             raise InputError("Give each ray an origin and a non-zero direction, of 3 numbers each.")
         count("The number of rays", len(starts), 1, MAX_RAYS)
+        if exclude is not None:
+            unseen = np.append(self.bodies(exclude).subtree.ids, frame.ids)
+            ways = ways / np.linalg.norm(ways, axis=1, keepdims=True)
+            offsets, turned = rotations.to_world(frame.xquat, jnp.array([starts, ways], float))
+            return ray_casting.cast(self._world, frame.xpos + offsets, turned, unseen)
+        name = frame.names[0]
         pairs = zip(starts.astype(float).tolist(), ways.astype(float).tolist(), strict=True)
         return self._world.added_sensors([Ray(name, tuple(a), tuple(b)) for a, b in pairs])
 
     def ground_height(self, xy: Any) -> jax.Array:
-        return jnp.zeros(jnp.shape(xy)[:-1])
+        """Returns the `[...]` heights of the terrain at `[..., 2]` world positions, in m.
+
+        They are 0 if the scene has no `terrain`. Other geoms do not count as ground.
+        """
+        return self._world.ground_height(as_positions(xy))
 
     def take_action(
         self,
@@ -330,6 +371,11 @@ def _terminated_early(world: World) -> jax.Array:
     nodes = world.setup.program.terminations.values()
     counts = np.array([node.traits.ends == "termination" for node in nodes], bool)
     return world.tally.terminated & jnp.any(world.tally._fired[: len(counts)] & counts)
+
+
+def _patch(world: World) -> jax.Array:
+    """Returns the kind and the level, which are 0 until the first episode has begun."""
+    return jnp.zeros(2, jnp.int32) if world.clock.patch is None else world.clock.patch
 
 
 def _stored(world: World, labels: str) -> jax.Array:

@@ -96,6 +96,10 @@ class World:
         key = self._key
         return key if self.substep is None else fold_words(key, self.substep)
 
+    def ground_height(self, xy: jax.Array) -> jax.Array:
+        ground = self.setup.compiled.ground
+        return jnp.zeros(xy.shape[:-1]) if ground is None else ground.height(xy)
+
     def select(self, kind: str, pattern: names.Pattern) -> np.ndarray:
         """The ids of the model's elements that a term names."""
         return names.matching_ids(self.setup.compiled.model, kind, pattern)

@@ -146,6 +146,7 @@ class _Probe(World):
             if write.field not in data_fields.STATE:
                 model_fields.check_per_env(model, write.field, rows)
                 _check_takes_effect(model, write.field, list(rows))
+                _check_leaves_terrain(self.setup.compiled, write.field, rows)
             written(old, write)
             self.findings.writes.setdefault(write.field, set()).update(rows)
             self.findings.writers.setdefault((write.field, self.path), set()).update(rows)
@@ -282,6 +283,15 @@ def _check_takes_effect(model: mujoco.MjModel, field: str, rows: list[int]) -> N
                 f"{field} does not move {model.body(rows[0]).name!r}, whose pose is in the state. "
                 "Use reset_root for a free body, or move_mocap."
             )
+
+
+def _check_leaves_terrain(compiled: Compiled, field: str, rows: Collection[int]) -> None:
+    ground = compiled.ground
+    if ground is not None and field in ("geom_pos", "geom_quat") and ground._geom in rows:
+        raise InputError(
+            f"The term sets the {field} of the terrain, which all envs share and whose heights are "
+            "fixed. Leave the geom 'floor' out."
+        )
 
 
 def _warn_of_shared_controls(setup: Setup) -> None:

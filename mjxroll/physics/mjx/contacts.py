@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from mjxroll.physics.contact_sensors import geoms_of
 from mjxroll.physics.interface import ContactQuery
 from mjxroll.physics.mjx.library import mjx
 
@@ -36,5 +37,4 @@ def _geoms(m: Any, ids: np.ndarray, elements: tuple[tuple[str, int], ...] | None
     """`[ngeom]`: which geoms are, or belong to, `elements`; all of them for None."""
     if elements is None:
         return np.ones(m.ngeom, bool)
-    owners = {"geom": ids, "body": m.geom_bodyid}
-    return np.any([owners[kind] == index for kind, index in elements], axis=0)
+    return np.any([geoms_of(m, ids, element) for element in elements], axis=0)

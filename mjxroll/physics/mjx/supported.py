@@ -174,7 +174,11 @@ def _sensors(model: mujoco.MjModel) -> Iterator[str]:
             "Use maxforce or mindist",
         ),
         (is_ray & ~is_plain_ray, "give more than a site's ray distance", "Use a site and `dist`"),
-        (is_ray & (_HFIELD in model.geom_type), "cast rays at height fields", "Use box geoms"),
+        (
+            is_ray & (_HFIELD in model.geom_type),
+            "cast rays at height fields",
+            "Give the rays `exclude`, or use box geoms",
+        ),
     ):
         if mask.any():
             users = named(model, "sensor", np.flatnonzero(mask))

@@ -7,15 +7,22 @@ from mjxroll.ops import rotations
 from mjxroll.scene.names import Pattern
 from mjxroll.support.errors import InputError
 from mjxroll.terms.helpers.selectors import select_frames
-from mjxroll.view.frames import Contacts
+from mjxroll.view.frames import Bodies, Contacts, Frames
 from mjxroll.view.view import View
 
 
 def contact_forces(
-    s: View, geoms: Pattern | None, bodies: Pattern | None, against: Pattern | None
+    s: View,
+    geoms: Pattern | None,
+    bodies: Pattern | None,
+    against: Pattern | None,
+    subtree: Pattern | None,
 ) -> Contacts:
-    """Returns the forces on `geoms` or `bodies`, from the geoms `against` or else from all."""
-    others = None if against is None else s.geoms(against)
+    """Returns the forces on `geoms` or `bodies`, from `against` or `subtree`, else from all."""
+    if against is not None and subtree is not None:
+        raise InputError("Give at most one of against, against_subtree.")
+    others: Frames | None = None if against is None else s.geoms(against)
+    others = others if subtree is None else s.bodies(subtree).subtree
     return select_frames(s, geoms=geoms, bodies=bodies).contacts(others)
 
 
@@ -34,6 +41,18 @@ def steps_since(steps: jax.Array | None, happened: jax.Array) -> jax.Array:
 def above_ground(s: View, points: jax.Array) -> jax.Array:
     """Returns `[...]`: how far each of `[..., 3]` world positions is above the ground under it."""
     return points[..., 2] - s.ground_height(points[..., :2])
+
+
+def following_the_ground(s: View, bodies: Bodies, xpos: jax.Array, xquat: jax.Array) -> jax.Array:
+    """Returns the new `xpos` of free bodies, raised by as much as the terrain under them rises."""
+    ground = s._world.setup.compiled.ground
+    if ground is None or not bodies._free:
+        return xpos
+    before, after = (
+        jnp.stack([ground._support(*pose) for pose in zip(bodies.ids, *poses, strict=True)])
+        for poses in ((bodies.xpos, bodies.xquat), (xpos, xquat))
+    )
+    return xpos.at[:, 2].add(after - before)
 
 
 def world_up_in_body(s: View, body: str) -> jax.Array:
