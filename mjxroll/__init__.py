@@ -32,10 +32,12 @@ from mjxroll.render.video.save import save_video
 from mjxroll.scene.scene import Part, Scene
 from mjxroll.support import old_pickles as _old_pickles
 from mjxroll.support.errors import InputError
+from mjxroll.task.clips import files as _clip_files
+from mjxroll.task.clips.clip import Clip
 from mjxroll.task.patch import Command, Patch
 from mjxroll.task.start_bank import StartBank
 from mjxroll.task.task import Task
-from mjxroll.task.term import Static, Term, TermFactory, term
+from mjxroll.task.term import Asset, Static, Term, TermFactory, term
 from mjxroll.taskfile.loader import load_task
 from mjxroll.trajectory import Trajectory
 from mjxroll.view.tally import Tally
@@ -91,6 +93,7 @@ _LAZY = {
 
 __version__ = importlib.metadata.version(__name__)
 
+_clip_files.read_recordings_with(Recording.load)
 _episode.display_with(_notebook)
 _gymnasium_ids.register()
 _old_pickles.register()
@@ -98,9 +101,11 @@ _old_pickles.register()
 __all__ = [
     "PPO",
     "SAC",
+    "Asset",
     "Buffer",
     "Calibration",
     "Camera",
+    "Clip",
     "Command",
     "Critic",
     "Distill",

@@ -15,6 +15,8 @@ from mjxroll.support.errors import InputError, suggest
 
 STATIC = "mjxroll.Static"
 """What `Static[...]` adds to an annotation."""
+ASSET = "mjxroll.Asset"
+"""What `Asset[...]` adds to an annotation."""
 
 _BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 _SEQUENCES = (collections.abc.Sequence, list, tuple)
@@ -50,6 +52,11 @@ def convert(annotation: Any, value: Any) -> Any:
 def is_static(annotation: Any) -> bool:
     """Returns whether `Static` appears anywhere in the annotation."""
     return _mentions(annotation, STATIC)
+
+
+def is_asset(annotation: Any) -> bool:
+    """Returns whether `Asset` appears anywhere in the annotation."""
+    return _mentions(annotation, ASSET)
 
 
 def takes_floats(annotation: Any) -> bool:

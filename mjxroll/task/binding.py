@@ -9,9 +9,10 @@ from typing import Any
 import jax
 import numpy as np
 
-from mjxroll.support.arguments import convert, is_static, takes_floats
+from mjxroll.support.arguments import convert, is_asset, is_static, takes_floats
 from mjxroll.support.errors import InputError
 from mjxroll.support.settings import located
+from mjxroll.task import assets
 from mjxroll.task.term import Switch, Term, TermFactory, Traits
 
 MAX_TERMS = 5_000
@@ -153,13 +154,13 @@ class Binder:
         if isinstance(value, TermFactory):
             raise InputError(f"{where}: {_not_a_term(value)}")
         with located(where):
-            return convert(annotation, value)
+            return (assets.load if is_asset(annotation) else convert)(annotation, value)
 
     def _bind(self, section: str, path: str, annotation: Any, value: Any) -> Any:
         if isinstance(value, Term):
             self.scheduled.append(path)
             return self.node(section, path, value)
-        if is_static(annotation):
+        if is_static(annotation) or is_asset(annotation):
             return value
         if _is_floats(value):
             return self.number(path, value)

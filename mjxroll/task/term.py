@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable, Mapping
 from typing import Annotated, Any, Literal, TypeVar, overload
 
-from mjxroll.support.arguments import STATIC, Computed
+from mjxroll.support.arguments import ASSET, STATIC, Computed, is_asset
 from mjxroll.support.errors import InputError, suggest
 from mjxroll.task import term_modules
 
@@ -15,6 +15,14 @@ _T = TypeVar("_T")
 
 Static = Annotated[_T, STATIC]
 """Marks an argument that stays a Python value and cannot be tuned, as `Static[float]`."""
+
+Asset = Annotated[_T, ASSET]
+"""Marks an argument that exists once for all envs, and may be given as a file.
+
+`Asset[jax.Array]` and `Asset[np.ndarray]` take an array, or a `.npy` file. For any other class, as
+in `Asset[Clip]`, the argument is an object of it, or a file for its class method `load(path)`.
+`Asset[Sequence[Clip]]` takes one or several, and the term gets a tuple.
+"""
 
 When = Literal["startup", "reset", "step"]
 Ends = Literal["termination", "truncation", "time_out"]
@@ -110,6 +118,11 @@ class TermFactory:
                     annotation = Any
             resolved[name] = Any if annotation is parameter.empty else annotation
         return resolved
+
+    @functools.cached_property
+    def _assets(self) -> tuple[str, ...]:
+        """The names of the arguments that are annotated with `Asset`."""
+        return tuple(name for name, kind in self._annotations.items() if is_asset(kind))
 
     @functools.cached_property
     def _parts(self) -> Callable[[], tuple[Callable[..., Any], Traits]]:
@@ -210,7 +223,8 @@ def term(function: Callable[..., Any] | None = None, /, **traits: Any) -> Any:
 
     Any argument may be another term, in which case the function receives that term's value.
     Arguments annotated as `float`, or as sequences of floats, arrive as arrays and can be tuned.
-    Those annotated as `int`, `bool`, `str` or `Static[...]` stay Python values.
+    Those annotated as `int`, `bool`, `str` or `Static[...]` stay Python values. Large data, such as
+    a motion clip, is an `Asset[...]`: the envs share one copy of it.
 
     When terms are nested, the outermost one decides `when`, `ends` and `scale_by_dt`. If its
     default overrides the choice of a term inside it, building the `Env` warns.

@@ -233,6 +233,8 @@ def _override(node: Any, path: str, value: Any, place: Place, parent: str) -> No
         raise InputError(f"{place}: there is no {here}. {suggest(key, keys)}")
     if rest and isinstance(child, Table | list):
         _override(child, rest, value, place, here)
+        if isinstance(node, Table) and isinstance(child, list):
+            node.item_places.setdefault(key, {})[rest] = place
         return
     if rest:
         if child is not None and here != "model":

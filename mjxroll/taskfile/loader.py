@@ -15,6 +15,7 @@ from mjxroll.support.settings import located
 from mjxroll.task.task import SECTIONS, Origin, Task
 from mjxroll.task.term import Term, TermFactory
 from mjxroll.task.term_modules import import_beside
+from mjxroll.taskfile.asset_paths import with_full_paths
 from mjxroll.taskfile.config import Overrides, check_version, load_tree
 from mjxroll.taskfile.yaml_tree import Place, Table
 
@@ -68,6 +69,13 @@ def build_task(tree: Table) -> Task:
     return Task(**values, _origins=origins | dict(_origins_below("train", tree.get("train"))))
 
 
+def asset_arguments(table: Table) -> tuple[str, ...]:
+    """Returns the names of the `Asset` arguments, if `table` is a term of a task that builds."""
+    if not isinstance(table.get("term"), str):
+        return ()
+    return _factory(table["term"], table.places["term"].folder)._assets
+
+
 def _origin(place: Place) -> str:
     origin = Origin(place)
     origin.folder = place.folder
@@ -116,7 +124,8 @@ def _term(table: Any, path: str, place: Place) -> Term:
                 + suggest(name, known)
             )
         if table.get(name) is not None:
-            arguments[name] = _argument(table[name], f"{path}.{name}", table.places[name])
+            value = with_full_paths(table, name) if name in factory._assets else table[name]
+            arguments[name] = _argument(value, f"{path}.{name}", table.places[name])
     with located(f"{place}: {path}"):
         term = factory(**arguments)
     origins = {name: str(table.places[name]) for name in arguments}

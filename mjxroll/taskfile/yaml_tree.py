@@ -47,9 +47,12 @@ class Table(dict[str, Any]):
     def __init__(self) -> None:
         super().__init__()
         self.places: dict[str, Place] = {}
+        self.item_places: dict[str, dict[str, Place]] = {}
+        """A list's key -> the index of an item that an override has set -> that override."""
 
     def put(self, key: str, value: Any, place: Place) -> None:
         self[key], self.places[key] = value, place
+        self.item_places.pop(key, None)
 
 
 class _PastLimitError(InputError):

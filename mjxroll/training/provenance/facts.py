@@ -107,7 +107,10 @@ def written(value: Any) -> Any:
         parameters, table = value.factory.__signature__.parameters, {}
         for name, given in value.arguments.items():
             default = parameters[name].default
-            if default is parameters[name].empty or written(given) != written(default):
+            if name in value.factory._assets:
+                # Its path may change, and its contents have fingerprints.
+                table |= {} if given is None else {name: {"asset": True}}
+            elif default is parameters[name].empty or written(given) != written(default):
                 table[name] = written(given)
         weight = {} if value.weight is None else {"weight": written(value.weight)}
         return {"term": value.factory.__name__, **table, **weight}

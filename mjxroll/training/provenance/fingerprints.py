@@ -20,6 +20,7 @@ import numpy as np
 
 from mjxroll.physics import model_fields
 from mjxroll.scene.names import HIDDEN, KINDS, names_of
+from mjxroll.task import assets
 from mjxroll.task.setup import Setup
 from mjxroll.training.provenance import facts
 
@@ -46,7 +47,7 @@ _SMALL = 1e-3
 
 
 def of(setup: Setup) -> Fingerprints:
-    """Returns the fingerprints of the model, its variants, the starts and large term arguments."""
+    """Returns the fingerprints of the model, its variants, the starts, assets and large arguments."""
     model = setup.compiled.model
     arrays = {_OF_MODEL + name: array for name, array in _model_arrays(setup)}
     arrays |= dict(_task_arrays(setup))
@@ -115,7 +116,9 @@ def _task_arrays(setup: Setup) -> Iterator[tuple[str, np.ndarray]]:
         yield "the starts' variants", np.zeros(0) if starts.variants is None else starts.variants
     for node in setup.program.walk():
         for name, value in node.term.arguments.items():
-            if (array := facts.as_large_array(value)) is not None:
+            if name in node.term.factory._assets:
+                yield from assets.contents(f"{node.path}.{name}", node.written[name])
+            elif (array := facts.as_large_array(value)) is not None:
                 yield f"{node.path}.{name}", array.astype(float)
 
 

@@ -31,7 +31,7 @@ def differences(old: Mapping[str, Any], new: Mapping[str, Any]) -> tuple[list[st
 def warn_if_edited(
     run: Path, record: Mapping[str, Any], env: Env, as_trained: Callable[[], Task] | None
 ) -> None:
-    """Warns if the model or the stored starts of `env` are not those that the run trained on.
+    """Warns if the model, stored starts or assets of `env` are not those that the run trained on.
 
     Args:
         as_trained: Builds the task without the caller's overrides, if there were any.

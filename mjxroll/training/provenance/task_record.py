@@ -16,16 +16,24 @@ import numpy as np
 
 from mjxroll.scene.loading.model_source import is_path
 from mjxroll.support.paths import resolve_path
+from mjxroll.task.task import SECTIONS
 from mjxroll.task.term_modules import holds
+from mjxroll.taskfile.asset_paths import map_paths
 from mjxroll.taskfile.config import FORMAT_VERSION
+from mjxroll.taskfile.loader import asset_arguments
 from mjxroll.taskfile.yaml_tree import Place, Table
 
 _Keys = tuple[str, ...]
+_HOLD_TERMS = (*SECTIONS, "observations", "settle_until", "total_reward")
 
 
 def pack(tree: Table, run: Path) -> dict[str, Any] | None:
     """The tree as JSON, for the run in the folder `run`; None if it holds Python objects."""
-    run, modules = run.resolve(), {}
+    run, modules, assets = run.resolve(), {}, []
+
+    def asset_file(keys: _Keys, path: Path) -> str:
+        assets.append(".".join(keys))
+        return relative(path.parent.resolve() / path.name, run)
 
     def plain(value: Any, keys: _Keys, folder: Path, is_file: bool) -> Any:
         if isinstance(value, Table):
@@ -33,9 +41,13 @@ def pack(tree: Table, run: Path) -> dict[str, Any] | None:
                 beside = value.places["term"].folder.resolve()
                 if holds(beside, module):  # else it is installed
                     modules[".".join(keys)] = relative(beside, run)
+            items = dict(value)
+            if keys and keys[0] in _HOLD_TERMS:
+                for key in items.keys() & asset_arguments(value):
+                    items[key] = map_paths(value, key, asset_file, keys)
             return {
                 key: plain(item, (*keys, key), value.places[key].folder, _is_file(keys, key))
-                for key, item in value.items()
+                for key, item in items.items()
             }
         if isinstance(value, list):
             return [plain(x, (*keys, str(i)), folder, is_file) for i, x in enumerate(value)]
@@ -51,6 +63,7 @@ def pack(tree: Table, run: Path) -> dict[str, Any] | None:
             "tree": {"version": FORMAT_VERSION, **packed},
             "module_folders": modules,
             "written_in": str(run),
+            **({"asset_files": sorted(assets)} if assets else {}),
         }
         return json.loads(json.dumps(whole))
     except TypeError:
@@ -66,7 +79,7 @@ def unpack(packed: Mapping[str, Any], file: Path) -> Table:
     def placed(value: Any, keys: _Keys, is_file: bool) -> Any:
         if isinstance(value, list):
             return [placed(item, (*keys, str(i)), is_file) for i, item in enumerate(value)]
-        if is_file and _names_a_file(value):
+        if (is_file and _names_a_file(value)) or ".".join(keys) in packed.get("asset_files", ()):
             return str(next(filter(os.path.exists, places(value)), places(value)[-1]))
         if not isinstance(value, dict):
             return value

@@ -1,0 +1,163 @@
+"""Matches a clip's columns to a model's joints, and refuses a clip that does not fit."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+
+import mujoco
+import numpy as np
+
+from mjxroll.physics.data_fields import start_state
+from mjxroll.support.errors import InputError, listing, suggest
+from mjxroll.task.clips.clip import Clip
+from mjxroll.task.clips.columns import ROOT_WIDTH, UNIT_TOLERANCE, joint_widths
+
+_Columns = Mapping[int, int]
+"""A joint's id -> its first column in the clip."""
+
+_CHECKED_FRAMES = 16
+_BODY_TOLERANCE = 0.015
+"""The mean distance in m from a file's bodies to the model's. Models of one robot differ a little."""
+_PAST_LIMIT = 1.0
+"""Retargeted motions pass a hinge's limits a little. This many radians mean a wrong column."""
+
+
+def poses(clip: Clip, model: mujoco.MjModel, joints: Sequence[int]) -> np.ndarray:
+    """Returns `[frame, nq]`: the clip for `joints`, and the model's start for all the others."""
+    if clip.joints is not None:
+        qpos = _placed(clip, model, _by_name(clip.joints, model, joints))
+    elif clip.body_pos is not None:
+        qpos = _in_verified_order(clip, model, joints)
+    else:
+        qpos = _placed(clip, model, _by_position(clip.qpos.shape[1], model, joints))
+    _check_hinges(qpos, model, joints)
+    return qpos
+
+
+def _placed(clip: Clip, model: mujoco.MjModel, columns: _Columns) -> np.ndarray:
+    qpos = np.tile(start_state(model)["qpos"], (len(clip), 1)).astype(float)
+    widths = list(joint_widths(model).items())
+    for joint, first in columns.items():
+        (name, width), address = widths[joint], model.jnt_qposadr[joint]
+        values = clip.qpos[:, first : first + width].copy()
+        if width > 1:
+            norms = np.linalg.norm(values[:, -4:], axis=1)
+            if (wrong := np.flatnonzero(np.abs(norms - 1) > UNIT_TOLERANCE)).size:
+                raise InputError(
+                    f"The quaternion of {name!r} has length {norms[wrong[0]]:.3g} in frame "
+                    f"{wrong[0]}. Columns {first + width - 3} to {first + width} must hold a unit "
+                    "quaternion; check their order, and remove any column of times."
+                )
+            values[:, -4:] /= norms[:, None]
+        qpos[:, address : address + width] = values
+    return qpos
+
+
+def _by_name(named: Mapping[str, int], model: mujoco.MjModel, joints: Sequence[int]) -> _Columns:
+    own = joint_widths(model)
+    names, firsts = (
+        list(own),
+        dict(zip(named, np.cumsum([0, *named.values()]).tolist(), strict=False)),
+    )
+    spare = [name for name in named if name not in own]
+    bases = [name for name in spare if named[name] == ROOT_WIDTH]
+    lacking = [names[i] for i in joints if names[i] not in named]
+    floating = [name for name in lacking if own[name] == ROOT_WIDTH]
+    if len(bases) == len(floating) == 1:  # files and models seldom agree on the base's name
+        firsts[floating[0]] = firsts[bases[0]]
+        lacking.remove(floating[0])
+    elif floating:
+        raise InputError(
+            f"The model has the free joint {floating[0]!r}, and the clip has "
+            f"{len(bases) or 'no'} floating bases that could be it. Begin each frame with the "
+            "base's position and quaternion, or give its 7 columns that name."
+        )
+    spare = [name for name in spare if named[name] != ROOT_WIDTH]
+    if lacking:
+        near = f" For {lacking[0]!r}: {suggest(lacking[0], spare)}" if spare else ""
+        raise InputError(
+            f"The clip lacks the joints {listing(lacking)}. Rename or add their columns, or list "
+            f"the joints that it does drive in the command's `joints`.{near}"
+        )
+    for name in (names[i] for i in joints):
+        if named.get(name, own[name]) != own[name]:
+            raise InputError(
+                f"The joint {name!r} has {named[name]} columns in the clip, and {own[name]} in the "
+                "model. Use a clip of this robot."
+            )
+    if spare:
+        warnings.warn(
+            f"The model has no joints {listing(spare)}, so those columns of a clip are not used.",
+            stacklevel=2,
+        )
+    return {joint: firsts[names[joint]] for joint in joints}
+
+
+def _by_position(width: int, model: mujoco.MjModel, joints: Sequence[int]) -> _Columns:
+    """Columns with no names are the model's whole `qpos`, or else just `joints` in its order."""
+    if width == model.nq:
+        return {joint: int(model.jnt_qposadr[joint]) for joint in joints}
+    return _packed(width, model, sorted(joints))
+
+
+def _packed(width: int, model: mujoco.MjModel, order: Sequence[int], skip: int = 0) -> _Columns:
+    widths = np.array(list(joint_widths(model).values()))[list(order)]
+    if skip + widths.sum() != width:
+        base = f"{ROOT_WIDTH} for the base, and " if skip or widths[0] == ROOT_WIDTH else ""
+        raise InputError(
+            f"The clip has {width} columns and no names, but the robot needs {skip + widths.sum()}: "
+            f"{base}{widths.sum() - ROOT_WIDTH * (widths[0] == ROOT_WIDTH)} for its joints. Use a "
+            "clip of this robot, or name the columns with a header or the option joints."
+        )
+    return dict(zip(order, (skip + np.cumsum(widths) - widths).tolist(), strict=True))
+
+
+def _in_verified_order(clip: Clip, model: mujoco.MjModel, joints: Sequence[int]) -> np.ndarray:
+    """MuJoCo lists joints depth first, and Isaac Lab breadth first. The file's bodies tell which."""
+    depth = np.zeros(model.nbody, int)
+    for body in range(1, model.nbody):
+        depth[body] = depth[model.body_parentid[body]] + model.body_jntnum[body]
+    depth_first = sorted(joints)
+    breadth_first = sorted(depth_first, key=lambda joint: depth[model.jnt_bodyid[joint]])
+    is_fixed = model.jnt_type[depth_first[0]] != mujoco.mjtJoint.mjJNT_FREE
+    width = clip.qpos.shape[1]
+    skip = ROOT_WIDTH if is_fixed and width == len(joints) + ROOT_WIDTH else 0
+    candidates = [
+        _placed(clip, model, _packed(width, model, order, skip))
+        for order in (depth_first, breadth_first)
+    ]
+    gaps = [
+        _gap(clip, model, qpos, np.unique(model.jnt_bodyid[depth_first])) for qpos in candidates
+    ]
+    if min(gaps) > _BODY_TOLERANCE:
+        raise InputError(
+            f"The clip's joints have no names, and in the model's order or Isaac Lab's they put the "
+            f"bodies {100 * min(gaps):.1f} cm on average from where the clip says. Use a clip of "
+            "this robot, or list the joints in the file's order with the option joints."
+        )
+    return candidates[int(np.argmin(gaps))]
+
+
+def _gap(clip: Clip, model: mujoco.MjModel, qpos: np.ndarray, bodies: np.ndarray) -> float:
+    """Returns the mean distance between nearest bodies. Either side may have more of them."""
+    assert clip.body_pos is not None
+    data, gaps = mujoco.MjData(model), []
+    for frame in np.linspace(0, len(clip) - 1, _CHECKED_FRAMES).astype(int):
+        data.qpos = qpos[frame]
+        mujoco.mj_kinematics(model, data)
+        distances = np.linalg.norm(data.xpos[:, None] - clip.body_pos[frame], axis=-1)
+        has_all = distances.shape[1] >= len(bodies)
+        gaps.append(distances[bodies].min(axis=1) if has_all else distances.min(axis=0))
+    return float(np.mean(gaps))
+
+
+def _check_hinges(qpos: np.ndarray, model: mujoco.MjModel, joints: Sequence[int]) -> None:
+    for joint in joints:
+        if model.jnt_type[joint] == mujoco.mjtJoint.mjJNT_HINGE and model.jnt_limited[joint]:
+            angles, (low, high) = qpos[:, model.jnt_qposadr[joint]], model.jnt_range[joint]
+            excess = np.maximum(low - angles, angles - high)
+            if excess[frame := int(np.argmax(excess))] > _PAST_LIMIT:
+                raise InputError(
+                    f"The joint {list(joint_widths(model))[joint]!r} is at {angles[frame]:.3g} in "
+                    f"frame {frame}, far outside its range of {low:.3g} to {high:.3g} rad. Convert "
+                    "degrees to radians, and check the order of the columns."
+                )
