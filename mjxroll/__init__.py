@@ -30,6 +30,7 @@ from mjxroll.render.renderer import Renderer
 from mjxroll.render.video.film import Film
 from mjxroll.render.video.save import save_video
 from mjxroll.scene.scene import Part, Scene
+from mjxroll.scene.terrain.terrain import Terrain
 from mjxroll.support import old_pickles as _old_pickles
 from mjxroll.support.errors import InputError
 from mjxroll.task.clips import files as _clip_files
@@ -138,6 +139,7 @@ __all__ = [
     "Task",
     "Term",
     "TermFactory",
+    "Terrain",
     "Trajectory",
     "View",
     "advantages",

@@ -83,10 +83,11 @@ def height_field(origin: Array, direction: Array, size: np.ndarray, field: Heigh
     is_found = jnp.isfinite(ends[1])
     ends = jnp.where(is_found, ends, 0)
     gaps = _gap(origin, direction, ends, field)
-    surface = ends[0] + (ends[1] - ends[0]) * _divide(gaps[0], gaps[0] - gaps[1])
+    surface = ends[0] + (ends[1] - ends[0]) * jnp.clip(_divide(gaps[0], gaps[0] - gaps[1]), 0, 1)
     # A ray that begins under the surface meets the sides or the base, coming in or going out.
     is_under = (near <= far) & ~starts_above
-    return _first((surface, is_found), (near, is_under), (far, is_under))
+    base = box(origin + np.array([0, 0, size[3] / 2]), direction, size[[0, 1, 3]] * [1, 1, 0.5])
+    return _first((surface, is_found), (near, is_under), (far, is_under), (base, is_under))
 
 
 def _bracket(
@@ -105,7 +106,7 @@ def _bracket(
         t = jnp.append(jnp.clip(_divide(ahead - lines, rates), begin, end), end)
         has_crossed = (_gap(origin, direction, t, field) > 0) != starts_above
         after = jnp.where((t > begin) & has_crossed, t, jnp.inf).min()
-        return jnp.stack([jnp.where(t < after, t, begin).max(), after])
+        return jnp.stack([jnp.where((t < after) & ~has_crossed, t, begin).max(), after])
 
     def goes_on(ends: Array) -> Array:
         # The last test fails only for a diverged ray, whose leg would be lost in rounding.

@@ -8,6 +8,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import mujoco
 import numpy as np
 
 from mjxroll.ops import rng, rotations
@@ -86,7 +87,7 @@ def gait_swing(
     sites: Pattern,
     *,
     height: float = 0.08,
-    rest: float = 0.0,
+    rest: float | None = None,
     std: float = 0.04,
     offsets: PerName | None = None,
     duty: float = 0.55,
@@ -100,14 +101,23 @@ def gait_swing(
         clock: The name of a `gait_clock` command.
         sites: The feet: sites, or bodies if no site matches.
         height: How far a foot rises in mid-swing, in m.
-        rest: The height of a foot that stands on the ground, in m.
+        rest: The height of a foot that stands on the ground, in m. By default, its height in the
+            model's start pose.
         std: The error at which the reward falls to `1/e`, in m.
         offsets: Each foot's lead over the clock, in cycles. By default, they are evenly spaced.
         duty: The fraction of a cycle that a foot is on the ground.
     """
     feet = select_sites_or_bodies(s, sites)
-    target = rest + height * jnp.sin(np.pi * _swing_progress(s, clock, feet, offsets, duty))
+    arc = height * jnp.sin(np.pi * _swing_progress(s, clock, feet, offsets, duty))
+    target = arc + (_start_heights(s, feet) if rest is None else rest)
     return jnp.exp(-jnp.sum((above_ground(s, feet.xpos) - target) ** 2) / std**2)
+
+
+def _start_heights(s: View, feet: Frames) -> np.ndarray:
+    data = mujoco.MjData(s.mj_model)
+    data.qpos[:] = s._world.setup.compiled.start["qpos"][0]
+    mujoco.mj_kinematics(s.mj_model, data)
+    return (data.site_xpos if feet.kind == "site" else data.xpos)[feet.ids, 2]
 
 
 def _swing_progress(

@@ -27,7 +27,7 @@ def kept_inputs(record: Mapping[str, Any], env: Env, group: str) -> np.ndarray |
     """Returns `[input]`: which inputs the run had. None unless the group has only gained terms."""
     path, known = f"observations.{group}", record["task_facts"]
     sizes = _sizes(deployment(env, group))
-    old = [name for name in env.task.observations.get(group, ()) if f"{path}.{name}" in known]
+    old = [name for name in env.task.observations.get(group, ()) if f"{path}.{name}.term" in known]
     order = known.get(f"the order of {path}", ", ".join(old))
     if not old or len(old) == len(sizes) or order != ", ".join(old):
         return None

@@ -239,3 +239,29 @@ def test_one_large_penalty_does_not_flatten_the_other_rewards():
         return (axes.transScale + axes.transLimits).transform([[1, 0.01], [1, 0.03]])[:, 1]
 
     assert np.diff(heights(-0.02)) > 0.3 and np.diff(heights(-50)) > 0.05
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_a_run_starts_a_task_that_observes_more_terms_as_the_same_functions(run, env, tmp_path):
+    more = {"far": T.scale(T.joint_vel(), 100.0, 7.0), "pos": T.joint_pos(), "one": T.constant()}
+    grown = puck(observations={"policy": more})
+    still = PPO.replace(steps=640, learning_rate=1e-12)
+    mr.train(grown, tmp_path, learner=still, init=run, **QUIET)
+    old, new = run.policy(), mr.Run(tmp_path).policy()
+    obs = jax.random.normal(KEY, (16, 5))
+    same = new.replace(
+        normalizer=jax.tree.map(
+            lambda x, y: x.at[2:4].set(y) if x.ndim else y, new.normalizer, old.normalizer
+        )
+    )
+    np.testing.assert_allclose(
+        same({"policy": obs}, KEY), old({"policy": obs[:, 2:4]}, KEY), atol=1e-5
+    )
+    np.testing.assert_allclose(new.normalizer.mean[2:], [*old.normalizer.mean, 1], atol=0.05)
+    assert (new.normalizer.variance[:2] > 100).all() and new.normalizer.variance[4] < 1e-6
+    before, after = learned_for(run, env, PPO), learned_for(run, grown, PPO)
+    kernel = "critic:params:mlp:layer_0:kernel"
+    np.testing.assert_array_equal(after[kernel], np.pad(before[kernel], [(2, 1), (0, 0)]))
+    changed = {"pos": T.sin_cos(T.joint_pos()), "one": T.constant()}
+    with pytest.raises(mr.InputError, match="does not fit"):
+        learned_for(run, puck(observations={"policy": changed}), PPO)
