@@ -96,7 +96,7 @@ events:
     linvel: [-0.2, 0.2]
     angvel: [-0.3, 0.3]
   joints: {term: reset_joints, pos: [-0.05, 0.05]}
-  friction: {term: randomize_friction, geoms: ".*_foot._collision", set: [0.4, 1.2], shared: true}
+  friction: {term: randomize_friction, geoms: ".*_foot._collision", set: [0.4, 1.2], shared: true, pairs: true}
   mass: {term: randomize_mass, bodies: torso_link, add: [-1.5, 3]}
   gains: {term: randomize_gains, actuators: ".*", kp: [0.85, 1.15], kv: [0.85, 1.15]}
   push:
@@ -107,6 +107,9 @@ events:
 metrics:
   body_error: {term: episode_mean, x: {term: mjxroll.terms.tracking:motion_body_error, command: motion}}
   finished: {term: mjxroll.terms.tracking:motion_finished, command: motion}
+
+overlays:
+  reference: {term: mjxroll.terms.tracking:draw_motion, command: motion}
 
 train:
   ppo:
@@ -121,6 +124,7 @@ train:
     gae_lambda: 0.9
     clip: 0.3
     learning_rate: 1e-3
+    target_kl: 0.03
     entropy: 0.001
     initial_std: 0.5
     normalize_returns: false

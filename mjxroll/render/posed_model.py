@@ -10,6 +10,7 @@ import numpy as np
 from mjxroll import overlay
 from mjxroll.physics.field_values import UNIT_ROWS
 from mjxroll.physics.mujoco_warnings import quiet
+from mjxroll.render.ghosts import Ghost, ghosts_in
 from mjxroll.support.errors import InputError, suggest
 
 OVERLAYS = "overlays"
@@ -58,6 +59,7 @@ class PosedModel:
         self.data = mujoco.MjData(m)
         self._nominal: dict[str, np.ndarray] = {}
         self._overlays = np.zeros((0, overlay.WIDTH))
+        self._ghost_data: list[mujoco.MjData] = []
         self._capacity = m.ngeom + m.nsite + m.nflex + m.nskin + 40 * m.nwrap + 64
         self._scene = mujoco.MjvScene(m, self._capacity)
 
@@ -100,13 +102,21 @@ class PosedModel:
         mass = np.where(m.body_weldid > 0, m.body_mass, 0)
         return mass @ self.data.xipos / mass.sum() if mass.any() else m.stat.center.copy()
 
+    def ghosts(self) -> list[Ghost]:
+        """The posed copies of the model that the overlays hold. They last until the next call."""
+        if not (self._overlays[:, overlay.KIND] == overlay.GHOST).any():
+            return []
+        return ghosts_in(self._overlays, self.model, self.data, self.solids(), self._ghost_data)
+
     def visuals(
         self, camera: mujoco.MjvCamera, *, geoms: bool, decor: bool, overlays: bool
     ) -> mujoco.MjvScene:
-        """MuJoCo's list of what to draw. `decor` is sites and tendons."""
+        """MuJoCo's list of what to draw. `decor` is sites and tendons. Ghosts need `geoms` too."""
         rows = self._overlays if overlays else self._overlays[:0]
-        if self._scene.maxgeom < self._capacity + len(rows):
-            self._scene = mujoco.MjvScene(self.model, self._capacity + len(rows))
+        ghosts = self.ghosts() if overlays and geoms else []
+        needed = self._capacity + len(rows) + sum(len(ghost.geoms) for ghost in ghosts)
+        if self._scene.maxgeom < needed:
+            self._scene = mujoco.MjvScene(self.model, needed)
         option = mujoco.MjvOption()
         option.flags[mujoco.mjtVisFlag.mjVIS_RANGEFINDER] = 0  # sensors are not computed
         if not geoms:
@@ -118,6 +128,8 @@ class PosedModel:
             mujoco.mjv_updateScene(self.model, self.data, option, None, camera, every, self._scene)
         for row in rows:
             _add_overlay(self._scene, row)
+        for ghost in ghosts:
+            _add_ghost(self._scene, self.model, ghost)
         if self.unlit:
             _add_sun(self._scene)
         return self._scene
@@ -210,6 +222,15 @@ def _add_overlay(scene: mujoco.MjvScene, row: np.ndarray) -> None:
         arrow = add_shape(scene, _GEOM.mjGEOM_ARROW, size, pos, rgba)
         # MuJoCo draws an arrow half as long as its connector.
         mujoco.mjv_connector(arrow, _GEOM.mjGEOM_ARROW, radius, pos, pos + 2 * vector)
+
+
+def _add_ghost(scene: mujoco.MjvScene, model: mujoco.MjModel, ghost: Ghost) -> None:
+    for geom in ghost.geoms:
+        kind, pos = int(model.geom_type[geom]), ghost.data.geom_xpos[geom]
+        shape = add_shape(scene, kind, model.geom_size[geom], pos, ghost.rgba)
+        shape.mat[:] = ghost.data.geom_xmat[geom].reshape(3, 3)
+        if kind in (_GEOM.mjGEOM_MESH, _GEOM.mjGEOM_SDF):
+            shape.dataid = 2 * model.geom_dataid[geom]  # the odd numbers are convex hulls
 
 
 def _add_sun(scene: mujoco.MjvScene) -> None:

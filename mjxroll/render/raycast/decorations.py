@@ -9,6 +9,7 @@ import functools
 import mujoco
 import numpy as np
 
+from mjxroll.render.ghosts import Ghost
 from mjxroll.render.raycast.rays import Bundle, intersect
 from mjxroll.render.raycast.shading import Lighting, opacity
 
@@ -52,6 +53,35 @@ def draw(
         colour[rays] = alpha * shape.rgba[:3] * light + (1 - alpha) * colour[rays]
         if alpha == 1:
             reach[rays] = nearest[seen]
+
+
+def draw_ghost(
+    model: mujoco.MjModel,
+    ghost: Ghost,
+    bundle: Bundle,
+    lighting: Lighting,
+    colour: np.ndarray,
+    reach: np.ndarray,
+) -> None:
+    """Blends a ghost's nearest surface into `colour`, where it is in front."""
+    centres, radii = ghost.data.geom_xpos[ghost.geoms], model.geom_rbound[ghost.geoms]
+    centre = (centres.min(axis=0) + centres.max(axis=0)) / 2
+    rays = bundle.around(centre, (np.linalg.norm(centres - centre, axis=1) + radii).max())
+    if not len(rays):
+        return
+    groups, directions = model.geom_group.copy(), bundle.directions[rays]
+    model.geom_group[:] = ~np.isin(np.arange(model.ngeom), ghost.geoms)
+    try:
+        hits = intersect(model, ghost.data, bundle.origin, directions, _GROUPS[0])
+    finally:
+        model.geom_group[:] = groups
+    seen = (hits.geom >= 0) & (hits.reach > bundle.near) & (hits.reach < reach[rays])
+    seen &= np.einsum("ij,ij->i", hits.normal, directions) < 0
+    rays, alpha = rays[seen], opacity(ghost.rgba[3])
+    lit = ghost.rgba[:3] * lighting.on(hits.normal[seen])
+    colour[rays] = alpha * lit + (1 - alpha) * colour[rays]
+    if alpha == 1:
+        reach[rays] = hits.reach[seen]
 
 
 def _pieces(shape: mujoco.MjvGeom) -> list[Piece]:

@@ -9,6 +9,7 @@ import numpy as np
 from PIL import Image
 
 from mjxroll.render.calibration import Calibration
+from mjxroll.render.ghosts import Ghost
 from mjxroll.render.posed_model import SHOWN, PosedModel
 from mjxroll.render.quality import Quality
 from mjxroll.render.raycast import decorations
@@ -41,7 +42,8 @@ class RayCaster:
         lighting = Lighting(posed, scene, shadows=self._quality.shadow_size != 0)
         self._surfaces.refresh()
         bands = Bundle.bands(view, *self._colour_size, posed.model.stat.extent)
-        pixels = np.concatenate([self._pixels(band, scene, lighting) for band in bands])
+        ghosts = posed.ghosts() if overlays else []
+        pixels = np.concatenate([self._pixels(band, scene, lighting, ghosts) for band in bands])
         image = Image.fromarray(pixels.reshape(*self._colour_size[::-1], 3))
         return np.array(image.resize((view.width, view.height), Image.Resampling.BILINEAR))
 
@@ -67,7 +69,9 @@ class RayCaster:
                 hits.geom[rays], hits.reach[rays] = nearer.geom, nearer.reach
             yield band, hits
 
-    def _pixels(self, bundle: Bundle, scene: mujoco.MjvScene, lighting: Lighting) -> np.ndarray:
+    def _pixels(
+        self, bundle: Bundle, scene: mujoco.MjvScene, lighting: Lighting, ghosts: list[Ghost]
+    ) -> np.ndarray:
         count = len(bundle.directions)
         colour, reach = np.empty((count, 3), np.float32), np.empty(count)
         for start in range(0, count, _BATCH):
@@ -78,6 +82,8 @@ class RayCaster:
             rays, hits = triangles.in_front(bundle, reach)
             colour[rays] = triangles.colours[hits.geom] * lighting.on(hits.normal)
             reach[rays] = hits.reach
+        for ghost in ghosts:
+            decorations.draw_ghost(model, ghost, bundle, lighting, colour, reach)
         decorations.draw(scene, bundle, lighting, colour, reach)
         return (colour.clip(0, 1) * 255 + 0.5).astype(np.uint8)
 

@@ -64,7 +64,7 @@ class Clip:
 
     @classmethod
     def from_episode(cls, episode: Any) -> "Clip":
-        """Returns the motion in an `Episode`, or in a `Recording` of one episode, with its names."""
+        """Returns the motion in an `Episode`, or in a `Recording` of one, with joint names."""
         return cls(**files.of_episode(episode))
 
     @classmethod
@@ -79,8 +79,8 @@ class Clip:
         """Reads a clip from a file.
 
         Args:
-            path: A CSV file of the base's position, its (x, y, z, w) quaternion and the joints, with
-                or without a header; a BeyondMimic `.npz`; an `.npz` with `qpos`; a saved
+            path: A CSV file of the base's position, its (x, y, z, w) quaternion and the joints,
+                with or without a header; a BeyondMimic `.npz`; an `.npz` with `qpos`; a saved
                 `Recording`; or a file that `save` wrote.
             fps: The frame rate, for a file that does not state it. A CSV file's default is 30.
             joints: The names of the columns' joints, for a file that has none.

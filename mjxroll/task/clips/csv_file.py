@@ -118,8 +118,9 @@ def _numbers(row: Row, used: list[int], header: list[str] | None) -> list[float]
         cell = cells[column] if column < len(cells) else ""
         if (value := _number(cell)) is None or not math.isfinite(value):
             name = f" ({header[index]})" if header else ""
+            shown = f"{cell!r:.40}" if cell else "empty"
             raise InputError(
-                f"Line {line}, column {column + 1}{name} is {f'{cell!r:.40}' if cell else 'empty'}. "
+                f"Line {line}, column {column + 1}{name} is {shown}. "
                 f"Give each frame {len(used)} finite numbers, and remove any other line."
             )
         values.append(value)

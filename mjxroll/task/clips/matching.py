@@ -16,7 +16,7 @@ _Columns = Mapping[int, int]
 
 _CHECKED_FRAMES = 16
 _BODY_TOLERANCE = 0.015
-"""The mean distance in m from a file's bodies to the model's. Models of one robot differ a little."""
+"""In m, from a file's bodies to the model's on average. A robot's models differ a little."""
 _PAST_LIMIT = 1.0
 """Retargeted motions pass a hinge's limits a little. This many radians mean a wrong column."""
 
@@ -93,7 +93,7 @@ def _by_name(named: Mapping[str, int], model: mujoco.MjModel, joints: Sequence[i
 
 
 def _by_position(width: int, model: mujoco.MjModel, joints: Sequence[int]) -> _Columns:
-    """Columns with no names are the model's whole `qpos`, or else just `joints` in its order."""
+    """Unnamed columns are the model's whole `qpos`, or else just `joints` in its order."""
     if width == model.nq:
         return {joint: int(model.jnt_qposadr[joint]) for joint in joints}
     return _packed(width, model, sorted(joints))
@@ -102,17 +102,17 @@ def _by_position(width: int, model: mujoco.MjModel, joints: Sequence[int]) -> _C
 def _packed(width: int, model: mujoco.MjModel, order: Sequence[int], skip: int = 0) -> _Columns:
     widths = np.array(list(joint_widths(model).values()))[list(order)]
     if skip + widths.sum() != width:
-        base = f"{ROOT_WIDTH} for the base, and " if skip or widths[0] == ROOT_WIDTH else ""
+        base = f", the first {ROOT_WIDTH} for its base" if skip or widths[0] == ROOT_WIDTH else ""
         raise InputError(
-            f"The clip has {width} columns and no names, but the robot needs {skip + widths.sum()}: "
-            f"{base}{widths.sum() - ROOT_WIDTH * (widths[0] == ROOT_WIDTH)} for its joints. Use a "
-            "clip of this robot, or name the columns with a header or the option joints."
+            f"The clip has {width} columns and no names, but the robot needs "
+            f"{skip + widths.sum()}{base}. Use a clip of this robot, or name the columns with a "
+            "header or the option joints."
         )
     return dict(zip(order, (skip + np.cumsum(widths) - widths).tolist(), strict=True))
 
 
 def _in_verified_order(clip: Clip, model: mujoco.MjModel, joints: Sequence[int]) -> np.ndarray:
-    """MuJoCo lists joints depth first, and Isaac Lab breadth first. The file's bodies tell which."""
+    """MuJoCo lists joints depth first, and Isaac Lab breadth first. The bodies tell which."""
     depth = np.zeros(model.nbody, int)
     for body in range(1, model.nbody):
         depth[body] = depth[model.body_parentid[body]] + model.body_jntnum[body]
@@ -130,7 +130,7 @@ def _in_verified_order(clip: Clip, model: mujoco.MjModel, joints: Sequence[int])
     ]
     if min(gaps) > _BODY_TOLERANCE:
         raise InputError(
-            f"The clip's joints have no names, and in the model's order or Isaac Lab's they put the "
+            "The clip's joints have no names, and in the model's order or Isaac Lab's they put the "
             f"bodies {100 * min(gaps):.1f} cm on average from where the clip says. Use a clip of "
             "this robot, or list the joints in the file's order with the option joints."
         )

@@ -17,6 +17,7 @@ from mjxroll.terms.tracking.observations import (
     motion_joint_vel,
     motion_progress,
 )
+from mjxroll.terms.tracking.overlays import draw_motion
 from mjxroll.terms.tracking.rewards import (
     track_anchor_pos,
     track_anchor_rotation,
@@ -29,6 +30,7 @@ from mjxroll.terms.tracking.rewards import (
 
 __all__ = [
     "after_first_episode",
+    "draw_motion",
     "motion",
     "motion_anchor_pos",
     "motion_anchor_rotation",

@@ -64,8 +64,8 @@ def motion(
         lead: How long before such a termination to start, in s.
 
     Returns:
-        The frame to reach by the end of the coming step: its `clip`, `frame`, `qpos` and `qvel`, and
-        the bodies' `xpos`, `xquat`, `linvel` and `angvel` in the world frame.
+        The frame to reach by the end of the coming step: its `clip`, `frame`, `qpos` and `qvel`,
+        and the bodies' `xpos`, `xquat`, `linvel` and `angvel` in the world frame.
     """
     anchor_id, tracked = int(s.bodies(anchor).one().ids[0]), s.bodies(bodies).ids.tolist()
     body_ids = tuple(dict.fromkeys([*tracked, anchor_id]))

@@ -16,7 +16,7 @@ from mjxroll.view.view import View
 def motion_joint_pos(s: View, command: str, joints: Pattern | None = None) -> jax.Array:
     """Returns the clip's `[joint]` positions, in rad or m.
 
-    As the `offset` of a `position_action` about "zero", it makes the action a correction to the clip.
+    As the `offset` of a `position_action` about "zero", it lets the action correct the clip.
 
     Args:
         command: The name of a `motion` command.

@@ -104,7 +104,8 @@ def some(clauses: list[str]) -> str:
 def written(value: Any) -> Any:
     """Converts `value` for JSON. A term is written as in a task file, without its defaults."""
     if isinstance(value, Term):
-        parameters, table = value.factory.__signature__.parameters, {}
+        parameters = value.factory.__signature__.parameters
+        table: dict[str, Any] = {}
         for name, given in value.arguments.items():
             default = parameters[name].default
             if name in value.factory._assets:

@@ -47,7 +47,7 @@ _SMALL = 1e-3
 
 
 def of(setup: Setup) -> Fingerprints:
-    """Returns the fingerprints of the model, its variants, the starts, assets and large arguments."""
+    """Returns the fingerprints of the model and its variants, starts, assets and large arrays."""
     model = setup.compiled.model
     arrays = {_OF_MODEL + name: array for name, array in _model_arrays(setup)}
     arrays |= dict(_task_arrays(setup))
