@@ -17,6 +17,7 @@ TOPICS = {
     "noise_and_filters": "Noise and filters",
     "rewards": "Rewards",
     "locomotion_rewards": "Locomotion rewards",
+    "gaits": "Gaits",
     "terminations": "Terminations",
     "commands": "Commands",
     "events": "Events",
@@ -25,6 +26,11 @@ TOPICS = {
     "curricula": "Schedules and curricula",
     "metrics": "Metrics",
     "overlays": "Overlays",
+    "tracking.commands": "Motion tracking: commands",
+    "tracking.observations": "Motion tracking: observations",
+    "tracking.rewards": "Motion tracking: rewards",
+    "tracking.endings": "Motion tracking: terminations and metrics",
+    "tracking.overlays": "Motion tracking: overlays",
     "arithmetic": "Arithmetic",
 }
 HEAD = """\
@@ -82,7 +88,9 @@ def page() -> str:
             if name in terms.__all__ and getattr(value, "__module__", "") == module.__name__
         }
         links = ", ".join(f"[`{name}`](#{name})" for name in factories)
-        index.append(f"| [{title}](#{title.lower().replace(' ', '-')}) | {links} |")
+        index.append(
+            f"| [{title}](#{title.lower().replace(':', '').replace(' ', '-')}) | {links} |"
+        )
         sections += [f"## {title}", inspect.getdoc(module) or "", *map(entry, factories.values())]
     return "\n\n".join([HEAD.rstrip(), "\n".join(index), *sections]) + "\n"
 

@@ -50,7 +50,7 @@ def contents(name: str, asset: Any, _parents: tuple[int, ...] = ()) -> Iterator[
         yield name, np.frombuffer(asset.encode() if isinstance(asset, str) else asset, np.uint8)
     elif asset is None:
         yield name, np.zeros(0)
-    elif (array := _as_numbers(asset)) is not None:
+    elif not _holds_arrays(asset) and (array := _as_numbers(asset)) is not None:
         yield name, np.atleast_1d(array).astype(float)
     elif isinstance(asset, Mapping):
         yield from contents(name, "\n".join(map(str, asset)))
@@ -65,6 +65,10 @@ def contents(name: str, asset: Any, _parents: tuple[int, ...] = ()) -> Iterator[
     for key, part in parts.items():
         if id(part) not in _parents:
             yield from contents(f"{name}.{key}", part, (*_parents, id(asset)))
+
+
+def _holds_arrays(value: Any) -> bool:
+    return isinstance(value, list | tuple) and any(isinstance(item, _ARRAYS) for item in value)
 
 
 def _understood(annotation: Any) -> tuple[type, bool, bool]:

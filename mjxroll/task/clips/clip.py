@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -42,8 +42,10 @@ class Clip:
     fps: float
     joints: Mapping[str, int] | None
     body_pos: np.ndarray | None
-    _source: str
+    _source: str = ""
     """The file, for error messages."""
+    _has_base: bool = False
+    """Whether its first columns were read as a floating base, and reordered, with no header."""
 
     def __init__(
         self, qpos: Any, fps: float, *, joints: JointNames | None = None, body_pos: Any = None
@@ -60,7 +62,7 @@ class Clip:
                     f"body_pos has shape {body_pos.shape}. Give [{len(qpos)}, body, 3]."
                 )
         widths = None if joints is None else _widths(joints, qpos.shape[1])
-        vars(self).update(qpos=qpos, fps=fps, joints=widths, body_pos=body_pos, _source="")
+        vars(self).update(qpos=qpos, fps=fps, joints=widths, body_pos=body_pos)
 
     @classmethod
     def from_episode(cls, episode: Any) -> "Clip":
@@ -74,6 +76,7 @@ class Clip:
         *,
         fps: float | None = None,
         joints: JointNames | None = None,
+        quat: Literal["xyzw", "wxyz"] | None = None,
         episode: int | None = None,
     ) -> "Clip":
         """Reads a clip from a file.
@@ -83,13 +86,15 @@ class Clip:
                 with or without a header; a BeyondMimic `.npz`; an `.npz` with `qpos`; a saved
                 `Recording`; or a file that `save` wrote.
             fps: The frame rate, for a file that does not state it. A CSV file's default is 30.
-            joints: The names of the columns' joints, for a file that has none.
+            joints: The names of the columns' joints, as for `Clip`. They replace the file's own.
+            quat: The order of the base's quaternion in a CSV file whose header does not say it.
             episode: Which episode of a recording to take, if it has several.
         """
-        fields = files.read(path, fps=fps, joints=joints, episode=episode)
+        fields = files.read(path, fps=fps, joints=joints, quat=quat, episode=episode)
+        has_base = fields.pop("has_base", False)
         with located(str(path)):
             clip = cls(**fields)
-        vars(clip).update(_source=str(path))
+        vars(clip).update(_source=str(path), _has_base=has_base)
         return clip
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> None:

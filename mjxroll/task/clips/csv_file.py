@@ -1,6 +1,8 @@
 """Reads a motion from a CSV file: a base's position, its (x, y, z, w) quaternion, and joints."""
 
+import collections
 import csv
+import itertools
 import math
 import re
 from pathlib import Path
@@ -8,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from mjxroll.support.errors import InputError, listing
+from mjxroll.support.errors import InputError
 from mjxroll.support.settings import located
 from mjxroll.support.text import decode
 from mjxroll.task.clips.columns import ROOT_WIDTH, UNIT_TOLERANCE, frame_rate
@@ -18,56 +20,59 @@ Row = tuple[int, list[str]]
 
 _TIME = re.compile(r"(t|times?|timestamp|seconds)([ _]*[(\[]?s(ec)?[)\]]?)?", re.IGNORECASE)
 _COUNTER = re.compile(r"|frames?([ _]?(id|index|number))?|index|step|unnamed: 0", re.IGNORECASE)
-# The last letter of a name such as qw, root_rot_x or "quat.z" says which component it is.
-_COMPONENT = re.compile(r".*([wxyz])(\W*\(.*\))?", re.IGNORECASE)
+# The last letter of a name such as qw, root_rot_x or "pos.z (m)" says which component it is.
+_COMPONENT = re.compile(r"(.*?)([wxyz])(\W*\(.*\))?", re.IGNORECASE)
+_OF_THE_BASE = re.compile(r"(root|base|pelvis|position|pos|p|[\W_])*", re.IGNORECASE)
+_COMMENT = re.compile(r"#(?!N/A|[A-Z/0]+[!?])")  # but not a spreadsheet's error, such as #REF!
+_BLANK = ' \t,;|"\x1a'
+_UPRIGHT, _CLEARLY = 0.8, 0.2
 _MINUSES = str.maketrans("\N{MINUS SIGN}\N{EN DASH}", "--")
 
 
-def read(path: Path) -> dict[str, Any]:
-    """Returns the arguments of `Clip`. `fps` is None unless the file has a column of times."""
+def read(path: Path, quat: str | None) -> dict[str, Any]:
+    """Returns the arguments of `Clip`, and `has_base` if no header says that the file has a base.
+
+    Args:
+        quat: The order of the base's quaternion, if the user has stated it.
+    """
     with located(str(path)):
         rows = _rows(decode(path.read_bytes()))
         first = next((i for i, (_, cells) in enumerate(rows) if _is_data(cells)), None)
         if first is None:
             raise InputError("It has no rows of numbers. Give one line for each frame.")
         data = rows[first:]
-        # Spreadsheets pad every line to the widest one.
-        used = [
-            i
-            for i in range(max(len(x) for _, x in data))
-            if any(x[i : i + 1] > [""] for _, x in data)
-        ]
+        # Spreadsheets add empty columns.
+        used = sorted({i for _, cells in data for i, cell in enumerate(cells) if cell})
         header = _header(rows[:first], used)
+        if header is not None:  # a column of remarks is no joint
+            is_numeric = [
+                any(_number("".join(x[i : i + 1])) is not None for _, x in data) for i in used
+            ]
+            header = list(itertools.compress(header, is_numeric))
+            used = list(itertools.compress(used, is_numeric))
         table = np.array([_numbers(row, used, header) for row in data])
-        if header is None:
-            return {"qpos": _scalar_first(table, "xyzw")}
-        return _named(header, table)
+        return _unnamed(table, quat) if header is None else _named(header, table, quat)
 
 
 def _rows(text: str) -> list[Row]:
-    """Splits the lines that are not blank, at whichever separator the last lines have."""
-    lines = [(i, line) for i, line in enumerate(text.splitlines(), 1) if line.strip(' \t,;|\x1a"')]
-    body = [line for _, line in lines if not line.lstrip().startswith("#")]
-    sample = body[len(body) // 2] if body else ""
-    separator = next((x for x in "\t;|," if x in sample.strip()), " ")
+    """Splits the lines that are not blank, at the separator that the middle one has."""
+    lines = [(i, x.strip(" ")) for i, x in enumerate(text.splitlines(), 1) if x.strip(_BLANK)]
+    body = [(i, line) for i, line in lines if not _COMMENT.match(line)]
+    if not body:
+        return []
+    separator = next((x for x in "\t;|," if x in body[len(body) // 2][1].strip()), " ")
     try:
-        return [
-            (number, [cell.strip() for cell in _cells(line, separator)])
-            for number, line in lines
-            # NumPy writes a header as a comment, so those before the data are kept.
-            if not (line.lstrip().startswith("#") and number > _first_number(lines))
-        ]
+        # NumPy writes a header as a comment.
+        above = [(i, _cells(line.lstrip("# "), separator)) for i, line in lines if i < body[0][0]]
+        rows = [(i, _cells(line, separator)) for i, line in body]
+        return [row for row in above if not _is_data(row[1])] + rows
     except csv.Error as error:
         raise InputError(f"It is not CSV text ({error}). Save it as CSV, in UTF-8.") from None
 
 
-def _first_number(lines: list[tuple[int, str]]) -> int:
-    return next((i for i, line in lines if not line.lstrip().startswith("#")), 0)
-
-
 def _cells(line: str, separator: str) -> list[str]:
-    line = line.lstrip("# ").rstrip(" ")
-    return next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+    cells: list[str] = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+    return [cell.strip() for cell in cells]
 
 
 def _number(cell: str) -> float | None:
@@ -127,34 +132,66 @@ def _numbers(row: Row, used: list[int], header: list[str] | None) -> list[float]
     return values
 
 
-def _named(header: list[str], table: np.ndarray) -> dict[str, Any]:
+def _named(header: list[str], table: np.ndarray, quat: str | None) -> dict[str, Any]:
     times = [i for i, name in enumerate(header) if _TIME.fullmatch(name)]
     kept = [i for i, name in enumerate(header) if i not in times and not _COUNTER.fullmatch(name)]
     fps = frame_rate(table[:, times[0]]) if times else None
     names, table = [header[i] for i in kept], table[:, kept]
     if _counts(names):
-        return {"qpos": _scalar_first(table, "xyzw"), "fps": fps}
-    letters = "".join(
-        found[1].lower() if (found := _COMPONENT.fullmatch(name)) else "?"
-        for name in names[:ROOT_WIDTH]
-    )
-    if letters[:3] == "xyz" and sorted(letters[3:]) == sorted("wxyz"):
-        return {"qpos": _scalar_first(table, letters[3:]), "fps": fps, "joints": names[ROOT_WIDTH:]}
-    if len(names) >= ROOT_WIDTH and _is_unit(table[:, 3:ROOT_WIDTH]):
+        return _unnamed(table, quat) | {"fps": fps}
+    if base := _base_columns(names):
+        if quat is not None:
+            raise InputError("The header gives the order of the quaternion. Leave quat out.")
+        joints = [i for i in range(len(names)) if i not in base]
+        return {"qpos": table[:, base + joints], "fps": fps, "joints": [names[i] for i in joints]}
+    if quat is None:
+        return {"qpos": table, "fps": fps, "joints": names}
+    return {"qpos": _scalar_first(table, quat), "fps": fps, "joints": names[ROOT_WIDTH:]}
+
+
+def _base_columns(names: list[str]) -> list[int]:
+    """Returns the columns of the base's x, y and z, and its quaternion's w, x, y and z, if any."""
+    vectors: dict[str, dict[str, int]] = collections.defaultdict(dict)
+    for column, name in enumerate(names):
+        if found := _COMPONENT.fullmatch(name):
+            vectors[found[1]][found[2].lower()] = column
+    quats = [parts for parts in vectors.values() if len(parts) == 4]
+    # Joints such as hip_x, hip_y and hip_z look like a position too.
+    positions = [
+        parts
+        for prefix, parts in vectors.items()
+        if parts.keys() == set("xyz") and (parts["x"] == 0 or _OF_THE_BASE.fullmatch(prefix))
+    ]
+    if len(quats) != 1 or len(positions) != 1:
+        return []
+    return [positions[0][x] for x in "xyz"] + [quats[0][x] for x in "wxyz"]
+
+
+def _unnamed(table: np.ndarray, quat: str | None) -> dict[str, Any]:
+    """A table with no quaternion in its place is a fixed robot's."""
+    if quat is None and not _has_quaternion(table):
+        return {"qpos": table}
+    qpos = _scalar_first(table, quat or "xyzw")
+    if quat is None and _uprightness(table) > max(_UPRIGHT, _uprightness(qpos) + _CLEARLY):
         raise InputError(
-            f"The columns {listing(names[:ROOT_WIDTH])} hold a floating base, but their names do "
-            "not say in which order. End them in x, y, z, and then qx, qy, qz, qw in any order."
+            "Read as (x, y, z, w), columns 4 to 7 tip the base over, and as (w, x, y, z) they "
+            "keep it upright. Say which is meant, with the option quat: xyzw or wxyz."
         )
-    return {"qpos": table, "fps": fps, "joints": names}
+    return {"qpos": qpos, "has_base": True}
 
 
 def _scalar_first(table: np.ndarray, order: str) -> np.ndarray:
-    """Reorders the base's quaternion for MuJoCo. A table with none is a fixed robot's."""
-    if table.shape[1] < ROOT_WIDTH or not _is_unit(table[:, 3:ROOT_WIDTH]):
-        return table
+    if table.shape[1] < ROOT_WIDTH:
+        raise InputError(f"It has {table.shape[1]} columns, too few for a base. Leave quat out.")
     quat = table[:, [3 + order.index(letter) for letter in "wxyz"]]
     return np.hstack([table[:, :3], quat, table[:, ROOT_WIDTH:]])
 
 
-def _is_unit(quat: np.ndarray) -> bool:
-    return bool(np.median(np.abs(np.linalg.norm(quat, axis=1) - 1)) < UNIT_TOLERANCE)
+def _has_quaternion(table: np.ndarray) -> bool:
+    lengths = np.linalg.norm(table[:, 3:ROOT_WIDTH], axis=1)
+    return table.shape[1] >= ROOT_WIDTH and bool(np.median(np.abs(lengths - 1)) < UNIT_TOLERANCE)
+
+
+def _uprightness(qpos: np.ndarray) -> float:
+    """Returns the mean cosine of the base's tilt."""
+    return float(np.mean(1 - 2 * (qpos[:, 4] ** 2 + qpos[:, 5] ** 2)))

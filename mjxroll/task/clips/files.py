@@ -4,7 +4,7 @@ import math
 import zipfile
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -38,8 +38,8 @@ def read_recordings_with(load: Callable[[Path], Any]) -> None:
     _load_recording = load
 
 
-def read(path: PathLike, *, fps: Any, joints: Any, episode: Any) -> Fields:
-    """Returns the arguments of `Clip`. The options are those of `Clip.load`."""
+def read(path: PathLike, *, fps: Any, joints: Any, quat: Any, episode: Any) -> Fields:
+    """Returns the arguments of `Clip`, and a CSV file's `has_base`. Options are `Clip.load`'s."""
     path = as_path(path)
     if not path.is_file():
         fix = suggest_files(path.parent, path.name, _SUFFIXES)
@@ -50,6 +50,9 @@ def read(path: PathLike, *, fps: Any, joints: Any, episode: Any) -> Fields:
             "or read it yourself and give Clip(qpos, fps)."
         )
     is_text = path.suffix.lower() in _TEXT_SUFFIXES
+    with located(f"{path}: quat"):
+        if convert(Literal["xyzw", "wxyz"] | None, quat) is not None and not is_text:
+            raise InputError("Only a CSV file takes this option. Leave it out.")
     try:
         kind = None if is_text else _archive_kind(path)
         if episode is not None and kind != "recording":
@@ -63,12 +66,10 @@ def read(path: PathLike, *, fps: Any, joints: Any, episode: Any) -> Fields:
         elif kind is not None:
             fields = _read_saved(path)
         else:
-            fields = csv_file.read(path) if is_text else _read_npz(path)
+            fields = csv_file.read(path, quat) if is_text else _read_npz(path)
     except OSError as error:
         raise unreadable(path, error) from None
     with located(str(path)):
-        if joints is not None and fields.get("joints") is not None:
-            raise InputError("The file names its joints. Leave joints out.")
         rate = _agreed_rate(fields.get("fps"), fps, CSV_FPS if is_text else None)
     return fields | {"fps": rate} | ({} if joints is None else {"joints": joints})
 

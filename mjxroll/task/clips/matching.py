@@ -17,12 +17,18 @@ _Columns = Mapping[int, int]
 _CHECKED_FRAMES = 16
 _BODY_TOLERANCE = 0.015
 """In m, from a file's bodies to the model's on average. A robot's models differ a little."""
+_SAME_GAP = 1e-4
 _PAST_LIMIT = 1.0
 """Retargeted motions pass a hinge's limits a little. This many radians mean a wrong column."""
 
 
 def poses(clip: Clip, model: mujoco.MjModel, joints: Sequence[int]) -> np.ndarray:
     """Returns `[frame, nq]`: the clip for `joints`, and the model's start for all the others."""
+    if clip._has_base and model.jnt_type[min(joints)] != mujoco.mjtJoint.mjJNT_FREE:
+        raise InputError(
+            f"The clip's first {ROOT_WIDTH} columns look like a floating base, and the robot has "
+            "none. Give the file a header that names its columns."
+        )
     if clip.joints is not None:
         qpos = _placed(clip, model, _by_name(clip.joints, model, joints))
     elif clip.body_pos is not None:
@@ -69,7 +75,7 @@ def _by_name(named: Mapping[str, int], model: mujoco.MjModel, joints: Sequence[i
         raise InputError(
             f"The model has the free joint {floating[0]!r}, and the clip has "
             f"{len(bases) or 'no'} floating bases that could be it. Begin each frame with the "
-            "base's position and quaternion, or give its 7 columns that name."
+            "base's position and quaternion. In a header, name them x, y, z, qx, qy, qz and qw."
         )
     spare = [name for name in spare if named[name] != ROOT_WIDTH]
     if lacking:
@@ -125,14 +131,20 @@ def _in_verified_order(clip: Clip, model: mujoco.MjModel, joints: Sequence[int])
         _placed(clip, model, _packed(width, model, order, skip))
         for order in (depth_first, breadth_first)
     ]
-    gaps = [
-        _gap(clip, model, qpos, np.unique(model.jnt_bodyid[depth_first])) for qpos in candidates
-    ]
+    roots = model.body_rootid[model.jnt_bodyid[depth_first]]
+    bodies = np.flatnonzero(np.isin(model.body_rootid, roots))
+    gaps = [_gap(clip, model, qpos, bodies) for qpos in candidates]
+    fix = "list the joints in the file's order with the option joints."
     if min(gaps) > _BODY_TOLERANCE:
         raise InputError(
             "The clip's joints have no names, and in the model's order or Isaac Lab's they put the "
             f"bodies {100 * min(gaps):.1f} cm on average from where the clip says. Use a clip of "
-            "this robot, or list the joints in the file's order with the option joints."
+            f"this robot, or {fix}"
+        )
+    if max(gaps) < 2 * min(gaps) + _SAME_GAP and not np.allclose(candidates[0], candidates[1]):
+        raise InputError(
+            "The clip's joints have no names, and its bodies fit the model's order as well as "
+            f"Isaac Lab's. To say which it is, {fix}"
         )
     return candidates[int(np.argmin(gaps))]
 
@@ -140,14 +152,13 @@ def _in_verified_order(clip: Clip, model: mujoco.MjModel, joints: Sequence[int])
 def _gap(clip: Clip, model: mujoco.MjModel, qpos: np.ndarray, bodies: np.ndarray) -> float:
     """Returns the mean distance between nearest bodies. Either side may have more of them."""
     assert clip.body_pos is not None
-    data, gaps = mujoco.MjData(model), []
+    data, distances = mujoco.MjData(model), []
     for frame in np.linspace(0, len(clip) - 1, _CHECKED_FRAMES).astype(int):
         data.qpos = qpos[frame]
         mujoco.mj_kinematics(model, data)
-        distances = np.linalg.norm(data.xpos[:, None] - clip.body_pos[frame], axis=-1)
-        has_all = distances.shape[1] >= len(bodies)
-        gaps.append(distances[bodies].min(axis=1) if has_all else distances.min(axis=0))
-    return float(np.mean(gaps))
+        distances.append(np.linalg.norm(data.xpos[bodies, None] - clip.body_pos[frame], axis=-1))
+    pairs = np.mean(distances, axis=0)
+    return float(pairs.min(axis=int(len(bodies) <= pairs.shape[1])).mean())
 
 
 def _check_hinges(qpos: np.ndarray, model: mujoco.MjModel, joints: Sequence[int]) -> None:

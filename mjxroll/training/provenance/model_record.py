@@ -48,7 +48,7 @@ def warn_if_edited(
                 pass  # the overrides stand in for files that are gone, so `env` is what to compare
     if found:
         warnings.warn(
-            f"The policy of {run} was trained on a different model or different starts: "
+            f"The policy of {run} was trained on a different model, starts or assets: "
             f"{facts.some(found)}. A file has been edited since, or this version compiles it "
             "differently, so results may differ from the run's own.",
             stacklevel=4,
