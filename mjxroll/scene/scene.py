@@ -192,7 +192,7 @@ class Scene:
             scene_start.add_keyframe(spec, name, data)
         if self.terrain is not None:
             with located("terrain"):
-                set_terrain(spec, self.terrain)
+                set_terrain(spec, self.terrain, model)
         # Copying drops the warnings from attaching parts, which every compile would repeat.
         return spec.copy()
 

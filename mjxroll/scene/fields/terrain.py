@@ -22,8 +22,11 @@ def ensure_floor(spec: mujoco.MjSpec) -> None:
         add_floor(spec)
 
 
-def set_terrain(spec: mujoco.MjSpec, terrain: Any) -> None:
-    """Gives the geom `floor` the terrain's shape. It keeps its friction, pairs and material."""
+def set_terrain(spec: mujoco.MjSpec, terrain: Any, flat: mujoco.MjModel) -> None:
+    """Gives the geom `floor` the terrain's shape. It keeps its friction, pairs and material.
+
+    `flat` is the model as it compiles without the terrain.
+    """
     terrain = _as_terrain(terrain)
     for geom in spec.geoms:
         if geom.type == _PLANE and geom.name != FLOOR:
@@ -51,6 +54,8 @@ def set_terrain(spec: mujoco.MjSpec, terrain: Any) -> None:
     spec.add_hfield(name=NAME, nrow=rows, ncol=columns, size=size, userdata=heights.ravel())
     spec.add_text(name=NAME, data=layout.to_text())
     floor.type, floor.hfieldname = mujoco.mjtGeom.mjGEOM_HFIELD, NAME
+    # Cameras' clipping planes and shadows go by these, and should suit the robot and not the map.
+    spec.stat.extent, spec.stat.center = flat.stat.extent, flat.stat.center
     floor.pos = [0, 0, layout.base + heights.min()]
 
 
