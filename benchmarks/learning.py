@@ -42,9 +42,9 @@ def mjxroll(*arguments: object) -> dict[str, Any]:
     return json.loads(subprocess.run(command, stdout=subprocess.PIPE, env=cold, check=True).stdout)
 
 
-def evaluate(run: Path, episodes: int, backend: str = "native") -> dict[str, Any]:
+def evaluate(run: Path, episodes: int, backend: str = "native", sets: str = "") -> dict[str, Any]:
     options = "--episodes", episodes, "--backend", backend, "--seed", EVALUATION_SEED
-    return mjxroll("eval", run, *options)
+    return mjxroll("eval", run, *options, *shlex.split(sets))
 
 
 def mean_return(run: Path) -> Figures:
@@ -70,17 +70,41 @@ def return_in_gymnasium(run: Path, episodes: int = 30) -> Figures:
     return {"return": float(returns.mean())}
 
 
-def walking(run: Path, backend: str = "native", episodes: int = 256) -> Figures:
-    found = evaluate(run, episodes, backend)
-    # An episode that did not last to its time limit fell or diverged.
-    falls = 1 - found["ended_by"]["time_out"] / found["episodes"]
+def walking(run: Path, backend: str = "native", episodes: int = 256, sets: str = "") -> Figures:
+    found = evaluate(run, episodes, backend, sets)
+    # An episode that did not last to its time limit, or to the map's edge, fell or diverged.
+    lasted = found["ended_by"]["time_out"] + found["ended_by"].get("off_terrain", 0)
+    falls = 1 - lasted / found["episodes"]
     return {"linvel_error": found["metrics"]["linvel_error"], "falls": falls}
+
+
+def prefixed(prefix: str, figures: Figures) -> Figures:
+    return {f"{prefix}_{name}": value for name, value in figures.items()}
+
+
+def on_two_legs(run: Path) -> Figures:
+    """Evaluates as trained, and with half the time step on `native` and on `mjx`."""
+    fine = prefixed("fine", walking(run, sets=FINE))
+    return walking(run) | fine | prefixed("mjx", walking(run, "mjx", sets=FINE))
+
+
+def on_rough_ground(run: Path) -> Figures:
+    """Evaluates on all kinds and levels, and then on the highest stairs alone, up and down."""
+    return walking(run) | prefixed("stairs", walking(run, sets=HIGHEST_STAIRS))
+
+
+def on_two_legs_and_rough_ground(run: Path, flat: Result) -> Figures:
+    return on_rough_ground(run) | prefixed("fine", walking(run, sets=FINE))
+
+
+def tracking(run: Path) -> Figures:
+    own, fine = (evaluate(run, 256, sets=each)["metrics"] for each in ("", FINE))
+    return own | prefixed("fine", fine)
 
 
 def walking_on_both(run: Path) -> Figures:
     """Evaluates on `native` and, with fewer episodes as it is slow on a CPU, on `mjx`."""
-    on_mjx = walking(run, "mjx", episodes=64)
-    return walking(run) | {f"mjx_{name}": value for name, value in on_mjx.items()}
+    return walking(run) | prefixed("mjx", walking(run, "mjx", episodes=64))
 
 
 def distilled(run: Path, teacher: Result) -> Figures:
@@ -166,6 +190,18 @@ STUDENT = sets(
     "train.distill.steps=300000",
 )
 WALKS = {"linvel_error": 0.12, "falls": 0.03}
+FINE = sets("model.options.timestep=0.005")
+NOT_STAIRS = "flat", "rough", "slope", "slope_down", "waves", "obstacles"
+HIGHEST_STAIRS = sets(
+    "model.terrain.levels=1", *(f"model.terrain.kinds.{kind}=null" for kind in NOT_STAIRS)
+)
+
+
+def also(figures: Figures, *prefixes: str) -> Figures:
+    """Returns the same thresholds for the figures with these prefixes too."""
+    return figures | {k: v for prefix in prefixes for k, v in prefixed(prefix, figures).items()}
+
+
 ROWS = {
     "cartpole": Row("cartpole", 60, mean_return, least={"return": 400}),
     "cheetah-ppo": in_gymnasium("HalfCheetah-v5", "ppo", 3000, 300),
@@ -174,6 +210,24 @@ ROWS = {
     "quadruped": Row("quadruped", 600, walking_on_both, under=WALKS),
     "go1": Row("go1", 1200, walking, under=WALKS),
     "arm_lift": Row("arm_lift", 1200, success, least={"success": 0.8}),
+    "g1": Row(
+        "g1", 900, on_two_legs, under=also({"linvel_error": 0.25, "falls": 0.05}, "fine", "mjx")
+    ),
+    "go1_rough": Row("go1_rough", 900, on_rough_ground, under={"linvel_error": 0.2, "falls": 0.1}),
+    "g1_rough": Row(
+        "g1_rough --init {run}",
+        1200,
+        on_two_legs_and_rough_ground,
+        under=also({"linvel_error": 0.3, "falls": 0.15}, "fine"),
+        builds_on="g1",
+    ),
+    "g1_tracking": Row(
+        "g1_tracking",
+        1800,
+        tracking,
+        least=also({"finished": 0.9}, "fine"),
+        under=also({"body_error": 0.06}, "fine"),
+    ),
     "cue-gru": Row(f"{CUE} {sets('train.ppo.network=gru')}", 120, mean_return, {"return": 0.9}),
     "cue-mlp": Row(CUE, 120, mean_return, under={"return": 0.6}),
     "teacher": Row(f"quadruped {sets('train.ppo.policy_group=critic')}", 600, walking, under=WALKS),
@@ -208,14 +262,14 @@ def stored(results: Path) -> dict[tuple[str, int], Result]:
     return {(x["row"], x["seed"]): x for x in map(json.loads, lines)}
 
 
-def measure(name: str, seed: int, runs: Path, results: Path) -> Result:
+def measure(name: str, seed: int, runs: Path, results: Path, overrides: str = "") -> Result:
     """Trains and evaluates one seed of a row, and appends the result to `results`."""
     row, out, base = ROWS[name], runs / f"{name}-{seed}", None
     if row.builds_on is not None:
         base = stored(results).get((row.builds_on, seed))
         if base is None or not Path(base["run"]).exists():
             base = measure(row.builds_on, seed, runs, results)
-    arguments = f"train {row.arguments} --seed {seed}"
+    arguments = f"train {row.arguments} --seed {seed} {overrides}".strip()
     arguments = arguments.replace("{run}", shlex.quote(base["run"]) if base else "")
     began = time.perf_counter()
     result = mjxroll(*shlex.split(arguments), "--out", out)
@@ -268,6 +322,7 @@ def main() -> None:
     )
     parser.add_argument("rows", nargs="*", metavar="ROW", help=", ".join(ROWS))
     parser.add_argument("--seeds", type=int, nargs="+", help="run exactly these seeds")
+    parser.add_argument("--set", action="append", default=[], help="an override, such as a clip")
     parser.add_argument("--results", type=Path, default=Path("runs/learning.jsonl"))
     parser.add_argument("--report", action="store_true", help="only report the stored results")
     options = parser.parse_args()
@@ -278,9 +333,10 @@ def main() -> None:
     if not options.report:
         options.results.parent.mkdir(parents=True, exist_ok=True)
         runs = Path(tempfile.mkdtemp(prefix="learning-", dir=options.results.parent))
+        overrides = sets(*map(shlex.quote, options.set))
         for name in options.rows or ROWS:
             for seed in options.seeds or range(3):
-                result = measure(name, seed, runs, options.results)
+                result = measure(name, seed, runs, options.results, overrides)
                 if not options.seeds and seed == 0 and result["seconds"] >= THREE_SEEDS_UNDER:
                     break
     report(options.results)

@@ -19,6 +19,10 @@ model:
     ".*_ankle_.*": {kp: 40, kv: 2}
     "waist_.*": {kp: 200, kv: 5}
 
+# The same physics, and faster for this many joints.
+backend_options:
+  native: {jacobian: sparse}
+
 actions:
   legs:
     term: delay
@@ -54,23 +58,23 @@ observations:
     command: {term: command, name: velocity}
     gait: {term: command, name: gait}
     height: {term: height, bodies: pelvis}
-    feet_height: {term: height, sites: &soles [left_foot, right_foot]}
-    contact: {term: touching, bodies: &feet [left_ankle_roll_link, right_ankle_roll_link]}
+    feet_height: {term: height, bodies: &feet [left_ankle_roll_link, right_ankle_roll_link]}
+    contact: {term: touching, bodies: *feet}
 
 rewards:
   linvel: {term: track_linvel, body: pelvis, command: velocity, frame: heading, weight: 2.5}
-  yaw_rate: {term: track_yaw_rate, body: pelvis, command: velocity, frame: heading, weight: 1}
+  yaw_rate: {term: track_yaw_rate, body: pelvis, command: velocity, frame: heading, std: 0.7, weight: 1.5}
   contact: {term: gait_contact, clock: gait, bodies: *feet, weight: 1.5}
-  swing: {term: gait_swing, clock: gait, sites: *soles, height: 0.09, std: 0.05, weight: 1.5}
+  swing: {term: gait_swing, clock: gait, sites: *feet, height: 0.09, std: 0.05, weight: 1.5}
   posture: {term: posture, joints: *legs, std: {".*": 0.5, ".*_(roll|yaw)_joint": 0.15}, weight: 0.7}
   tilt: {term: tilt_cost, body: pelvis, weight: -6}
   wobble: {term: wobble_cost, body: pelvis, weight: -0.05}
-  height: {term: height_cost, body: pelvis, target: 0.76, weight: -15}
   slip: {term: feet_slip_cost, bodies: *feet, weight: -0.2}
   landing: {term: feet_landing_cost, bodies: *feet, allowed: 400, weight: -5e-5}
+  self_collision: {term: self_collision_cost, body: pelvis, weight: -0.5}
   limits: {term: joint_limit_cost, joints: *legs, weight: -2}
-  action_rate: {term: action_rate_cost, weight: -0.02}
-  fall: {term: termination_cost, weight: -2}
+  action_rate: {term: action_rate_cost, weight: -0.05}
+  fall: {term: termination_cost, weight: -4}
 
 terminations:
   tilted: {term: tilted, body: pelvis, angle: 0.8}
@@ -102,17 +106,17 @@ overlays:
 
 train:
   ppo:
-    steps: 5_000_000
+    steps: 6_000_000
     num_envs: 256
     rollout_steps: 24
     epochs: 4
     minibatches: 8
     hidden: [128, 128]
     activation: elu
-    discount: 0.97
+    discount: 0.975
     gae_lambda: 0.9
-    clip: 0.3
-    learning_rate: 1e-3
+    clip: 0.25
+    learning_rate: 6e-4
     entropy: 0.003
     initial_std: 0.5
     normalize_returns: false

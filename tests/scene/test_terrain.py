@@ -46,7 +46,7 @@ def test_the_lookup_equals_mujocos_rays_on_every_kind():
     assert land.model.geom("floor").type == mujoco.mjtGeom.mjGEOM_HFIELD
     for kind, name in enumerate(land.ground.kinds):
         easy, hard = (land.patch(kind, level, 0.1) for level in (0, 1))
-        assert hard.std() > 1.2 * easy.std() > 0 or name == "flat" and np.ptp(hard) < 1e-6, name
+        assert hard.std() > 1.2 * easy.std() > 0 or (name == "flat" and np.ptp(hard) < 1e-6), name
 
 
 @pytest.mark.parametrize(("kind", "sign"), [("stairs", 1), ("stairs_down", -1)])

@@ -11,7 +11,10 @@ from mjxroll.taskfile.config import built_in_tasks
 
 
 def cases(names):
-    return [pytest.param(name, marks=[needs_menagerie] * (name == "go1")) for name in names]
+    return [
+        pytest.param(name, marks=[needs_menagerie] * name.startswith(("go1", "g1")))
+        for name in names
+    ]
 
 
 @pytest.mark.mjx
@@ -19,7 +22,8 @@ def cases(names):
 @pytest.mark.parametrize("name", cases(built_in_tasks()))
 def test_every_task_builds_on_mjx_with_no_warning(name):
     env = mr.make(name, "mjx")
-    assert env.task.description and env.max_steps and env.action_size
+    assert env.task.description and env.action_size
+    assert env.max_steps or "clip_end" in env.task.terminations
 
 
 @pytest.mark.mjx
