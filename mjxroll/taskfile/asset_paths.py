@@ -24,7 +24,7 @@ def map_paths(
     """Returns a copy of the asset `table[key]`, with `change(keys, path)` in place of each path."""
 
     def changed(value: Any, keys: Keys, place: Place) -> Any:
-        if isinstance(value, Table) and FILE in value:
+        if isinstance(value, Table) and FILE in value and "term" not in value:
             copy = Table()
             for name, item in value.items():
                 new = map_paths(value, name, change, keys) if name == FILE else item

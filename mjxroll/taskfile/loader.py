@@ -69,13 +69,6 @@ def build_task(tree: Table) -> Task:
     return Task(**values, _origins=origins | dict(_origins_below("train", tree.get("train"))))
 
 
-def asset_arguments(table: Table) -> tuple[str, ...]:
-    """Returns the names of the `Asset` arguments, if `table` is a term of a task that builds."""
-    if not isinstance(table.get("term"), str):
-        return ()
-    return _factory(table["term"], table.places["term"].folder)._assets
-
-
 def _origin(place: Place) -> str:
     origin = Origin(place)
     origin.folder = place.folder
@@ -116,7 +109,7 @@ def _term(table: Any, path: str, place: Place) -> Term:
     with located(f"{table.places['term']}: {path}"):
         factory = _factory(table["term"], table.places["term"].folder)
     known = [*factory.__signature__.parameters, "weight"]
-    arguments = {}
+    arguments, table.assets = {}, set(factory._assets)
     for name in (name for name in table.places if name != "term"):
         if name not in known:
             raise InputError(

@@ -49,6 +49,8 @@ class Table(dict[str, Any]):
         self.places: dict[str, Place] = {}
         self.item_places: dict[str, dict[str, Place]] = {}
         """A list's key -> the index of an item that an override has set -> that override."""
+        self.assets: set[str] = set()
+        """The keys that are a term's `Asset` arguments. Building the task finds them."""
 
     def put(self, key: str, value: Any, place: Place) -> None:
         self[key], self.places[key] = value, place

@@ -115,7 +115,9 @@ def test_a_run_moves_with_its_assets_and_notices_an_edit(project):
     mr.train("project/task.yaml", project / "run", progress=False)
     moved = Path(shutil.move(project, "moved"))
     assert "- ../data/a.npy" in (moved / "run/config.yaml").read_text()
-    mr.Run(moved / "run").env()
+    # Resuming with an Env has no task file, and packs the run's own tree again.
+    mr.train(mr.Run(moved / "run").env(), moved / "run", resume=True, progress=False)
+    assert "- {file: ../data/b.npy}" in (moved / "run/config.yaml").read_text()
 
     table = np.load(moved / "data/b.npy")
     table[17, 1] += 1e-3

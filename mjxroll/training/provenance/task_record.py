@@ -16,15 +16,12 @@ import numpy as np
 
 from mjxroll.scene.loading.model_source import is_path
 from mjxroll.support.paths import resolve_path
-from mjxroll.task.task import SECTIONS
 from mjxroll.task.term_modules import holds
 from mjxroll.taskfile.asset_paths import map_paths
 from mjxroll.taskfile.config import FORMAT_VERSION
-from mjxroll.taskfile.loader import asset_arguments
 from mjxroll.taskfile.yaml_tree import Place, Table
 
 _Keys = tuple[str, ...]
-_HOLD_TERMS = (*SECTIONS, "observations", "settle_until", "total_reward")
 
 
 def pack(tree: Table, run: Path) -> dict[str, Any] | None:
@@ -42,9 +39,8 @@ def pack(tree: Table, run: Path) -> dict[str, Any] | None:
                 if holds(beside, module):  # else it is installed
                     modules[".".join(keys)] = relative(beside, run)
             items = dict(value)
-            if keys and keys[0] in _HOLD_TERMS:
-                for key in items.keys() & asset_arguments(value):
-                    items[key] = map_paths(value, key, asset_file, keys)
+            for key in items.keys() & value.assets:
+                items[key] = map_paths(value, key, asset_file, keys)
             return {
                 key: plain(item, (*keys, key), value.places[key].folder, _is_file(keys, key))
                 for key, item in items.items()
@@ -75,11 +71,12 @@ def unpack(packed: Mapping[str, Any], file: Path) -> Table:
     here = file.parent.resolve()
 
     places = functools.partial(candidates, here, packed["written_in"])
+    assets = packed.get("asset_files", ())
 
     def placed(value: Any, keys: _Keys, is_file: bool) -> Any:
         if isinstance(value, list):
             return [placed(item, (*keys, str(i)), is_file) for i, item in enumerate(value)]
-        if (is_file and _names_a_file(value)) or ".".join(keys) in packed.get("asset_files", ()):
+        if (is_file and _names_a_file(value)) or ".".join(keys) in assets:
             return str(next(filter(os.path.exists, places(value)), places(value)[-1]))
         if not isinstance(value, dict):
             return value
@@ -89,6 +86,10 @@ def unpack(packed: Mapping[str, Any], file: Path) -> Table:
         for key, item in value.items():
             item = placed(item, (*keys, key), _is_file(keys, key))
             table.put(key, item, Place(str(file), folder))
+            # So that packing the tree again needs none of its terms' modules.
+            prefix = ".".join((*keys, key, ""))
+            if "term" in value and any(f"{x}.".startswith(prefix) for x in assets):
+                table.assets.add(key)
         return table
 
     return placed(packed["tree"], (), False)
