@@ -27,7 +27,7 @@ actions:
   legs:
     term: delay
     steps: [0, 1]
-    x: {term: position_action, joints: &legs ".*_(hip|knee|ankle)_.*", scale: {".*": 0.3, ".*_(hip_pitch|knee)_joint": 0.4, ".*_(hip_yaw|hip_roll)_joint": 0.2}}
+    x: {term: position_action, joints: &legs ".*_(hip|knee|ankle)_.*", scale: {".*": 0.4, ".*_(roll|yaw)_joint": 0.25}}
 
 commands:
   velocity:
@@ -58,7 +58,7 @@ observations:
     command: {term: command, name: velocity}
     gait: {term: command, name: gait}
     height: {term: height, bodies: pelvis}
-    feet_height: {term: height, bodies: &feet [left_ankle_roll_link, right_ankle_roll_link]}
+    feet_height: {term: height, bodies: &feet ".*_ankle_roll_link"}
     contact: {term: touching, bodies: *feet}
 
 rewards:

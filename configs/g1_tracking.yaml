@@ -20,9 +20,12 @@ model:
     ".*_(shoulder_.*|elbow_joint)": {kp: 40, kv: 1.5}
     ".*_wrist_.*": {kp: 15, kv: 0.7}
 
+backend_options:
+  native: {jacobian: sparse}
+
 commands:
   motion:
-    term: mjxroll.terms.tracking:motion
+    term: motion
     clip: package://mjxroll/models/g1_squat_and_sway.npz
     anchor: torso_link
     bodies:
@@ -34,23 +37,23 @@ commands:
 
 # An evaluation freezes this at 0, and so plays each clip from its first frame.
 curricula:
-  random_starts: {term: mjxroll.terms.tracking:after_first_episode}
+  random_starts: {term: after_first_episode}
 
 # The action corrects the clip's joint positions, so an untrained policy already follows them.
 actions:
   joints:
     term: position_action
     about: zero
-    offset: &target {term: mjxroll.terms.tracking:motion_joint_pos, command: motion}
+    offset: &target {term: motion_joint_pos, command: motion}
     scale: {".*": 0.3, ".*_(hip_pitch|knee|ankle_pitch)_joint": 0.4, "waist_.*|.*_(shoulder|elbow|wrist)_.*": 0.15}
 
 observations:
   policy:
     target_pos: *target
-    target_vel: &target_vel {term: mjxroll.terms.tracking:motion_joint_vel, command: motion}
-    anchor_velocity: &anchor_velocity {term: mjxroll.terms.tracking:motion_anchor_velocity, command: motion}
-    anchor_pos: {term: noise, x: &anchor_pos {term: mjxroll.terms.tracking:motion_anchor_pos, command: motion}, uniform: 0.05}
-    anchor_rotation: {term: noise, x: &anchor_rotation {term: mjxroll.terms.tracking:motion_anchor_rotation, command: motion}, uniform: 0.05}
+    target_vel: &target_vel {term: motion_joint_vel, command: motion}
+    anchor_velocity: &anchor_velocity {term: motion_anchor_velocity, command: motion}
+    anchor_pos: {term: noise, x: &anchor_pos {term: motion_anchor_pos, command: motion}, uniform: 0.05}
+    anchor_rotation: {term: noise, x: &anchor_rotation {term: motion_anchor_rotation, command: motion}, uniform: 0.05}
     linvel: {term: noise, x: &linvel {term: linvel_local, bodies: pelvis}, uniform: 0.2}
     angvel: {term: noise, x: &angvel {term: angvel_local, bodies: pelvis}, uniform: 0.2}
     gravity: {term: noise, x: &gravity {term: projected_gravity, bodies: pelvis}, uniform: 0.05}
@@ -59,11 +62,11 @@ observations:
     action: {term: last_action}
   critic:
     target_pos: *target
-    progress: {term: mjxroll.terms.tracking:motion_progress, command: motion}
+    progress: {term: motion_progress, command: motion}
     anchor_velocity: *anchor_velocity
     anchor_pos: *anchor_pos
     anchor_rotation: *anchor_rotation
-    body_offsets: {term: mjxroll.terms.tracking:motion_body_offsets, command: motion}
+    body_offsets: {term: motion_body_offsets, command: motion}
     linvel: *linvel
     angvel: *angvel
     gravity: *gravity
@@ -72,20 +75,20 @@ observations:
     action: {term: last_action}
 
 rewards:
-  anchor_pos: {term: mjxroll.terms.tracking:track_anchor_pos, command: motion, std: 0.3, weight: 0.5}
-  anchor_rotation: {term: mjxroll.terms.tracking:track_anchor_rotation, command: motion, std: 0.4, weight: 0.5}
-  body_pos: {term: mjxroll.terms.tracking:track_body_pos, command: motion, std: 0.15, weight: 1.5}
-  body_rotation: {term: mjxroll.terms.tracking:track_body_rotation, command: motion, std: 0.4, weight: 1}
-  body_linvel: {term: mjxroll.terms.tracking:track_body_linvel, command: motion, std: 1, weight: 1}
-  body_angvel: {term: mjxroll.terms.tracking:track_body_angvel, command: motion, std: 3.14, weight: 1}
+  anchor_pos: {term: track_anchor_pos, command: motion, std: 0.3, weight: 0.5}
+  anchor_rotation: {term: track_anchor_rotation, command: motion, std: 0.4, weight: 0.5}
+  body_pos: {term: track_body_pos, command: motion, std: 0.15, weight: 1.5}
+  body_rotation: {term: track_body_rotation, command: motion, std: 0.4, weight: 1}
+  body_linvel: {term: track_body_linvel, command: motion, std: 1, weight: 1}
+  body_angvel: {term: track_body_angvel, command: motion, std: 3.14, weight: 1}
   limits: {term: joint_limit_cost, soft: 0.98, weight: -2}
   action_rate: {term: action_rate_cost, weight: -0.02}
 
 terminations:
-  anchor_height: {term: mjxroll.terms.tracking:motion_height_off, command: motion, distance: 0.25}
-  anchor_tilt: {term: mjxroll.terms.tracking:motion_tilt_off, command: motion, angle: 0.8}
-  limb_height: {term: mjxroll.terms.tracking:motion_height_off, command: motion, bodies: ".*_(ankle_roll|wrist_yaw)_link", distance: 0.25}
-  clip_end: {term: mjxroll.terms.tracking:motion_end, command: motion}
+  anchor_height: {term: motion_height_off, command: motion, distance: 0.25}
+  anchor_tilt: {term: motion_tilt_off, command: motion, angle: 0.8}
+  limb_height: {term: motion_height_off, command: motion, bodies: ".*_(ankle_roll|wrist_yaw)_link", distance: 0.25}
+  clip_end: {term: motion_end, command: motion}
 
 events:
   root:
@@ -105,11 +108,11 @@ events:
     event: {term: push, name: pelvis, velocity: [[-0.3, -0.3, 0], [0.3, 0.3, 0]]}
 
 metrics:
-  body_error: {term: episode_mean, x: {term: mjxroll.terms.tracking:motion_body_error, command: motion}}
-  finished: {term: mjxroll.terms.tracking:motion_finished, command: motion}
+  body_error: {term: episode_mean, x: {term: motion_body_error, command: motion}}
+  finished: {term: motion_finished, command: motion}
 
 overlays:
-  reference: {term: mjxroll.terms.tracking:draw_motion, command: motion}
+  reference: {term: draw_motion, command: motion}
 
 train:
   ppo:
@@ -124,7 +127,6 @@ train:
     gae_lambda: 0.9
     clip: 0.3
     learning_rate: 1e-3
-    target_kl: 0.03
     entropy: 0.001
     initial_std: 0.5
     normalize_returns: false

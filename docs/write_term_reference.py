@@ -18,6 +18,7 @@ TOPICS = {
     "rewards": "Rewards",
     "locomotion_rewards": "Locomotion rewards",
     "gaits": "Gaits",
+    "terrain": "Terrain",
     "terminations": "Terminations",
     "commands": "Commands",
     "events": "Events",

@@ -243,7 +243,8 @@ def _rng_of(*identity: Any) -> np.random.Generator:
 
 def _source(mirror: ModelMirror, kind: str, index: int, is_image: bool) -> tuple[str, int]:
     """Returns the element whose random numbers this one gets: in the image, its partner's."""
-    other = int(mirror.partners[kind][index]) if is_image else int(index)
+    partners = mirror.partners["body" if kind == "subtree" else kind]
+    other = int(partners[index]) if is_image else int(index)
     return (kind, other) if other >= 0 else (f"{kind} with no partner", int(index))
 
 

@@ -13,7 +13,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from mjxroll.scene.loading.model_source import _package_file
+from mjxroll.scene.loading.model_source import package_file
 from mjxroll.support.arguments import ASSET, Computed, members
 from mjxroll.support.errors import InputError, suggest
 from mjxroll.support.files import as_path, unreadable
@@ -111,7 +111,7 @@ def _load_one(kind: type, value: Any) -> Any:
 
 def _find(location: Any) -> Path:
     if isinstance(location, str) and location.startswith(_PACKAGE_URL):
-        location = _package_file(location.removeprefix(_PACKAGE_URL))
+        location = package_file(location.removeprefix(_PACKAGE_URL))
     path = as_path(location)
     if not os.path.isfile(path):
         is_folder = os.path.isdir(path)

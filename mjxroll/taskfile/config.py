@@ -14,6 +14,7 @@ from mjxroll.support.paths import resolve_path, suggest_files
 from mjxroll.support.settings import located
 from mjxroll.task.task import SECTIONS, Task
 from mjxroll.task.train_block import ACCELERATOR
+from mjxroll.taskfile import renaming
 from mjxroll.taskfile.yaml_tree import Budget, Place, Table, read_file, read_value
 
 Overrides = Mapping[str, Any] | Sequence[str]
@@ -132,6 +133,7 @@ def _with_bases(file: Path, extended_by: tuple[Path, ...], budget: Budget) -> Ta
             )
     inherited = _with_bases(base, chain, budget)
     inherited.pop("name", None)
+    renaming.adapt(inherited, tree)
     _yield_to(tree, inherited)
     return _merged(inherited, tree, "")
 
@@ -169,6 +171,11 @@ def _set(table: Table, key: str, value: Any, place: Place, parent: str) -> None:
     if value is None:
         if key not in table and _holds_terms(parent):
             raise InputError(f"{place}: there is no {path} to remove. {suggest(key, table)}")
+        if key not in table and parent == "model.terrain.kinds":
+            raise InputError(
+                f"{place}: there is no {path} to remove. To add it with its default settings, "
+                f"write `{key}: {{}}`."
+            )
         table.pop(key, None)
         table.places[key] = place  # so that a misspelt key is still found
         return

@@ -14,7 +14,7 @@ from mjxroll.support.paths import resolve_path
 from mjxroll.support.settings import located
 from mjxroll.task.task import SECTIONS, Origin, Task
 from mjxroll.task.term import Term, TermFactory
-from mjxroll.task.term_modules import import_beside
+from mjxroll.task.term_modules import import_beside, import_reference
 from mjxroll.taskfile.asset_paths import with_full_paths
 from mjxroll.taskfile.config import Overrides, check_version, load_tree
 from mjxroll.taskfile.yaml_tree import Place, Table
@@ -159,11 +159,27 @@ def _scene(kind: Any, table: Any, path: str, place: Place) -> Any:
     for key, value in table.items():
         if key == "parts":
             values[key] = _each(value, f"{path}.parts", place, lambda *entry: _scene(Part, *entry))
+        elif key == "terrain":
+            values[key] = _terrain(value, f"{path}.terrain")
         else:
             values[key] = (
                 _path(value, table.places[key]) if key in ("model", "variants") else _plain(value)
             )
     return kind(**values)
+
+
+def _terrain(table: Any, path: str) -> Any:
+    """Returns a terrain's fields, with the files and functions that its kinds name."""
+    fields, kinds = _plain(table), table.get("kinds") if isinstance(table, Table) else None
+    for name, kind in kinds.items() if isinstance(kinds, Table) else ():
+        for key, value in kind.items() if isinstance(kind, Table) else ():
+            place = kind.places[key]
+            if key == "heights":
+                fields["kinds"][name][key] = _path(value, place)
+            elif key == "function" and isinstance(value, str):
+                with located(f"{place}: {path}.kinds.{name}.function"):
+                    fields["kinds"][name][key] = import_reference(value, [place.folder])
+    return fields
 
 
 def _check_keys(table: Table, kind: Any, where: str, also: tuple[str, ...] = ()) -> None:

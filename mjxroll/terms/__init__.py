@@ -141,11 +141,39 @@ from mjxroll.terms.terminations import (
     truncation,
 )
 from mjxroll.terms.terrain import draw_height_scan, height_scan, off_terrain, terrain_level
+from mjxroll.terms.tracking.commands import after_first_episode, motion
+from mjxroll.terms.tracking.endings import (
+    motion_body_error,
+    motion_end,
+    motion_finished,
+    motion_height_off,
+    motion_tilt_off,
+)
+from mjxroll.terms.tracking.observations import (
+    motion_anchor_pos,
+    motion_anchor_rotation,
+    motion_anchor_velocity,
+    motion_body_offsets,
+    motion_joint_pos,
+    motion_joint_vel,
+    motion_progress,
+)
+from mjxroll.terms.tracking.overlays import draw_motion
+from mjxroll.terms.tracking.rewards import (
+    track_anchor_pos,
+    track_anchor_rotation,
+    track_body_angvel,
+    track_body_linvel,
+    track_body_pos,
+    track_body_rotation,
+    track_joint_pos,
+)
 
 __all__ = [
     "action_acc_cost",
     "action_cost",
     "action_rate_cost",
+    "after_first_episode",
     "air_time",
     "alive",
     "angle_between",
@@ -176,6 +204,7 @@ __all__ = [
     "difference",
     "distance",
     "draw_height_scan",
+    "draw_motion",
     "draw_point",
     "draw_velocity",
     "effort_action",
@@ -225,6 +254,19 @@ __all__ = [
     "metric",
     "mirrors_as",
     "model_field",
+    "motion",
+    "motion_anchor_pos",
+    "motion_anchor_rotation",
+    "motion_anchor_velocity",
+    "motion_body_error",
+    "motion_body_offsets",
+    "motion_end",
+    "motion_finished",
+    "motion_height_off",
+    "motion_joint_pos",
+    "motion_joint_vel",
+    "motion_progress",
+    "motion_tilt_off",
     "move_mocap",
     "noise",
     "off_terrain",
@@ -283,6 +325,13 @@ __all__ = [
     "tolerance",
     "torque_cost",
     "touching",
+    "track_anchor_pos",
+    "track_anchor_rotation",
+    "track_body_angvel",
+    "track_body_linvel",
+    "track_body_pos",
+    "track_body_rotation",
+    "track_joint_pos",
     "track_linvel",
     "track_yaw_rate",
     "truncation",

@@ -21,7 +21,7 @@ BALL = """
   <worldbody>
     <body name="ball" pos="0 0 0.06">
       <freejoint/><geom name="ball" size="0.06"/>
-      <body name="hat" pos="0.2 0 0"><geom size="0.03" contype="0" conaffinity="0" mass="1e-6"/></body>
+      <body pos="0.2 0 0"><geom size="0.03" contype="0" conaffinity="0" mass="1e-6"/></body>
     </body>
   </worldbody>
 </mujoco>"""
@@ -249,3 +249,18 @@ def test_mistakes_are_refused(fields, message):
 def test_a_term_that_needs_a_terrain_says_so():
     with pytest.raises(mr.InputError, match="has no terrain"):
         mr.Env(mr.Task(BALL, terminations={"off": T.off_terrain("ball")}))
+
+
+def test_a_saved_recording_shows_the_terrain_and_the_scans_points(tmp_path):
+    env = on_terrain(overlays={"scan": T.draw_height_scan("ball", (0.8, 0.4), 0.4, radius=0.05)})
+    mr.Recording(env, run(env, env.reset(KEY, 1), 1)[1]).save(tmp_path / "walk.npz")
+    episode = mr.Recording.load(tmp_path / "walk.npz").episode(0)
+    above = mr.Camera(lookat=episode.qpos[0, :3], distance=3, azimuth=90, elevation=-90)
+    with mr.Renderer(
+        episode.model, width=41, height=41, renderer="rays", overlays=True
+    ) as renderer:
+        depth, rgb = (renderer.render(episode, above, mode=x, envs=0) for x in ("depth", "rgb"))
+    slopes = np.linspace(-20, 20, 41) / 20.5 * np.tan(np.radians(22.5))
+    xy = episode.qpos[0, :2] + np.c_[slopes * depth[5], slopes[35] * depth[5]]
+    np.testing.assert_allclose(episode.qpos[0, 2] + 3 - depth[5], ground(env.model, xy), atol=1e-3)
+    assert np.ptp(depth[5]) > 0.02 and (rgb[..., 0] > 2.0 * rgb[..., 2]).sum() >= 6

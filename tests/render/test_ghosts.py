@@ -7,7 +7,7 @@ from toys import KEY, run
 
 import mjxroll as mr
 from mjxroll import overlay
-from mjxroll.terms import tracking as M
+from mjxroll import terms as T
 
 # A mesh and a capsule on the robot, and a free ball that is no part of it.
 SCENE = """
@@ -36,8 +36,8 @@ def saved_fixture(tmp_path_factory):
     clip = mr.Clip([[0, 0, 0, 1, 0, 0, 0, 0]] * 2 + [AWAY], 50)
     task = mr.Task(
         SCENE,
-        commands={"m": M.motion(clip, "base", "arm", random_start_share=0)},
-        overlays={"m": M.draw_motion("m", rgba=(0, 1, 0, 0.4))},
+        commands={"m": T.motion(clip, "base", "arm", random_start_share=0)},
+        overlays={"m": T.draw_motion("m", rgba=(0, 1, 0, 0.4))},
     )
     env, path = mr.Env(task), tmp_path_factory.mktemp("ghosts") / "a.npz"
     mr.Recording(env, run(env, env.reset(KEY, 1), 2)[1]).save(path)

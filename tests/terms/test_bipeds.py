@@ -133,13 +133,16 @@ def test_contacts_within_the_robot_leave_out_the_floor(backend, flailing):
 def test_the_clock_starts_at_random_stops_for_standing_and_mirrors_by_half_a_cycle():
     commands = {"go": T.velocity(standing_share=0.5), "clock": T.gait_clock(command="go")}
     seen = {"policy": {"clock": T.command("clock")}, "swing": {"x": T.gait_swing("clock", FEET)}}
+    seen["own"] = {"x": T.touching(bodies=FEET, against_subtree="hips")}
     env = mr.Env(mr.Task(BIPED, 0.02, commands=commands, observations=seen))
     state = env.reset(KEY, 64)
     clock, moving = np.array(state.obs["policy"]), np.array(state.commands["go"]).any(axis=1)
     np.testing.assert_allclose(np.linalg.norm(clock, axis=1), moving, atol=1e-6)
     np.testing.assert_allclose(state.obs["swing"][~moving], 1, atol=1e-6)
     assert clock[moving].std(axis=0).min() > 0.5 and 16 < moving.sum() < 48
-    np.testing.assert_allclose(mr.Mirror(env).obs({"policy": clock})["policy"], -clock, atol=1e-6)
+    image = mr.Mirror(env).obs({"policy": clock, "own": np.array([1.0, 0.0])})
+    np.testing.assert_allclose(image["policy"], -clock, atol=1e-6)
+    np.testing.assert_allclose(image["own"], [0, 1], atol=1e-6)
 
 
 def test_a_start_before_the_events_keeps_their_noise():

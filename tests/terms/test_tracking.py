@@ -16,7 +16,6 @@ import mjxroll as mr
 from mjxroll import terms as T
 from mjxroll.task.clips import frames
 from mjxroll.task.program import Program
-from mjxroll.terms import tracking as M
 
 BODIES = ["foot", "base", "shin"]
 REWARDS = ["anchor_pos", "anchor_rotation", "body_pos", "body_rotation", "body_linvel"]
@@ -45,9 +44,9 @@ def gliding(steps, speed):
 
 def task(model, command, **fields):
     defaults = {
-        "rewards": {name: getattr(M, f"track_{name}")("m") for name in REWARDS},
-        "terminations": {"end": M.motion_end("m")},
-        "metrics": {"error": M.motion_body_error("m"), "finished": M.motion_finished("m")},
+        "rewards": {name: getattr(T, f"track_{name}")("m") for name in REWARDS},
+        "terminations": {"end": T.motion_end("m")},
+        "metrics": {"error": T.motion_body_error("m"), "finished": T.motion_finished("m")},
         "scale_rewards_by_dt": False,
     }
     return mr.Task(model, 0.02, commands={"m": command}, **{**defaults, **fields})
@@ -56,8 +55,8 @@ def task(model, command, **fields):
 @pytest.mark.parametrize("backend", ["native", "mjx", "warp"])
 def test_an_exact_replay_has_no_error_and_is_truncated_at_the_last_frame(backend):
     clips = [gliding(6, 1.0), gliding(3, -2.0)]
-    endings = {"end": M.motion_end("m"), "off": M.motion_height_off("m", distance=1e-3)}
-    env = mr.Env(task(TOP, M.motion(clips, "base", "rotor"), terminations=endings), backend)
+    endings = {"end": T.motion_end("m"), "off": T.motion_height_off("m", distance=1e-3)}
+    env = mr.Env(task(TOP, T.motion(clips, "base", "rotor"), terminations=endings), backend)
     state = env.reset(KEY, 16)
     motion = jax.device_get(state.commands["m"])
     assert set(motion.clip) == {0, 1} and len(set(motion.frame)) > 3
@@ -69,6 +68,15 @@ def test_an_exact_replay_has_no_error_and_is_truncated_at_the_last_frame(backend
     np.testing.assert_array_equal(ends, motion.last_frame - motion.frame)
     last = np.array([clip.qpos[-1] for clip in clips])[motion.clip]
     same_poses(traj.next_qpos[np.arange(16), ends], last, 1e-4)
+
+
+def test_on_a_terrain_a_clip_plays_about_each_envs_origin():
+    scene = mr.Scene(TOP, terrain=mr.Terrain(["stairs", "slope_down"], 2, 4.0, border=0))
+    env = mr.Env(task(scene, T.motion(gliding(6, 1.0), "base", "rotor", random_start_share=0)))
+    state = env.reset(KEY, 8)
+    origins = env.terrain.origins[state.terrain_kind, state.terrain_level]
+    np.testing.assert_allclose(state.qpos[:, :3], origins, atol=1e-6)
+    np.testing.assert_allclose(run(env, state, 3)[1].reward, len(REWARDS), atol=1e-4)
 
 
 def bodies_at(qpos, qvel):
@@ -84,13 +92,13 @@ def test_terms_follow_their_formulas_after_a_start_with_noise_on_top():
     clip = mr.Clip(dance(), 50)
     names = ["joint_pos", "joint_vel", "anchor_pos", "anchor_rotation", "anchor_velocity"]
     names += ["body_offsets", "progress", "height_off", "body_error"]
-    seen = {name: getattr(M, f"motion_{name}")("m") for name in names}
-    seen["foot_off"] = M.motion_height_off("m", "foot", distance=0.1)
-    seen["tilt_off"] = M.motion_tilt_off("m", angle=0.4)
-    seen |= {f"track_{name}": getattr(M, f"track_{name}")("m") for name in REWARDS}
+    seen = {name: getattr(T, f"motion_{name}")("m") for name in names}
+    seen["foot_off"] = T.motion_height_off("m", "foot", distance=0.1)
+    seen["tilt_off"] = T.motion_tilt_off("m", angle=0.4)
+    seen |= {f"track_{name}": getattr(T, f"track_{name}")("m") for name in REWARDS}
     noise = T.reset_root("base", pos=(-0.4, 0.4), euler=([-0.5, -0.5, -3], [0.5, 0.5, 3]))
     fields = {"observations": {"seen": seen}, "keep_as_dict": "seen", "events": {"noise": noise}}
-    env = mr.Env(task(ROBOT, M.motion(clip, "head", BODIES), **fields))
+    env = mr.Env(task(ROBOT, T.motion(clip, "head", BODIES), **fields))
     state = jax.device_get(env.reset(KEY, 12))
     table = frames.fit([clip], MODEL, 0.02, range(4), [1])
     assert all(len(set(state.obs["seen"][x])) == 2 for x in ("height_off", "foot_off", "tilt_off"))
@@ -146,15 +154,15 @@ def slide(steps):
 
 def test_starts_gather_before_failures_and_evaluations_play_whole_clips():
     share = T.curriculum("inside")
-    command = M.motion([slide(100), slide(100)], "cart", "cart", random_start_share=share, lead=0.4)
+    command = T.motion([slide(100), slide(100)], "cart", "cart", random_start_share=share, lead=0.4)
     env = mr.Env(
         task(
             SLIDER,
             command,
             rewards={},
             observations={"policy": {"cart": T.joint_pos()}},
-            terminations={"end": M.motion_end("m"), "stumble": stumbles()},
-            curricula={"inside": M.after_first_episode()},
+            terminations={"end": T.motion_end("m"), "stumble": stumbles()},
+            curricula={"inside": T.after_first_episode()},
             recorders={"start": where()},
         )
     )
@@ -184,7 +192,7 @@ def where(s):
 
 
 def test_the_state_is_as_small_for_a_long_clip_and_survives_a_pickle():
-    envs = [mr.Env(task(SLIDER, M.motion(slide(n), "cart", "cart"))) for n in (3000, 6000)]
+    envs = [mr.Env(task(SLIDER, T.motion(slide(n), "cart", "cart"))) for n in (3000, 6000)]
     short, long = (jax.eval_shape(lambda env=env: env.reset(KEY, 2)) for env in envs)
     assert jax.tree.flatten(short) == jax.tree.flatten(long)
     copy = pickle.loads(pickle.dumps(envs[0]))
@@ -198,13 +206,13 @@ def test_the_state_is_as_small_for_a_long_clip_and_survives_a_pickle():
         ({"clip": slide(3)}, {}, r"commands\.m: Clip 0: The clip has 1 columns"),
         ({"clip": mr.Clip(dance(), 5000)}, {}, "less than one step"),
         ({"uniform_share": 1.5}, {}, "uniform_share is 1.5"),
-        ({}, {"rewards": {"r": M.track_body_pos("m", "thigh")}}, "does not track 'thigh'"),
+        ({}, {"rewards": {"r": T.track_body_pos("m", "thigh")}}, "does not track 'thigh'"),
     ],
 )
 def test_what_does_not_fit_is_refused(changes, fields, message):
     arguments = {"clip": mr.Clip(dance(), 50), "anchor": "head", "bodies": BODIES, **changes}
     with pytest.raises(mr.InputError, match=message):
-        mr.Env(task(ROBOT, M.motion(**arguments), **fields))
+        mr.Env(task(ROBOT, T.motion(**arguments), **fields))
 
 
 @needs_menagerie

@@ -29,7 +29,9 @@ ROOM = f"""
     <geom type="mesh" mesh="wedge" pos=".6 .6 1.5"/>
     <geom type="hfield" hfield="hill" pos="-1 -1 1.6" euler="20 0 30"/>
     <geom size=".3" pos="0 0 1.7" rgba="1 1 1 0"/><geom size=".3" pos=".5 0 1.7" material="glass"/>
-    <body name="crate" pos="1 -1 .6" euler="10 0 20"><freejoint/><geom name="crate" type="box" size=".3 .4 .5"/></body>
+    <body name="crate" pos="1 -1 .6" euler="10 0 20">
+      <freejoint/><geom name="crate" type="box" size=".3 .4 .5"/>
+    </body>
     <body name="base" pos="0 0 1">
       <freejoint/><geom size=".2" group="1"/>
       <body name="leg" pos="0 0 -.4"><joint/><geom size=".2" group="1"/>

@@ -58,7 +58,7 @@ def load_model(source: ModelSource) -> mujoco.MjSpec | mujoco.MjModel:
     if url is None:
         return _load_file(Path(source))
     if url[1] == "package":
-        return _load_file(_package_file(url[2]))
+        return _load_file(package_file(url[2]))
     if url[1] == "menagerie":
         return _load_file(_menagerie_file(url[2]))
     raise InputError(
@@ -128,7 +128,7 @@ def _read(path: Path) -> bytes:
     return content
 
 
-def _package_file(location: str) -> Path:
+def package_file(location: str) -> Path:
     package, _, inside = location.partition("/")
     if not package.isidentifier() or not inside:
         raise InputError(

@@ -87,13 +87,16 @@ def motion(
     coming = jnp.minimum(now + 1, last)
     qpos, qvel, moving = (jnp.asarray(x, float) for x in (table.qpos, table.qvel, table.bodies))
     xpos, xquat, linvel, angvel = jnp.split(moving[offset + coming], [3, 7, 10], axis=1)
+    poses: tuple[jax.Array, ...] = qpos[offset + now], qpos[offset + coming]
+    if s._world.setup.compiled.ground is not None:
+        xpos, poses = xpos + s.origin, tuple(_moved(s, pose, s.origin) for pose in poses)
     value = Reference(
         clip=index,
         frame=coming,
         last_frame=last,
-        qpos=qpos[offset + coming],
+        qpos=poses[1],
         qvel=qvel[offset + coming],
-        previous_qpos=qpos[offset + now],
+        previous_qpos=poses[0],
         xpos=xpos,
         xquat=xquat,
         linvel=linvel,
@@ -126,6 +129,11 @@ def _driven_joints(s: View, bodies: Sequence[int], joints: Pattern | None) -> np
     if not chosen.any():
         raise InputError("No joint moves the anchor or the bodies. Name bodies of the robot.")
     return np.flatnonzero(chosen)
+
+
+def _moved(s: View, qpos: jax.Array, by: jax.Array) -> jax.Array:
+    free = s.mj_model.jnt_qposadr[s.mj_model.jnt_type == mujoco.mjtJoint.mjJNT_FREE]
+    return qpos.at[free[:, None] + np.arange(3)].add(by)
 
 
 def _placed(s: View, joints: np.ndarray, qpos: jax.Array, qvel: jax.Array) -> Patch:

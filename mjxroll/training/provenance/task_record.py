@@ -22,6 +22,7 @@ from mjxroll.taskfile.config import FORMAT_VERSION
 from mjxroll.taskfile.yaml_tree import Place, Table
 
 _Keys = tuple[str, ...]
+_KINDS = ("model", "terrain", "kinds")
 
 
 def pack(tree: Table, run: Path) -> dict[str, Any] | None:
@@ -34,8 +35,8 @@ def pack(tree: Table, run: Path) -> dict[str, Any] | None:
 
     def plain(value: Any, keys: _Keys, folder: Path, is_file: bool) -> Any:
         if isinstance(value, Table):
-            if module := _module(value):
-                beside = value.places["term"].folder.resolve()
+            if module := _module(value, keys):
+                beside = value.places[_code_key(keys)].folder.resolve()
                 if holds(beside, module):  # else it is installed
                     modules[".".join(keys)] = relative(beside, run)
             items = dict(value)
@@ -82,7 +83,7 @@ def unpack(packed: Mapping[str, Any], file: Path) -> Table:
             return value
         table, folder = Table(), here
         if (name := packed["module_folders"].get(".".join(keys))) is not None:
-            folder = next((x for x in places(name) if holds(x, _module(value))), here)
+            folder = next((x for x in places(name) if holds(x, _module(value, keys))), here)
         for key, item in value.items():
             item = placed(item, (*keys, key), _is_file(keys, key))
             table.put(key, item, Place(str(file), folder))
@@ -115,13 +116,19 @@ def _is_file(parents: _Keys, key: str) -> bool:
             return True
         case ("model",) | ("model", "parts", _):
             return key in ("model", "variants")
-    return False
+    return parents[:-1] == _KINDS and key == "heights"
 
 
 def _names_a_file(value: Any) -> bool:
     return isinstance(value, str | os.PathLike) and is_path(os.fspath(value))
 
 
-def _module(table: Mapping[str, Any]) -> str:
-    """The top module of a user's own term; empty for anything else."""
-    return str(table.get("term", "")).rpartition(":")[0].partition(".")[0]
+def _code_key(keys: _Keys) -> str:
+    """The key under which the table at `keys` may name a user's own code."""
+    return "function" if keys[:-1] == _KINDS else "term"
+
+
+def _module(table: Mapping[str, Any], keys: _Keys) -> str:
+    """The top module of a user's own term or terrain; empty for anything else."""
+    code = table.get(_code_key(keys))
+    return code.rpartition(":")[0].partition(".")[0] if isinstance(code, str) else ""
