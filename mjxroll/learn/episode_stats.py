@@ -46,9 +46,10 @@ def episode_stats(
 
 def terrain_levels(env: Env, state: State) -> dict[str, jax.Array]:
     """Returns the mean level of the envs on each kind of terrain; 0 for a kind that has none."""
-    if env.terrain is None or state.terrain_level is None:
+    kind, level = state.terrain_kind, state.terrain_level
+    if env.terrain is None or kind is None or level is None:
         return {}
     return {
-        f"terrain_levels/{name}": masked_mean(state.terrain_level, state.terrain_kind == index)
+        f"terrain_levels/{name}": masked_mean(level, kind == index)
         for index, name in enumerate(env.terrain.kinds)
     }

@@ -252,7 +252,8 @@ def test_a_term_that_needs_a_terrain_says_so():
 
 
 def test_a_saved_recording_shows_the_terrain_and_the_scans_points(tmp_path):
-    env = on_terrain(overlays={"scan": T.draw_height_scan("ball", (0.8, 0.4), 0.4, radius=0.05)})
+    overlays = {"scan": T.draw_height_scan("ball", (0.8, 0.4), 0.4, radius=0.05)}
+    env = on_terrain(terrain=mr.Terrain(["waves"], 1, 4.0, border=0), overlays=overlays)
     mr.Recording(env, run(env, env.reset(KEY, 1), 1)[1]).save(tmp_path / "walk.npz")
     episode = mr.Recording.load(tmp_path / "walk.npz").episode(0)
     above = mr.Camera(lookat=episode.qpos[0, :3], distance=3, azimuth=90, elevation=-90)

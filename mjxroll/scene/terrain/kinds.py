@@ -154,4 +154,4 @@ BUILT_IN: dict[str, Callable[..., np.ndarray]] = {
     for kind in (
         flat, rough, slope, slope_down, stairs, stairs_down, waves, obstacles, stepping_stones,
     )
-}  # type: ignore[misc]  # fmt: skip
+}  # fmt: skip
