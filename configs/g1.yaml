@@ -59,18 +59,18 @@ observations:
     gait: {term: command, name: gait}
     height: {term: height, bodies: pelvis}
     feet_height: {term: height, bodies: &feet ".*_ankle_roll_link"}
-    contact: {term: touching, bodies: *feet}
+    contact: {term: touching, bodies: *feet, against: floor}
 
 rewards:
   linvel: {term: track_linvel, body: pelvis, command: velocity, frame: heading, weight: 2.5}
   yaw_rate: {term: track_yaw_rate, body: pelvis, command: velocity, frame: heading, std: 0.7, weight: 1.5}
-  contact: {term: gait_contact, clock: gait, bodies: *feet, weight: 1.5}
+  contact: {term: gait_contact, clock: gait, bodies: *feet, against: floor, weight: 1.5}
   swing: {term: gait_swing, clock: gait, sites: *feet, height: 0.09, std: 0.05, weight: 1.5}
   posture: {term: posture, joints: *legs, std: {".*": 0.5, ".*_(roll|yaw)_joint": 0.15}, weight: 0.7}
   tilt: {term: tilt_cost, body: pelvis, weight: -6}
   wobble: {term: wobble_cost, body: pelvis, weight: -0.05}
-  slip: {term: feet_slip_cost, bodies: *feet, weight: -0.2}
-  landing: {term: feet_landing_cost, bodies: *feet, allowed: 400, weight: -5e-5}
+  slip: {term: feet_slip_cost, bodies: *feet, against: floor, weight: -0.2}
+  landing: {term: feet_landing_cost, bodies: *feet, against: floor, allowed: 400, weight: -5e-5}
   self_collision: {term: self_collision_cost, body: pelvis, weight: -0.5}
   limits: {term: joint_limit_cost, joints: *legs, weight: -2}
   action_rate: {term: action_rate_cost, weight: -0.05}

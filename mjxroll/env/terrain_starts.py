@@ -31,7 +31,9 @@ def choose_patch(world: World) -> jax.Array | None:
         kind, level = patch_in_turn(setup, turn(setup, clock))
     elif CURRICULUM in world.curricula:
         # A level says how good the policy is on one kind, so the env keeps its kind.
-        kind = rota[clock.env_index // setup.task.group_size % len(rota)]
+        first = rng.below(rng.as_key(clock.root_key ^ salt("terrain")), len(rota))
+        place = clock.env_index // setup.task.group_size // setup.compiled.variants
+        kind = rota[(first + place) % len(rota)]
         level = jnp.clip(jnp.round(world.curricula[CURRICULUM]), 0, ground.levels - 1)
     else:
         kind, level = rota[rng.below(keys[0], len(rota))], rng.below(keys[1], ground.levels)
@@ -50,17 +52,29 @@ def patch_in_turn(setup: Setup, number: Any) -> tuple[Any, Any]:
 
 
 def move_to_patch(world: World) -> None:
-    """Moves all free and mocap bodies together, until they stand at the centre of the patch."""
+    """Moves all free and mocap bodies to the centre of the patch, and stands them on it."""
     ground, s = world.setup.compiled.ground, View(world, "")
     if ground is None or world.setup.starts is not None:  # stored starts are world positions
         return
     free, across = s.select("body", np.array(list(ground._footprints))), s.origin.at[2].set(0)
     poses = zip(free.ids, free.xpos + across, free.xquat, strict=True)
-    shift = across.at[2].set(jnp.stack([ground._support(*pose) for pose in poses]).max())
+    supports = jnp.stack([ground._support(*pose) for pose in poses])
+    lifts = jnp.where(_stacked(world.setup, ground), supports, -jnp.inf).max(axis=1)
+    shifts = across + lifts[:, None] * np.array([0, 0, 1])
     world.node = None
-    world.apply(free.set(xpos=free.xpos + shift))
+    world.apply(free.set(xpos=free.xpos + shifts))
     if s.mj_model.nmocap:
-        world.apply(Patch(mocap_pos=s.data.mocap_pos + shift))
+        world.apply(Patch(mocap_pos=s.data.mocap_pos + shifts[0]))
+
+
+def _stacked(setup: Setup, ground: Ground) -> np.ndarray:
+    """Returns `[body, body]`: which free bodies may rest on one another, and so rise together."""
+    model, footprints = setup.compiled.model, ground._footprints
+    addresses = model.jnt_qposadr[model.body_jntadr[list(footprints)]]
+    xy = setup.compiled.start["qpos"][0][addresses[:, None] + np.arange(2)]
+    radii = np.array([np.linalg.norm(each[:, :2], axis=1).max() for each in footprints.values()])
+    overlap = np.linalg.norm(xy - xy[:, None], axis=-1) <= radii + radii[:, None]
+    return np.linalg.matrix_power(overlap, len(radii))
 
 
 def _patch_under(world: World, ground: Ground) -> tuple[jax.Array, jax.Array]:
@@ -70,7 +84,7 @@ def _patch_under(world: World, ground: Ground) -> tuple[jax.Array, jax.Array]:
 
 
 def _rota(ground: Ground) -> np.ndarray:
-    """Returns a sequence of kinds in which every stretch from the start follows their shares."""
+    """Returns a sequence of kinds in which every stretch follows their shares."""
     shares = np.array(ground._layout.shares) / sum(ground._layout.shares)
     taken, order = np.zeros(len(shares)), []
     for count in range(1, _ROTA_LENGTH + 1):

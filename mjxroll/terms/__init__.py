@@ -140,7 +140,7 @@ from mjxroll.terms.terminations import (
     time_out,
     truncation,
 )
-from mjxroll.terms.terrain import draw_height_scan, height_scan, off_terrain, terrain_level
+from mjxroll.terms.terrain import draw_height_scan, height_scan, off_terrain, origin, terrain_level
 from mjxroll.terms.tracking.commands import after_first_episode, motion
 from mjxroll.terms.tracking.endings import (
     motion_body_error,
@@ -271,6 +271,7 @@ __all__ = [
     "noise",
     "off_terrain",
     "one_off",
+    "origin",
     "outside",
     "pd",
     "perturb",

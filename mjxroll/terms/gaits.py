@@ -65,6 +65,7 @@ def gait_contact(
     geoms: Pattern | None = None,
     *,
     bodies: Pattern | None = None,
+    against: Pattern | None = None,
     offsets: PerName | None = None,
     duty: float = 0.55,
 ) -> jax.Array:
@@ -73,11 +74,13 @@ def gait_contact(
     Args:
         clock: The name of a `gait_clock` command.
         geoms, bodies: The feet. Give exactly one of the two.
+        against: Counts only contacts with these geoms, such as the floor. By default, with any.
         offsets: Each foot's lead over the clock, in cycles. By default, they are evenly spaced.
         duty: The fraction of a cycle that a foot is on the ground.
     """
     feet = select_frames(s, geoms=geoms, bodies=bodies)
-    return jnp.mean(feet_down(feet) == (_swing_progress(s, clock, feet, offsets, duty) == 0))
+    down = feet_down(s, feet, against)
+    return jnp.mean(down == (_swing_progress(s, clock, feet, offsets, duty) == 0))
 
 
 @term(check=_check_duty)
@@ -114,10 +117,13 @@ def gait_swing(
 
 
 def _start_heights(s: View, feet: Frames) -> np.ndarray:
-    data = mujoco.MjData(s.mj_model)
-    data.qpos[:] = s._world.setup.compiled.start["qpos"][0]
+    compiled, data = s._world.setup.compiled, mujoco.MjData(s.mj_model)
+    if compiled.variants > 1:
+        raise InputError("The scene's variants may stand at different heights. Give `rest`.")
+    data.qpos[:] = compiled.start["qpos"][0]
     mujoco.mj_kinematics(s.mj_model, data)
-    return (data.site_xpos if feet.kind == "site" else data.xpos)[feet.ids, 2]
+    floor = 0 if compiled.ground is None else compiled.ground._layout.base
+    return (data.site_xpos if feet.kind == "site" else data.xpos)[feet.ids, 2] - floor
 
 
 def _swing_progress(

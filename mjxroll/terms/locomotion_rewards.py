@@ -15,6 +15,7 @@ from mjxroll.scene.names import Pattern
 from mjxroll.task.term import term
 from mjxroll.terms.helpers.legs import (
     CONTACT_NEWTONS,
+    feet_contacts,
     feet_down,
     is_commanded_to_move,
     velocity_command,
@@ -125,6 +126,7 @@ def feet_air_time(
     geoms: Pattern | None = None,
     *,
     bodies: Pattern | None = None,
+    against: Pattern | None = None,
     least: float = 0.1,
     most: float = 0.5,
     command: str | None = None,
@@ -135,11 +137,12 @@ def feet_air_time(
 
     Args:
         geoms, bodies: The feet. Give exactly one of the two.
+        against: Counts only contacts with these geoms, such as the floor. By default, with any.
         least: The air time below which a landing is penalised, in s.
         most: The air time beyond which the reward stops growing, in s.
         command: The name of a velocity command. If given, the reward is 0 while it says to stand.
     """
-    down = feet_down(select_frames(s, geoms=geoms, bodies=bodies))
+    down = feet_down(s, select_frames(s, geoms=geoms, bodies=bodies), against)
     steps = steps_since(carry, down)
     before = steps if carry is None else carry
     reward = jnp.where(down & (before > 0), jnp.minimum(before * s.dt, most) - least, 0)
@@ -166,7 +169,7 @@ def feet_alternate(
         command: The name of a velocity command. If given, the reward is 0 while it says to stand.
         kind: What the two groups name: "geom" or "body".
     """
-    down = [feet_down(s.select(kind, feet)) for feet in (geoms, others)]
+    down = [feet_down(s, s.select(kind, feet)) for feet in (geoms, others)]
     return jnp.where(is_commanded_to_move(s, command), (down[0].mean() - down[1].mean()) ** 2, 0)
 
 
@@ -185,7 +188,11 @@ def feet_clearance_cost(s: View, sites: Pattern, target: float = 0.1) -> jax.Arr
 
 @term
 def feet_slip_cost(
-    s: View, geoms: Pattern | None = None, *, bodies: Pattern | None = None
+    s: View,
+    geoms: Pattern | None = None,
+    *,
+    bodies: Pattern | None = None,
+    against: Pattern | None = None,
 ) -> jax.Array:
     """Penalises slipping: `sum(horizontal speed²)` of the feet on the ground, in (m/s)².
 
@@ -194,9 +201,10 @@ def feet_slip_cost(
 
     Args:
         geoms, bodies: The feet. Give exactly one of the two.
+        against: Counts only contacts with these geoms, such as the floor. By default, with any.
     """
     feet = select_frames(s, geoms=geoms, bodies=bodies)
-    down = feet.contacts().load[-1] > CONTACT_NEWTONS
+    down = feet_contacts(s, feet, against).load[-1] > CONTACT_NEWTONS
     return jnp.sum(jnp.where(down[:, None], feet.linvel_world[:, :2] ** 2, 0))
 
 
@@ -207,6 +215,7 @@ def feet_landing_cost(
     geoms: Pattern | None = None,
     *,
     bodies: Pattern | None = None,
+    against: Pattern | None = None,
     allowed: float = 0.0,
 ) -> tuple[jax.Array, jax.Array]:
     """Penalises stamping: the contact force beyond `allowed`, summed over the feet that land.
@@ -216,10 +225,12 @@ def feet_landing_cost(
 
     Args:
         geoms, bodies: The feet. Give exactly one of the two.
+        against: Counts only contacts with these geoms, such as the floor. By default, with any.
         allowed: The force that costs nothing, in N.
     """
     feet = select_frames(s, geoms=geoms, bodies=bodies)
     if carry is None:  # a foot that starts on the ground has not landed
         return jnp.zeros(()), jnp.ones(len(feet), bool)
-    excess, down = jnp.maximum(feet.contacts().peak - allowed, 0), feet_down(feet)
+    excess = jnp.maximum(feet_contacts(s, feet, against).peak - allowed, 0)
+    down = feet_down(s, feet, against)
     return jnp.sum(jnp.where(down & ~carry, excess, 0)), down

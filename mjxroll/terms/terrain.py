@@ -61,6 +61,16 @@ def draw_height_scan(
     return jax.vmap(lambda point: overlay.sphere(point, radius, red))(points)
 
 
+@term
+def origin(s: View) -> jax.Array:
+    """Returns the centre of this episode's patch: the `offset` for a goal in the world frame.
+
+    Returns:
+        `[3]`, on the ground, in m. It is zero with no terrain.
+    """
+    return s.origin
+
+
 @term(ends="truncation")
 def off_terrain(s: View, body: str, margin: float = 1.0) -> jax.Array:
     """Returns whether a body is about to leave the map. It counts as a truncation, not a fall.
@@ -101,14 +111,14 @@ def terrain_level(
         body: The robot's base.
         metric: The name of a metric that is low when the robot does as it is told.
         error: The value of that metric below which an episode is a success.
-        distance: How far the robot must get from its origin, in m.
+        distance: How far the robot must get from its origin along x or y, in m.
         start: The fraction of the levels, from the easiest up, on which envs begin at random.
     """
     levels, random = s.terrain.levels, rng.uniform(s.key, ())
     if carry is None:
         first = jnp.floor(random * jnp.clip(start, 0, 1) * levels)
         return first, first
-    is_far = rotations.norm((s.bodies(body).one().xpos[0] - s.origin)[:2]) >= distance
+    is_far = jnp.abs(s.bodies(body).one().xpos[0] - s.origin)[:2].max() >= distance
     down = s.terminated_early | (s.metrics[metric] > 2 * error)
     up = is_far & (s.metrics[metric] < error)
     moved = jnp.maximum(carry + jnp.where(down, -1, up), 0)

@@ -57,7 +57,7 @@ def learned_arrays(source: Path, env: Env, learner: Learner, like: Any) -> Array
     kept = _kept(run, env, critic) if isinstance(critic, Critic) else None
     for field, specs in fields.items():
         saved = {k: v for k, v in stored.items() if _field(k) == field and not per_env.get(k)}
-        saved = widened(saved, specs, kept) if field in ("critic", "critic_normalizer") else saved
+        saved = widened(saved, specs, kept) if "critic" in field.split("_") else saved
         if misfits := _misfits(saved, specs):
             notes.append(f"{field} ({misfits[0] if saved else 'that run has none'})")
         else:

@@ -62,6 +62,32 @@ def test_each_episode_starts_at_a_patchs_centre_by_the_shares_with_its_mocap_bod
     assert (first.terrain_level != second.terrain_level).mean() > 0.5
 
 
+def test_bodies_rise_together_only_if_they_may_rest_on_one_another():
+    others = "".join(
+        f'<body pos="{pos}"><freejoint/><geom size="0.06"/></body>'
+        for pos in ("1.3 0 0.06", "1.2 0 0.18")
+    )
+    model = BALL.replace("</worldbody>", f"{others}</worldbody>")
+    seen = {"policy": {"origin": T.origin()}}
+    env = on_terrain(
+        model, terrain=mr.Terrain({"slope": {"platform": 1}}, 1, 4.0), observations=seen
+    )
+    state = env.reset(KEY)
+    robot, lower, upper = state.qpos.reshape(3, 7)[:, 2] - state.obs["policy"][2]
+    assert (robot, upper - lower) == pytest.approx((0.06, 0.12), abs=1e-5) and 0.38 < lower < 0.45
+
+
+def test_under_a_curriculum_each_variant_meets_each_kind_and_a_lone_env_any():
+    terrain = mr.Terrain(["stairs", "stairs_down"], 1, 3.0, border=0)
+    scene = mr.Scene(variants=[BALL, BALL.replace('size="0.06"', 'size="0.05"')], terrain=terrain)
+    env = mr.Env(mr.Task(scene, curricula={"terrain": T.constant(0.0)}))
+    states = [env.reset(jax.random.key(seed), 4) for seed in range(8)]
+    assert (
+        len(set(zip(states[0].variant.tolist(), states[0].terrain_kind.tolist(), strict=True))) == 4
+    )
+    assert {int(state.terrain_kind[0]) for state in states} == {0, 1}
+
+
 def test_a_robot_that_reset_root_moves_stands_on_the_ground_and_not_in_it():
     task = mr.load_task("quadruped_rough")
     scene = mr.Scene(task.model.model, terrain=TERRAIN)

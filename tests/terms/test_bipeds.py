@@ -21,6 +21,7 @@ TERMS = {
     "landing": T.feet_landing_cost(bodies=FEET, allowed=20.0),
     "slip": T.feet_slip_cost(bodies=FEET),
     "alternate": T.feet_alternate(*FEET, kind="body"),
+    "floor": T.gait_contact("clock", bodies=FEET, against="floor", duty=0.6),
     "self": T.self_collision_cost("hips"),
     "on_right": T.contact_force_world(bodies="l_sole|l_shin", against_subtree="r_thigh"),
     "heading": T.linvel_heading("hips"),
@@ -75,6 +76,8 @@ def test_feet_of_several_geoms_land_once_and_keep_to_the_clock(flailing):
     feet = [model.body(name).id for name in FEET]
     net = np.linalg.norm(forces[:, :, feet].sum(axis=3), axis=-1)
     down, aloft, was_down = net.max(axis=1) > 1, np.zeros(2), np.ones(2, bool)
+    on_floor = np.linalg.norm(forces[:, :, feet, 0], axis=-1).max(axis=1) > 1
+    assert (on_floor != down).any()
     cycles = np.arctan2(*got["clock"].T) / (2 * np.pi)
     np.testing.assert_allclose(np.diff(cycles) % 1, 0.02 / 0.5, atol=1e-5)
     for step, now in enumerate(down):
@@ -86,6 +89,7 @@ def test_feet_of_several_geoms_land_once_and_keep_to_the_clock(flailing):
             mujoco.mj_objectVelocity(model, data, mujoco.mjtObj.mjOBJ_XBODY, foot, velocity, 0)
         expected = {
             "contact": np.mean(now == (phase < 0.6)),
+            "floor": np.mean(on_floor[step] == (phase < 0.6)),
             "together": np.mean(now == ((cycles[step] + 0.25) % 1 < 0.6)),
             "swing": np.exp(-np.sum((data.xpos[feet, 2] - target) ** 2) / 0.04),
             "air": np.sum(aloft[now]),
@@ -143,6 +147,16 @@ def test_the_clock_starts_at_random_stops_for_standing_and_mirrors_by_half_a_cyc
     image = mr.Mirror(env).obs({"policy": clock, "own": np.array([1.0, 0.0])})
     np.testing.assert_allclose(image["policy"], -clock, atol=1e-6)
     np.testing.assert_allclose(image["own"], [0, 1], atol=1e-6)
+
+
+def test_a_foot_rests_at_its_start_height_over_a_terrain_whose_floor_is_lower():
+    low = BIPED.replace('size="0 0 1"', 'size="0 0 1" pos="0 0 -1"').replace("0 0 0.7", "0 0 -0.3")
+    commands = {"go": T.constant([0.0] * 3), "clock": T.gait_clock(command="go")}
+    terms = {"commands": commands, "observations": {"policy": {"x": T.gait_swing("clock", FEET)}}}
+    env = mr.Env(mr.Task(mr.Scene(low, terrain=mr.Terrain(["stairs"], 1, 4.0, border=0)), **terms))
+    assert env.reset(KEY).obs["policy"] == pytest.approx(1, abs=1e-5)
+    with pytest.raises(mr.InputError, match="Give `rest`"):
+        mr.Env(mr.Task(mr.Scene(variants=[BIPED, BIPED.replace("0 0 0.7", "0 0 0.8")]), **terms))
 
 
 def test_a_start_before_the_events_keeps_their_noise():

@@ -70,13 +70,13 @@ def test_an_exact_replay_has_no_error_and_is_truncated_at_the_last_frame(backend
     same_poses(traj.next_qpos[np.arange(16), ends], last, 1e-4)
 
 
-def test_on_a_terrain_a_clip_plays_about_each_envs_origin():
-    scene = mr.Scene(TOP, terrain=mr.Terrain(["stairs", "slope_down"], 2, 4.0, border=0))
-    env = mr.Env(task(scene, T.motion(gliding(6, 1.0), "base", "rotor", random_start_share=0)))
-    state = env.reset(KEY, 8)
-    origins = env.terrain.origins[state.terrain_kind, state.terrain_level]
-    np.testing.assert_allclose(state.qpos[:, :3], origins, atol=1e-6)
-    np.testing.assert_allclose(run(env, state, 3)[1].reward, len(REWARDS), atol=1e-4)
+def test_a_terrain_and_stored_starts_are_refused():
+    clip = gliding(6, 1.0)
+    command, terrain = T.motion(clip, "base", "rotor"), mr.Terrain(["stairs"], 1, 4.0, border=0)
+    with pytest.raises(mr.InputError, match="do not follow a terrain"):
+        mr.Env(task(mr.Scene(TOP, terrain=terrain), command))
+    with pytest.raises(mr.InputError, match="`starts` out"):
+        mr.Env(task(TOP, command, starts=mr.StartBank(qpos=clip.qpos)))
 
 
 def bodies_at(qpos, qvel):

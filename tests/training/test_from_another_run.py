@@ -265,3 +265,19 @@ def test_a_run_starts_a_task_that_observes_more_terms_as_the_same_functions(run,
     changed = {"pos": T.sin_cos(T.joint_pos()), "one": T.constant()}
     with pytest.raises(mr.InputError, match="does not fit"):
         learned_for(run, puck(observations={"policy": changed}), PPO)
+
+
+def test_sacs_target_critic_and_action_rows_are_widened_too(tmp_path):
+    sac = mr.SAC(
+        steps=8, num_envs=2, rounds=4, hidden=[8], buffer_size=40, warmup_steps=2, batch_size=2
+    )
+    old, new = (
+        mr.Env(task(observations={"policy": terms}))
+        for terms in ({"pos": T.joint_pos()}, {"pos": T.joint_pos(), "one": T.constant()})
+    )
+    run = mr.train(old, tmp_path, learner=sac, **QUIET)
+    before, after = learned_for(run, old, sac), learned_for(run, new, sac)
+    kernels = [name for name in before if "critic" in name and name.endswith("layer_0:kernel")]
+    assert len(kernels) == 4
+    for name in kernels:
+        np.testing.assert_array_equal(after[name], np.insert(before[name], 2, 0, axis=0))

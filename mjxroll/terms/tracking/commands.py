@@ -21,7 +21,11 @@ from mjxroll.view.view import View
 from mjxroll.view.world import spans
 
 
-def _check_numbers(s: View, lead: Any, **arguments: Any) -> None:
+def _check(s: View, lead: Any, **arguments: Any) -> None:
+    if s._world.setup.compiled.ground is not None:
+        raise InputError("A clip's feet do not follow a terrain. Give the scene a flat floor.")
+    if s._world.setup.starts is not None:
+        raise InputError("A clip sets each episode's start. Leave the task's `starts` out.")
     for name in ("random_start_share", "uniform_share"):
         if isinstance(share := arguments[name], float) and not 0 <= share <= 1:
             raise InputError(f"{name} is {share:g}. Give a probability, from 0 to 1.")
@@ -33,7 +37,7 @@ def _refuse_mirror(*_: Any, **__: Any) -> None:
     raise InputError("A motion clip has no mirror image in the task. Train it without symmetry.")
 
 
-@term(persistent=True, before_events=True, check=_check_numbers, mirror=_refuse_mirror)
+@term(persistent=True, before_events=True, check=_check, mirror=_refuse_mirror)
 def motion(
     s: View,
     carry: Any,
@@ -87,16 +91,13 @@ def motion(
     coming = jnp.minimum(now + 1, last)
     qpos, qvel, moving = (jnp.asarray(x, float) for x in (table.qpos, table.qvel, table.bodies))
     xpos, xquat, linvel, angvel = jnp.split(moving[offset + coming], [3, 7, 10], axis=1)
-    poses: tuple[jax.Array, ...] = qpos[offset + now], qpos[offset + coming]
-    if s._world.setup.compiled.ground is not None:
-        xpos, poses = xpos + s.origin, tuple(_moved(s, pose, s.origin) for pose in poses)
     value = Reference(
         clip=index,
         frame=coming,
         last_frame=last,
-        qpos=poses[1],
+        qpos=qpos[offset + coming],
         qvel=qvel[offset + coming],
-        previous_qpos=poses[0],
+        previous_qpos=qpos[offset + now],
         xpos=xpos,
         xquat=xquat,
         linvel=linvel,
@@ -129,11 +130,6 @@ def _driven_joints(s: View, bodies: Sequence[int], joints: Pattern | None) -> np
     if not chosen.any():
         raise InputError("No joint moves the anchor or the bodies. Name bodies of the robot.")
     return np.flatnonzero(chosen)
-
-
-def _moved(s: View, qpos: jax.Array, by: jax.Array) -> jax.Array:
-    free = s.mj_model.jnt_qposadr[s.mj_model.jnt_type == mujoco.mjtJoint.mjJNT_FREE]
-    return qpos.at[free[:, None] + np.arange(3)].add(by)
 
 
 def _placed(s: View, joints: np.ndarray, qpos: jax.Array, qvel: jax.Array) -> Patch:
