@@ -15,7 +15,7 @@ model:
     levels: 5
 
 curricula:
-  terrain: {term: terrain_level, body: trunk, error: 0.35, distance: 1.5}
+  terrain: {term: terrain_level, body: trunk, error: 0.4, distance: 1.5}
 
 observations:
   policy:
@@ -25,9 +25,10 @@ observations:
 
 rewards:
   # The trunk must pitch and rise with the ground.
-  tilt: {weight: -1}
+  tilt: {weight: -2}
   bounce: {weight: -0.5}
   clearance: {target: 0.11}
+  fall: {weight: -6}
 
 terminations:
   off_terrain: {term: off_terrain, body: trunk}
@@ -35,8 +36,10 @@ terminations:
 train:
   ppo:
     steps: 5_000_000
-    learning_rate: 1e-3
-    discount: 0.97
+    learning_rate: 7e-4
+    symmetric: true
+    activation: elu
+    discount: 0.975
     gae_lambda: 0.9
   sac: {steps: 1_500_000}
   accelerator:
