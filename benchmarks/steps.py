@@ -6,8 +6,8 @@ mjxroll runs `rollout` with random actions, observations, rewards and resets; fi
 staggered, so some env ends on most steps. Bare physics replays the same controls from the same
 states, and does nothing else; it is also given our pose after each reset, so that it does not step
 robots that have fallen. C MuJoCo runs twice: as it comes, and with its profiler's clock stopped, as
-mjxroll runs it. A task that settles is also run with settling off. The measurements are interleaved
-in one run.
+mjxroll runs it. A task that settles is also run with settling off, and one with a height scan
+also without it. The measurements are interleaved in one run.
 """
 
 import argparse
@@ -133,7 +133,8 @@ def seconds(work: Callable[[], Any]) -> float:
 def measure(task: str, backend: str, num_envs: int, steps: int, repeats: int) -> dict[str, Any]:
     command = [sys.executable, "-c", FIRST_STEP, task, backend, str(num_envs)]
     first_step = float(subprocess.run(command, capture_output=True, check=True).stdout)
-    env = mr.make(task, backend, overrides={"recorders.ctrl": T.data_field("ctrl")})
+    overrides = {"recorders.ctrl": T.data_field("ctrl")}
+    env = mr.make(task, backend, overrides=overrides)
     ours = Ours(env, num_envs, steps)
     bare = bare_physics(env, num_envs)
     work = {"ours": ours, "bare": lambda: bare(ours)}
@@ -141,6 +142,9 @@ def measure(task: str, backend: str, num_envs: int, steps: int, repeats: int) ->
         work["bare_unprofiled"] = lambda: without_profiler(bare, ours)
     if env.task.settle_steps:
         work["unsettled"] = Ours(env.replace(settle_steps=0, settle_until=None), num_envs, steps)
+    groups = env.task.observations.items()
+    if no_scan := {f"observations.{name}.scan": None for name, terms in groups if "scan" in terms}:
+        work["blind"] = Ours(mr.make(task, backend, overrides=overrides | no_scan), num_envs, steps)
 
     rounds = [{name: seconds(run) for name, run in work.items()} for _ in range(1 + repeats)][1:]
 

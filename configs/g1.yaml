@@ -27,7 +27,12 @@ actions:
   legs:
     term: delay
     steps: [0, 1]
-    x: {term: position_action, joints: &legs ".*_(hip|knee|ankle)_.*", scale: {".*": 0.4, ".*_(roll|yaw)_joint": 0.25}}
+    x:
+      term: position_action
+      joints: &legs ".*_(hip|knee|ankle)_.*"
+      scale: {".*": 0.4, ".*_(roll|yaw)_joint": 0.25}
+      # The action corrects a march on the spot. Without it, a policy first learns to shuffle.
+      offset: {term: gait_lift, clock: gait, sites: &feet ".*_ankle_roll_link", joints: *legs, height: 0.09}
 
 commands:
   velocity:
@@ -58,7 +63,7 @@ observations:
     command: {term: command, name: velocity}
     gait: {term: command, name: gait}
     height: {term: height, bodies: pelvis}
-    feet_height: {term: height, bodies: &feet ".*_ankle_roll_link"}
+    feet_height: {term: height, bodies: *feet}
     contact: {term: touching, bodies: *feet, against: floor}
 
 rewards:

@@ -47,7 +47,7 @@ from mjxroll.terms.events import (
     reset_joints,
     reset_root,
 )
-from mjxroll.terms.gaits import gait_clock, gait_contact, gait_swing
+from mjxroll.terms.gaits import gait_clock, gait_contact, gait_lift, gait_swing
 from mjxroll.terms.locomotion_rewards import (
     bounce_cost,
     feet_air_time,
@@ -224,6 +224,7 @@ __all__ = [
     "feet_slip_cost",
     "gait_clock",
     "gait_contact",
+    "gait_lift",
     "gait_swing",
     "gaussian",
     "height",

@@ -14,11 +14,12 @@ import numpy as np
 from mjxroll.ops import rng, rotations
 from mjxroll.scene.names import Pattern
 from mjxroll.support.errors import InputError
-from mjxroll.task.term import term
+from mjxroll.task.term import Static, term
 from mjxroll.terms.helpers.argument_types import PerName, per_name
+from mjxroll.terms.helpers.foot_lifts import LEVELS, foot_lifts, foot_poses
 from mjxroll.terms.helpers.legs import feet_down, is_commanded_to_move
 from mjxroll.terms.helpers.quantities import above_ground
-from mjxroll.terms.helpers.selectors import select_frames, select_sites_or_bodies
+from mjxroll.terms.helpers.selectors import select_frames, select_joints, select_sites_or_bodies
 from mjxroll.view.frames import Frames
 from mjxroll.view.view import View
 
@@ -116,14 +117,53 @@ def gait_swing(
     return jnp.exp(-jnp.sum((above_ground(s, feet.xpos) - target) ** 2) / std**2)
 
 
+@term(check=_check_duty)
+def gait_lift(
+    s: View,
+    clock: str,
+    sites: Pattern,
+    joints: Pattern | None = None,
+    *,
+    height: Static[float] = 0.08,
+    offsets: PerName | None = None,
+    duty: float = 0.55,
+) -> jax.Array:
+    """Returns the joint offsets that lift each foot along `gait_swing`'s arc, and keep it level.
+
+    As the `offset` of a `position_action`, it makes an untrained policy step in time, and so
+    leaves only balance and steering to learn. The offsets come from inverse kinematics at the
+    model's start pose, and depend on nothing but the clock.
+
+    Args:
+        clock: The name of a `gait_clock` command.
+        sites: The feet: sites, or bodies if no site matches.
+        joints: The action's joints. By default, all that have an actuator.
+        height: How far a foot rises in mid-swing, in m.
+        offsets: Each foot's lead over the clock, in cycles. By default, they are evenly spaced.
+        duty: The fraction of a cycle that a foot is on the ground.
+
+    Returns:
+        `[joint]`, in rad or m.
+    """
+    compiled, feet = s._world.setup.compiled, select_sites_or_bodies(s, sites)
+    if compiled.variants > 1:
+        raise InputError("The scene's variants may have different legs. Use a scene without any.")
+    if not height > 0:
+        raise InputError(f"height is {height:g}. Give a height above 0, in m.")
+    start = np.array(compiled.start["qpos"][0], float)
+    lifts = foot_lifts(s.mj_model, start, feet, select_joints(s, joints), height)
+    level = LEVELS * jnp.sin(np.pi * _swing_progress(s, clock, feet, offsets, duty))
+    weights = jnp.maximum(1 - jnp.abs(level[:, None] - np.arange(1, LEVELS + 1)), 0)
+    return jnp.sum(weights[..., None] * lifts, axis=(0, 1))
+
+
 def _start_heights(s: View, feet: Frames) -> np.ndarray:
     compiled, data = s._world.setup.compiled, mujoco.MjData(s.mj_model)
     if compiled.variants > 1:
         raise InputError("The scene's variants may stand at different heights. Give `rest`.")
     data.qpos[:] = compiled.start["qpos"][0]
-    mujoco.mj_kinematics(s.mj_model, data)
     floor = 0 if compiled.ground is None else compiled.ground._layout.base
-    return (data.site_xpos if feet.kind == "site" else data.xpos)[feet.ids, 2] - floor
+    return foot_poses(s.mj_model, data, feet)[0][:, 2] - floor
 
 
 def _swing_progress(

@@ -159,6 +159,39 @@ def test_a_foot_rests_at_its_start_height_over_a_terrain_whose_floor_is_lower():
         mr.Env(mr.Task(mr.Scene(variants=[BIPED, BIPED.replace("0 0 0.7", "0 0 0.8")]), **terms))
 
 
+@pytest.mark.parametrize(
+    ("model", "feet", "is_level"),
+    [
+        (mr.Scene(BIPED, pose={".*_(hip|ankle)_pitch": -0.3, ".*_knee_pitch": 0.6}), FEET, True),
+        (BIPED.replace('knee_pitch" axis', 'knee_pitch" range="-130 0" axis'), FEET, True),
+        (mr.load_task("quadruped").model, ["FL", "FR", "RL", "RR"], False),
+    ],
+    ids=["bent", "straight", "point feet"],
+)
+def test_a_lift_takes_each_foot_straight_up_along_the_arc(model, feet, is_level):
+    seen = {"policy": {"x": T.gait_lift("clock", feet, height=0.06, duty=0.6)}}
+    env = mr.Env(mr.Task(model, 0.02, commands={"clock": T.gait_clock()}, observations=seen))
+    state, data = env.reset(KEY, 64), mujoco.MjData(env.model)
+    frames = [(data.body if is_level else data.site)(name) for name in feet]
+
+    def poses(offsets):
+        data.qpos[:] = state.qpos[0]
+        data.qpos[7:] += offsets
+        mujoco.mj_kinematics(env.model, data)
+        low, high = env.model.jnt_range[1:].T
+        assert np.all((low == high) | ((low <= data.qpos[7:]) & (data.qpos[7:] <= high + 1e-6)))
+        return np.array([[*each.xpos, *each.xmat] for each in frames])
+
+    moved = np.array([poses(each) for each in np.array(state.obs["policy"])]) - poses(0)
+    phase = np.arctan2(*np.array(state.commands["clock"]).T) / (2 * np.pi)
+    cycles = (phase[:, None] + np.arange(len(feet)) / len(feet)) % 1
+    arc = 0.06 * np.sin(np.pi * np.maximum(cycles - 0.6, 0) / 0.4)
+    assert arc.max(axis=0).min() > 0.055
+    np.testing.assert_allclose(moved[..., 2], arc, atol=4e-3)
+    np.testing.assert_allclose(moved[..., :2], 0, atol=2e-3)
+    assert not is_level or np.abs(moved[..., 3:]).max() < 0.02
+
+
 def test_a_start_before_the_events_keeps_their_noise():
     def started(**order):
         command = T.start_at(T.constant([0.3]), joints="l_knee_pitch", **order)
@@ -174,13 +207,17 @@ def test_a_start_before_the_events_keeps_their_noise():
         (BIPED, T.gait_contact("go", bodies=FEET), "not a gait_clock"),
         (BIPED, T.gait_contact("clock", bodies=FEET, duty=60), "between 0 and 1"),
         (BIPED, T.gait_swing("clock", FEET, offsets=[0, 0.3, 0.6]), "3 values for 2"),
+        (BIPED, T.gait_lift("clock", FEET, "l_.*"), "cannot raise 'r_sole'"),
+        (BIPED, T.gait_lift("clock", FEET, height=8), "cannot raise 'l_sole'"),
+        (BIPED, T.gait_lift("clock", FEET, height=0), "above 0"),
+        (mr.Scene(variants=[BIPED, BIPED]), T.gait_lift("clock", FEET), "different legs"),
         (BIPED, T.gait_clock(0.0), "two control steps"),
         (BIPED, T.feet_slip_cost(), "exactly one of geoms, bodies"),
         (BIPED, T.touching("l_toe", against="floor", against_subtree="hips"), "at most one"),
         (BIPED, T.rotation_6d(T.pos_world("hips")), "Give quaternions"),
         (box(), T.self_collision_cost("box"), "would always be 0"),
     ],
-    ids=range(8),
+    ids=range(12),
 )
 def test_mistakes_are_refused(model, term, message):
     commands = {"go": T.velocity(), "clock": T.gait_clock()}
