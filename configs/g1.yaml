@@ -42,7 +42,7 @@ commands:
     yaw_rate: [-0.5, 0.5]
     seconds: [4, 8]
     standing_share: 0.1
-  gait: {term: gait_clock, period: 0.64, command: velocity}
+  gait: {term: gait_clock, period: 0.62}
 
 observations:
   policy:
@@ -69,9 +69,9 @@ observations:
 rewards:
   linvel: {term: track_linvel, body: pelvis, command: velocity, frame: heading, std: 0.45, weight: 3}
   yaw_rate: {term: track_yaw_rate, body: pelvis, command: velocity, frame: heading, std: 0.7, weight: 1.5}
-  contact: {term: gait_contact, clock: gait, bodies: *feet, against: floor, weight: 3}
-  swing: {term: gait_swing, clock: gait, sites: *feet, height: 0.09, std: 0.06, weight: 2.5}
-  air_time: {term: feet_air_time, bodies: *feet, against: floor, least: 0.24, most: 0.28, command: velocity, weight: 1}
+  contact: {term: gait_contact, clock: gait, bodies: *feet, against: floor, weight: 2}
+  swing: {term: gait_swing, clock: gait, sites: *feet, height: 0.09, std: 0.06, weight: 1.5}
+  air_time: {term: feet_air_time, bodies: *feet, against: floor, least: 0.24, most: 0.28, weight: 1}
   posture: {term: posture, joints: *legs, std: {".*": 0.5, ".*_(roll|yaw)_joint": 0.15}, weight: 0.7}
   tilt: {term: tilt_cost, body: pelvis, weight: -6}
   wobble: {term: wobble_cost, body: pelvis, weight: -0.05}
@@ -80,7 +80,7 @@ rewards:
   self_collision: {term: self_collision_cost, body: pelvis, weight: -0.5}
   limits: {term: joint_limit_cost, joints: *legs, weight: -2}
   action_rate: {term: action_rate_cost, weight: -0.05}
-  fall: {term: termination_cost, weight: -3}
+  fall: {term: termination_cost, weight: -5}
 
 terminations:
   tilted: {term: tilted, body: pelvis, angle: 0.8}
@@ -112,7 +112,7 @@ overlays:
 
 train:
   ppo:
-    steps: 5_500_000
+    steps: 4_500_000
     num_envs: 256
     rollout_steps: 24
     epochs: 4
@@ -122,7 +122,7 @@ train:
     discount: 0.975
     gae_lambda: 0.9
     clip: 0.25
-    learning_rate: 8e-4
+    learning_rate: 5e-4
     entropy: 0.003
     initial_std: 0.5
     normalize_returns: false
