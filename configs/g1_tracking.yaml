@@ -116,7 +116,7 @@ overlays:
 
 train:
   ppo:
-    steps: 10_000_000
+    steps: 6_000_000
     num_envs: 256
     rollout_steps: 24
     epochs: 4
@@ -126,7 +126,7 @@ train:
     discount: 0.97
     gae_lambda: 0.9
     clip: 0.3
-    learning_rate: 1e-3
+    learning_rate: 5e-4
     entropy: 0.001
     initial_std: 0.5
     normalize_returns: false
