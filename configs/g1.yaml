@@ -68,9 +68,9 @@ observations:
     contact: {term: touching, bodies: *feet, against: floor}
 
 rewards:
-  linvel: {term: track_linvel, body: pelvis, command: velocity, frame: heading, std: 0.45, weight: 3}
-  yaw_rate: {term: track_yaw_rate, body: pelvis, command: velocity, frame: heading, std: 0.6, weight: 2.5}
-  contact: {term: gait_contact, clock: gait, bodies: *feet, against: floor, weight: 2}
+  linvel: {term: track_linvel, body: pelvis, command: velocity, frame: heading, std: 0.45, weight: 4}
+  yaw_rate: {term: track_yaw_rate, body: pelvis, command: velocity, frame: heading, std: 0.6, weight: 2}
+  contact: {term: gait_contact, clock: gait, bodies: *feet, against: floor, weight: 1.5}
   swing: {term: gait_swing, clock: gait, sites: *feet, height: 0.09, std: 0.06, weight: 1.5}
   air_time: {term: feet_air_time, bodies: *feet, against: floor, least: 0.24, most: 0.28, weight: 1}
   posture: {term: posture, joints: *legs, std: {".*": 0.5, ".*_(roll|yaw)_joint": 0.15}, weight: 0.7}
@@ -81,7 +81,7 @@ rewards:
   self_collision: {term: self_collision_cost, body: pelvis, weight: -0.5}
   limits: {term: joint_limit_cost, joints: *legs, weight: -2}
   action_rate: {term: action_rate_cost, weight: -0.05}
-  fall: {term: termination_cost, weight: -8}
+  fall: {term: termination_cost, weight: -5}
 
 terminations:
   tilted: {term: tilted, body: pelvis, angle: 0.8}
@@ -113,7 +113,7 @@ overlays:
 
 train:
   ppo:
-    steps: 4_800_000
+    steps: 5_400_000
     num_envs: 256
     rollout_steps: 24
     epochs: 4

@@ -43,12 +43,14 @@ def choose_patch(world: World) -> jax.Array | None:
 def patch_in_turn(setup: Setup, number: Any) -> tuple[Any, Any]:
     """Returns the kind and the level of an evaluation's episodes, by their numbers.
 
-    The order runs along diagonals, so that any count of episodes is spread evenly over both.
+    The order runs along diagonals, so that any count of episodes is spread evenly over both. It
+    begins at the hardest level of the commonest kind, since a run's video shows the first episode.
     """
     ground, number = setup.compiled.ground, number // setup.compiled.variants
     assert ground is not None
-    kind = number % len(ground.kinds)
-    return kind, (number // len(ground.kinds) + kind) % ground.levels
+    lap, place = divmod(number, len(ground.kinds))
+    kind = (place + int(_rota(ground)[0])) % len(ground.kinds)
+    return kind, ground.levels - 1 - (lap + place) % ground.levels
 
 
 def move_to_patch(world: World) -> None:

@@ -215,6 +215,7 @@ def test_an_evaluation_visits_every_patch_equally_and_labels_its_episodes(school
     np.testing.assert_array_equal(results.terrain_kinds, names)
     np.testing.assert_array_equal(results.terrain_levels, results.metrics["level"])
     visits = collections.Counter(zip(names, results.terrain_levels, strict=True))
+    assert (names[0], results.terrain_levels[0]) == ("stairs", 2)  # what a run's video shows
     assert len(visits) == 9 and set(visits.values()) == {2, 3}
     assert (results.per_terrain()["rough"][2].metrics["level"] == 2).all()
     summary = mr.Evaluation.merge([results, results]).summary()
