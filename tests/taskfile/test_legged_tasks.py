@@ -11,7 +11,7 @@ import mjxroll as mr
 
 MINE = """
 extends: {base}
-model: {{inherit: [terrain], model: biped.xml}}
+model: {{inherit: [terrain], model: biped.xml, geoms: {{".*_(heel|toe)": {{priority: 1}}}}}}
 names:
   pelvis: hips
   torso_link: hips
@@ -36,6 +36,7 @@ def written(folder, text):
     return "mine.yaml"
 
 
+@pytest.mark.filterwarnings("error::UserWarning")
 def test_another_biped_needs_only_its_model_and_its_names(folder):
     env = mr.make(written(folder, MINE.format(base="g1_rough") + WALKING))
     _, traj = run(env, env.reset(KEY, 4), 5)
