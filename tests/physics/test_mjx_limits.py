@@ -1,4 +1,4 @@
-"""Models with elliptic cones and thousands of possible contacts: `mjx` keeps the deepest."""
+"""Large models on `mjx`: it keeps the deepest of thousands of contacts, and does not deadlock."""
 
 import jax
 import jax.numpy as jnp
@@ -11,6 +11,8 @@ from mjxroll import physics
 from mjxroll.physics import data_fields
 from mjxroll.physics.interface import Fault
 from mjxroll.physics.mjx import contact_limit
+from mjxroll.physics.mjx.integrators import integrate
+from mjxroll.physics.mjx.library import mjx
 
 
 def comb(teeth, options, extra=""):
@@ -51,3 +53,16 @@ def test_a_limited_step_is_c_mujocos_or_an_overflow(monkeypatch):
     mujoco.mj_step(model, data)
     assert data.ncon == 7
     np.testing.assert_allclose(stepped["qvel"][0], data.qvel, atol=1e-4)
+
+
+@pytest.mark.mjx
+@pytest.mark.parametrize("integrator", ["Euler", "implicitfast"])
+def test_the_integrators_factorization_waits_for_the_solvers(integrator):
+    # The deadlock is a race, so this checks the dependency that rules it out.
+    model = mujoco.MjModel.from_xml_string(
+        f'<mujoco><option integrator="{integrator}"/>'
+        '<worldbody><body><joint damping="1"/><geom size="1"/></body></worldbody></mujoco>'
+    )
+    m, d = mjx.put_model(model), mjx.make_data(model)
+    step = jax.jit(lambda qacc: integrate(model, m, mjx.forward(m, d).replace(qacc=qacc)).qvel)
+    assert step(jnp.ones(1)) == 0 and np.isnan(step(jnp.full(1, jnp.nan)))

@@ -27,10 +27,20 @@ def integrate(model: mujoco.MjModel, m: Any, d: Any) -> Any:
     """
     if m.opt.integrator == mjx.IntegratorType.RK4:
         return mjx.rungekutta4(m, d)
+    d = _after_the_solver(d)
     if m.opt.integrator == mjx.IntegratorType.IMPLICITFAST:
         stepped = _explicit_euler(m, d.replace(qacc=_implicit_acceleration(model, m, d)))
         return stepped.replace(qacc=d.qacc, qacc_warmstart=d.qacc)
     return _explicit_euler(m, d) if m.opt.disableflags & mjx.DisableBit.DAMPER else mjx.euler(m, d)
+
+
+def _after_the_solver(d: Any) -> Any:
+    """Makes the inertia depend on the solver's result, so that XLA factors it only afterwards.
+
+    On a CPU, jaxlib's batched Cholesky blocks its thread while the rest of the pool does the work.
+    Two at once can therefore deadlock on two cores.
+    """
+    return d.tree_replace({"_impl.M": jnp.where(jnp.isnan(d.qacc).any(), jnp.nan, d._impl.M)})
 
 
 def _explicit_euler(m: Any, d: Any) -> Any:
