@@ -27,20 +27,21 @@ def integrate(model: mujoco.MjModel, m: Any, d: Any) -> Any:
     """
     if m.opt.integrator == mjx.IntegratorType.RK4:
         return mjx.rungekutta4(m, d)
-    d = _after_the_solver(d)
     if m.opt.integrator == mjx.IntegratorType.IMPLICITFAST:
         stepped = _explicit_euler(m, d.replace(qacc=_implicit_acceleration(model, m, d)))
         return stepped.replace(qacc=d.qacc, qacc_warmstart=d.qacc)
-    return _explicit_euler(m, d) if m.opt.disableflags & mjx.DisableBit.DAMPER else mjx.euler(m, d)
+    if m.opt.disableflags & mjx.DisableBit.DAMPER:
+        return _explicit_euler(m, d)
+    return mjx.euler(m.replace(dof_damping=_after_the_solver(d, m.dof_damping)), d)
 
 
-def _after_the_solver(d: Any) -> Any:
-    """Makes the inertia depend on the solver's result, so that XLA factors it only afterwards.
+def _after_the_solver(d: Any, value: jax.Array) -> jax.Array:
+    """Makes `value` depend on the solver's result, so that XLA factors with it only afterwards.
 
     On a CPU, jaxlib's batched Cholesky blocks its thread while the rest of the pool does the work.
     Two at once can therefore deadlock on two cores.
     """
-    return d.tree_replace({"_impl.M": jnp.where(jnp.isnan(d.qacc).any(), jnp.nan, d._impl.M)})
+    return jnp.where(jnp.isnan(d.qacc), jnp.nan, value)
 
 
 def _explicit_euler(m: Any, d: Any) -> Any:
@@ -51,8 +52,8 @@ def _explicit_euler(m: Any, d: Any) -> Any:
 
 def _implicit_acceleration(model: mujoco.MjModel, m: Any, d: Any) -> jax.Array:
     inertia = mjx.full_m(m, d) - m.opt.timestep * _force_derivative(model, m, d)
-    force = d.qfrc_smooth + d.qfrc_constraint
-    qacc = jax.scipy.linalg.cho_solve(jax.scipy.linalg.cho_factor(inertia), force)
+    force, waiting = d.qfrc_smooth + d.qfrc_constraint, _after_the_solver(d, inertia)
+    qacc = jax.scipy.linalg.cho_solve(jax.scipy.linalg.cho_factor(waiting), force)
     roots = lone_free_bodies(model)
     if not roots.size:
         return qacc
