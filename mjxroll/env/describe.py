@@ -42,7 +42,7 @@ def observation_layout(setup: Setup) -> dict[str, dict[str, tuple[int, ...]]]:
 def observation_spec(setup: Setup) -> dict[str, Any]:
     spec: dict[str, Any] = {}
     for group, shapes in observation_layout(setup).items():
-        if group in setup.task.keep_as_dict:
+        if setup.is_dict(group):
             terms = setup.program.observations[group]
             # Mapping copies any dict in a term's shapes, so that the user cannot edit the setup's.
             spec[group] = {
@@ -78,7 +78,7 @@ def _lines(setup: Setup, backend: str) -> Iterator[str]:
     for claim in setup.claims.values():
         yield f"  [{claim.offset}:{claim.offset + len(claim.names)}] {', '.join(claim.names)}"
     for group, shapes in observation_layout(setup).items():
-        terms, joined = program.observations[group], group not in task.keep_as_dict
+        terms, joined = program.observations[group], not setup.is_dict(group)
         size, offset = sum(map(math.prod, shapes.values())), 0
         yield f"observations.{group}: " + (f"shape ({size},)" if joined else "a dict")
         for name, shape in shapes.items():

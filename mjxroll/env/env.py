@@ -33,6 +33,7 @@ from mjxroll.support.errors import InputError, check_count, check_key
 from mjxroll.task.setup import Setup, read_only
 from mjxroll.task.task import Task
 from mjxroll.trajectory import Trajectory
+from mjxroll.view.camera.pictures import bytes_per_pixel
 
 _T = TypeVar("_T")
 
@@ -72,6 +73,8 @@ class Env:
             continuous one.
         observation_spec: The structure of one env's `obs`, with a `jax.ShapeDtypeStruct` for each
             array.
+        images: Observation group -> the names of its terms that are a camera's images. Such a group
+            is a dict of its terms' values.
         starts: The task's `StartBank`, or None.
         terrain: The scene's terrain as it was generated, a `Ground`; or None.
         sharding: The sharding of every array with a leading env axis, or None without `devices`.
@@ -121,7 +124,7 @@ class Env:
         self.action_low = read_only(setup.action("low"))
         self.action_high = read_only(setup.action("high"))
         self.action_bins = read_only(setup.action("bins"))
-        self.observation_spec = observation_spec(setup)
+        self.observation_spec, self.images = observation_spec(setup), setup.images
         self._looped = looped = setup.with_physics(setup.physics.in_compiled_loop())
         # A reset is not called often enough to repay what suits a Python loop.
         self._create = jax.jit(
@@ -299,7 +302,7 @@ class Env:
             jnp.asarray(groups, jnp.uint32),
             np.uint32(min(check_count("total_steps", total_steps, 0), 2**32 - 1)),
         )
-        if count >= _MIN_ENVS_CHECKED:
+        if count >= _MIN_ENVS_CHECKED or self._setup.pixels:
             self._check_fits(count, shared)
         program = self._setup.program
         values = jnp.asarray(np.broadcast_to(program.values, (*envs, len(program.values))), float)
@@ -432,9 +435,11 @@ class Env:
             *shared, index, jax.ShapeDtypeStruct(values, jnp.result_type(float)), index
         )
         fix = "Use fewer envs (num_envs, --num-envs), or split them over more devices."
-        memory.check_fits(
-            f"A step of {count:,} envs", [state] * _STATES_PER_STEP, self.sharding, fix
-        )
+        needed = [state] * _STATES_PER_STEP
+        if pixels := self._setup.pixels:
+            fix += " Or give the cameras a smaller width and height."
+            needed.append(jax.ShapeDtypeStruct((count, pixels, bytes_per_pixel()), np.uint8))
+        memory.check_fits(f"A step of {count:,} envs", needed, self.sharding, fix)
 
     def _action(self, state: State, action: ArrayLike) -> jax.Array:
         return arguments.floats("The action", action, (*self._batch_shape(state), self.action_size))

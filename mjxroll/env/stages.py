@@ -148,7 +148,7 @@ def observe(world: World, trial: bool = False) -> tuple[dict[str, Any], jax.Arra
     obs: dict[str, Any] = {}
     for group, terms in program.observations.items():
         values = {name: _value(world, node, trial) for name, node in terms.items()}
-        if group in world.setup.task.keep_as_dict:
+        if world.setup.is_dict(group):
             obs[group] = values
             continue
         for name, value in values.items():

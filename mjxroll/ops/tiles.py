@@ -103,6 +103,20 @@ def tiled(function: Callable[..., Any], size: int) -> Callable[..., Any]:
     return call
 
 
+def only_where_active(function: Callable[..., Any], size: int) -> Callable[..., Any]:
+    """Like `tiled`, for work that is costly even for one env: a CPU runs any batch tile by tile."""
+    function = jax.jit(function)
+    in_tiles = _in_tiles(lambda _, arguments: function(*arguments), size)
+
+    def call(active: jax.Array, *arguments: Any) -> Any:
+        if jax.default_backend() != "cpu":
+            return function(*arguments)
+        empty = jax.tree.map(jnp.zeros_like, function.eval_shape(*arguments))
+        return in_tiles(active, empty, arguments)
+
+    return call
+
+
 def _in_tiles(function: Callable[[Any, Any], Any], size: int) -> Callable[..., Any]:
     """Returns `f(active, old, inputs)`, which is `function(old, inputs)` if active, else `old`."""
 
@@ -135,6 +149,7 @@ def _tile_by_tile(
     function: Callable[[Any, Any], Any], size: int, active: jax.Array, old: Any, inputs: Any
 ) -> Any:
     envs = len(active)
+    size = min(size, envs)
     # The active envs, and then an index past the end, whose results are dropped.
     (order,) = jnp.nonzero(active, size=envs + -envs % size, fill_value=envs)
     tiles = order.reshape(-1, size)

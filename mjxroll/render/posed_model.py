@@ -12,10 +12,9 @@ from mjxroll.physics.field_values import UNIT_ROWS
 from mjxroll.physics.mujoco_warnings import quiet
 from mjxroll.render.ghosts import Ghost, ghosts_in
 from mjxroll.support.errors import InputError, suggest
+from mjxroll.view.camera import lights
 
 OVERLAYS = "overlays"
-BACKDROP = np.array([0.80, 0.84, 0.90])
-"""Behind a model that has no sky, where black would hide a dark robot."""
 GROUND = (int(mujoco.mjtGeom.mjGEOM_PLANE), int(mujoco.mjtGeom.mjGEOM_HFIELD))
 SHOWN = np.array([1, 1, 1, 0, 0, 0], np.uint8)
 """The geom groups that are drawn, as in MuJoCo's viewer."""
@@ -24,7 +23,6 @@ _MOCAP = ("mocap_pos", "mocap_quat")
 _AIMED = {"cam_pos", "cam_quat", "light_pos", "light_dir", "body_pos", "body_quat", "qpos0"}
 _SHAPES = {"geom_size", "geom_pos", "geom_quat"}
 _ASSETS = ("mesh_", "hfield_", "tex_", "skin_")
-_SUN = np.array([0.3, 0.4, -1.0]) / np.linalg.norm([0.3, 0.4, -1.0])
 _GEOM = mujoco.mjtGeom
 
 
@@ -55,7 +53,7 @@ class PosedModel:
         self.has_sky = bool((m.tex_type == int(mujoco.mjtTexture.mjTEXTURE_SKYBOX)).any())
         if self.unlit:
             m.vis.headlight.active = 1
-            m.vis.headlight.ambient[:] = np.maximum(m.vis.headlight.ambient, 0.25)
+            m.vis.headlight.ambient[:] = np.maximum(m.vis.headlight.ambient, lights.LEAST_HEADLIGHT)
         self.data = mujoco.MjData(m)
         self._nominal: dict[str, np.ndarray] = {}
         self._overlays = np.zeros((0, overlay.WIDTH))
@@ -236,5 +234,6 @@ def _add_ghost(scene: mujoco.MjvScene, model: mujoco.MjModel, ghost: Ghost) -> N
 def _add_sun(scene: mujoco.MjvScene) -> None:
     sun = scene.lights[scene.nlight]
     sun.type, sun.headlight, sun.castshadow = int(mujoco.mjtLightType.mjLIGHT_DIRECTIONAL), 0, 1
-    sun.dir[:], sun.ambient[:], sun.diffuse[:], sun.specular[:] = _SUN, 0, 0.45, 0.1
+    sun.dir[:], sun.ambient[:] = lights.SUN, 0
+    sun.diffuse[:], sun.specular[:] = lights.SUN_DIFFUSE, lights.SUN_SPECULAR
     scene.nlight += 1

@@ -133,6 +133,11 @@ class Mirror:
 
     def _fit_group(self, group: str) -> SignedPermutation:
         setup, nodes = self._setup, self._setup.program.observations[group]
+        if group in setup.images:
+            raise InputError(
+                f"observations.{group} has the image {setup.images[group][0]!r}, which cannot be "
+                "mirrored. Use a group with no camera."
+            )
         if (size := sum(x.size for x in jax.tree.leaves(self._spec[group]))) > MAX_ENTRIES:
             raise InputError(
                 f"observations.{group} has {size:,} entries, and a mirror is limited to "

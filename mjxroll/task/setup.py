@@ -55,6 +55,8 @@ class Setup:
         warned: The warnings that terms gave in the probe, which later traces do not repeat.
         shapes: Path -> a tree of `jax.ShapeDtypeStruct`, for each observation, command, recorder
             and overlay.
+        images: Observation group -> its terms that are images, for the groups that have any.
+        pixels: The size of the largest picture that any term takes.
         state_fields: The fields of MuJoCo's integration state that each env stores.
         model_fields: The model fields that each env stores, `constants` included.
         episodic_rows: Model field -> the rows (None for all) that step events change, and that
@@ -79,6 +81,8 @@ class Setup:
     writers: Mapping[tuple[str, str], frozenset[int]] = dataclasses.field(default_factory=dict)
     warned: frozenset[str] = frozenset()
     shapes: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    images: Mapping[str, tuple[str, ...]] = dataclasses.field(default_factory=dict)
+    pixels: int = 0
     state_fields: tuple[str, ...] = ("qpos", "qvel")
     model_fields: tuple[str, ...] = ()
     episodic_rows: Mapping[str, tuple[int, ...] | None] = dataclasses.field(default_factory=dict)
@@ -130,6 +134,10 @@ class Setup:
     def action(self, part: str) -> np.ndarray:
         """Returns the "low", "high", "neutral" or "bins" of the whole action, `[action_size]`."""
         return np.concatenate([getattr(claim, part) for claim in self.claims.values()])
+
+    def is_dict(self, group: str) -> bool:
+        """Whether an observation group is a dict of its terms' values, and not one vector."""
+        return group in self.task.keep_as_dict or group in self.images
 
     def data_shape(self, name: str) -> tuple[int, ...]:
         """Returns the shape of a data field for one env."""

@@ -142,6 +142,19 @@ class StartBank:
             )
         return rows
 
+    def _take(self, rows: np.ndarray) -> "StartBank":
+        """Returns a bank of these rows. A row may repeat, so unlike a user's bank, its ids may."""
+        texts = self.instructions
+        bank = object.__new__(StartBank)
+        bank.__dict__.update(
+            fields={name: table[rows] for name, table in self.fields.items()},
+            ids=self.ids[rows],
+            task_ids=self.task_ids[rows],
+            instructions=None if texts is None else tuple(texts[row] for row in rows),
+            variants=None if self.variants is None else self.variants[rows],
+        )
+        return bank
+
     def __len__(self) -> int:
         return len(self.ids)
 

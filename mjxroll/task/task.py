@@ -79,7 +79,8 @@ class Task:
             limit.
         total_reward: A term that computes the final reward from the summed raw reward, `s.reward`.
         noise: The scale of all observation noise; 0 turns it off. It can be tuned, as "noise".
-        keep_as_dict: The observation groups to keep as a dict of arrays, and not concatenate.
+        keep_as_dict: The observation groups to keep as a dict of arrays, and not concatenate. A
+            group with a camera's image always is one.
         ignore_terminations: Whether only time-outs end an episode. The other terminations are still
             recorded.
         freeze_curricula: Whether curricula keep their initial values.

@@ -22,6 +22,7 @@ from mjxroll.terms.arithmetic import (
     sum_squares,
     tolerance,
 )
+from mjxroll.terms.cameras import camera
 from mjxroll.terms.commands import gaussian, resample, start_at, uniform, uniform_pose, velocity
 from mjxroll.terms.contacts import air_time, contact_force_world, contact_time, touching
 from mjxroll.terms.curricula import (
@@ -89,6 +90,11 @@ from mjxroll.terms.observations import (
     rotation_6d,
 )
 from mjxroll.terms.overlays import draw_point, draw_velocity
+from mjxroll.terms.randomization.appearance import (
+    randomize_camera,
+    randomize_light,
+    randomize_material,
+)
 from mjxroll.terms.randomization.gains import randomize_gains
 from mjxroll.terms.randomization.model_parameters import (
     randomize,
@@ -187,6 +193,7 @@ __all__ = [
     "at_startup",
     "bounce_cost",
     "bring",
+    "camera",
     "clip",
     "com_world",
     "command",
@@ -290,6 +297,7 @@ __all__ = [
     "ramp",
     "randomize",
     "randomize_armature",
+    "randomize_camera",
     "randomize_color",
     "randomize_com",
     "randomize_damping",
@@ -297,7 +305,9 @@ __all__ = [
     "randomize_friction",
     "randomize_gains",
     "randomize_gravity",
+    "randomize_light",
     "randomize_mass",
+    "randomize_material",
     "randomize_size",
     "rate",
     "ray_distances",

@@ -19,6 +19,7 @@ from mjxroll.support.settings import count
 from mjxroll.task.binding import salt
 from mjxroll.task.setup import Claim
 from mjxroll.view import ray_casting
+from mjxroll.view.camera import pictures
 from mjxroll.view.frames import Bodies, Geoms, Sites
 from mjxroll.view.namespaces import DATA, DataFields, ModelFields, Named, named_commands
 from mjxroll.view.selections import Actuators, Joints, Selection
@@ -322,6 +323,12 @@ class View:
         name = frame.names[0]
         pairs = zip(starts.astype(float).tolist(), ways.astype(float).tolist(), strict=True)
         return self._world.added_sensors([Ray(name, tuple(a), tuple(b)) for a, b in pairs])
+
+    def camera(
+        self, name: str | int, width: int = 64, height: int = 64, mode: pictures.Mode = "rgb"
+    ) -> jax.Array:
+        """Returns what one of the model's cameras sees now. The term `camera` has the details."""
+        return pictures.take(self._world, name, width, height, mode)
 
     def ground_height(self, xy: Any) -> jax.Array:
         """Returns the `[...]` heights of the terrain at `[..., 2]` world positions, in m.

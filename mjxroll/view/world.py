@@ -63,6 +63,8 @@ class World:
         self.reward: jax.Array = jnp.zeros(())
         self.log: list[tuple[Write, jax.Array, jax.Array]] | None = None
         """If it is a list, it gets each write, with the field's value before and after."""
+        self.pictures: dict[Any, tuple[Sequence[Any], Fields]] = {}
+        """A camera's shot -> the arrays that its latest pictures were made from, and those."""
         self._kinematics_stale: Any = False
         self._constants_stale: Any = False
         self._key_sources: tuple[Any, Any] = (None, None)
@@ -177,6 +179,9 @@ class World:
 
     def note_motor_model(self, joint: int, quantity: str) -> None:
         """Reports that a motor model drives a joint. Only the probe records it."""
+
+    def note_picture(self, pixels: int) -> None:
+        """Reports that the running term uses a camera. Only the probe records it."""
 
     def warn_once(self, message: str) -> None:
         """Warns, unless the probe already gave this warning."""

@@ -48,6 +48,7 @@ class _Findings:
         missing: The sensors that terms need and the model lacks, in order.
         named_links: The fused links that terms name.
         skipped_links: Term's path -> the fused links that its pattern matches but leaves out.
+        pixels: Path -> the size of the largest picture that a term takes.
         claims, contacts, motor_models, writers, warned, shapes: As in `Setup`.
     """
 
@@ -58,6 +59,7 @@ class _Findings:
     missing: dict[Request, None] = dataclasses.field(default_factory=dict)
     named_links: set[str] = dataclasses.field(default_factory=set)
     skipped_links: dict[str, list[str]] = dataclasses.field(default_factory=dict)
+    pixels: dict[str, int] = dataclasses.field(default_factory=dict)
     claims: dict[tuple[str, int], Claim] = dataclasses.field(default_factory=dict)
     contacts: list[ContactQuery] = dataclasses.field(default_factory=list)
     motor_models: dict[int, str] = dataclasses.field(default_factory=dict)
@@ -125,6 +127,9 @@ class _Probe(World):
 
     def note_motor_model(self, joint: int, quantity: str) -> None:
         self.findings.motor_models.setdefault(joint, quantity)
+
+    def note_picture(self, pixels: int) -> None:
+        self.findings.pixels[self.path] = max(pixels, self.findings.pixels.get(self.path, 0))
 
     def warn_once(self, message: str) -> None:
         if message not in self.findings.warned:
@@ -335,6 +340,20 @@ def _episodic_rows(setup: Setup, findings: _Findings) -> dict[str, tuple[int, ..
     }
 
 
+def _images(setup: Setup, findings: _Findings) -> dict[str, tuple[str, ...]]:
+    """Returns group -> its terms that use a camera and still have a picture's two axes."""
+    found = {
+        group: tuple(
+            name
+            for name, node in terms.items()
+            if getattr(findings.shapes[node.path], "ndim", 0) >= 2
+            and any(inner.path in findings.pixels for inner in node.walk())
+        )
+        for group, terms in setup.program.observations.items()
+    }
+    return {group: names for group, names in found.items() if names}
+
+
 def _finished_setup(setup: Setup, findings: _Findings) -> Setup:
     """Returns `setup` with all findings, and with the fields that each env must store."""
     compiled, writes = setup.compiled, findings.writes
@@ -354,6 +373,8 @@ def _finished_setup(setup: Setup, findings: _Findings) -> Setup:
         motor_models=findings.motor_models,
         writers={key: frozenset(rows) for key, rows in findings.writers.items()},
         warned=frozenset(findings.warned),
+        images=_images(setup, findings),
+        pixels=max(findings.pixels.values(), default=0),
         state_fields=tuple(filter(needed, data_fields.STATE)),
         model_fields=(*own, *constants),
         episodic_rows=_episodic_rows(setup, findings),

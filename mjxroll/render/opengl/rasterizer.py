@@ -10,10 +10,11 @@ import numpy as np
 from mjxroll.physics.mujoco_warnings import quiet
 from mjxroll.render.calibration import Calibration
 from mjxroll.render.opengl import gl_context, meshes
-from mjxroll.render.posed_model import BACKDROP, GROUND, PosedModel, add_shape
+from mjxroll.render.posed_model import GROUND, PosedModel, add_shape
 from mjxroll.render.quality import Quality
 from mjxroll.render.segmentation import segment_id
 from mjxroll.support.errors import InputError
+from mjxroll.view.camera.scenery import BACKDROP
 
 _FLAG = mujoco.mjtRndFlag
 _DIRECTIONAL = int(mujoco.mjtLightType.mjLIGHT_DIRECTIONAL)

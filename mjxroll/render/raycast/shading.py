@@ -4,8 +4,10 @@ import mujoco
 import numpy as np
 from PIL import Image
 
-from mjxroll.render.posed_model import BACKDROP, GROUND, SHOWN, PosedModel
+from mjxroll.render.posed_model import GROUND, SHOWN, PosedModel
 from mjxroll.render.raycast.rays import DISTANT, Bundle, Hits, intersect
+from mjxroll.view.camera.scenery import BACKDROP
+from mjxroll.view.camera.textures import texture_image
 
 _DIRECTIONAL = int(mujoco.mjtLightType.mjLIGHT_DIRECTIONAL)
 _SKY_STEPS = 256
@@ -67,7 +69,9 @@ class Surfaces:
         self._posed = posed
         m = posed.model
         self._pyramids: dict[int, np.ndarray] = {}
-        means = [_image(m, texture)[::3, ::3].mean(axis=(0, 1)) / 255 for texture in range(m.ntex)]
+        means = [
+            texture_image(m, texture)[::3, ::3].mean(axis=(0, 1)) / 255 for texture in range(m.ntex)
+        ]
         self._means = np.array([*means, np.ones(3)], np.float32)  # so that -1 is no texture
         self._sky = self._sky_by_height()
         self.refresh()
@@ -115,7 +119,9 @@ class Surfaces:
             texture, tint = -1, self._colours[geom]
             per_metre = np.full(2, 2 / 2 ** np.round(np.log2(m.stat.extent)).clip(max=1))
         if texture not in self._pyramids:
-            self._pyramids[texture] = _pyramid(_CHEQUER if texture < 0 else _image(m, texture))
+            self._pyramids[texture] = _pyramid(
+                _CHEQUER if texture < 0 else texture_image(m, texture)
+            )
         frame, centre = d.geom_xmat[geom].reshape(3, 3), d.geom_xpos[geom]
         u, v = (
             ((points @ axis - centre @ axis - 0.5) * _SIDE).astype(np.int64) & (_SIDE - 1)
@@ -136,7 +142,9 @@ class Surfaces:
         m = self._posed.model
         if not self._posed.has_sky:
             return np.tile(BACKDROP, (_SKY_STEPS, 1)).astype(np.float32)
-        box = _image(m, int(np.argmax(m.tex_type == int(mujoco.mjtTexture.mjTEXTURE_SKYBOX))))
+        box = texture_image(
+            m, int(np.argmax(m.tex_type == int(mujoco.mjtTexture.mjTEXTURE_SKYBOX)))
+        )
         side = box.shape[1]
         columns = box[:, side // 2].reshape(-1, side, 3) / 255
         up, down, front = (columns[face % len(columns)] for face in (2, 3, 4))
@@ -150,12 +158,6 @@ class Surfaces:
 def opacity(alpha: float) -> float:
     """How much of what is behind a surface it hides. MuJoCo's OpenGL blends it twice."""
     return 1 - (1 - min(float(alpha), 1)) ** 2
-
-
-def _image(model: mujoco.MjModel, texture: int) -> np.ndarray:
-    shape = model.tex_height[texture], model.tex_width[texture], model.tex_nchannel[texture]
-    pixels = model.tex_data[model.tex_adr[texture] :][: np.prod(shape)].reshape(shape)
-    return pixels[..., :3] if shape[2] >= 3 else pixels[..., [0, 0, 0]]
 
 
 def _pyramid(pixels: np.ndarray) -> np.ndarray:

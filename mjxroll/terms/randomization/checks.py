@@ -17,11 +17,15 @@ from mjxroll.task.term import Term
 from mjxroll.view.view import View
 
 _OPERATIONS: dict[str, Any] = {"set": lambda _, bound: bound, "scale": np.multiply, "add": np.add}
+_BOUNDS = (
+    "set", "scale", "add", "kp", "kv", "rgb", "pos", "euler", "fov", "direction", "brightness",
+    "tint", "ambient", "specular", "shininess", "emission",
+)  # fmt: skip
 
 
 def check_bounds(s: View, distribution: str = "uniform", **arguments: Any) -> None:
     """Rejects bounds in the wrong order, and log-uniform bounds that are not positive."""
-    for name in ("set", "scale", "add", "kp", "kv", "rgb"):
+    for name in _BOUNDS:
         bounds = arguments.get(name)
         if bounds is None or distribution == "gaussian" or not _is_constant(bounds):
             continue

@@ -44,7 +44,7 @@ def default_qpos(compiled: Compiled) -> list[list[float] | None]:
 def _observations(setup: Setup, group: str) -> list[dict[str, Any]]:
     """Each term's place in the policy's flat input."""
     nodes, entries, stop = setup.program.observations[group], [], 0
-    for name in sorted(nodes) if group in setup.task.keep_as_dict else nodes:
+    for name in sorted(nodes) if setup.is_dict(group) else nodes:
         value, start, parts = setup.shapes[nodes[name].path], stop, []
         for keys, leaf in jax.tree.leaves_with_path(value):
             label = jax.tree_util.keystr(keys, simple=True, separator=".")

@@ -1,0 +1,132 @@
+"""Renders one picture of one env: in colour, as depths or as a segmentation."""
+
+import functools
+import weakref
+from collections.abc import Callable, Mapping
+from typing import Any, Literal, NamedTuple, get_args
+
+import jax
+import jax.numpy as jnp
+import mujoco
+import numpy as np
+
+from mjxroll.ops.tiles import only_where_active
+from mjxroll.scene.names import names_of
+from mjxroll.support.errors import InputError, listing, suggest
+from mjxroll.support.settings import count
+from mjxroll.task.compiled import Compiled
+from mjxroll.view.camera import visibility
+from mjxroll.view.camera.lens import Frame, Lens
+from mjxroll.view.camera.scenery import COLOUR_FIELDS, Scenery
+from mjxroll.view.camera.shading import Shader
+from mjxroll.view.camera.vectors import look_up, product, rows, split
+from mjxroll.view.world import World
+
+Mode = Literal["rgb", "depth", "segmentation"]
+
+MAX_SIDE = 2048
+
+_LAYERS = 4  # surfaces that one ray may meet
+_PIXELS_AT_ONCE = 2**14  # on a CPU, so that the work stays in its cache
+_BEYOND = 1 + 1e-5  # so that a ray does not meet one surface twice, after rounding
+_TO_OPENCV = np.array([1.0, -1, -1])
+
+
+class Shot(NamedTuple):
+    """What is the same in every picture that a term takes."""
+
+    camera: int
+    width: int
+    height: int
+    in_colour: bool
+
+
+_PREPARED: weakref.WeakKeyDictionary[Compiled, dict[Any, Any]] = weakref.WeakKeyDictionary()
+
+
+def take(world: World, camera: str | int, width: int, height: int, mode: Mode) -> jax.Array:
+    """Returns a picture. It renders only if the world has changed since the same shot."""
+    if mode not in get_args(Mode):
+        raise InputError(f"There is no mode {mode!r}. {suggest(mode, get_args(Mode))}")
+    sides = count("width", width, 1, MAX_SIDE), count("height", height, 1, MAX_SIDE)
+    shot = Shot(_camera_id(world.setup.compiled.model, camera), *sides, mode == "rgb")
+    world.note_picture(width * height)
+    varies = any(name in world.setup.model_fields for name in COLOUR_FIELDS)
+    scenery, draw = _prepared(world.setup.compiled, shot, varies)
+    fields = {name: world.read(name) for name in scenery.fields}
+    sources = [world.active, *(x for k, x in fields.items() if k in world.model or k in world.data)]
+    before, pictures = world.pictures.get(shot, ((), {}))
+    if list(map(id, before)) != list(map(id, sources)):
+        pictures = draw(jnp.asarray(world.active), jax.lax.stop_gradient(fields))
+        world.pictures[shot] = sources, pictures
+    return pictures[mode]
+
+
+def bytes_per_pixel() -> int:
+    """Returns the memory that rendering takes for each env. A CPU renders only a few at a time."""
+    return 8 if jax.default_backend() == "cpu" else 64
+
+
+def _camera_id(model: mujoco.MjModel, camera: str | int) -> int:
+    known = [name or index for index, name in enumerate(names_of(model, "camera"))]
+    if camera not in known and camera not in range(model.ncam):
+        has = f"Its cameras are {listing(map(str, known))}" if known else "Add one to its MJCF"
+        raise InputError(f"The model has no camera {camera!r}. {has}.")
+    index = known.index(camera) if isinstance(camera, str) else int(camera)
+    is_fisheye = model.cam_projection[index] == int(mujoco.mjtProjection.mjPROJ_FISHEYE)
+    if is_fisheye or model.cam_distortion[index].any():
+        raise InputError(
+            f"The camera {camera!r} has a fisheye projection or lens distortion, which cannot be "
+            "rendered. Make it a pinhole or an orthographic camera."
+        )
+    return index
+
+
+def _prepared(compiled: Compiled, shot: Shot, varies: bool) -> tuple[Scenery, Callable[..., Any]]:
+    """A step takes a shot in several places, which share its assets and its trace."""
+    known, kind = _PREPARED.setdefault(compiled, {}), (shot.in_colour, varies)
+    if kind not in known:
+        known[kind] = Scenery(compiled.model, *kind)
+    if (shot, varies) not in known:
+        envs = max(1, _PIXELS_AT_ONCE // (shot.width * shot.height))
+        known[shot, varies] = only_where_active(functools.partial(render, known[kind], shot), envs)
+    return known[kind], known[shot, varies]
+
+
+def render(scenery: Scenery, shot: Shot, fields: Mapping[str, Any]) -> dict[str, jax.Array]:
+    """Returns "rgb" for a shot in colour, and otherwise "depth" and "segmentation"."""
+    lens = Lens.of(scenery.model, fields, shot.camera, shot.width, shot.height)
+    eye, axes = fields["cam_xpos"][shot.camera], fields["cam_xmat"][shot.camera] * _TO_OPENCV
+    turns, offsets = scenery.of_shapes(fields, "xmat"), eye - scenery.of_shapes(fields, "xpos")
+    frames = Frame(rows(product(axes.T, turns)), split(product(offsets[:, None], turns)[:, 0]))
+    shown = scenery.colours(fields)[:, 3] > 0
+    shapes = visibility.Shapes(frames, split(scenery.sizes(fields)), shown)
+    nearest = functools.partial(visibility.nearest, scenery, lens, shapes)
+    if not shot.in_colour:
+        hits, ids = nearest(lens.near), np.append(scenery.ids, -1).astype(np.int32)
+        return {"depth": hits.depth, "segmentation": look_up(ids, hits.shape)}
+    shader = Shader(scenery, lens, shapes, fields, eye, axes)
+    if scenery.is_translucent:
+        colour = _blended(lens, nearest, shader)
+    else:
+        colour, _ = shader.colours(nearest(lens.near))
+    return {"rgb": jnp.stack([(255 * x.clip(0, 1) + 0.5).astype(jnp.uint8) for x in colour], -1)}
+
+
+def _blended(
+    lens: Lens, nearest: Callable[..., visibility.Hits], shader: Shader
+) -> tuple[Any, ...]:
+    """Adds surface after surface, for as long as any pixel sees through those before."""
+
+    def add_layer(carry: tuple[Any, ...]) -> tuple[Any, ...]:
+        layer, near, clear, total = carry
+        hits = nearest(near)
+        colour, alpha = shader.colours(hits)
+        # MuJoCo's OpenGL renderer blends a surface twice.
+        behind = jnp.where(layer < _LAYERS, clear * (1 - alpha.clip(0, 1)) ** 2, 0)
+        total = tuple(a + (clear - behind) * b for a, b in zip(total, colour, strict=True))
+        return layer + 1, hits.depth * _BEYOND, behind, total
+
+    zeros = jnp.zeros((lens.height, lens.width))
+    start = 1, zeros + lens.near, zeros + 1, (zeros,) * 3
+    return jax.lax.while_loop(lambda carry: (carry[2] > 0).any(), add_layer, start)[3]
