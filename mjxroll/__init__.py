@@ -9,6 +9,7 @@ from mjxroll.support import command_start as _command_start  # noqa: F401 (it mu
 # isort: split
 from mjxroll import overlay, terms
 from mjxroll.adapters import gymnasium_ids as _gymnasium_ids
+from mjxroll.adapters.host_policy import host_policy
 from mjxroll.data.buffer.buffer import Buffer
 from mjxroll.data.chunks import fold_chunks
 from mjxroll.data.evaluate import evaluate
@@ -149,6 +150,7 @@ __all__ = [
     "export_lerobot",
     "export_onnx",
     "fold_chunks",
+    "host_policy",
     "load_policy",
     "load_task",
     "make",

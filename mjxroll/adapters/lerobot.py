@@ -13,12 +13,12 @@ from mjxroll.adapters import lerobot_files as files
 from mjxroll.adapters import lerobot_stats as stats
 from mjxroll.data.recording.episode import Episode
 from mjxroll.data.recording.recording import Recording
-from mjxroll.render import cameras
 from mjxroll.render.cameras import CameraLike
+from mjxroll.render.policy_images import named_cameras
 from mjxroll.render.renderer import Renderer, check_options, pose_at
 from mjxroll.render.video import ffmpeg
 from mjxroll.render.video.film import as_episodes
-from mjxroll.render.video.folders import atomic_folder, check_folder, safe_name
+from mjxroll.render.video.folders import atomic_folder, check_folder
 from mjxroll.render.video.progress import progress_bar
 from mjxroll.support.errors import InputError, listing
 from mjxroll.support.files import PathLike
@@ -81,9 +81,7 @@ def export_lerobot(
         check_options(width, height, quality, renderer)
         if width % 2 or height % 2:
             raise InputError(f"A dataset's videos cannot be {width}x{height}. Give even sizes.")
-        wanted = cameras.as_list((list(range(model.ncam)) or None) if camera is None else camera)
-        names = cameras.unique_names(map(safe_name, cameras.labels(model, wanted)))
-        views = {f"observation.images.{n}": c for n, c in zip(names, wanted, strict=True)}
+        views = {f"observation.images.{n}": c for n, c in named_cameras(model, camera).items()}
 
     tasks = {text: number for number, text in enumerate(dict.fromkeys(texts))}
     tables, total = [], 0

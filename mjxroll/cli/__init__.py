@@ -33,7 +33,7 @@ _COMMANDS: dict[str, tuple[Callable[..., None], str]] = {
     "rollout": (rollout_command, "Run a task, and save a video or a recording of it."),
     "render": (render_command, "Render a recording as a video, frames or JSON Lines."),
     "train": (train_command, "Train a policy."),
-    "eval": (eval_command, "Evaluate a trained policy."),
+    "eval": (eval_command, "Evaluate a trained policy, or your own."),
     "export": (export_command, "Export a recording to LeRobot, or a policy to ONNX."),
 }
 

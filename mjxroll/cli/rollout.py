@@ -1,8 +1,11 @@
 """`mjxroll rollout`, which runs a task and can save a video or a recording."""
 
+import contextlib
+import functools
 import os
 import shlex
 import time
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -10,13 +13,14 @@ import jax
 import numpy as np
 import typer
 
-from mjxroll.cli import flags
+from mjxroll.cli import flags, own_policy
 from mjxroll.cli.flags import option, refuse_unused
 from mjxroll.cli.output import counted, say, say_json
 from mjxroll.cli.progress import interruptibly, working
 from mjxroll.cli.render import wrote
 from mjxroll.data import rollout as rollouts
 from mjxroll.data.recording.recording import Recording
+from mjxroll.data.rollout_loop import LoopOptions
 from mjxroll.env.env import Env
 from mjxroll.env.make import make
 from mjxroll.env.state import State
@@ -28,6 +32,11 @@ from mjxroll.taskfile.config import built_in_tasks
 from mjxroll.trajectory import Trajectory
 
 _SECONDS_WITH_NO_LIMIT, _MAX_STEPS_PER_CALL, _ENVS_FOR_A_VIDEO = 4.0, 50, 16
+
+Now = tuple[State, Any]
+"""The envs' state, and the policy's carry."""
+Advance = Callable[..., tuple[Any, ...]]
+"""Runs one block: `advance(now, key, index) -> (now, results, recorded steps)`."""
 
 
 def rollout_command(
@@ -46,8 +55,8 @@ def rollout_command(
     run: Annotated[
         Path | None,
         option(
-            "RUN",
-            f"Use the policy in this run folder, written by train. Without TASK: {flags.RUNS_CODE}",
+            "POLICY",
+            f"A run folder, written by train. Without TASK: {flags.RUNS_CODE} Or {own_policy.HELP}",
             "--policy",
             show_default="random actions",
         ),
@@ -77,7 +86,7 @@ def rollout_command(
     trust_code: flags.TrustCode = False,
     as_json: flags.AsJson = False,
 ) -> None:
-    """Run a task with a trained policy or random actions, and report its speed and return."""
+    """Run a task with a policy or random actions, and report its speed and return."""
     suffix = None if out is None else out.suffix.lower()
     if out is None:
         refuse_unused({"--record-envs": record_envs}, "is for --out. Give --out FILE too.")
@@ -85,6 +94,11 @@ def rollout_command(
         check_target(out, overwrite, sidecar=suffix != ".npz")
     if suffix in (None, ".npz", ".jsonl"):
         refuse_unused({"--camera": camera}, "is for pictures. Give an --out such as video.mp4.")
+    reference = str(run) if run is not None and own_policy.is_reference(run) else None
+    if reference is not None:
+        run = None
+        if task is None:
+            raise InputError(f"--policy {reference} has no task of its own. Give a TASK too.")
     if run is None:
         refuse_unused(
             {"--sample": sample}, "samples a trained policy's actions. Give --policy RUN too."
@@ -99,13 +113,17 @@ def rollout_command(
     if record_envs is None:
         record_envs = 0 if out is None else num_envs if suffix == ".npz" else _ENVS_FOR_A_VIDEO
 
-    policy, total_steps = _policy(env, run, sample, trust_code or task is None)
-    report, traj = _run(env, policy, total_steps, seed, num_envs, steps, record_envs)
+    if reference is None:
+        policy, total_steps = _policy(env, run, sample, trust_code or task is None)
+    else:
+        policy, total_steps = own_policy.import_policy(reference), 0
+    blocks = _compiled_blocks if reference is None else _own_policy_blocks
+    report, traj = _run(env, policy, blocks, total_steps, seed, num_envs, steps, record_envs)
     if not as_json:
         say(_format_report(report))
     report["out"] = None
     if out is not None:
-        recording = Recording(env, traj, metadata={"seed": seed, "policy": run})
+        recording = Recording(env, traj, metadata={"seed": seed, "policy": reference or run})
         report["out"], sentence = _save(recording, out, camera, overwrite)
         if not as_json:
             say(sentence)
@@ -162,22 +180,14 @@ def _policy(
 def _run(
     env: Env,
     policy: rollouts.PolicyFunction,
+    blocks: Callable[..., contextlib.AbstractContextManager[Advance]],
     total_steps: int,
     seed: int,
     num_envs: int,
     steps: int,
     recorded: int,
 ) -> tuple[dict[str, Any], Trajectory]:
-    """Runs the rollout in equal blocks of steps, which compile once and update the progress bar."""
-    block = max(size for size in range(1, _MAX_STEPS_PER_CALL + 1) if steps % size == 0)
-
-    def advance(now: tuple[State, Any], key: jax.Array, index: jax.Array) -> tuple[Any, ...]:
-        key = jax.random.fold_in(key, index)
-        state, traj, *carry = rollouts.rollout(env, now[0], policy, key, block, carry=now[1])
-        results = traj.done | traj.diverged, traj.episode_return
-        now = state, next(iter(carry), None)
-        return now, results, jax.tree.map(lambda leaf: leaf[:recorded], traj)
-
+    """Runs the rollout in blocks of steps, which compile once and update the progress bar."""
     parts: list[Trajectory] = []
     returns, ended = np.zeros(num_envs), np.zeros(num_envs, bool)
     with working(f"Compiling for {env.backend}...", steps) as update:
@@ -186,26 +196,28 @@ def _run(
         state = jax.block_until_ready(env.reset(reset_key, num_envs, total_steps=total_steps))
         initial = rollouts.initial_carry_of(policy)
         now = state, None if initial is None else np.tile(initial, (num_envs, 1))
-        lowered = jax.jit(advance).lower(now, key, np.int32(0))
-        _check_room(lowered.out_info[2], steps)
-        compiled = lowered.compile()
-        ready = time.perf_counter()
-        for index in range(steps // block):
-            now, results, part = interruptibly(compiled, now, key, np.int32(index))
-            ends, so_far = jax.device_get(results)
-            # Only each env's first episode counts: short episodes would otherwise be counted more.
-            last = np.where(ends.any(axis=1), ends.argmax(axis=1), -1)
-            returns = np.where(ended, returns, so_far[np.arange(num_envs), last])
-            ended |= ends.any(axis=1)
-            if recorded or not parts:
-                parts.append(jax.device_get(part))
-            speed = num_envs * block * (index + 1) / (time.perf_counter() - ready)
-            update(f"{speed:,.0f} steps/s", block * (index + 1))
+        with blocks(env, policy, now, key, steps, recorded) as advance:
+            ready, index, done, untimed = time.perf_counter(), 0, 0, 0
+            while done < steps:
+                now, results, part = advance(now, key, np.int32(index))
+                ends, so_far = jax.device_get(results)
+                # Only each env's first episode counts, or short episodes would be counted more.
+                last = np.where(ends.any(axis=1), ends.argmax(axis=1), -1)
+                returns = np.where(ended, returns, so_far[np.arange(num_envs), last])
+                ended |= ends.any(axis=1)
+                if recorded or not parts:
+                    parts.append(jax.device_get(part))
+                index, done = index + 1, done + ends.shape[1]
+                speed = num_envs * (done - untimed) / (time.perf_counter() - ready)
+                update(f"{speed:,.0f} steps/s", done)
+                if index == 1 and blocks is _own_policy_blocks:  # whose first block compiles
+                    _check_room(part, steps)
+                    ready, untimed = time.perf_counter(), done
     report = {
         "task": env.task.name,
         "backend": env.backend,
         "num_envs": num_envs,
-        "steps": steps,
+        "steps": done,
         "compile_seconds": ready - began,
         "steps_per_second": speed,
         "return_mean": float(returns.mean()),
@@ -214,6 +226,46 @@ def _run(
         "divergences": _totals(now[0].divergences),
     }
     return report, jax.tree.map(lambda *leaves: np.concatenate(leaves, axis=1), *parts)
+
+
+@contextlib.contextmanager
+def _compiled_blocks(
+    env: Env, policy: rollouts.PolicyFunction, now: Now, key: jax.Array, steps: int, recorded: int
+) -> Iterator[Advance]:
+    """Blocks of equal length, for a policy that is known to return single actions."""
+    block = max(size for size in range(1, _MAX_STEPS_PER_CALL + 1) if steps % size == 0)
+
+    def advance(now: Now, key: jax.Array, index: jax.Array) -> tuple[Any, ...]:
+        key = jax.random.fold_in(key, index)
+        state, traj, *carry = rollouts.rollout(env, now[0], policy, key, block, carry=now[1])
+        return (state, next(iter(carry), None)), *_kept(recorded, traj)
+
+    lowered = jax.jit(advance).lower(now, key, np.int32(0))
+    _check_room(lowered.out_info[2], steps)
+    yield functools.partial(interruptibly, lowered.compile())
+
+
+@contextlib.contextmanager
+def _own_policy_blocks(
+    env: Env, policy: rollouts.PolicyFunction, now: Now, key: jax.Array, steps: int, recorded: int
+) -> Iterator[Advance]:
+    """Blocks of one call of the policy, which may run on the host, and may return a chunk."""
+    initial = rollouts.initial_carry_of(policy)
+    with rollouts.running(env, LoopOptions(round_up=True), policy) as run:
+
+        def advance(now: Now, key: jax.Array, index: jax.Array) -> tuple[Any, ...]:
+            state, traj, carry = run(1, now[0], jax.random.fold_in(key, index), now[1], initial)
+            results, part = _kept(recorded, jax.device_get(traj))
+            return (state, carry), results, jax.tree.map(np.copy, part)  # a view holds every env
+
+        yield advance
+
+
+def _kept(recorded: int, traj: Trajectory) -> tuple[Any, Trajectory]:
+    """Returns every env's endings and returns, and the steps of the recorded envs."""
+    assert traj.diverged is not None
+    results = traj.done | traj.diverged, traj.episode_return
+    return results, jax.tree.map(lambda leaf: leaf[:recorded], traj)
 
 
 def _check_room(part: Trajectory, steps: int) -> None:

@@ -1,17 +1,19 @@
 """`evaluate`: runs a fixed number of episodes, with no bias towards short ones."""
 
 import dataclasses
-import functools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import ArrayLike
 
 from mjxroll.data import rollout
 from mjxroll.data.episode_collector import EpisodeCollector
+from mjxroll.data.episode_recorder import EpisodeRecorder, Record, check_record
 from mjxroll.data.evaluation_results import Evaluation
+from mjxroll.data.host_policy import HostPolicy
 from mjxroll.data.other_simulators import Simulator, SimulatorAdapter
 from mjxroll.data.rollout_loop import LoopOptions
 from mjxroll.env.env import Env
@@ -19,6 +21,7 @@ from mjxroll.env.terrain_starts import patch_in_turn
 from mjxroll.scene.terrain.ground import CURRICULUM
 from mjxroll.support import distributed, memory
 from mjxroll.support.errors import InputError, check_count, check_key
+from mjxroll.task.start_bank import StartBank
 from mjxroll.trajectory import PyTree, Trajectory, succeeded
 
 _DEFAULT_EPISODES, _DEFAULT_ENVS, _STEPS_PER_CALL = 100, 256, 100
@@ -41,6 +44,8 @@ def evaluate(
     initial_carry: PyTree = None,
     first_index: int = 0,
     total_envs: int | None = None,
+    start_ids: ArrayLike | Sequence[int] | None = None,
+    record: Record | None = None,
 ) -> Evaluation:
     """Evaluates a policy on exactly `episodes` episodes, in newly reset envs.
 
@@ -53,7 +58,7 @@ def evaluate(
         env: An `Env` or another `Simulator`. If the env has `devices`, the episodes are split over
             them and every process gets all the results. With another simulator, the only options
             are `episodes`, `num_envs` and `initial_carry`.
-        policy: A function `policy(obs, key)`, as for `rollout`.
+        policy: A function `policy(obs, key)` or a `host_policy`, as for `rollout`.
         key: The random key for the resets and the policy.
         episodes: The total over all processes. Default: one per stored start, or else 100.
         num_envs: The number of parallel envs in this call. Default: one per episode, up to 256.
@@ -66,6 +71,10 @@ def evaluate(
         first_index, total_envs: To split an evaluation over separate jobs: the index of this job's
             first env, and the number of envs in all jobs. Give every job the same `key`, and
             combine the results with `Evaluation.merge`.
+        start_ids: The stored starts to use instead of the whole bank. By default, each entry is one
+            episode, in this order, so repeat an id to run it several times.
+        record: Which episodes to keep in the result's `recording`: "all", or "failures" for those
+            that do not end in success.
 
     Returns:
         An `Evaluation`, with one entry per episode.
@@ -80,6 +89,8 @@ def evaluate(
         tune=tune,
         first_index=first_index,
         total_envs=total_envs,
+        start_ids=start_ids,
+        record=record,
     )
     return evaluator.run(policy, key, total_steps, initial_carry)[0]
 
@@ -88,7 +99,7 @@ class Evaluator:
     """One kind of evaluation, which can be compiled before there is a policy to evaluate.
 
     Args:
-        filmed_steps: The number of steps for which to keep the first env's poses.
+        filmed_steps: The number of steps for which to keep the first env's poses, without `record`.
         Others: As for `evaluate`.
     """
 
@@ -104,11 +115,15 @@ class Evaluator:
         tune: Mapping[str, Any] | None = None,
         first_index: int = 0,
         total_envs: int | None = None,
+        start_ids: ArrayLike | Sequence[int] | None = None,
+        record: Record | None = None,
         filmed_steps: int = 0,
     ) -> None:
         steppable = rollout.steppable(env)
         starts, devices = (env.starts, env.devices) if isinstance(env, Env) else (None, None)
-        default = _DEFAULT_EPISODES if starts is None else len(starts)
+        check_record(steppable, record)
+        rows = None if start_ids is None else _start_rows(starts, start_ids)
+        default = _DEFAULT_EPISODES if starts is None else len(rows or starts)
         episodes = check_count("episodes", default if episodes is None else episodes)
         if num_envs is None:
             num_envs = min(episodes, _DEFAULT_ENVS)
@@ -128,7 +143,7 @@ class Evaluator:
             self._steps, keep = _STEPS_PER_CALL, _simulator_results
         else:
             steppable = _for_evaluation(
-                steppable, episodes, total, ignore_terminations, episode_seconds
+                steppable, episodes, total, ignore_terminations, episode_seconds, rows
             )
             if steppable.task._patches_take_turns:
                 _refuse_tuned_level(tune or {})
@@ -136,9 +151,11 @@ class Evaluator:
                 steppable = steppable._for_one_episode()
             self._steps = min(steppable.max_steps or _STEPS_PER_CALL, _STEPS_PER_CALL)
             keep = _results_and_poses if filmed_steps else _results
+            keep = keep if record is None else _results_and_steps
         self._env, self._loop = steppable, LoopOptions(round_up=True, keep=keep)
         self._starts, self._episodes, self._filmed_steps = starts, episodes, filmed_steps
         self._count, self._first_index, self._total = count, first_index, total
+        self._record = record
         self._reset_options: dict[str, Any] = {
             "tune": {**(tune or {}), **({} if noise else {"noise": 0.0})},
             "first_index": first_index,
@@ -169,32 +186,40 @@ class Evaluator:
             state = env.env.reset(reset_key, count)
         else:
             state = env.reset(reset_key, count, total_steps=total_steps, **self._reset_options)
-        run = functools.partial(rollout.run, env, self._loop, self._steps)
 
         carry = self._carry(policy, initial_carry)
         initial_carry, key = carry, jax.random.fold_in(key, self._first_index)
         filmed: list[Trajectory] = []
-        collector = EpisodeCollector(
-            self._first_index + np.arange(count), self._total, self._episodes
-        )
-        while True:
-            key, part = jax.random.split(key)
-            state, results, carry = run(state, policy, part, carry, initial_carry)
-            results = distributed.to_host(results)
-            poses = results.pop("poses", None)
-            if len(filmed) * self._steps < self._filmed_steps:
-                filmed.append(poses)
-            if collector.add(results):
-                return self._with_patches(collector), self._joined(filmed)
-            if isinstance(env, SimulatorAdapter) and collector.longest > _MAX_SIMULATOR_STEPS:
-                raise InputError(
-                    f"evaluate: an episode has not ended in {_MAX_SIMULATOR_STEPS:,} steps. Give "
-                    "the simulator a time limit, and reset each env in the step that ends its "
-                    "episode."
-                )
+        numbering = self._first_index + np.arange(count), self._total, self._episodes
+        collector, recorder = EpisodeCollector(*numbering), None
+        if self._record is not None:
+            assert isinstance(env, Env)
+            recorder = EpisodeRecorder(env, self._record, *numbering)
+        # A host policy may be slow, so it is not called once more than the episodes need.
+        steps = 1 if isinstance(policy, HostPolicy) else self._steps
+        with rollout.running(env, self._loop, policy) as run:
+            while True:
+                key, part = jax.random.split(key)
+                state, results, carry = run(steps, state, part, carry, initial_carry)
+                results = distributed.to_host(results)
+                poses = results.pop("poses", None)
+                if poses is not None and len(filmed) * steps < self._filmed_steps:
+                    filmed.append(poses)
+                if recorder is not None:
+                    recorder.add(results.pop("steps"))
+                if collector.add(results):
+                    return self._results(collector, recorder), self._joined(filmed)
+                if isinstance(env, SimulatorAdapter) and collector.longest > _MAX_SIMULATOR_STEPS:
+                    raise InputError(
+                        f"evaluate: an episode has not ended in {_MAX_SIMULATOR_STEPS:,} steps. "
+                        "Give the simulator a time limit, and reset each env in the step that ends "
+                        "its episode."
+                    )
 
-    def _with_patches(self, collector: EpisodeCollector) -> Evaluation:
+    def _results(self, collector: EpisodeCollector, recorder: EpisodeRecorder | None) -> Evaluation:
         env, (results, numbers) = self._env, collector.close(self._starts)
+        if recorder is not None:
+            results = dataclasses.replace(results, recording=recorder.close(numbers))
         if not isinstance(env, Env) or env.terrain is None or env.starts is not None:
             return results
         kinds, levels = patch_in_turn(env._setup, numbers)
@@ -234,8 +259,30 @@ def _refuse_tuned_level(tune: Mapping[str, Any]) -> None:
         )
 
 
+def _start_rows(starts: StartBank | None, start_ids: Any) -> tuple[int, ...]:
+    if starts is None:
+        raise InputError(
+            "evaluate: start_ids needs stored starts. Give the task some, with starts=."
+        )
+    try:
+        ids = np.atleast_1d(start_ids)
+    except ValueError:
+        ids = np.zeros(0)
+    if ids.ndim != 1 or not ids.size or ids.dtype.kind not in "iu":
+        raise InputError(
+            f"evaluate: start_ids is {start_ids!r:.100}. Give a list of one or more ids, from "
+            "env.starts.ids."
+        )
+    return tuple(starts.rows(ids).tolist())
+
+
 def _for_evaluation(
-    env: Env, episodes: int, total: int, ignore: bool, seconds: float | None
+    env: Env,
+    episodes: int,
+    total: int,
+    ignore: bool,
+    seconds: float | None,
+    rows: tuple[int, ...] | None,
 ) -> Env:
     """Returns `env`, or a copy whose settings make its episodes independent and finite."""
     task = env.task
@@ -247,25 +294,27 @@ def _for_evaluation(
     if wanted["episode_seconds"] is None and not limits:
         raise InputError("evaluate: the task has no time limit. Give episode_seconds.")
     if env.starts is not None:
-        wanted["start_order"] = "once" if episodes == len(env.starts) else "shuffle"
+        wanted["start_order"] = "once" if episodes == len(rows or env.starts) else "shuffle"
     changes = tuple((name, value) for name, value in wanted.items() if getattr(task, name) != value)
     replaced = () if seconds is None else tuple(limits)
     # Otherwise the variant of an env's later episodes would depend on the number of envs.
     take_turns = episodes > total and total % env._setup.compiled.variants > 0
     on_terrain = env.terrain is not None and env.starts is None
-    if env.auto_reset and not (changes or replaced or take_turns or on_terrain):
+    if env.auto_reset and not (changes or replaced or take_turns or on_terrain or rows):
         return env
 
     def create() -> Env:
         kept = {name: term for name, term in task.terminations.items() if name not in replaced}
         changed = task.replace(terminations=kept, **dict(changes))
+        if rows and env.starts is not None:
+            changed = changed.replace(starts=env.starts._take(np.array(rows)))
         changed = dataclasses.replace(
             changed, _variants_take_turns=take_turns, _patches_take_turns=on_terrain
         )
         return Env(changed, env.backend, threads=env.threads, devices=env.devices)
 
     # Cached on the env, so that a second evaluation does not recompile.
-    return env._derived.get((changes, replaced, take_turns), create)
+    return env._derived.get((changes, replaced, take_turns, rows), create)
 
 
 def _results(traj: Trajectory) -> dict[str, Any]:
@@ -292,6 +341,10 @@ def _results_and_poses(traj: Trajectory) -> dict[str, Any]:
         obs={}, action={}, next_obs={}, extras={}, reward_terms={}, metrics={}, ended_by={}
     )
     return {**_results(traj), "poses": jax.tree.map(lambda leaf: leaf[:1], poses)}
+
+
+def _results_and_steps(traj: Trajectory) -> dict[str, Any]:
+    return {**_results(traj), "steps": traj}
 
 
 def _simulator_results(traj: Trajectory) -> dict[str, Any]:

@@ -8,6 +8,8 @@ from typing import Any
 import jax
 import numpy as np
 
+from mjxroll.data.recording import batches
+from mjxroll.data.recording.recording import Recording
 from mjxroll.support.errors import InputError
 
 
@@ -29,6 +31,8 @@ class Evaluation:
         start_ids, task_ids: The ids of the episode's stored start. None without a start bank.
         terrain_kinds, terrain_levels: The name of the kind, and the level, of the patch that the
             episode started on. None without a terrain, or with a start bank.
+        recording: The episodes that `record` asked for, or None. An episode's `env` is its index in
+            the arrays above.
     """
 
     returns: np.ndarray
@@ -43,18 +47,29 @@ class Evaluation:
     task_ids: np.ndarray | None
     terrain_kinds: np.ndarray | None = None
     terrain_levels: np.ndarray | None = None
+    recording: Recording | None = dataclasses.field(default=None, metadata={"static": True})
 
     @classmethod
     def merge(cls, parts: Iterable["Evaluation"]) -> "Evaluation":
         """Concatenates evaluations of one task, such as those from several processes."""
         parts = list(parts)
-        alike = len({jax.tree.structure(part) for part in parts}) == 1
-        if not alike or not isinstance(parts[0], cls):
+        ours = [part for part in parts if isinstance(part, cls)]
+        arrays = [dataclasses.replace(part, recording=None) for part in ours]
+        if len(ours) < len(parts) or len({jax.tree.structure(part) for part in arrays}) != 1:
             raise InputError(
                 "Evaluation.merge: there are no parts, or they differ in their terms. "
                 "Give a list of what evaluate returned for one task."
             )
-        return jax.tree.map(lambda *leaves: np.concatenate(leaves), *parts)
+        merged = jax.tree.map(lambda *leaves: np.concatenate(leaves), *arrays)
+        recordings = [part.recording for part in parts if part.recording is not None]
+        if not recordings:
+            return merged
+        if len(recordings) < len(parts) or not batches.are_alike(recordings):
+            raise InputError(
+                "Evaluation.merge: the parts did not record the same things. Give every part the "
+                "same record, and a policy with the same extras."
+            )
+        return dataclasses.replace(merged, recording=batches.concatenate(recordings))
 
     def __len__(self) -> int:
         return len(self.returns)
@@ -84,7 +99,9 @@ class Evaluation:
         }
 
     def _where(self, chosen: np.ndarray) -> "Evaluation":
-        return jax.tree.map(lambda leaf: leaf[chosen], self)
+        recording = None if self.recording is None else batches.select(self.recording, chosen)
+        arrays = jax.tree.map(lambda leaf: leaf[chosen], self)
+        return dataclasses.replace(arrays, recording=recording)
 
     def summary(self, *, confidence: float = 0.95) -> dict[str, Any]:
         """Returns the means and their confidence intervals, as a JSON-serialisable dict.
@@ -103,6 +120,8 @@ class Evaluation:
         """
         if not 0 < confidence < 1:
             raise InputError(f"confidence is {confidence}. Give a fraction, such as 0.95.")
+        if self.recording is not None:  # or its episodes would be copied for each task
+            return dataclasses.replace(self, recording=None).summary(confidence=confidence)
         summary: dict[str, Any] = {"episodes": len(self), "diverged": int(self.diverged.sum())}
         if not len(self):
             return summary

@@ -1,14 +1,19 @@
-"""`rollout`: runs a policy on an env in one compiled loop."""
+"""`rollout`: runs a policy on an env, in one compiled loop unless it is a host policy."""
 
+import contextlib
 import dataclasses
+import functools
 import numbers
 import warnings
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from mjxroll.data import host_loop
+from mjxroll.data.host_policy import HostPolicy, RenderImages, refuse_tracing
 from mjxroll.data.other_simulators import Simulator, SimulatorAdapter, check_state, is_fresh
 from mjxroll.data.rollout_loop import Loop, LoopOptions, StaticLeaf
 from mjxroll.data.rollout_loop import PolicyFunction as PolicyFunction
@@ -16,6 +21,9 @@ from mjxroll.env.env import Env
 from mjxroll.env.state import State
 from mjxroll.support.errors import MAX_COUNT, InputError, check_count, check_key
 from mjxroll.trajectory import PyTree
+
+Run = Callable[[int, State, jax.Array, PyTree, PyTree], tuple[State, Any, PyTree]]
+"""`run(steps, state, key, carry, initial_carry) -> (state, trajectory, carry)`."""
 
 
 def rollout(
@@ -29,7 +37,7 @@ def rollout(
     initial_carry: PyTree = None,
     remat: bool = False,
 ) -> Any:
-    """Runs a policy for `steps` control steps in a compiled loop.
+    """Runs a policy for `steps` control steps, in a compiled loop if JAX can trace it.
 
     Args:
         env: An `Env`, or any object that follows the `Simulator` protocol.
@@ -39,8 +47,10 @@ def rollout(
             once per chunk, and its extras are repeated for each step. If the policy is a pytree,
             such as a `jax.tree_util.Partial`, its leaves are traced, so new weights cause no
             recompilation. Values that a plain function closes over are constants, as under `jit`.
+            For code that JAX cannot trace, such as NumPy or PyTorch, give a `host_policy`.
         key: The random key for the policy. The env's own randomness comes from `state`.
-        steps: The number of control steps. With action chunks, a multiple of the chunk length.
+        steps: The number of control steps. With action chunks, a multiple of the chunk length,
+            except that a host policy's last chunk is cut short.
         carry: The hidden state of a recurrent policy, with a leading env axis. The policy is then
             `policy(obs, key, carry) -> (action, extras, carry)`.
         initial_carry: The value that the carry is reset to at the start of every episode, including
@@ -59,7 +69,11 @@ def rollout(
         raise InputError(f"rollout: steps is {steps:,}. The limit is {MAX_COUNT:,} at a time.")
     options = LoopOptions(remat=remat, must_fit=stored)
     initial = initial_carry_of(policy, initial_carry)
-    after, traj, new_carry = run(steppable(env), options, steps, state, policy, key, carry, initial)
+    with running(steppable(env), options, policy) as run:
+        after, traj, new_carry = run(steps, state, key, carry, initial)
+    if isinstance(policy, HostPolicy):
+        sharding = env.sharding if isinstance(env, Env) and state.reward.ndim else None
+        traj = jax.device_put(traj, sharding)
     if carry is not None or initial_carry is not None:
         return after, traj, new_carry
     if initial is not None and stored and not is_fresh(state).all():
@@ -113,25 +127,68 @@ def steppable(env: Env | Simulator) -> Env | SimulatorAdapter:
     return env if isinstance(env, Env) else SimulatorAdapter(env)
 
 
-def run(
+@contextlib.contextmanager
+def running(
+    env: Env | SimulatorAdapter, options: LoopOptions, policy: PolicyFunction
+) -> Iterator[Run]:
+    """Yields a function that runs `rollout` with all of the loop's options, any number of times.
+
+    A host policy's renderer stays open until the block ends, and its trajectories are on the host.
+    """
+    if not isinstance(policy, HostPolicy):
+        yield functools.partial(_run_compiled, env, *loop_of(env, options, policy))
+        return
+    refuse_tracing()
+    host_loop.check_env(env, policy)
+    with contextlib.ExitStack() as stack:
+        render = None
+        if isinstance(env, Env) and "images" in policy.inputs:
+            render = stack.enter_context(policy.open_cameras(env))
+        yield functools.partial(_run_on_host, env, options, policy, render)
+
+
+def _run_compiled(
     env: Env | SimulatorAdapter,
-    options: LoopOptions,
+    loop: Loop,
+    weights: list[Any],
     steps: int,
     state: State,
-    policy: PolicyFunction,
     key: jax.Array,
     carry: PyTree,
     initial_carry: PyTree,
 ) -> tuple[State, Any, PyTree]:
-    """Runs `rollout` with all of the loop's options. Always returns state, trajectory and carry."""
-    loop, weights = loop_of(env, options, policy)
+    _check_start(env, state, key)
+    with env._running():
+        return loop.run(steps, weights, state, key, carry, initial_carry)
+
+
+def _run_on_host(
+    env: Env | SimulatorAdapter,
+    options: LoopOptions,
+    policy: HostPolicy,
+    render: RenderImages | None,
+    steps: int,
+    state: State,
+    key: jax.Array,
+    carry: PyTree,
+    initial_carry: PyTree,
+) -> tuple[State, Any, PyTree]:
+    _check_start(env, state, key)
+    if carry is not None or initial_carry is not None:
+        raise InputError(
+            "A host_policy takes no carry. Keep its memory in Python, and clear an env's when the "
+            "function's parameter `first` is true for it."
+        )
+    with env._running():
+        return *host_loop.run(env, options, policy, render, steps, state, key), None
+
+
+def _check_start(env: Env | SimulatorAdapter, state: Any, key: jax.Array) -> None:
     if isinstance(env, SimulatorAdapter):
         check_state(state)
     elif not isinstance(state, State):
         raise InputError(f"rollout takes a State, not {type(state).__name__}. Get one from reset.")
-    key = check_key("rollout", key)
-    with env._running():
-        return loop.run(steps, weights, state, key, carry, initial_carry)
+    check_key("rollout", key)
 
 
 def loop_of(

@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 
 from mjxroll.data.other_simulators import SimulatorAdapter, is_fresh
+from mjxroll.data.untraceable import call_traced
 from mjxroll.env.env import Env
 from mjxroll.env.state import State
 from mjxroll.support import memory
@@ -222,20 +223,31 @@ def _one_call(
 ) -> tuple[tuple[State, PyTree], Any]:
     """Calls the policy once, and steps the env with its action or its chunk of actions."""
     state, carry = now
-    axes = state.reward.ndim
     action, extras, next_carry = act(weights, state.obs, key, carry)
-    _check_extras(state, extras)
-    looped = env()._in_compiled_loop()
+    check_extras(state, extras)
+    state, steps = step_with(env()._in_compiled_loop(), options.keep, state, action, extras)
+    carry = tree_where(is_fresh(state), initial_carry, tree_where(state.valid, next_carry, carry))
+    return (state, carry), steps
+
+
+def step_with(
+    env: Env | SimulatorAdapter,
+    keep: Callable[[Trajectory], PyTree] | None,
+    state: State,
+    action: jax.Array,
+    extras: PyTree,
+) -> tuple[State, Any]:
+    """Runs an action or a chunk. Returns the state, and the kept part of the steps."""
+    axes = state.reward.ndim
     if chunk := _chunk_length(action, state):
-        state, steps = looped.chunk_step(state, action)
+        state, steps = env.chunk_step(state, action)
         extras = jax.tree.map(lambda x: jnp.repeat(jnp.expand_dims(x, axes), chunk, axes), extras)
     else:
-        state, steps = looped.transition(state, action)
+        state, steps = env.transition(state, action)
     steps = steps.replace(
         extras=_merge_extras(_zero_diverged(steps.diverged, extras), steps.extras)
     )
-    carry = tree_where(is_fresh(state), initial_carry, tree_where(state.valid, next_carry, carry))
-    return (state, carry), steps if options.keep is None else options.keep(steps)
+    return state, steps if keep is None else keep(steps)
 
 
 def _policy_chunk_length(
@@ -266,7 +278,7 @@ def _act(
     policy = structure.unflatten(
         w if f is None else f.value for w, f in zip(weights, static, strict=True)
     )
-    result = policy(obs, key) if carry is None else policy(obs, key, carry)
+    result = call_traced(policy, obs, key, *(() if carry is None else (carry,)))
     parts = result if isinstance(result, tuple) else (result,)
     if len(parts) not in ((1, 2) if carry is None else (3,)):
         wanted = "action or (action, extras)" if carry is None else "(action, extras, carry)"
@@ -307,7 +319,8 @@ def _check_carry(given: PyTree, returned: PyTree) -> None:
         )
 
 
-def _check_extras(state: State, extras: PyTree) -> None:
+def check_extras(state: State, extras: PyTree) -> None:
+    """Raises unless each of the policy's extras has the env axes."""
     envs = state.reward.shape
     for path, leaf in jax.tree.leaves_with_path(extras):
         if leaf.shape[: len(envs)] != envs:
