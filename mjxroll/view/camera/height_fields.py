@@ -8,7 +8,7 @@ import mujoco
 import numpy as np
 
 from mjxroll.view.camera import primitives
-from mjxroll.view.camera.vectors import Vector, along, look_up, reciprocal, select
+from mjxroll.view.camera.vectors import Vector, along, look_up, reciprocal, select, stored
 
 _NUDGE = 1e-2  # of a cell: how far ahead a ray looks, to tell which cell it is entering
 
@@ -38,24 +38,26 @@ class HeightPyramid:
         way = (direction[0] * per_metre[0], direction[1] * per_metre[1], direction[2])
 
         # The sides and the base are walls, up to the surface.
-        is_wall = (first > near) & (first <= last) & (self._gap(along(start, way, first)) < 0)
+        entry = along(start, way, first)
+        is_wall = (first > near) & (first <= last) & (entry[2] < self._surface(entry)[0])
         wall = primitives.normal(
             primitives.BOX, [primitives.BOX], along(boxed, direction, first), half
         )
         depth = self._march(start, way, jnp.where(is_wall, jnp.inf, jnp.maximum(first, near)), last)
-        slopes = self._triangle(along(start, way, jnp.where(jnp.isinf(depth), 0, depth)))[1]
+        slopes = self._surface(along(start, way, jnp.where(jnp.isinf(depth), 0, depth)))[1]
         surface = (-slopes[0] * per_metre[0], -slopes[1] * per_metre[1], 1.0)
         return jnp.where(is_wall, first, depth), select(is_wall, wall, surface)
 
     def _march(self, start: Vector, way: Vector, first: jax.Array, last: jax.Array) -> jax.Array:
         """Returns where rays, in units of cells, first go from above the surface to below it."""
-        rates, top = tuple(map(reciprocal, way)), len(self._starts) - 1
+        start, way, rates, last = stored((start, way, tuple(map(reciprocal, way)), last))
+        top = len(self._starts) - 1
         nudge = _NUDGE * jnp.minimum(abs(rates[0]), abs(rates[1]))
 
         def advance(carry: tuple[Any, ...]) -> tuple[Any, ...]:
             t, level, depth = carry
             ahead = along(start, way, jnp.minimum(t + nudge, (t + last) / 2))
-            i, j = (self._cell(ahead, axis) >> level for axis in range(2))
+            i, j = stored([self._cell(ahead, axis) >> level for axis in range(2)])
             exits = [
                 (((index + (rates[axis] > 0)) << level) - start[axis]) * rates[axis]
                 for axis, index in enumerate((i, j))
@@ -63,9 +65,10 @@ class HeightPyramid:
             # The lower bound keeps a ray moving, where rounding would hold it on an edge.
             end = jnp.clip(jnp.minimum(*exits), jnp.maximum(t + nudge, t * (1 + 1e-6)), last)
             columns = ((self._cells[0] - 1) >> level) + 1
-            peak = look_up(self._peaks, look_up(self._starts, level) + j * columns + i)
+            peak = stored(look_up(self._peaks, look_up(self._starts, level) + j * columns + i))
+            end = stored(end)
             is_above = start[2] + jnp.minimum(t * way[2], end * way[2]) > peak
-            hit = self._in_cell(start, way, (i, j), t, end, level == 0)
+            hit = stored(self._in_cell(start, way, (i, j), t, end, level == 0))
             goes_on, is_done = t < last, jnp.isfinite(hit) & ~is_above & (level == 0)
             descends = ~is_above & (level > 0)
             # A falling ray is clear until it is down to the block's peak.
@@ -84,7 +87,9 @@ class HeightPyramid:
         cell = tuple(jnp.where(is_cell, index, 0) for index in cell)
         offset = (start[0] - cell[0]) - (start[1] - cell[1])
         times = t, jnp.clip(offset * reciprocal(way[1] - way[0]), t, end), end
-        gaps = [self._gap(along(start, way, each), cell) for each in times]
+        corners = self._corners(cell)
+        points = [along(start, way, each) for each in times]
+        gaps = [point[2] - _on_triangle(point, cell, corners)[0] for point in points]
         # Rounding can put the crossing on the edge between two cells, and in neither.
         gaps[0] = jnp.where(gaps[0] > -1e-3 * self._size[2], jnp.maximum(gaps[0], 1e-9), gaps[0])
         hit = jnp.full_like(t, jnp.inf)
@@ -96,15 +101,19 @@ class HeightPyramid:
     def _cell(self, point: Vector, axis: int) -> jax.Array:
         return jnp.clip(point[axis].astype(jnp.int32), 0, self._cells[axis] - 1)
 
-    def _gap(self, point: Vector, cell: Vector | None = None) -> jax.Array:
-        return point[2] - self._triangle(point, cell)[0]
-
-    def _triangle(self, point: Vector, cell: Vector | None = None) -> tuple[jax.Array, Vector]:
-        """Returns the surface's height under a point, and its slopes per cell."""
-        i, j = cell or (self._cell(point, 0), self._cell(point, 1))
+    def _corners(self, cell: Vector) -> list[jax.Array]:
         stride = self._cells[0] + 1
-        a, b, c, d = (look_up(self._nodes, j * stride + i + k) for k in (0, 1, stride, stride + 1))
-        u, v = point[0] - i, point[1] - j
-        # MuJoCo splits each cell along the diagonal on which both x and y rise.
-        slopes = select(u > v, (b - a, d - b), (d - c, c - a))
-        return a + u * slopes[0] + v * slopes[1], slopes
+        first = stored(cell[1] * stride + cell[0])
+        return stored([look_up(self._nodes, first + k) for k in (0, 1, stride, stride + 1)])
+
+    def _surface(self, point: Vector) -> tuple[jax.Array, Vector]:
+        cell = self._cell(point, 0), self._cell(point, 1)
+        return _on_triangle(point, cell, self._corners(cell))
+
+
+def _on_triangle(point: Vector, cell: Vector, corners: list[jax.Array]) -> tuple[jax.Array, Vector]:
+    """Returns the surface's height under a point, and its slopes per cell."""
+    (a, b, c, d), u, v = corners, point[0] - cell[0], point[1] - cell[1]
+    # MuJoCo splits each cell along the diagonal on which both x and y rise.
+    slopes = select(u > v, (b - a, d - b), (d - c, c - a))
+    return a + u * slopes[0] + v * slopes[1], slopes

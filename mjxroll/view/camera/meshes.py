@@ -13,7 +13,7 @@ import mujoco
 import numpy as np
 
 from mjxroll.view.camera.lens import Frame, Lens
-from mjxroll.view.camera.vectors import Vector, along, dot, look_up, rotate, split
+from mjxroll.view.camera.vectors import Vector, along, dot, look_up, rotate, split, stored
 
 _CLUSTER = 16
 _PAIRS_AT_ONCE = 1024
@@ -65,30 +65,31 @@ class Meshes:
             near, depth: For each pixel, the depths between which a triangle counts.
         """
         shape, size = depth.shape, depth.size
-        (left, columns), (top, lines) = self._rectangles(lens, frames)
+        (left, columns), (top, lines) = stored(self._rectangles(lens, frames))
         counts = jnp.where(shown[self._shape], columns * lines, 0)
         ends, near = jnp.cumsum(counts), jnp.broadcast_to(near, shape).ravel()
 
         def test(carry: tuple[Any, ...]) -> tuple[Any, ...]:
             done, depth, found = carry
             pair = done + jnp.arange(_PAIRS_AT_ONCE, dtype=ends.dtype)
-            item = jnp.minimum(jnp.searchsorted(ends, pair, side="right"), len(ends) - 1)
-            row, column = jnp.divmod(
-                look_up(ends, item) - 1 - pair, jnp.maximum(look_up(columns, item), 1)
+            item = stored(jnp.minimum(jnp.searchsorted(ends, pair, side="right"), len(ends) - 1))
+            end, width, first_row, first_column, owner, cluster = stored(
+                [look_up(x, item) for x in (ends, columns, top, left, self._shape, self._cluster)]
             )
-            row, column = row + look_up(top, item), column + look_up(left, item)
-            pixel = jnp.where(pair < ends[-1], row * lens.width + column, size)
-            frame = jax.tree.map(lambda x: look_up(x, look_up(self._shape, item)), frames)
-            rays = jax.tree.map(lambda x: x[:, None], lens.rays(frame, lens.at(column, row)))
-            depths = _enter(*rays, look_up(self._planes, look_up(self._cluster, item)))
-            depths = jnp.where(depths > near.at[pixel].get(mode="clip")[:, None], depths, jnp.inf)
-            t, triangle = depths.min(axis=1), item * _CLUSTER + depths.argmin(axis=1)
+            row, column = jnp.divmod(end - 1 - pair, jnp.maximum(width, 1))
+            row, column = stored((row + first_row, column + first_column))
+            pixel = stored(jnp.where(pair < ends[-1], row * lens.width + column, size))
+            frame = stored(jax.tree.map(lambda x: look_up(x, owner), frames))
+            rays = stored(
+                (*lens.rays(frame, lens.at(column, row)), near.at[pixel].get(mode="clip"))
+            )
+            planes = stored(look_up(self._planes, cluster))
+            depths = stored(_enter(*jax.tree.map(lambda x: x[:, None], rays), planes))
+            t, place = stored((depths.min(axis=1), depths.argmin(axis=1)))
             nearer = depth.at[pixel].min(t, mode="drop")
-            wins = t == nearer.at[pixel].get(mode="clip")
-            found = jnp.where(nearer < depth, -1, found)
-            found = found.at[pixel].max(
-                jnp.where(wins, triangle, -1).astype(jnp.int32), mode="drop"
-            )
+            wins = jnp.isfinite(t) & (t == nearer.at[pixel].get(mode="clip"))
+            triangle = jnp.where(wins, item * _CLUSTER + place, -1).astype(jnp.int32)
+            found = jnp.where(nearer < depth, -1, found).at[pixel].max(triangle, mode="drop")
             return done + _PAIRS_AT_ONCE, nearer, found
 
         start = jnp.zeros((), ends.dtype), depth.ravel(), jnp.full(size, -1, jnp.int32)
@@ -100,15 +101,15 @@ class Meshes:
 
     def normal(self, triangle: jax.Array) -> Vector:
         cluster, place = jnp.divmod(jnp.maximum(triangle, 0), _CLUSTER)
-        return tuple(jnp.asarray(self._planes)[cluster, axis, place] for axis in range(3))
+        return stored(tuple(jnp.asarray(self._planes)[cluster, axis, place] for axis in range(3)))
 
     def texture_coordinates(self, triangle: jax.Array, point: Vector) -> Vector:
-        maps = split(look_up(self._maps, jnp.maximum(triangle, 0)))
+        maps = stored(split(look_up(self._maps, jnp.maximum(triangle, 0))))
         return dot(maps[:3], point) + maps[3], dot(maps[4:7], point) + maps[7]
 
     def _rectangles(self, lens: Lens, frames: Frame) -> list[tuple[jax.Array, jax.Array]]:
         """Returns the first pixel that each cluster may cover, and how many, along x and y."""
-        axes, eye = jax.tree.map(lambda x: look_up(x, jnp.asarray(self._shape)), frames)
+        axes, eye = stored(jax.tree.map(lambda x: look_up(x, jnp.asarray(self._shape)), frames))
         *across, z = rotate(axes, tuple(map(jnp.subtract, self._centre, eye)))
         reach = dot(map(abs, axes[2]), self._half)
         nearest, farthest = jnp.maximum(z - reach, lens.near), z + reach
@@ -133,14 +134,14 @@ class Meshes:
         return spans
 
 
-def _enter(origin: Vector, direction: Vector, planes: jax.Array) -> jax.Array:
+def _enter(origin: Vector, direction: Vector, near: jax.Array, planes: jax.Array) -> jax.Array:
     """Returns the `[ray, triangle]` depths at which rays meet the fronts of their triangles."""
     face, first, second = ([planes[:, 4 * i + j] for j in range(4)] for i in range(3))
     rate = dot(face[:3], direction)
     t = -(dot(face[:3], origin) + face[3]) / rate
     point = along(origin, direction, t)
     u, v = (dot(edge[:3], point) + edge[3] for edge in (first, second))
-    return jnp.where((rate < 0) & (u >= 0) & (v >= 0) & (u + v <= 1), t, jnp.inf)
+    return jnp.where((rate < 0) & (t > near) & (u >= 0) & (v >= 0) & (u + v <= 1), t, jnp.inf)
 
 
 def _corners(model: mujoco.MjModel, mesh: int) -> np.ndarray:

@@ -19,7 +19,7 @@ from mjxroll.view.camera import visibility
 from mjxroll.view.camera.lens import Frame, Lens
 from mjxroll.view.camera.scenery import COLOUR_FIELDS, Scenery
 from mjxroll.view.camera.shading import Shader
-from mjxroll.view.camera.vectors import look_up, product, rows, split
+from mjxroll.view.camera.vectors import look_up, product, rows, split, stored
 from mjxroll.view.world import World
 
 Mode = Literal["rgb", "depth", "segmentation"]
@@ -101,6 +101,7 @@ def render(scenery: Scenery, shot: Shot, fields: Mapping[str, Any]) -> dict[str,
     frames = Frame(rows(product(axes.T, turns)), split(product(offsets[:, None], turns)[:, 0]))
     shown = scenery.colours(fields)[:, 3] > 0
     shapes = visibility.Shapes(frames, split(scenery.sizes(fields)), shown)
+    shapes = stored(shapes)
     nearest = functools.partial(visibility.nearest, scenery, lens, shapes)
     if not shot.in_colour:
         hits, ids = nearest(lens.near), np.append(scenery.ids, -1).astype(np.int32)
@@ -110,7 +111,9 @@ def render(scenery: Scenery, shot: Shot, fields: Mapping[str, Any]) -> dict[str,
         colour = _blended(lens, nearest, shader)
     else:
         colour, _ = shader.colours(nearest(lens.near))
-    return {"rgb": jnp.stack([(255 * x.clip(0, 1) + 0.5).astype(jnp.uint8) for x in colour], -1)}
+    red, green, blue = ((255 * x.clip(0, 1) + 0.5).astype(jnp.int32) for x in colour)
+    packed = stored(red | green << 8 | blue << 16)[..., None]
+    return {"rgb": (packed >> np.array([0, 8, 16], np.int32)).astype(jnp.uint8)}
 
 
 def _blended(

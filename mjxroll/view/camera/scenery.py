@@ -54,6 +54,10 @@ class Scenery:
         self.is_translucent = in_colour and (varies or bool(((alpha > 0) & (alpha < 1)).any()))
         is_kept = (alpha > 0) | varies
         self.ids, self.materials = self.ids[is_kept], self.materials[is_kept]
+        if not self.ids.size:
+            raise InputError(
+                f"A camera would see nothing. Give the model a geom in a group below {GROUPS}."
+            )
 
         types, assets = (self.of_shapes(_Nominal(model), name) for name in ("type", "dataid"))
         self.kinds = np.array([_SAME_AS.get(kind, kind) for kind in types.tolist()], np.int32)

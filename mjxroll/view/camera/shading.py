@@ -12,7 +12,7 @@ from mjxroll.view.camera import lights, primitives, textures, vectors
 from mjxroll.view.camera.lens import Frame, Lens
 from mjxroll.view.camera.primitives import HFIELD, MESH, PLANE
 from mjxroll.view.camera.scenery import BACKDROP, Scenery
-from mjxroll.view.camera.vectors import Vector, look_up, select, split
+from mjxroll.view.camera.vectors import Vector, look_up_all, select, split, stored
 from mjxroll.view.camera.visibility import Hits, Shapes
 
 
@@ -86,19 +86,19 @@ class Shader:
         """Returns the red, green and blue of each pixel, from 0 to 1, and its alpha."""
         scenery, lens = self._scenery, self._lens
         is_sky = hits.shape == len(scenery.ids)
-        own = jax.tree.map(lambda x: look_up(jnp.append(x, x[:1]), hits.shape), self._surfaces)
-        local = vectors.along(*lens.rays(own.frame, lens.grid), hits.depth)
+        own = look_up_all(self._surfaces, jnp.where(is_sky, 0, hits.shape))
+        local = stored(vectors.along(*lens.rays(own.frame, lens.grid), hits.depth))
         normal = primitives.normal(own.kind, {*scenery.kinds.tolist()}, local, own.size)
         if hits.slope is not None:
             normal = select(own.kind == HFIELD, hits.slope, normal)
         if scenery.meshes is not None and hits.triangle is not None:
             normal = select(own.kind == MESH, scenery.meshes.normal(hits.triangle), normal)
-        point, normal = lens.point(hits.depth), vectors.rotate(own.frame.axes, vectors.unit(normal))
+        normal = stored(vectors.unit(stored(normal)))
+        point, normal = lens.point(hits.depth), stored(vectors.rotate(own.frame.axes, normal))
 
         matte, gloss = lights.shine(self._lights, point, normal, own.shininess)
         lit = tuple(
-            own.rgba[i] * (own.emission + matte[i]) + own.specular * gloss[i]
-            for i in range(3)
+            own.rgba[i] * (own.emission + matte[i]) + own.specular * gloss[i] for i in range(3)
         )
         lit = select(is_sky, (1.0,) * 3 if scenery.sky >= 0 else tuple(BACKDROP), lit)
         if len(scenery.atlas.first_face) > 1:

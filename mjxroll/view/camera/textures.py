@@ -9,7 +9,7 @@ import mujoco
 import numpy as np
 from PIL import Image
 
-from mjxroll.view.camera.vectors import Vector, look_up
+from mjxroll.view.camera.vectors import Vector, look_up, stored
 
 SIDE = 256
 """Every texture, and every face of a cube or a skybox, is resampled to this many texels a side."""
@@ -46,7 +46,8 @@ class Atlas:
         side = 1 << level
         column, row = (jnp.floor(x * side).astype(jnp.int32) & (side - 1) for x in uv)
         smaller = ((1 << 2 * level) - 1) & 0x55555555
-        texel = look_up(self._texels, face * _TEXELS + smaller + row * side + column)
+        index = stored(face * _TEXELS + smaller + row * side + column)
+        texel = stored(look_up(self._texels, index))
         return tuple((texel >> shift & 255) * (1 / 255) for shift in (0, 8, 16))
 
 

@@ -1,10 +1,13 @@
 """Vectors as tuples of three arrays, with which XLA vectorises over pixels and not over x, y, z."""
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
+
+_Tree = TypeVar("_Tree")
 
 Vector = tuple[Any, ...]
 """Components that broadcast against each other."""
@@ -12,6 +15,7 @@ Matrix = tuple[Vector, ...]
 """Rows."""
 
 TINY = 1e-12
+_FEW_ROWS = 48  # up to which a product with one-hot vectors is faster than gathers
 
 
 def split(array: Any) -> Vector:
@@ -54,6 +58,34 @@ def reciprocal(x: Any) -> Any:
 def look_up(table: Any, index: jax.Array) -> jax.Array:
     """Returns `table[index]` for indices that are known to be valid."""
     return jnp.asarray(table).at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+
+def look_up_all(tables: Any, index: jax.Array) -> Any:
+    """Like `look_up`, for each array in a tree of short `[row]` tables."""
+    columns, structure = jax.tree.flatten(tables)
+    found = [x[0] if isinstance(x, np.ndarray) and (x == x[0]).all() else None for x in columns]
+    varying = [i for i, value in enumerate(found) if value is None]
+    table = stored(jnp.array([columns[i] for i in varying], float))
+    if table.shape[1] <= _FEW_ROWS:
+        chosen = index.ravel() == jnp.arange(table.shape[1])[:, None]
+        values = list(product(table, chosen.astype(float)).reshape(-1, *index.shape))
+    else:
+        values = stored([look_up(column, index) for column in table])
+    for i, value in zip(varying, values, strict=True):
+        found[i] = value.astype(jnp.result_type(columns[i]))
+    return jax.tree.unflatten(structure, found)
+
+
+def stored(tree: _Tree) -> _Tree:
+    """Returns `tree`. On a CPU, XLA is made to store its arrays, and cannot fuse through them.
+
+    It would otherwise copy their computation into each reader, and not vectorise the copies that
+    end in a gather. It fuses through an optimisation barrier, but not through a loop.
+    """
+    if jax.default_backend() != "cpu":
+        return tree
+    tree, never = jax.tree.map(jnp.asarray, tree), jax.lax.optimization_barrier(0)
+    return jax.lax.fori_loop(0, never, lambda _, x: jax.tree.map(jnp.zeros_like, x), tree)
 
 
 def product(a: Any, b: Any) -> jax.Array:

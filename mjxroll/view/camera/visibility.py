@@ -10,9 +10,9 @@ import numpy as np
 from mjxroll.view.camera import primitives
 from mjxroll.view.camera.lens import Frame, Lens
 from mjxroll.view.camera.scenery import Scenery
-from mjxroll.view.camera.vectors import Vector, select
+from mjxroll.view.camera.vectors import Vector, select, stored
 
-_UNROLLED = 8  # shapes of one type, in one pass over the pixels
+_AT_ONCE = 8  # shapes of one type, in one pass over the pixels
 
 
 class Shapes(NamedTuple):
@@ -46,16 +46,19 @@ def nearest(scenery: Scenery, lens: Lens, shapes: Shapes, near: Any) -> Hits:
     triangle, slope = None, None
 
     def draw(entry: Any, carry: Any, each: tuple[jax.Array, Shapes]) -> tuple[Any, None]:
-        index, (frame, half, shown) = each
+        ids, (frame, half, shown) = each[0], jax.tree.map(lambda x: x[:, None, None], each[1])
         t = entry(*lens.rays(frame, lens.grid), half)
-        return select(shown & (t > near) & (t < carry[0]), (t, index), carry), None
+        for index, own in zip(ids, stored(jnp.where(shown & (t > near), t, jnp.inf)), strict=True):
+            carry = select(own < carry[0], (own, index), carry)
+        return stored(carry), None
 
     for kind, entry in primitives.ENTRY.items():
         if (ids := np.flatnonzero(scenery.kinds == kind).astype(np.int32)).size:
-            chosen = jax.tree.map(lambda x, ids=ids: x[ids], shapes)
-            (depth, shape), _ = jax.lax.scan(
-                functools.partial(draw, entry), (depth, shape), (ids, chosen), unroll=_UNROLLED
-            )
+            passes = -(-len(ids) // _AT_ONCE)
+            ids = np.resize(ids, (passes, -(-len(ids) // passes)))
+            chosen = stored(jax.tree.map(lambda x, ids=ids: x[ids], shapes))
+            each = functools.partial(draw, entry)
+            (depth, shape), _ = jax.lax.scan(each, (depth, shape), (ids, chosen))
     for index, field in scenery.height_fields.items():
         frame, _, shown = jax.tree.map(lambda x, index=index: x[index], shapes)
         t, normal = field.enter(*lens.rays(frame, lens.grid), near, jnp.where(shown, depth, 0))
@@ -67,4 +70,4 @@ def nearest(scenery: Scenery, lens: Lens, shapes: Shapes, near: Any) -> Hits:
             lens, shapes.frames, shapes.shown, near, depth
         )
         shape = jnp.where(triangle < 0, shape, mesh)
-    return Hits(depth, shape, triangle, slope)
+    return stored(Hits(depth, shape, triangle, slope))
