@@ -35,6 +35,8 @@ class Recording:
         env: The `Env` that produced `traj`.
         traj: A trajectory from `rollout` or `chunk_step`.
         metadata: A JSON-serialisable dict, with entries such as the seed or a checkpoint's hash.
+        images: Whether to keep the observations that are a camera's images. They are most of a
+            recording's size, and videos do not need them.
 
     Attributes:
         model: The env's `MjModel`. After `load` it has only the visible elements (bodies, joints,
@@ -45,14 +47,19 @@ class Recording:
     """
 
     def __init__(
-        self, env: Any, traj: Trajectory, *, metadata: Mapping[str, Any] | None = None
+        self,
+        env: Any,
+        traj: Trajectory,
+        *,
+        metadata: Mapping[str, Any] | None = None,
+        images: bool = True,
     ) -> None:
         if not isinstance(getattr(env, "model", None), mujoco.MjModel):
             raise InputError(
                 f"Recording takes an Env first, not {type(env).__name__}. Write "
                 "Recording(env, traj), or Episode.from_qpos(model, qpos) for a bare model."
             )
-        tables = recording_tables.split(traj)
+        tables = recording_tables.split(traj, {} if images else env.images)
         as_qpos("Recording", env.model, tables["poses/qpos"])
         ids = np.unique(tables["episodes/start_id"]) if "episodes/start_id" in tables else [None]
         starts = [None if start is None else int(start) for start in ids]

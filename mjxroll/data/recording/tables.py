@@ -7,6 +7,7 @@ The tables are one dict of arrays, the same in memory and in a file:
     poses/PATH      `settle_steps + length + 1` rows per episode
 """
 
+from collections.abc import Collection, Mapping
 from typing import Any
 from urllib.parse import quote, unquote
 
@@ -39,8 +40,14 @@ _TREES = ("poses/obs", "steps/action", "steps/extras")
 _ANY_TEXT = "surrogatepass"  # a name that came from a file's name may not be UTF-8
 
 
-def split(traj: Trajectory) -> Tables:
-    """Returns the tables of the valid steps of `traj`, and of the settling steps before them."""
+def split(traj: Trajectory, left_out: Mapping[str, Collection[str]] | None = None) -> Tables:
+    """Returns the tables of the valid steps of `traj`, and of the settling steps before them.
+
+    `left_out` maps an observation group to the terms of it that the tables do not get.
+    """
+    if left_out and isinstance(traj, Trajectory):
+        obs, next_obs = (_without(each, left_out) for each in (traj.obs, traj.next_obs))
+        traj = traj.replace(obs=obs, next_obs=next_obs)
     traj = _on_host(traj)
     valid, first = np.asarray(traj.valid), np.asarray(traj.first)
     done, never = np.asarray(traj.done), np.zeros_like(valid)
@@ -117,6 +124,15 @@ def _is_known(key: str, leaf: np.ndarray, tables: Tables) -> bool:
         return not any("/".join([table, *path[:end]]) in tables for end in range(1, len(path)))
     axes = _ALWAYS.get(key, -1) if len(path) == 1 else _BY_NAME.get(field, -1)
     return len(path) <= 2 and leaf.dtype.kind != "c" and axes in (None, leaf.ndim - 1)
+
+
+def _without(obs: Any, left_out: Mapping[str, Collection[str]]) -> Any:
+    return obs and {
+        group: {k: v for k, v in value.items() if k not in left_out[group]}
+        if group in left_out
+        else value
+        for group, value in obs.items()
+    }
 
 
 def _ranges(starts: np.ndarray, counts: np.ndarray) -> np.ndarray:
