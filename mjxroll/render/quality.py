@@ -13,7 +13,7 @@ class Quality:
         shadow_lights: How many lights cast shadows. Each draws the scene twice more.
         reflections: Whether shiny floors mirror the scene, which draws it once more.
         slices: Facets around a sphere or a capsule.
-        triangles: Meshes are simplified until OpenGL has no more than this to draw.
+        triangles: Meshes are simplified towards this many for OpenGL, if they keep their shape.
         rays: Rays per pixel of a colour picture, along each side.
     """
 
