@@ -152,6 +152,19 @@ def _sliced(graph: _Graph, x: Value, starts: Any, ends: Any, axes: Any) -> str:
     return graph.add("Slice", x, *(np.array(each, int) for each in (starts, ends, axes)))
 
 
+def _slice(graph: _Graph, eqn: Any, x: Value) -> str:
+    _require(set(eqn.params["strides"] or ()) <= {1}, eqn, "with a stride")
+    starts, ends = eqn.params["start_indices"], _dims(eqn.params["limit_indices"])
+    axes = [axis for axis, end in enumerate(ends) if isinstance(end, int)]
+    return _sliced(graph, x, [starts[i] for i in axes], [ends[i] for i in axes], axes)
+
+
+def _pad(graph: _Graph, eqn: Any, x: Value, value: Value) -> str:
+    before, after, between = np.array(eqn.params["padding_config"]).T
+    _require(not between.any(), eqn, "between entries")
+    return graph.add("Pad", x, np.concatenate([before, after]), value)
+
+
 def _reduce_sum(graph: _Graph, eqn: Any, x: Value) -> str:
     return graph.add("ReduceSum", x, np.array(eqn.params["axes"], int), keepdims=0)
 
@@ -230,10 +243,13 @@ _RULES: dict[str, Callable[..., str]] = {
     "dot_general": _dot_general,
     "gather": _gather,
     "integer_pow": _integer_pow,
+    "pad": _pad,
     "reduce_sum": _reduce_sum,
     "reshape": _reshape,
     "rsqrt": lambda graph, eqn, x: graph.add("Reciprocal", graph.add("Sqrt", x)),
     "select_n": _select_n,
+    "slice": _slice,
     "square": lambda graph, eqn, x: graph.add("Mul", x, x),
     "squeeze": _squeeze,
+    "transpose": lambda graph, eqn, x: graph.add("Transpose", x, perm=eqn.params["permutation"]),
 }

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from mjxroll.env.env import Env
 from mjxroll.learn.adam import Adam
 from mjxroll.learn.critic import Critic, CriticArchitecture
+from mjxroll.learn.encoder import encoded_size
 from mjxroll.learn.inputs import ObservationGroup
 from mjxroll.learn.learner import Learner, LearnerState
 from mjxroll.learn.networks import Activation, NetworkChoice, network_named
@@ -159,8 +160,10 @@ class ActorCritic(Learner):
     def _check_fits(self, env: Env) -> None:
         """Raises if an update cannot fit in memory, before anything is allocated or compiled."""
         groups = self._groups(env)
-        floats = self._floats_in_use(sum(group.size for group in set(groups)), env.action_size)
-        layers = (groups[0].size, *self.hidden), (groups[1].size, *self._critic_widths)
+        stored = memory.nbytes([env.observation_spec[group.name] for group in set(groups)])
+        floats = self._floats_in_use(stored // 4, env.action_size)
+        inputs = [min(group.size, encoded_size(group)) for group in groups]
+        layers = (inputs[0], *self.hidden), (inputs[1], *self._critic_widths)
         weights = sum(a * b for widths in layers for a, b in itertools.pairwise(widths))
         floats["hidden"] = 4 * weights  # with their gradients, and two moments of those
         devices = len(env.devices or [None])

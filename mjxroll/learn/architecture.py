@@ -12,7 +12,7 @@ import numpy as np
 from mjxroll.env.env import Env
 from mjxroll.learn import actors, recurrence
 from mjxroll.learn.inputs import ObservationGroup
-from mjxroll.learn.networks import Activation, Blueprint, NetworkChoice
+from mjxroll.learn.networks import CONV_CHANNELS, Activation, Blueprint, NetworkChoice
 from mjxroll.support.errors import InputError
 from mjxroll.symmetry.mirror import Mirror
 from mjxroll.symmetry.permutation import SignedPermutation
@@ -50,6 +50,7 @@ class Architecture:
     max_std: float | None = None
     obs_mirror: SignedPermutation | None = None
     action_mirror: SignedPermutation | None = None
+    conv_channels: tuple[int, ...] = CONV_CHANNELS
 
     @classmethod
     def of(cls, env: Env, **network: Any) -> "Architecture":
@@ -99,9 +100,7 @@ class Architecture:
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> "Architecture":
         """The inverse of `to_json`, except that a user's network stays a "module:name"."""
-        group = ObservationGroup(
-            saved["group"]["name"], tuple(map(tuple, saved["group"]["shapes"]))
-        )
+        group = ObservationGroup.from_json(saved["group"])
         rest: dict[str, Any] = {k: tuple(v) if isinstance(v, list) else v for k, v in saved.items()}
         for name in ("obs_mirror", "action_mirror"):
             rest[name] = saved.get(name) and SignedPermutation.of(**saved[name])
@@ -110,7 +109,7 @@ class Architecture:
     @property
     def blueprint(self) -> Blueprint:
         layers = self.hidden, self.activation, self.layer_norm, self.memory_size
-        return Blueprint(self.network, *layers)
+        return Blueprint(self.network, *layers, self.conv_channels, self.group)
 
     @property
     def outputs(self) -> int:

@@ -15,7 +15,7 @@ from mjxroll.env.env import Env
 from mjxroll.learn import recurrence
 from mjxroll.learn.architecture import Architecture
 from mjxroll.learn.inputs import ObservationGroup
-from mjxroll.learn.networks import Activation, Blueprint, Child, NetworkChoice
+from mjxroll.learn.networks import CONV_CHANNELS, Activation, Blueprint, Child, NetworkChoice
 from mjxroll.learn.normalizers import Normalizer
 from mjxroll.learn.policy import Policy
 from mjxroll.support.errors import InputError, check_key, suggest
@@ -83,7 +83,7 @@ class CriticArchitecture:
             jnp.zeros(actions) if actions else recurrence.initial_carry(self.blueprint.build(1))
         )
         params = self.module().init(key, jnp.zeros(self.group.size), second)
-        return Critic(params, Normalizer.create(self.group.size), self)
+        return Critic(params, self.group.new_normalizer(), self)
 
     def expected(self, outputs: jax.Array) -> jax.Array:
         """Returns the Q values of `[..., outputs]`, which are logits if it is categorical."""
@@ -122,6 +122,7 @@ class Critic:
         activation: Activation = "tanh",
         layer_norm: bool = False,
         memory_size: int = 128,
+        conv_channels: Sequence[int] = CONV_CHANNELS,
     ) -> "Critic":
         """Returns an untrained critic for `env`, for a learner of your own.
 
@@ -130,12 +131,11 @@ class Critic:
             key: The random key for the weights.
             actions_of: A policy. If it is given, the critic is two Q functions of its actions.
             group: The observation group that it sees.
-            network, hidden, activation, layer_norm, memory_size: As in `PPO`.
+            network, hidden, activation, layer_norm, memory_size, conv_channels: As in `PPO`.
         """
         layers = {"hidden": hidden, "activation": activation, "layer_norm": layer_norm}
-        own = architecture_of(
-            env, actions_of, group, network=network, memory_size=memory_size, **layers
-        )
+        layers |= {"memory_size": memory_size, "conv_channels": conv_channels}
+        own = architecture_of(env, actions_of, group, network=network, **layers)
         return own.new_critic(check_key("Critic.create", key))
 
     def __call__(
@@ -179,7 +179,8 @@ class Critic:
         return dataclasses.replace(self, **changes)
 
     def _inputs(self, obs: PyTree) -> jax.Array:
-        return self.normalizer(self._architecture.group.flat(obs))
+        group = self._architecture.group
+        return group.normalized(self.normalizer, group.flat(obs))
 
     def _value(self, inputs: jax.Array, carry: Any) -> tuple[jax.Array, jax.Array]:
         own = self._architecture
@@ -203,8 +204,9 @@ class Critic:
 def architecture_of(
     env: Env, policy: Policy | None, group: str, **network: Any
 ) -> CriticArchitecture:
+    seen = ObservationGroup.of(env, group, "Critic.create: group")
     return CriticArchitecture(
-        ObservationGroup.of(env, group, "Critic.create: group"),
-        Blueprint.checked("Critic.create", **network),
+        seen,
+        Blueprint.checked("Critic.create", seen, **network),
         None if policy is None else policy._architecture,
     )

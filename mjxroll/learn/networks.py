@@ -14,6 +14,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from mjxroll.learn.encoder import Encoded, EncodedRecurrent, Encoder
+from mjxroll.learn.inputs import ObservationGroup
 from mjxroll.learn.recurrence import carry_size, initial_carry, is_recurrent, step
 from mjxroll.support.arguments import convert
 from mjxroll.support.errors import InputError, check_count, listing, suggest
@@ -32,7 +34,9 @@ _ACTIVATIONS: dict[str, Callable[[jax.Array], jax.Array]] = {
     "silu": nn.silu,
 }
 _CELLS = {"gru": nn.GRUCell, "lstm": nn.OptimizedLSTMCell}
+_OFFERED = ("hidden", "activation", "layer_norm", "memory_size")
 BUILT_IN = ("mlp", *_CELLS)
+CONV_CHANNELS = (16, 32, 32)
 
 
 class Network(Protocol):
@@ -40,7 +44,8 @@ class Network(Protocol):
 
     Give its class, or a function that returns one. That is called with `outputs`, the size of the
     result, and with those of the settings `hidden`, `activation`, `layer_norm` and `memory_size`
-    that it names as arguments. The input `x` is `[..., inputs]`, normalised.
+    that it names as arguments. The input `x` is `[..., inputs]`, normalised. Each image in it has
+    become 128 features, unless `conv_channels` is empty.
 
     A feed-forward network is `__call__(x) -> y`. A recurrent one has `initial_carry`, and is
     `__call__(carry, x) -> (carry, y)`, like Flax's cells. Its only variables are its `params`.
@@ -91,21 +96,28 @@ class Recurrent(nn.Module):
 
 @dataclasses.dataclass(frozen=True)
 class Blueprint:
-    """The settings that choose a network, whatever its inputs and outputs are."""
+    """The settings that choose a network, whatever its outputs are.
+
+    Attributes:
+        group: What the network sees. Its images pass through an encoder with `conv_channels`.
+    """
 
     network: NetworkChoice
     hidden: tuple[int, ...]
     activation: Activation
     layer_norm: bool
     memory_size: int
+    conv_channels: tuple[int, ...] = CONV_CHANNELS
+    group: ObservationGroup | None = None
 
     @classmethod
-    def checked(cls, where: str, **given: Any) -> "Blueprint":
-        values: dict[str, Any] = {}
-        for name, kind in typing.get_type_hints(cls).items():
+    def checked(cls, where: str, group: ObservationGroup, **given: Any) -> "Blueprint":
+        values: dict[str, Any] = {"group": group}
+        kinds = typing.get_type_hints(cls)
+        for name, value in given.items():
             with located(f"{where}: {name}"):
-                values[name] = convert(kind, given[name])
-                if name in ("hidden", "memory_size"):
+                values[name] = convert(kinds[name], value)
+                if name in ("hidden", "memory_size", "conv_channels"):
                     for size in np.ravel(values[name]).tolist():
                         check_count("A layer's width", size)
         with located(f"{where}: network"):
@@ -121,13 +133,20 @@ class Blueprint:
         return functools.partial(self.build(outputs, last_gain).copy, name=name)
 
     def build(self, outputs: int, last_gain: float = 1.0) -> nn.Module:
+        network = self._after_encoder(outputs, last_gain)
+        if not (self.group and self.group.images and self.conv_channels):
+            return network
+        kind = EncodedRecurrent if is_recurrent(network) else Encoded
+        return kind(Encoder(self.group, self.conv_channels), network)
+
+    def _after_encoder(self, outputs: int, last_gain: float) -> nn.Module:
         if isinstance(self.network, str):
             layers = self.hidden, outputs, self.activation, last_gain, self.layer_norm
             if self.network == "mlp":
                 return MLP(*layers)
             return Recurrent(self.network, self.memory_size, MLP(*layers))
         takes = inspect.signature(self.network).parameters
-        offered = {k: v for k, v in vars(self).items() if k != "network" and k in takes}
+        offered = {name: getattr(self, name) for name in _OFFERED if name in takes}
         try:
             module = self.network(outputs=outputs, **offered)
         except TypeError as error:

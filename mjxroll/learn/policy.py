@@ -13,7 +13,7 @@ from mjxroll.env.env import Env
 from mjxroll.learn import recurrence
 from mjxroll.learn.architecture import Architecture
 from mjxroll.learn.inputs import ObservationGroup
-from mjxroll.learn.networks import Activation, Blueprint, NetworkChoice
+from mjxroll.learn.networks import CONV_CHANNELS, Activation, Blueprint, NetworkChoice
 from mjxroll.learn.normalizers import Normalizer
 from mjxroll.support.errors import InputError, check_key, suggest
 from mjxroll.symmetry.mirror import Mirror
@@ -53,6 +53,7 @@ class Policy:
         activation: Activation = "tanh",
         layer_norm: bool = False,
         memory_size: int = 128,
+        conv_channels: Sequence[int] = CONV_CHANNELS,
         symmetric: bool = False,
         squashed: bool = False,
         clip_actions: bool = True,
@@ -65,7 +66,8 @@ class Policy:
             env: The env, which gives the shapes and the action's bounds.
             key: The random key for the weights.
             group: The observation group that it sees.
-            network, hidden, activation, layer_norm, memory_size, symmetric: As in `PPO`.
+            network, hidden, activation, layer_norm, memory_size, conv_channels, symmetric: As in
+                `PPO`.
             squashed: If true, its distribution is SAC's: the `tanh` of a Gaussian whose standard
                 deviation depends on the input. Otherwise it is PPO's, which may have bins.
             clip_actions, initial_std: As in `PPO`. They apply unless it is `squashed`.
@@ -73,7 +75,9 @@ class Policy:
         """
         where = "Policy.create"
         layers = {"hidden": hidden, "activation": activation, "layer_norm": layer_norm}
-        blueprint = Blueprint.checked(where, network=network, memory_size=memory_size, **layers)
+        layers |= {"memory_size": memory_size, "conv_channels": conv_channels}
+        seen = ObservationGroup.of(env, group, f"{where}: group")
+        blueprint = Blueprint.checked(where, seen, network=network, **layers)
         if squashed and env.action_bins.any():
             raise InputError(
                 "A squashed policy takes continuous actions, but this task has binned ones. "
@@ -86,7 +90,6 @@ class Policy:
             )
         architecture = Architecture.of(
             env,
-            group=ObservationGroup.of(env, group, f"{where}: group"),
             squashed=bool(squashed),
             clip=bool(clip_actions and not squashed),
             max_std=max_std,
@@ -99,7 +102,7 @@ class Policy:
 
     @classmethod
     def _untrained(cls, own: Architecture, key: jax.Array, initial_std: float = 1.0) -> "Policy":
-        return cls(own.new_params(key, initial_std), Normalizer.create(own.group.size), own)
+        return cls(own.new_params(key, initial_std), own.group.new_normalizer(), own)
 
     def __call__(
         self, obs: PyTree, key: jax.Array | None = None, carry: ArrayLike | None = None
@@ -197,7 +200,7 @@ class Policy:
 
     def _normalized(self, flat: jax.Array) -> jax.Array:
         if (mirror := self._architecture.obs_mirror) is None:
-            return self.normalizer(flat)
+            return self._architecture.group.normalized(self.normalizer, flat)
         return jnp.concatenate([self.normalizer(flat), self.normalizer(mirror(flat))], axis=-1)
 
     def _distribution(self, inputs: jax.Array, carry: Any = None) -> tuple[Any, jax.Array]:
@@ -251,4 +254,6 @@ class Policy:
 
 def _describe_sizes(group: ObservationGroup, bins: tuple[int, ...]) -> str:
     binned = f" with bins {list(bins)}" if any(bins) else ""
-    return f"{group.size} observations and {len(bins)} actions{binned}"
+    images = ", ".join(str(list(group.shapes[index])) for index, _ in group.images)
+    images = images and f" (with images {images})"
+    return f"{group.size} observations{images} and {len(bins)} actions{binned}"

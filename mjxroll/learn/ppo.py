@@ -21,6 +21,7 @@ from mjxroll.learn import losses
 from mjxroll.learn.actor_critic import ActorCritic, ActorCriticState
 from mjxroll.learn.critic import Critic
 from mjxroll.learn.learner import Metrics, placed
+from mjxroll.learn.networks import CONV_CHANNELS
 from mjxroll.learn.normalizers import masked_mean
 from mjxroll.learn.policy import Policy
 from mjxroll.learn.settings import setting
@@ -43,8 +44,7 @@ class PPOState(ActorCriticState):
 class _Batch(NamedTuple):
     """Sequences of steps. The carries are those before each one's first step."""
 
-    inputs: jax.Array
-    critic_inputs: jax.Array
+    obs: PyTree
     sample: jax.Array
     log_prob: jax.Array
     advantage: jax.Array
@@ -77,6 +77,8 @@ class PPO(ActorCritic):
             range.
         clip_actions: Whether to clip actions to their bounds. PPO learns from the unclipped sample.
         memory_size: The number of units in a recurrent network's GRU or LSTM layer.
+        conv_channels: The channels of each convolution of the encoder, which turns each image that
+            a network sees into 128 features. With none, the network gets the flat pixels.
     """
 
     _name = "ppo"
@@ -92,6 +94,7 @@ class PPO(ActorCritic):
     initial_std: float = setting(0.6, strict=True)
     clip_actions: bool = True
     memory_size: int = setting(128, 1)
+    conv_channels: tuple[int, ...] = setting(CONV_CHANNELS, 1)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -110,7 +113,8 @@ class PPO(ActorCritic):
         """
         self._check_fits(env)
         key, env_key, actor_key, critic_key = jax.random.split(check_key("PPO.init", key), 4)
-        of_actor, of_critic = ({**x, "memory_size": self.memory_size} for x in self._networks(env))
+        own = {"memory_size": self.memory_size, "conv_channels": self.conv_channels}
+        of_actor, of_critic = (each | own for each in self._networks(env))
         of_actor |= {"clip_actions": self.clip_actions, "initial_std": self.initial_std}
         policy = Policy.create(env, actor_key, **of_actor)
         critic = Critic.create(env, critic_key, **of_critic)
@@ -235,15 +239,15 @@ class PPO(ActorCritic):
         keeps every step on its env's device.
         """
         critic, first, valid = state.critic, traj.first, traj.valid
-        critic_inputs = critic._inputs(traj.obs)
-        value, carries = critic._unroll(critic_inputs, state._critic_carry, first, valid)
+        value, carries = critic._unroll(critic._inputs(traj.obs), state._critic_carry, first, valid)
         next_value, _ = critic._value(critic._inputs(traj.next_obs), carries)
         advantage, target = advantages(
             traj, value, next_value, discount=self.discount, gae_lambda=self.gae_lambda
         )
+        seen = state.policy._architecture.group.name, critic._architecture.group.name
         batch = _Batch(
-            inputs=state.policy._inputs(traj.obs),
-            critic_inputs=critic_inputs,
+            # Raw, so that images stay bytes until a minibatch needs them.
+            obs={name: traj.obs[name] for name in seen},
             advantage=losses.standardized(advantage, valid),
             target=target,
             first=first,
@@ -270,13 +274,13 @@ class PPO(ActorCritic):
     def _loss(self, params: PyTree, state: PPOState, batch: _Batch) -> tuple[jax.Array, Metrics]:
         policy = state.policy.replace(params=params[0])
         critic, valid = state.critic.replace(params=params[1]), batch.valid
-        distribution = policy._unroll(batch.inputs, batch.carry, batch.first, valid)
+        distribution = policy._unroll(policy._inputs(batch.obs), batch.carry, batch.first, valid)
         log_ratio = distribution.log_prob(batch.sample) - batch.log_prob
         surrogate, divergence = losses.clipped_surrogate(
             log_ratio, batch.advantage, valid, self.clip
         )
         entropy = masked_mean(distribution.entropy(), valid)
-        value, _ = critic._unroll(batch.critic_inputs, batch.critic_carry, batch.first, valid)
+        value, _ = critic._unroll(critic._inputs(batch.obs), batch.critic_carry, batch.first, valid)
         error = losses.squared_error(value, batch.target, valid)
         metrics = {"actor_loss": surrogate, "critic_loss": error, "entropy": entropy, **divergence}
         if distribution.std.size:

@@ -133,6 +133,11 @@ class SAC(ActorCritic):
         The state is a pytree whose public attributes are `policy`, `critic`, `env_state` and
         `updates`.
         """
+        for group in (group.name for group in self._groups(env) if group.images):
+            raise InputError(
+                f"SAC does not learn from images, and observations.{group} has "
+                f"{env.images[group][0]!r}. Use PPO, or distil a policy that sees state."
+            )
         self._check_fits(env)
         if env.action_bins.any():
             raise InputError(

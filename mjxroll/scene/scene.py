@@ -11,6 +11,7 @@ from mjxroll.scene.fields import parts as scene_parts
 from mjxroll.scene.fields import start as scene_start
 from mjxroll.scene.fields.actuators import add_actuators, set_actuators
 from mjxroll.scene.fields.attributes import set_attributes
+from mjxroll.scene.fields.cameras import add_cameras
 from mjxroll.scene.fields.collisions import add_excludes, set_collisions
 from mjxroll.scene.fields.floor import add_floor
 from mjxroll.scene.fields.options import apply_options, authored_options
@@ -89,6 +90,8 @@ class Scene:
             "kp": 35, "kv": 0.5}}`.
         actuators: Changes to existing actuators: their `type`, their gains `kp` and `kv`, or MJCF
             attributes.
+        add_cameras: New cameras, as name -> the `body` that carries it, its `pos` and `fovy`, and
+            its aim: `{"wrist": {"body": "hand", "pos": [0.1, 0, 0], "lookat": [0, 0, -0.2]}}`.
         keyframe: The name of the keyframe of `model` to start in. The default is its first
             keyframe, or `qpos0` if it has none.
         pose: Initial joint positions, in radians or metres. A free or mocap body takes a position
@@ -112,6 +115,7 @@ class Scene:
     exclude: Mapping[str, str | Sequence[str]] = dataclasses.field(default_factory=dict)
     add_actuators: Mapping[str, Mapping[str, Any]] = dataclasses.field(default_factory=dict)
     actuators: Mapping[str, Mapping[str, Any]] = dataclasses.field(default_factory=dict)
+    add_cameras: Mapping[str, Mapping[str, Any]] = dataclasses.field(default_factory=dict)
     keyframe: str | None = None
     pose: Mapping[str, float | Sequence[float]] = dataclasses.field(default_factory=dict)
     ctrl: Mapping[str, float] = dataclasses.field(default_factory=dict)
@@ -179,6 +183,7 @@ class Scene:
         add_excludes(spec, self.exclude)
         servos = add_actuators(spec, self.add_actuators)
         servos |= set_actuators(spec, self.actuators, [*part_starts, *keyframes.values()])
+        add_cameras(spec, self.add_cameras)
 
         model = compile_copy(spec)
         if parts or servos or self.pose or self.ctrl or self.keyframe:

@@ -59,7 +59,8 @@ class Distill(Learner):
             pass. A minibatch holds whole sequences.
         learning_rate: Adam's step size, which falls linearly to 0 over the budget.
         max_grad_norm: The gradient is clipped to this global norm.
-        network, hidden, activation, layer_norm, memory_size, symmetric: The student's, as in `PPO`.
+        network, hidden, activation, layer_norm, memory_size, conv_channels, symmetric: The
+            student's, as in `PPO`.
         steps, num_envs, stagger: As in `Learner`.
     """
 
@@ -77,6 +78,7 @@ class Distill(Learner):
     activation: Literal["tanh", "relu", "elu", "silu"] = "tanh"
     layer_norm: bool = False
     memory_size: int = setting(128, 1)
+    conv_channels: tuple[int, ...] = setting((16, 32, 32), 1)
     symmetric: bool = False
 
     def __post_init__(self) -> None:
@@ -113,6 +115,7 @@ class Distill(Learner):
             activation=self.activation,
             layer_norm=self.layer_norm,
             memory_size=self.memory_size,
+            conv_channels=self.conv_channels,
             symmetric=self.symmetric,
             clip_actions=bool(np.isfinite(teacher.bounds)[:, env.action_bins == 0].any()),
         )

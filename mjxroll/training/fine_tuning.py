@@ -120,7 +120,11 @@ def _kept(run: Run, env: Env, network: Policy | Critic) -> np.ndarray | None:
     """Returns which of a network's inputs the run had, if it has gained some and can be widened."""
     own: Any = network._architecture
     is_built_in = (own.blueprint if isinstance(network, Critic) else own).network in BUILT_IN
-    return kept_inputs(run._record, env, own.group.name) if is_built_in else None
+    return (
+        kept_inputs(run._record, env, own.group.name)
+        if is_built_in and not own.group.images
+        else None
+    )
 
 
 def _misfits(saved: Mapping[str, Any], wanted: Mapping[str, Any]) -> list[str]:
@@ -140,8 +144,8 @@ def _check_policy(
         raise InputError(
             f"train.init: the policy of {run.path} does not fit: "
             f"{facts.some(changes + moved if changes else misfits)}. Use that run's settings, "
-            "observations and actions; a built-in network may also observe more terms. To learn "
-            "from it with others, use --learner distill --teacher RUN."
+            "observations and actions; a built-in network with no images may also observe more "
+            "terms. To learn from it with others, use --learner distill --teacher RUN."
         )
     if not np.allclose([*old.bounds(), *old.affine()], [*new.bounds(), *new.affine()]):
         moved.append("the action's bounds have changed")
@@ -195,6 +199,8 @@ def _structure(own: Architecture) -> facts.Facts:
         "activation": own.activation,
         "max_std": own.max_std,
     }
+    if own.group.images:
+        found["conv_channels"] = str(list(own.conv_channels))
     if ":" not in network:
         found |= {"hidden": str(list(own.hidden)), "layer_norm": own.layer_norm}
     return found | ({"memory_size": own.memory_size} if network in ("gru", "lstm") else {})
