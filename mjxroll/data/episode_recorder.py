@@ -16,9 +16,11 @@ from mjxroll.trajectory import Trajectory, succeeded
 Record = Literal["all", "failures"]
 
 
-def check_record(env: Env | SimulatorAdapter, record: Any) -> None:
+def check_record(env: Env | SimulatorAdapter, record: Any, images: bool) -> None:
     """Raises unless `record` is None, or says which episodes to keep in a way that `env` allows."""
     if record is None:
+        if images:
+            raise InputError("evaluate: record_images is for a recording. Give record too.")
         return
     if not isinstance(record, str) or record not in ("all", "failures"):
         raise InputError(f"evaluate: record is {record!r}. Choose 'all', 'failures' or None.")

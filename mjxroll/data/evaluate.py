@@ -1,7 +1,7 @@
 """`evaluate`: runs a fixed number of episodes, with no bias towards short ones."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -15,6 +15,7 @@ from mjxroll.data.episode_recorder import EpisodeRecorder, Record, check_record
 from mjxroll.data.evaluation_results import Evaluation
 from mjxroll.data.host_policy import HostPolicy
 from mjxroll.data.other_simulators import Simulator, SimulatorAdapter
+from mjxroll.data.recording import tables
 from mjxroll.data.rollout_loop import LoopOptions
 from mjxroll.env.env import Env
 from mjxroll.env.terrain_starts import patch_in_turn
@@ -46,6 +47,7 @@ def evaluate(
     total_envs: int | None = None,
     start_ids: ArrayLike | Sequence[int] | None = None,
     record: Record | None = None,
+    record_images: bool = False,
 ) -> Evaluation:
     """Evaluates a policy on exactly `episodes` episodes, in newly reset envs.
 
@@ -75,6 +77,8 @@ def evaluate(
             episode, in this order, so repeat an id to run it several times.
         record: Which episodes to keep in the result's `recording`: "all", or "failures" for those
             that do not end in success.
+        record_images: Whether the recording keeps the observations that are a camera's images.
+            Videos do not need them, and they would be held for every running episode.
 
     Returns:
         An `Evaluation`, with one entry per episode.
@@ -91,6 +95,7 @@ def evaluate(
         total_envs=total_envs,
         start_ids=start_ids,
         record=record,
+        record_images=record_images,
     )
     return evaluator.run(policy, key, total_steps, initial_carry)[0]
 
@@ -117,11 +122,12 @@ class Evaluator:
         total_envs: int | None = None,
         start_ids: ArrayLike | Sequence[int] | None = None,
         record: Record | None = None,
+        record_images: bool = False,
         filmed_steps: int = 0,
     ) -> None:
         steppable = rollout.steppable(env)
         starts, devices = (env.starts, env.devices) if isinstance(env, Env) else (None, None)
-        check_record(steppable, record)
+        check_record(steppable, record, record_images)
         rows = None if start_ids is None else _start_rows(starts, start_ids)
         default = _DEFAULT_EPISODES if starts is None else len(rows or starts)
         episodes = check_count("episodes", default if episodes is None else episodes)
@@ -138,6 +144,7 @@ class Evaluator:
             )
         needed = episodes * count // total * _MIN_EPISODE_BYTES
         memory.check_host(f"An evaluation of {episodes:,} episodes", needed, "Ask for fewer.")
+        keep: Callable[[Trajectory], PyTree]
         if isinstance(steppable, SimulatorAdapter):
             _refuse_options(not noise, ignore_terminations, episode_seconds, tune, total_envs)
             self._steps, keep = _STEPS_PER_CALL, _simulator_results
@@ -151,7 +158,8 @@ class Evaluator:
                 steppable = steppable._for_one_episode()
             self._steps = min(steppable.max_steps or _STEPS_PER_CALL, _STEPS_PER_CALL)
             keep = _results_and_poses if filmed_steps else _results
-            keep = keep if record is None else _results_and_steps
+            if record is not None:
+                keep = _ResultsAndSteps(() if record_images else tuple(steppable.images.items()))
         self._env, self._loop = steppable, LoopOptions(round_up=True, keep=keep)
         self._starts, self._episodes, self._filmed_steps = starts, episodes, filmed_steps
         self._count, self._first_index, self._total = count, first_index, total
@@ -343,8 +351,15 @@ def _results_and_poses(traj: Trajectory) -> dict[str, Any]:
     return {**_results(traj), "poses": jax.tree.map(lambda leaf: leaf[:1], poses)}
 
 
-def _results_and_steps(traj: Trajectory) -> dict[str, Any]:
-    return {**_results(traj), "steps": traj}
+@dataclasses.dataclass(frozen=True)
+class _ResultsAndSteps:
+    """Compares by value, so that a second evaluation shares the compiled loop."""
+
+    left_out: tuple[tuple[str, tuple[str, ...]], ...]
+
+    def __call__(self, traj: Trajectory) -> dict[str, Any]:
+        obs, next_obs = (tables.without(x, dict(self.left_out)) for x in (traj.obs, traj.next_obs))
+        return {**_results(traj), "steps": traj.replace(obs=obs, next_obs=next_obs)}
 
 
 def _simulator_results(traj: Trajectory) -> dict[str, Any]:

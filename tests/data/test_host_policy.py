@@ -158,13 +158,23 @@ def test_it_can_be_pickled_and_called_like_any_policy(start):
     assert_same(policy(start.obs, KEY), single(start.obs))
 
 
-def test_another_simulator_takes_one_and_observations_keep_their_dtypes():
-    env, seen = Counter([2, 3]), []
+def test_another_simulator_takes_one():
+    env = Counter([2, 3])
     found = mr.evaluate(env, mr.host_policy(lambda obs: np.full((2, 1), 2)), KEY, 4, num_envs=2)
     assert found.returns.tolist() == [4, 6, 4, 6]
-    obs = {"eyes": {"left": jnp.ones((2, 4, 4, 3), jnp.uint8)}, "count": jnp.arange(2)}
-    mr.host_policy(lambda obs: seen.append(obs) or two(obs["count"], KEY))(obs)
-    assert seen[0]["eyes"]["left"].dtype == np.uint8 and seen[0]["count"].dtype == np.int32
+
+
+def test_camera_observations_stay_uint8_and_are_recorded_only_if_asked():
+    terms = {"front": T.camera("front", 8, 8), "x": T.joint_pos()}
+    env, seen = mr.Env(mr.Task(TABLE, 0.05, 0.05, observations={"policy": terms})), []
+    policy = mr.host_policy(lambda obs: seen.append(obs["policy"]) or np.ones((1, 1)))
+    light, full = (
+        mr.evaluate(env, policy, KEY, 1, record="all", record_images=images).recording[0]
+        for images in (False, True)
+    )
+    assert seen[0]["front"].dtype == np.uint8 and seen[0]["front"].std() > 0
+    np.testing.assert_array_equal(full.obs["policy"]["front"][:1], seen[0]["front"], strict=True)
+    assert [*light.obs["policy"]] == ["x"]
 
 
 @pytest.mark.parametrize("kind", [ZeroDivisionError, StopIteration, KeyboardInterrupt])
@@ -264,6 +274,7 @@ def test_a_bad_use_is_explained(env, start):
         (lambda: mr.evaluate(other, reads, KEY, 2), "another simulator does not have"),
         (lambda: mr.evaluate(other, two, KEY, record="all"), "no poses"),
         (lambda: mr.evaluate(env, policy, KEY, record=True), "Choose 'all', 'failures'"),
+        (lambda: mr.evaluate(env, policy, KEY, record_images=True), "Give record too"),
         (lambda: mr.evaluate(plain, policy, KEY, record="failures"), "named 'success'"),
         (lambda: mr.evaluate(plain, policy, KEY, start_ids=[0]), "needs stored starts"),
         (lambda: mr.evaluate(env, policy, KEY, start_ids=[7, 8]), "no id 8"),

@@ -46,7 +46,7 @@ def split(traj: Trajectory, left_out: Mapping[str, Collection[str]] | None = Non
     `left_out` maps an observation group to the terms of it that the tables do not get.
     """
     if left_out and isinstance(traj, Trajectory):
-        obs, next_obs = (_without(each, left_out) for each in (traj.obs, traj.next_obs))
+        obs, next_obs = (without(each, left_out) for each in (traj.obs, traj.next_obs))
         traj = traj.replace(obs=obs, next_obs=next_obs)
     traj = _on_host(traj)
     valid, first = np.asarray(traj.valid), np.asarray(traj.first)
@@ -126,7 +126,8 @@ def _is_known(key: str, leaf: np.ndarray, tables: Tables) -> bool:
     return len(path) <= 2 and leaf.dtype.kind != "c" and axes in (None, leaf.ndim - 1)
 
 
-def _without(obs: Any, left_out: Mapping[str, Collection[str]]) -> Any:
+def without(obs: Any, left_out: Mapping[str, Collection[str]]) -> Any:
+    """Returns `obs` without the terms that `left_out` lists for each group."""
     return obs and {
         group: {k: v for k, v in value.items() if k not in left_out[group]}
         if group in left_out
