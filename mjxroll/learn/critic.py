@@ -168,7 +168,7 @@ class Critic:
 
     def observe(self, obs: PyTree, valid: ArrayLike = True) -> "Critic":
         """Returns a copy whose normaliser includes the `valid` ones of these observations."""
-        flat = self._architecture.group.flat(obs)
+        flat, valid = self._architecture.group.samples(obs, valid)
         return self.replace(normalizer=self.normalizer.update(flat, valid))
 
     def replace(self, **changes: Any) -> "Critic":

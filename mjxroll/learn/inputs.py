@@ -15,6 +15,8 @@ from mjxroll.learn.normalizers import Normalizer
 from mjxroll.support.errors import InputError, suggest
 from mjxroll.trajectory import PyTree
 
+_IMAGES_SAMPLED = 64
+
 
 @dataclasses.dataclass(frozen=True)
 class ObservationGroup:
@@ -74,6 +76,22 @@ class ObservationGroup:
         is_byte = np.repeat(is_bytes, list(map(math.prod, self.shapes)))
         mean, variance = jnp.where(is_byte, 128.0, 0.0), jnp.where(is_byte, 64.0**2, 1.0)
         return Normalizer(normalizer.count, mean.astype(float), variance.astype(float))
+
+    def samples(self, obs: PyTree, valid: Any) -> tuple[jax.Array, Any]:
+        """Returns the flat inputs that a normaliser is to include, and whether each is valid.
+
+        Of a large batch of images it is an even selection: all would take as long as learning does.
+        """
+        batch = jax.eval_shape(self.flat, obs).shape[:-1]
+        if not self.images or jnp.shape(valid) not in ((), batch):
+            return self.flat(obs), valid
+        stride = math.prod(batch) // _IMAGES_SAMPLED | 1  # odd, to reach each step of a rollout
+        own = obs[self.name] if isinstance(obs, Mapping) and self.name in obs else obs
+        own, valid = jax.tree.map(
+            lambda x: jnp.reshape(x, (-1, *jnp.shape(x)[len(batch) :]))[::stride],
+            (own, jnp.broadcast_to(valid, batch)),
+        )
+        return self.flat({self.name: own}), valid
 
     def normalized(self, normalizer: Normalizer, flat: jax.Array) -> jax.Array:
         """Normalises a flat input. Each pixel has its own mean, but an image one scale.

@@ -168,8 +168,12 @@ class Policy:
         return self._architecture.to_sample(jnp.asarray(action))
 
     def observe(self, obs: PyTree, valid: ArrayLike = True) -> "Policy":
-        """Returns a copy whose normaliser includes the `valid` ones of these observations."""
-        flat, mirror = self._architecture.group.flat(obs), self._architecture.obs_mirror
+        """Returns a copy whose normaliser includes the `valid` ones of these observations.
+
+        If its group has images, about 64 observations, evenly spaced, stand for the batch.
+        """
+        flat, valid = self._architecture.group.samples(obs, valid)
+        mirror = self._architecture.obs_mirror
         normalizer = self.normalizer.update(flat, valid)
         if mirror is not None:
             normalizer = normalizer.update(mirror(flat), valid)
