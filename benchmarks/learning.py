@@ -146,7 +146,12 @@ def fine_tuned(run: Path, old: Result) -> Figures:
     }
 
 
-def success(run: Path) -> Figures:
+def share_of_return(run: Path, from_state: Result) -> Figures:
+    own = mean_return(run)
+    return own | {"share": own["return"] / from_state["figures"]["return"]}
+
+
+def success(run: Path, teacher: Result | None = None) -> Figures:
     found = evaluate(run, 256)
     return {"success": found["success_at_end"], "success_once": found["success_once"]}
 
@@ -178,6 +183,7 @@ def sets(*overrides: str) -> str:
 
 
 CUE = shlex.quote(str(Path(__file__).parent / "tasks" / "cue.yaml"))
+WRIST = shlex.quote(str(Path(__file__).parent / "tasks" / "arm_lift_camera.yaml"))
 CHANGED_REWARD = ["rewards.clearance.target=0.12", "rewards.action_rate.weight=-0.04"]
 FINE_TUNING = "train.ppo.learning_rate=5e-4"
 ADAPTIVE = "train.ppo.schedule=adaptive"
@@ -227,6 +233,16 @@ ROWS = {
         tracking,
         least=also({"finished": 0.9}, "fine"),
         under=also({"body_error": 0.06}, "fine"),
+    ),
+    "cartpole_pixels": Row(
+        "cartpole_pixels", 900, share_of_return, least={"share": 0.8}, builds_on="cartpole"
+    ),
+    "arm_lift-camera": Row(
+        f"{WRIST} --learner distill --teacher {{run}}",
+        1800,
+        success,
+        least={"success": 0.7},
+        builds_on="arm_lift",
     ),
     "cue-gru": Row(f"{CUE} {sets('train.ppo.network=gru')}", 120, mean_return, {"return": 0.9}),
     "cue-mlp": Row(CUE, 120, mean_return, under={"return": 0.6}),

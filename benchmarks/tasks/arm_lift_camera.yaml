@@ -16,7 +16,7 @@ observations:
 train:
   distill:
     policy_group: student
-    steps: 400_000
+    steps: 200_000
     num_envs: 64
     rollout_steps: 16
     activation: elu

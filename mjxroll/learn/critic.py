@@ -133,7 +133,11 @@ class Critic:
             group: The observation group that it sees.
             network, hidden, activation, layer_norm, memory_size, conv_channels: As in `PPO`.
         """
-        layers = {"hidden": hidden, "activation": activation, "layer_norm": layer_norm}
+        layers: dict[str, Any] = {
+            "hidden": hidden,
+            "activation": activation,
+            "layer_norm": layer_norm,
+        }
         layers |= {"memory_size": memory_size, "conv_channels": conv_channels}
         own = architecture_of(env, actions_of, group, network=network, **layers)
         return own.new_critic(check_key("Critic.create", key))

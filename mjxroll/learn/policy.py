@@ -74,7 +74,11 @@ class Policy:
             max_std: As in `SAC`. It applies if it is `squashed`.
         """
         where = "Policy.create"
-        layers = {"hidden": hidden, "activation": activation, "layer_norm": layer_norm}
+        layers: dict[str, Any] = {
+            "hidden": hidden,
+            "activation": activation,
+            "layer_norm": layer_norm,
+        }
         layers |= {"memory_size": memory_size, "conv_channels": conv_channels}
         seen = ObservationGroup.of(env, group, f"{where}: group")
         blueprint = Blueprint.checked(where, seen, network=network, **layers)

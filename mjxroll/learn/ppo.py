@@ -113,7 +113,7 @@ class PPO(ActorCritic):
         """
         self._check_fits(env)
         key, env_key, actor_key, critic_key = jax.random.split(check_key("PPO.init", key), 4)
-        own = {"memory_size": self.memory_size, "conv_channels": self.conv_channels}
+        own: dict[str, Any] = {"memory_size": self.memory_size, "conv_channels": self.conv_channels}
         of_actor, of_critic = (each | own for each in self._networks(env))
         of_actor |= {"clip_actions": self.clip_actions, "initial_std": self.initial_std}
         policy = Policy.create(env, actor_key, **of_actor)

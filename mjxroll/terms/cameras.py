@@ -14,7 +14,7 @@ def camera(
     """Returns what one of the model's cameras sees, by the conventions of the `Renderer`.
 
     The picture has this env's own poses, sizes, colours, lights and camera, and never an overlay.
-    An observation group that holds it is a dict of its terms' values. No gradient passes through it.
+    An observation group that holds it is a dict of its terms' values. It passes no gradient.
 
     Args:
         name: The camera's name or id.

@@ -40,7 +40,9 @@ def _add(spec: mujoco.MjSpec, name: str, given: dict[str, Any]) -> None:
     if len(ways) > 1:
         raise InputError(f"{listing(ways)} each aim the camera. Give only one.")
     if mode.startswith("target") != ("target" in given):
-        raise InputError("The modes targetbody and targetbodycom need a `target`; no other has one.")
+        raise InputError(
+            "The modes targetbody and targetbodycom need a `target`; no other has one."
+        )
     with located("body"):
         body = _body(spec, given.get("body", "world"))
     camera = body.add_camera(name=name, pos=pos, fovy=fovy, quat=[1, 0, 0, 0])

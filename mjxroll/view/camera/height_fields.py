@@ -18,7 +18,7 @@ class HeightPyramid:
 
     def __init__(self, model: mujoco.MjModel, hfield: int) -> None:
         field = model.hfield(hfield)
-        self._size, nodes = field.size.copy(), np.float32(field.data * field.size[2])
+        self._size, nodes = field.size.copy(), (field.data * field.size[2]).astype(np.float32)
         self._cells = np.array(nodes.shape[::-1]) - 1
         levels = [np.max([nodes[:-1, :-1], nodes[1:, :-1], nodes[:-1, 1:], nodes[1:, 1:]], axis=0)]
         while levels[-1].size > 1:

@@ -71,7 +71,7 @@ def shine(
     """Returns the light that a surface's colour multiplies, and that which its `specular` does."""
     matte, gloss, to_eye = [0.0] * 3, [0.0] * 3, unit(tuple(-x for x in point))
     for light in lights:
-        towards, strength = tuple(-light.direction), 1.0
+        towards, strength = tuple(-light.direction), jnp.ones(())
         if light.position is not None:
             offset = tuple(map(jnp.subtract, light.position, point))
             squared, towards = dot(offset, offset), unit(offset)

@@ -42,7 +42,7 @@ class Meshes:
         overlap = _OVERLAP * model.stat.extent
         low, high = corners.min(axis=(1, 2)) - overlap, corners.max(axis=(1, 2)) + overlap
         boxes = np.stack([high + low, high - low])[:, self._cluster] / 2
-        self._centre, self._half = (tuple(np.float32(each.T.copy())) for each in boxes)
+        self._centre, self._half = (tuple(each.T.astype(np.float32, "C")) for each in boxes)
         planes = _planes(corners, overlap)
         self._planes = np.float32(planes.reshape(*face.shape, 12).swapaxes(1, 2).copy())
         self._maps = None
@@ -84,7 +84,8 @@ class Meshes:
                 (*lens.rays(frame, lens.at(column, row)), near.at[pixel].get(mode="clip"))
             )
             planes = stored(look_up(self._planes, cluster))
-            depths = stored(_enter(*jax.tree.map(lambda x: x[:, None], rays), planes))
+            origin, direction, beyond = jax.tree.map(lambda x: x[:, None], rays)
+            depths = stored(_enter(origin, direction, beyond, planes))
             t, place = stored((depths.min(axis=1), depths.argmin(axis=1)))
             nearer = depth.at[pixel].min(t, mode="drop")
             wins = jnp.isfinite(t) & (t == nearer.at[pixel].get(mode="clip"))
@@ -164,7 +165,7 @@ def _clusters(corners: np.ndarray) -> np.ndarray:
 
 
 def _planes(corners: np.ndarray, overlap: float) -> np.ndarray:
-    """Returns `[..., 3, 4]` affine maps to a point's height over a triangle, and its (u, v) in it."""
+    """Returns `[..., 3, 4]` affine maps to a point's height over a triangle, and its (u, v)."""
     a, b, c = np.moveaxis(corners, -2, 0)
     normal = np.cross(b - a, c - a)
     area = np.linalg.norm(normal, axis=-1, keepdims=True)

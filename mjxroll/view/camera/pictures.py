@@ -70,7 +70,11 @@ def bytes_per_pixel() -> int:
 def _camera_id(model: mujoco.MjModel, camera: str | int) -> int:
     known = [name or index for index, name in enumerate(names_of(model, "camera"))]
     if camera not in known and camera not in range(model.ncam):
-        has = f"Its cameras are {listing(map(str, known))}" if known else "Add one to its MJCF"
+        has = (
+            f"Its cameras are {listing(map(str, known))}"
+            if known
+            else "Give its scene `add_cameras`"
+        )
         raise InputError(f"The model has no camera {camera!r}. {has}.")
     index = known.index(camera) if isinstance(camera, str) else int(camera)
     is_fisheye = model.cam_projection[index] == int(mujoco.mjtProjection.mjPROJ_FISHEYE)

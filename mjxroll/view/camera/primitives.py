@@ -27,8 +27,8 @@ def _plane(origin: Vector, direction: Vector, size: Vector) -> Any:
 
 def _ellipsoid(origin: Vector, direction: Vector, size: Vector) -> Any:
     scale = tuple(1 / x for x in size)
-    scaled = (tuple(map(jnp.multiply, each, scale)) for each in (origin, direction))
-    near, _, is_real = _through_ball(*scaled, 1.0)
+    origin, direction = (tuple(map(jnp.multiply, each, scale)) for each in (origin, direction))
+    near, _, is_real = _through_ball(origin, direction, 1.0)
     return jnp.where(is_real, near, jnp.inf)
 
 
@@ -59,7 +59,7 @@ ENTRY: dict[int, Callable[[Vector, Vector, Vector], Any]] = {
     CYLINDER: _cylinder,
     BOX: _box,
 }
-"""Type -> the depth at which a ray's line enters the shape, or infinity. A sphere is an ellipsoid."""
+"""Type -> the depth at which a ray's line enters the shape, or infinity."""
 
 
 def normal(kind: Any, kinds: Collection[int], point: Vector, size: Vector) -> Vector:
@@ -94,7 +94,7 @@ def texture_coordinates(kind: Any, kinds: Collection[int], point: Vector, size: 
 
 def through_box(origin: Vector, direction: Vector, size: Vector) -> tuple[Any, Any]:
     """Returns where a line enters and leaves a box, of any number of dimensions."""
-    near, far = -jnp.inf, jnp.inf
+    near, far = jnp.array(-jnp.inf), jnp.array(jnp.inf)
     for start, step, half in zip(origin, direction, size, strict=True):
         rate = reciprocal(step)
         near = jnp.maximum(near, -start * rate - half * abs(rate))

@@ -73,7 +73,7 @@ class Scenery:
         self.has_own_uv = np.zeros(len(types), bool)
         self.has_own_uv[list(meshes)] = model.mesh_texcoordadr[list(meshes.values())] >= 0
         self.has_own_uv &= (self.textures >= 0) & in_colour
-        self.meshes = Meshes(model, meshes, self.has_own_uv.any()) if meshes else None
+        self.meshes = Meshes(model, meshes, bool(self.has_own_uv.any())) if meshes else None
         self.height_fields = {
             int(i): HeightPyramid(model, assets[i]) for i in np.flatnonzero(self.kinds == HFIELD)
         }
