@@ -27,7 +27,7 @@ Mode = Literal["rgb", "depth", "segmentation"]
 MAX_SIDE = 2048
 
 _LAYERS = 4  # surfaces that one ray may meet
-_PIXELS_AT_ONCE = 2**14  # on a CPU, so that the work stays in its cache
+_PIXELS_AT_ONCE = 2**15  # on a CPU, so that the work stays in its cache
 _BEYOND = 1 + 1e-5  # so that a ray does not meet one surface twice, after rounding
 _TO_OPENCV = np.array([1.0, -1, -1])
 
