@@ -33,7 +33,7 @@ from mjxroll.support.errors import InputError, check_count, check_key
 from mjxroll.task.setup import Setup, read_only
 from mjxroll.task.task import Task
 from mjxroll.trajectory import Trajectory
-from mjxroll.view.camera.pictures import bytes_per_pixel
+from mjxroll.view.camera.pictures import bytes_per_env
 
 _T = TypeVar("_T")
 
@@ -438,7 +438,7 @@ class Env:
         needed = [state] * _STATES_PER_STEP
         if pixels := self._setup.pixels:
             fix += " Or give the cameras a smaller width and height."
-            needed.append(jax.ShapeDtypeStruct((count, pixels, bytes_per_pixel()), np.uint8))
+            needed.append(jax.ShapeDtypeStruct((count, bytes_per_env(count, pixels)), np.uint8))
         memory.check_fits(f"A step of {count:,} envs", needed, self.sharding, fix)
 
     def _action(self, state: State, action: ArrayLike) -> jax.Array:

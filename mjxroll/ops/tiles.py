@@ -92,26 +92,22 @@ def tiled(function: Callable[..., Any], size: int) -> Callable[..., Any]:
     undefined. An accelerator is faster on the whole batch at once.
     """
     function = jax.jit(function)
-    in_tiles = _in_tiles(lambda _, arguments: function(*arguments), size)
+    in_tiles = always_tiled(function, size)
 
     def call(active: jax.Array, *arguments: Any) -> Any:
         if _envs.get() < 2 * size or jax.default_backend() != "cpu":
             return function(*arguments)
-        empty = jax.tree.map(jnp.zeros_like, function.eval_shape(*arguments))
-        return in_tiles(active, empty, arguments)
+        return in_tiles(active, *arguments)
 
     return call
 
 
-def only_where_active(function: Callable[..., Any], size: int) -> Callable[..., Any]:
-    """Like `tiled`, for work that is costly even for one env: a CPU runs any batch tile by tile."""
-    function = jax.jit(function)
-    in_tiles = _in_tiles(lambda _, arguments: function(*arguments), size)
+def always_tiled(jitted: Any, size: int) -> Callable[..., Any]:
+    """Like `tiled`, on any device and batch, for a jitted function that is costly for one env."""
+    in_tiles = _in_tiles(lambda _, arguments: jitted(*arguments), size)
 
     def call(active: jax.Array, *arguments: Any) -> Any:
-        if jax.default_backend() != "cpu":
-            return function(*arguments)
-        empty = jax.tree.map(jnp.zeros_like, function.eval_shape(*arguments))
+        empty = jax.tree.map(jnp.zeros_like, jitted.eval_shape(*arguments))
         return in_tiles(active, empty, arguments)
 
     return call

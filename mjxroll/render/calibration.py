@@ -58,7 +58,7 @@ class Calibration:
         z = _ending_in("unproject", "depth", depth, (self.height, self.width))[..., None]
         plane = (pixels - k[..., :2, 2]) / k[..., (0, 1), (0, 1)]
         plane = plane * (np.ones_like(z) if self.orthographic else z)
-        local = np.concatenate([plane, z], axis=-1)
+        local = np.concatenate([plane, np.broadcast_to(z, plane[..., :1].shape)], axis=-1)
         return np.einsum("...ij,...j->...i", pose[..., :3, :3], local) + pose[..., :3, 3]
 
 

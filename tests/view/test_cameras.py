@@ -55,6 +55,7 @@ def test_depth_and_segmentation_are_those_of_mujocos_rays_in_each_env(camera):
     assert ("head" in seen) == (camera != "wrist")  # which is inside it
     view = renderer.calibration(state, camera)
     assert (depth[ids < 0] == np.float32(view.far)).all() and (ids < 0).any()
+    assert view.unproject(depth[0]).shape == (3, 40, 56, 3)  # one image, for every pose
     np.testing.assert_allclose(view.unproject(depth)[ids == 0][:, 2], 0, atol=1e-4)
 
 
@@ -167,7 +168,7 @@ def counted():
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(pictures, "render", counting)
-        patch.setattr(pictures, "_PIXELS_AT_ONCE", 1)
+        patch.setattr(pictures, "_PIXELS_ON_A_CPU", 1)
         env = mr.Env(table(events={"start": T.reset_joints(pos=(0, 1e-3))}))
         state = env.reset(KEY, 3)
         forces = jnp.array([[0.0], [1.0], [2.0]])
@@ -250,7 +251,7 @@ AIMED = '<camera name="aimed" mode="targetbody" target="world"/>'
 @pytest.mark.parametrize(
     ("model", "term", "message"),
     [
-        (body(), T.camera("eyes"), "no camera 'eyes'. Its cameras are 'eye'"),
+        (body(), T.camera("eyes"), "no camera 'eyes'. Use one of 'eye'"),
         (body(), T.camera("eye", 0), "width is 0"),
         (body(), T.camera("eye", 64, 5000), "height is 5,000, and the limit is 2,048"),
         (body(camera=FISHEYE), T.camera("eye"), "'eye' has a fisheye projection"),

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import mujoco
 import numpy as np
 
-from mjxroll.ops.tiles import only_where_active
+from mjxroll.ops.tiles import always_tiled
 from mjxroll.scene.names import names_of
 from mjxroll.support.errors import InputError, listing, suggest
 from mjxroll.support.settings import count
@@ -27,7 +27,9 @@ Mode = Literal["rgb", "depth", "segmentation"]
 MAX_SIDE = 2048
 
 _LAYERS = 4  # surfaces that one ray may meet
-_PIXELS_AT_ONCE = 2**15  # on a CPU, so that the work stays in its cache
+# A CPU is fastest on what stays in its cache. On an accelerator, the limit bounds the memory.
+_PIXELS_ON_A_CPU, _PIXELS_ON_AN_ACCELERATOR = 2**15, 2**22
+_WORKING_BYTES = 256  # for each pixel of a tile
 _BEYOND = 1 + 1e-5  # so that a ray does not meet one surface twice, after rounding
 _TO_OPENCV = np.array([1.0, -1, -1])
 
@@ -62,20 +64,22 @@ def take(world: World, camera: str | int, width: int, height: int, mode: Mode) -
     return pictures[mode]
 
 
-def bytes_per_pixel() -> int:
-    """Returns the memory that rendering takes for each env. A CPU renders only a few at a time."""
-    return 8 if jax.default_backend() == "cpu" else 64
+def bytes_per_env(envs: int, pixels: int) -> int:
+    """Returns an env's picture's size, with its share of the room that rendering a tile takes."""
+    return pixels * (8 + _WORKING_BYTES * min(envs, _tile(pixels)) // envs)
+
+
+def _tile(pixels: int) -> int:
+    """Returns how many envs render at once."""
+    at_once = _PIXELS_ON_A_CPU if jax.default_backend() == "cpu" else _PIXELS_ON_AN_ACCELERATOR
+    return max(1, at_once // pixels)
 
 
 def _camera_id(model: mujoco.MjModel, camera: str | int) -> int:
     known = [name or index for index, name in enumerate(names_of(model, "camera"))]
     if camera not in known and camera not in range(model.ncam):
-        has = (
-            f"Its cameras are {listing(map(str, known))}"
-            if known
-            else "Give its scene `add_cameras`"
-        )
-        raise InputError(f"The model has no camera {camera!r}. {has}.")
+        has = f"Use one of {listing(map(str, known))}, or add" if known else "Add"
+        raise InputError(f"The model has no camera {camera!r}. {has} one with `add_cameras`.")
     index = known.index(camera) if isinstance(camera, str) else int(camera)
     is_fisheye = model.cam_projection[index] == int(mujoco.mjtProjection.mjPROJ_FISHEYE)
     if is_fisheye or model.cam_distortion[index].any():
@@ -92,8 +96,8 @@ def _prepared(compiled: Compiled, shot: Shot, varies: bool) -> tuple[Scenery, Ca
     if kind not in known:
         known[kind] = Scenery(compiled.model, *kind)
     if (shot, varies) not in known:
-        envs = max(1, _PIXELS_AT_ONCE // (shot.width * shot.height))
-        known[shot, varies] = only_where_active(functools.partial(render, known[kind], shot), envs)
+        of_one_env = jax.jit(functools.partial(render, known[kind], shot))
+        known[shot, varies] = always_tiled(of_one_env, _tile(shot.width * shot.height))
     return known[kind], known[shot, varies]
 
 
@@ -104,8 +108,7 @@ def render(scenery: Scenery, shot: Shot, fields: Mapping[str, Any]) -> dict[str,
     turns, offsets = scenery.of_shapes(fields, "xmat"), eye - scenery.of_shapes(fields, "xpos")
     frames = Frame(rows(product(axes.T, turns)), split(product(offsets[:, None], turns)[:, 0]))
     shown = scenery.colours(fields)[:, 3] > 0
-    shapes = visibility.Shapes(frames, split(scenery.sizes(fields)), shown)
-    shapes = stored(shapes)
+    shapes = stored(visibility.Shapes(frames, split(scenery.sizes(fields)), shown))
     nearest = functools.partial(visibility.nearest, scenery, lens, shapes)
     if not shot.in_colour:
         hits, ids = nearest(lens.near), np.append(scenery.ids, -1).astype(np.int32)

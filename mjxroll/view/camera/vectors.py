@@ -15,7 +15,7 @@ Matrix = tuple[Vector, ...]
 """Rows."""
 
 TINY = 1e-12
-_FEW_ROWS = 48  # up to which a product with one-hot vectors is faster than gathers
+_FEW_ROWS = 48  # up to which a product with one-hot vectors beats gathers, except on a GPU
 
 
 def split(array: Any) -> Vector:
@@ -66,7 +66,7 @@ def look_up_all(tables: Any, index: jax.Array) -> Any:
     found = [x[0] if isinstance(x, np.ndarray) and (x == x[0]).all() else None for x in columns]
     varying = [i for i, value in enumerate(found) if value is None]
     table = stored(jnp.array([columns[i] for i in varying], float))
-    if table.shape[1] <= _FEW_ROWS:
+    if table.shape[1] <= _FEW_ROWS and jax.default_backend() != "gpu":
         chosen = index.ravel() == jnp.arange(table.shape[1])[:, None]
         values = list(product(table, chosen.astype(float)).reshape(-1, *index.shape))
     else:
