@@ -12,7 +12,7 @@ import numpy as np
 from mjxroll.adapters import lerobot_files as files
 from mjxroll.adapters import lerobot_stats as stats
 from mjxroll.data.recording.episode import Episode
-from mjxroll.data.recording.recording import Recording
+from mjxroll.data.recording.recording import IMAGES, Recording
 from mjxroll.render.cameras import CameraLike
 from mjxroll.render.policy_images import named_cameras
 from mjxroll.render.renderer import Renderer, check_options, pose_at
@@ -234,6 +234,16 @@ def _state(episode: Episode, name: str | None) -> Any:
     choices = {"qpos": episode.qpos} | {k: v for k, v in groups.items() if v is not None}
     if name is None:
         name = next(iter(groups)) if len(groups) == 1 else "policy"
+    if images := episode.metadata.get(IMAGES, {}).get(name):
+        # A dataset's pictures are its videos.
+        others = {k: v for k, v in choices.get(name, {}).items() if k not in images}
+        if not others:
+            raise InputError(
+                f"The observation group {name!r} holds only images, which are not a dataset's "
+                f"state. Choose from {listing(k for k in choices if k != name)}, with --state "
+                "(state=)."
+            )
+        return others
     if name not in choices:
         raise InputError(
             f"There is no observation group {name!r} for the dataset's state. "

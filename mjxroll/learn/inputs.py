@@ -41,7 +41,7 @@ class ObservationGroup:
         images = tuple(
             (index, "uint8" if leaf.dtype == np.uint8 else "float")
             for index, (path, leaf) in enumerate(leaves)
-            if name in env.images and path[0].key in env.images[name]
+            if name in env.images and path[0].key in env.images[name] and leaf.ndim >= 2
         )
         return cls(name, tuple(leaf.shape for _, leaf in leaves), images)
 

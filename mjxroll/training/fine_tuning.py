@@ -200,6 +200,8 @@ def _structure(own: Architecture) -> facts.Facts:
         "max_std": own.max_std,
     }
     if own.group.images:
+        shapes = (f"{kind}{list(own.group.shapes[index])}" for index, kind in own.group.images)
+        found["the images"] = ", ".join(shapes)
         found["conv_channels"] = str(list(own.conv_channels))
     if ":" not in network:
         found |= {"hidden": str(list(own.hidden)), "layer_norm": own.layer_norm}

@@ -75,6 +75,13 @@ def test_a_run_with_images_resumes_exactly(env, run, tmp_path):
     assert_same(mr.load_policy(tmp_path / "run"), mr.load_policy(run))
 
 
+def test_a_run_cannot_start_from_one_whose_images_had_another_shape(env, run, tmp_path):
+    seen = {"eye": T.history(T.camera("top", 10, 18), 2), "idle": T.joint_pos("idle")}
+    turned = env.replace(observations={**env.task.observations, "policy": seen})
+    with pytest.raises(mr.InputError, match=r"the images was .*\[2, 10, 18, 3\]"):
+        mr.train(turned, tmp_path / "run", learner=PPO, init=run, **QUIET)
+
+
 @pytest.fixture(scope="module")
 def student(env, run):
     sizes = {"steps": 5120, "num_envs": 32, "rollout_steps": 4, "minibatches": 2, "memory_size": 8}

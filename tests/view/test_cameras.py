@@ -86,6 +86,13 @@ STUDIO = """<mujoco>
   <visual><headlight active="0"/><quality numquads="16" offsamples="0"/></visual>
   <asset>
     <material name="ramp" specular="0"/><material name="ramp2" texrepeat="2 1" texuniform="true"/>
+    <texture name="flat" type="2d" colorspace="sRGB"
+      builtin="flat" rgb1=".5 .7 .3" width="8" height="8"/>
+    <texture name="cube" colorspace="sRGB"
+      builtin="flat" rgb1=".5 .7 .3" rgb2=".5 .7 .3" width="8"/>
+    <texture type="skybox" colorspace="sRGB"
+      builtin="flat" rgb1=".4 .5 .7" rgb2=".4 .5 .7" width="8"/>
+    <material name="flat" texture="flat"/><material name="cube" texture="cube"/>
     <material name="gloss" specular="1" shininess=".1" rgba=".2 .2 .2 1"/>
     <mesh name="bare" vertex="-.4 -.4 0  .4 -.4 0  0 .4 0  0 0 .3"/>
     <mesh name="mapped" vertex="-.4 -.4 0  .4 -.4 0  0 .4 0  0 0 .3"
@@ -106,6 +113,8 @@ STUDIO = """<mujoco>
     <geom type="mesh" mesh="mapped" pos="-.4 -.4 0" material="ramp"/>
     <geom size=".35" pos=".4 -.4 0" material="gloss"/>
     <geom type="box" size=".3 .3 .1" pos="1.2 -.4 0" rgba="0 0 1 .3"/>
+    <geom type="box" size=".2 .2 .1" pos="-1 -1.1 0" material="flat"/>
+    <geom type="box" size=".2 .2 .1" pos="0 -1.1 0" material="cube"/>
     <body pos="3 0 0"><joint/><geom size=".01"/>
       <light mode="track" pos="0 0 4" dir="-.6 0 -1" diffuse="0 .2 .2" castshadow="false"/>
     </body>
@@ -122,9 +131,27 @@ def test_textures_spotlights_highlights_and_transparency_are_those_of_opengl():
     with mr.Renderer(env, renderer=usable("opengl"), quality="high", **size) as renderer:
         error = np.abs(np.int32(state.obs["eye"]["rgb"]) - renderer.render(state, "above"))
         ids = renderer.render(state, "above", mode="segmentation")
-    errors = [np.quantile(error.max(axis=-1)[ids == geom], 0.7) for geom in range(-1, 9)]
+    errors = [np.quantile(error.max(axis=-1)[ids == geom], 0.7) for geom in range(-1, 11)]
     meshes = errors.pop(6), errors.pop(6)  # OpenGL smooths their normals
     assert max(errors) < 7 and max(meshes) < 20, (errors, meshes)
+
+
+def test_a_mesh_site_is_where_mujoco_draws_it_also_in_a_saved_recording(tmp_path):
+    wedge = '<asset><mesh name="wedge" vertex="0 0 .5  .6 0 .5  0 .3 .5  0 0 .8"/></asset>'
+    site = '<site type="mesh" mesh="wedge" euler="0 20 50" pos="0 -.3 0" rgba="1 0 0 1"/>'
+    task = mr.Task(body(site, wedge), observations={"policy": {"rgb": T.camera("eye", **SIZE)}})
+    env = mr.Env(task)
+    state = env.reset(KEY)
+    still = mr.Trajectory.from_arrays(
+        *np.zeros((2, 1, 1, 1)), np.zeros((1, 1)), np.zeros((1, 1, 1))
+    )
+    qpos = np.zeros((1, 1, 1))
+    mr.Recording(env, still.replace(qpos=qpos, next_qpos=qpos)).save(tmp_path / "saved.npz")
+    ours = np.asarray(state.obs["policy"]["rgb"])[..., 1] < 50
+    for model in env, mr.Recording.load(tmp_path / "saved.npz"):
+        with mr.Renderer(model, renderer=usable("opengl"), quality="draft", **SIZE) as renderer:
+            theirs = renderer.render(state.qpos, "eye")[..., 1] < 50
+        assert ours.sum() > 50 and (ours != theirs).sum() < 5
 
 
 def test_a_terrain_is_seen_as_mujocos_rays_see_it():
@@ -208,6 +235,32 @@ def test_images_stay_bytes_and_a_recording_can_leave_them_out(counted, tmp_path)
     assert {*light.obs} == {"policy", "mean"} and {*light.obs["policy"]} == {"x"}
 
 
+def test_a_dataset_has_no_pixels_in_its_state(counted, tmp_path):
+    pytest.importorskip("pyarrow")
+    recording = mr.Recording(*counted[:2])
+    info = mr.export_lerobot(tmp_path / "data", recording, videos=False)
+    assert info["features"]["observation.state"]["shape"] == [1]
+    with pytest.raises(mr.InputError, match="'again' holds only images"):
+        mr.export_lerobot(tmp_path / "other", recording, videos=False, state="again")
+
+
+@mr.term
+def picture_and_qpos(s):
+    return {"picture": s.camera("front", 9, 5), "qpos": s.qpos}
+
+
+def test_an_image_inside_a_terms_dict_is_encoded_too():
+    seen = {"policy": {"both": picture_and_qpos()}}
+    env = mr.Env(mr.Task(TABLE, observations=seen, keep_as_dict=["policy"]))
+    assert "with images [5, 9, 3])" in repr(jax.eval_shape(lambda: mr.Policy.create(env, KEY)))
+
+
+def test_lens_distortion_is_refused_when_an_event_sets_it():
+    bent = {"bent": T.randomize("cam_distortion", add=(0.2, 0.3))}
+    with pytest.raises(mr.InputError, match="lens distortion"):
+        mr.Env(mr.Task(body(), observations={"eye": {"it": T.camera("eye")}}, events=bent))
+
+
 def test_gymnasium_has_a_space_of_bytes():
     pytest.importorskip("gymnasium")
     seen = {"policy": {"picture": T.camera("front", 16, 12)}}
@@ -260,6 +313,7 @@ AIMED = '<camera name="aimed" mode="targetbody" target="world"/>'
         (body().replace("<geom", '<geom group="3"'), T.camera(0, mode="depth"), "see nothing"),
         (body(), T.randomize_camera("eye"), "Give bounds for pos or euler or fov"),
         (body(), T.randomize_camera("eye", fov=(1.2, 0.8)), "low bound first"),
+        (body(), T.randomize_camera("eye", fov=(-1, 0)), "Give factors above 0"),
         (body(AIMED), T.randomize_camera(".*", euler=(0, 1)), "cannot turn the camera 'aimed'"),
     ],
 )

@@ -23,6 +23,8 @@ from mjxroll.trajectory import Trajectory
 _KIND, _VERSION = "recording", 1
 _MODEL = "model/"
 _SCENE = "poses/scene/"
+IMAGES = "image_observations"
+"""The metadata's entry for `Env.images`."""
 
 
 class Recording:
@@ -43,7 +45,8 @@ class Recording:
             geoms, materials, lights and cameras, with the same ids and names): do not simulate it.
         dt: The duration of a step, in seconds.
         num_envs: The number of envs in the rollout.
-        metadata: The given metadata, plus `task`, `backend` and `versions`.
+        metadata: The given metadata, plus `task`, `backend` and `versions`, and `Env.images` as
+            `image_observations` if there are any.
     """
 
     def __init__(
@@ -64,6 +67,8 @@ class Recording:
         ids = np.unique(tables["episodes/start_id"]) if "episodes/start_id" in tables else [None]
         starts = [None if start is None else int(start) for start in ids]
         known = {"task": env.task.name, "backend": env.backend, "versions": versions()}
+        if seen := getattr(env, "images", None):
+            known[IMAGES] = dict(seen)
         header: dict[str, Any] = {
             "dt": float(env.dt),
             "num_envs": int(np.prod(np.shape(traj.reward)[:-1])),

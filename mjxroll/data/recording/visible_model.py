@@ -62,6 +62,8 @@ def pack(model: mujoco.MjModel) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     }
     for name, enum in _ENUMS.items():
         arrays[name] = np.array([enum(value).name for value in arrays[name]], str)
+    if np.isin(model.site_type, _MESHES).any():
+        arrays |= {"mesh_pos": model.mesh_pos, "mesh_quat": model.mesh_quat}
     if model.nflex or model.nskin:
         arrays["mjb"] = np.empty(mujoco.mj_sizeModel(model), np.uint8)
         mujoco.mj_saveModel(model, None, arrays["mjb"])
@@ -114,6 +116,10 @@ def unpack(
     for flags in (model.body_sameframe, model.geom_sameframe, model.site_sameframe):
         flags[:] = 0  # they were compiled for placeholder frames
     _adjust_mesh_poses(model, m, scene)
+    if "mesh_pos" in arrays:  # a site's mesh is drawn in its file's frame
+        poses = zip(model.mesh_pos, model.mesh_quat, m.mesh_pos, m.mesh_quat, strict=True)
+        for pos, quat, old_pos, old_quat in poses:
+            mujoco.mju_mulPose(pos, quat, old_pos, old_quat, pos.copy(), quat.copy())
     return model
 
 

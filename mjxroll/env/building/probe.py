@@ -346,7 +346,7 @@ def _images(setup: Setup, findings: _Findings) -> dict[str, tuple[str, ...]]:
         group: tuple(
             name
             for name, node in terms.items()
-            if getattr(findings.shapes[node.path], "ndim", 0) >= 2
+            if any(leaf.ndim >= 2 for leaf in jax.tree.leaves(findings.shapes[node.path]))
             and any(inner.path in findings.pixels for inner in node.walk())
         )
         for group, terms in setup.program.observations.items()

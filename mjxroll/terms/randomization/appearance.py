@@ -29,7 +29,13 @@ _AIMED = [
 _FOV_LIMITS = (0.01, 179.0)  # degrees
 
 
-@term(when="reset", check=check_bounds)
+def _check_camera(s: View, fov: Any = None, **arguments: Any) -> None:
+    check_bounds(s, fov=fov, **arguments)
+    if isinstance(fov, tuple) and isinstance(fov[0], float | int) and fov[0] <= 0:
+        raise InputError(f"fov is {list(fov)}. Give factors above 0, such as [0.9, 1.1].")
+
+
+@term(when="reset", check=_check_camera)
 def randomize_camera(
     s: View,
     cameras: Pattern,

@@ -51,7 +51,7 @@ def take(world: World, camera: str | int, width: int, height: int, mode: Mode) -
     if mode not in get_args(Mode):
         raise InputError(f"There is no mode {mode!r}. {suggest(mode, get_args(Mode))}")
     sides = count("width", width, 1, MAX_SIDE), count("height", height, 1, MAX_SIDE)
-    shot = Shot(_camera_id(world.setup.compiled.model, camera), *sides, mode == "rgb")
+    shot = Shot(_camera_id(world, camera), *sides, mode == "rgb")
     world.note_picture(width * height)
     varies = any(name in world.setup.model_fields for name in COLOUR_FIELDS)
     scenery, draw = _prepared(world.setup.compiled, shot, varies)
@@ -75,14 +75,16 @@ def _tile(pixels: int) -> int:
     return max(1, at_once // pixels)
 
 
-def _camera_id(model: mujoco.MjModel, camera: str | int) -> int:
+def _camera_id(world: World, camera: str | int) -> int:
+    model = world.setup.compiled.model
     known = [name or index for index, name in enumerate(names_of(model, "camera"))]
     if camera not in known and camera not in range(model.ncam):
         has = f"Use one of {listing(map(str, known))}, or add" if known else "Add"
         raise InputError(f"The model has no camera {camera!r}. {has} one with `add_cameras`.")
     index = known.index(camera) if isinstance(camera, str) else int(camera)
     is_fisheye = model.cam_projection[index] == int(mujoco.mjtProjection.mjPROJ_FISHEYE)
-    if is_fisheye or model.cam_distortion[index].any():
+    written = (rows for (field, _), rows in world.writers.items() if field == "cam_distortion")
+    if is_fisheye or model.cam_distortion[index].any() or any(index in rows for rows in written):
         raise InputError(
             f"The camera {camera!r} has a fisheye projection or lens distortion, which cannot be "
             "rendered. Make it a pinhole or an orthographic camera."
@@ -105,7 +107,8 @@ def render(scenery: Scenery, shot: Shot, fields: Mapping[str, Any]) -> dict[str,
     """Returns "rgb" for a shot in colour, and otherwise "depth" and "segmentation"."""
     lens = Lens.of(scenery.model, fields, shot.camera, shot.width, shot.height)
     eye, axes = fields["cam_xpos"][shot.camera], fields["cam_xmat"][shot.camera] * _TO_OPENCV
-    turns, offsets = scenery.of_shapes(fields, "xmat"), eye - scenery.of_shapes(fields, "xpos")
+    positions, turns = scenery.poses(fields)
+    offsets = eye - positions
     frames = Frame(rows(product(axes.T, turns)), split(product(offsets[:, None], turns)[:, 0]))
     shown = scenery.colours(fields)[:, 3] > 0
     shapes = stored(visibility.Shapes(frames, split(scenery.sizes(fields)), shown))

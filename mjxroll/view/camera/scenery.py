@@ -14,6 +14,7 @@ from mjxroll.view.camera.height_fields import HeightPyramid
 from mjxroll.view.camera.meshes import Meshes
 from mjxroll.view.camera.primitives import CAPSULE, CYLINDER, ELLIPSOID, HFIELD, MESH, SPHERE
 from mjxroll.view.camera.textures import Atlas
+from mjxroll.view.camera.vectors import product
 
 GROUPS = 3
 """The groups below this are drawn, as in MuJoCo's viewer."""
@@ -70,6 +71,14 @@ class Scenery:
         self.atlas = Atlas(model, [*self.textures.tolist(), self.sky] if in_colour else [])
 
         meshes = {int(i): int(assets[i]) for i in np.flatnonzero(self.kinds == MESH)}
+        # MuJoCo folds a mesh's own frame into a geom's pose, but not into a site's.
+        self._shifts, self._turns = (
+            np.zeros((len(types), 3)),
+            np.tile(np.eye(3), (len(types), 1, 1)),
+        )
+        for index in (i for i in meshes if self.ids[i] >= model.ngeom):
+            self._shifts[index] = model.mesh_pos[meshes[index]]
+            mujoco.mju_quat2Mat(self._turns[index].ravel(), model.mesh_quat[meshes[index]])
         self.has_own_uv = np.zeros(len(types), bool)
         self.has_own_uv[list(meshes)] = model.mesh_texcoordadr[list(meshes.values())] >= 0
         self.has_own_uv &= (self.textures >= 0) & in_colour
@@ -82,6 +91,12 @@ class Scenery:
     def of_shapes(self, fields: Any, name: str) -> Any:
         """Returns the `[shape, ...]` rows of a field that geoms and sites have, such as "xpos"."""
         return self._joined(fields, name)[self.ids]
+
+    def poses(self, fields: Mapping[str, Any]) -> tuple[Any, Any]:
+        """Returns the `[shape, 3]` positions and `[shape, 3, 3]` rotations in the world."""
+        positions, turns = self.of_shapes(fields, "xpos"), self.of_shapes(fields, "xmat")
+        shifts = product(turns, self._shifts[..., None])[..., 0]
+        return positions + shifts, product(turns, self._turns)
 
     def sizes(self, fields: Mapping[str, Any]) -> Any:
         """Returns `[shape, 3]` half-extents. A capsule's leave out its caps."""

@@ -16,6 +16,9 @@ SIDE = 256
 
 _LEVELS = SIDE.bit_length()
 _TEXELS = (4**_LEVELS - 1) // 3  # of a face at all its sizes, from one texel up
+_SRGB = np.arange(256) / 255
+_LINEAR = np.where(_SRGB < 0.04045, _SRGB / 12.92, ((_SRGB + 0.055) / 1.055) ** 2.4)
+_LINEAR = np.round(255 * _LINEAR).astype(np.uint8)
 
 
 class Atlas:
@@ -64,10 +67,14 @@ def on_cube(direction: Vector) -> tuple[Any, Vector]:
 
 
 def texture_image(model: mujoco.MjModel, texture: int) -> np.ndarray:
-    """Returns a texture's `[height, width, 3]` bytes."""
+    """Returns a texture's `[height, width, 3]` bytes, in the colours that OpenGL shows."""
     shape = model.tex_height[texture], model.tex_width[texture], model.tex_nchannel[texture]
     pixels = model.tex_data[model.tex_adr[texture] :][: np.prod(shape)].reshape(shape)
-    return pixels[..., :3] if shape[2] >= 3 else pixels[..., [0, 0, 0]]
+    pixels = pixels[..., :3] if shape[2] >= 3 else pixels[..., [0, 0, 0]]
+    is_srgb = model.tex_colorspace[texture] == int(mujoco.mjtColorSpace.mjCOLORSPACE_SRGB)
+    if is_srgb and model.tex_type[texture] == int(mujoco.mjtTexture.mjTEXTURE_2D):
+        return _LINEAR[pixels]
+    return pixels
 
 
 def _levels(face: np.ndarray) -> list[np.ndarray]:
