@@ -231,7 +231,8 @@ def _rows(
 
 def _state(episode: Episode, name: str | None) -> Any:
     groups = episode.obs if isinstance(episode.obs, dict) else {"policy": episode.obs}
-    choices = {"qpos": episode.qpos} | {k: v for k, v in groups.items() if v is not None}
+    choices: dict[str, Any] = {"qpos": episode.qpos}
+    choices |= {k: v for k, v in groups.items() if v is not None}
     if name is None:
         name = next(iter(groups)) if len(groups) == 1 else "policy"
     if images := episode.metadata.get(IMAGES, {}).get(name):
