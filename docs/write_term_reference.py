@@ -25,7 +25,7 @@ TOPICS = {
     "events": "Events",
     "randomization.model_parameters": "Randomisation",
     "randomization.gains": "Randomisation of actuators",
-    "randomization.appearance": "Randomisation of cameras, lights and materials",
+    "randomization.appearance": "Randomisation of appearance",
     "curricula": "Schedules and curricula",
     "metrics": "Metrics",
     "overlays": "Overlays",
