@@ -219,6 +219,9 @@ ROWS = {
     "g1": Row(
         "g1", 900, on_two_legs, under=also({"linvel_error": 0.25, "falls": 0.05}, "fine", "mjx")
     ),
+    "quadruped_rough": Row(
+        "quadruped_rough", 900, on_rough_ground, under={"linvel_error": 0.2, "falls": 0.1}
+    ),
     "go1_rough": Row("go1_rough", 900, on_rough_ground, under={"linvel_error": 0.2, "falls": 0.1}),
     "g1_rough": Row(
         "g1_rough --init {run}",
