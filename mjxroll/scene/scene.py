@@ -11,11 +11,13 @@ from mjxroll.scene.fields import parts as scene_parts
 from mjxroll.scene.fields import start as scene_start
 from mjxroll.scene.fields.actuators import add_actuators, set_actuators
 from mjxroll.scene.fields.attributes import set_attributes
-from mjxroll.scene.fields.cameras import add_cameras
+from mjxroll.scene.fields.cameras import add_cameras, add_lights
 from mjxroll.scene.fields.collisions import add_excludes, set_collisions
 from mjxroll.scene.fields.floor import add_floor
 from mjxroll.scene.fields.options import apply_options, authored_options
+from mjxroll.scene.fields.shapes import add_geoms, add_sites, is_shape, shape_spec
 from mjxroll.scene.fields.terrain import ensure_floor, set_terrain
+from mjxroll.scene.loading import shape_files
 from mjxroll.scene.loading.model_source import ModelSource, compile_copy, load_model
 from mjxroll.scene.terrain.terrain import Terrain
 from mjxroll.support.errors import InputError
@@ -30,24 +32,27 @@ class Part:
 
     Attributes:
         model: The part's model: a file path, XML text, a `package://` or `menagerie://` URL, or an
-            `MjSpec`.
+            `MjSpec`. Or a single shape, whose body and geom are both named as the part: one geom's
+            attributes, such as `{"type": "box", "size": [0.02, 0.02, 0.02], "mass": 0.1}` or
+            `{"mesh": "mug.obj", "scale": 0.5, "texture": "mug.png"}`, or the path of a mesh file.
         variants: Several models with the same structure, given in place of `model`. Each env is
             assigned one variant and keeps it across resets.
         prefix: Text added before the name of each of the part's elements. The default is the part's
-            name and a slash; "" keeps the names.
+            name and a slash, or nothing for a single shape; "" keeps the names.
         pos: The position of the part's origin, `[3]`, in metres.
         quat: The part's orientation, as a quaternion (w, x, y, z).
-        site: The name of a site or body, already in the scene, to mount the part on. `pos` and
-            `quat` are then relative to it; otherwise they are in the world frame.
+        site: The name of a site or body to mount the part on. It is in `model` or an earlier part,
+            or is one of the scene's `add_sites`. `pos` and `quat` are then relative to it;
+            otherwise they are in the world frame.
         free: True gives the part's root body a free joint, False removes the part's free joints,
             and None leaves its joints as they are.
         keyframe: The name of the keyframe that the part starts in. The default is its first
             keyframe, or `qpos0` if it has none.
     """
 
-    model: ModelSource | None = None
+    model: ModelSource | Mapping[str, Any] | None = None
     _: dataclasses.KW_ONLY
-    variants: Sequence[ModelSource] = ()
+    variants: Sequence[ModelSource | Mapping[str, Any]] = ()
     prefix: str | None = None
     pos: tuple[float, float, float] = (0.0, 0.0, 0.0)
     quat: tuple[float, float, float, float] = (1.0, 0.0, 0.0, 0.0)
@@ -78,6 +83,10 @@ class Scene:
             keeps its name. If the model has no floor, it gets one.
         options: Physics options, named as in MJCF's `<option>` and `<flag>`: `{"timestep": 0.005,
             "cone": "pyramidal", "eulerdamp": False}`.
+        add_sites: New sites, as name -> the `body` that carries it (by default the world), its
+            pose in that body, and its look: `{"tip": {"body": "hand", "pos": [0, 0, 0.1]}}`.
+        add_geoms: New geoms, as name -> its `body`, and the attributes of a `Part` that is a single
+            shape: `{"table": {"type": "box", "size": [0.4, 0.4, 0.1], "pos": [0.5, 0, 0.1]}}`.
         bodies: MJCF attributes to set on bodies: `{"hand": {"gravcomp": 1}}`.
         geoms: MJCF attributes to set on geoms, or on a flex given by its exact name: `{"foot_.*":
             {"friction": 0.8}}`.
@@ -92,6 +101,8 @@ class Scene:
             attributes.
         add_cameras: New cameras, as name -> the `body` that carries it, its `pos` and `fovy`, and
             its aim: `{"wrist": {"body": "hand", "pos": [0.1, 0, 0], "lookat": [0, 0, -0.2]}}`.
+        add_lights: New lights, placed and aimed like cameras: `{"lamp": {"pos": [0, 0, 2],
+            "target": "hand", "diffuse": [0.8, 0.8, 0.6]}}`.
         keyframe: The name of the keyframe of `model` to start in. The default is its first
             keyframe, or `qpos0` if it has none.
         pose: Initial joint positions, in radians or metres. A free or mocap body takes a position
@@ -107,6 +118,8 @@ class Scene:
     floor: bool = False
     terrain: Terrain | Mapping[str, Any] | None = None
     options: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    add_sites: Mapping[str, Mapping[str, Any]] = dataclasses.field(default_factory=dict)
+    add_geoms: Mapping[str, Mapping[str, Any]] = dataclasses.field(default_factory=dict)
     bodies: Mapping[str, Mapping[str, Any]] = dataclasses.field(default_factory=dict)
     geoms: Mapping[str, Mapping[str, Any]] = dataclasses.field(default_factory=dict)
     meshes: Mapping[str, Mapping[str, Any]] = dataclasses.field(default_factory=dict)
@@ -116,6 +129,7 @@ class Scene:
     add_actuators: Mapping[str, Mapping[str, Any]] = dataclasses.field(default_factory=dict)
     actuators: Mapping[str, Mapping[str, Any]] = dataclasses.field(default_factory=dict)
     add_cameras: Mapping[str, Mapping[str, Any]] = dataclasses.field(default_factory=dict)
+    add_lights: Mapping[str, Mapping[str, Any]] = dataclasses.field(default_factory=dict)
     keyframe: str | None = None
     pose: Mapping[str, float | Sequence[float]] = dataclasses.field(default_factory=dict)
     ctrl: Mapping[str, float] = dataclasses.field(default_factory=dict)
@@ -153,11 +167,14 @@ class Scene:
         ]
 
     def _build(self, parts: dict[str, Part], sources: dict[str, Any]) -> mujoco.MjSpec:
-        specs = {}
+        specs, shapes = {}, {name for name in parts if is_shape(sources[f"parts.{name}"])}
         for where, source in sources.items():
             with located(where):
-                specs[where] = _load_spec(source)
+                name = where.partition(".")[2]
+                specs[where] = shape_spec(source, name) if name in shapes else _load_spec(source)
         spec = specs["model"]
+        if shapes or self.add_geoms:
+            shape_files.admit(spec)
         if parts:
             self._share_options(specs)
         apply_options(spec, self.options)
@@ -167,12 +184,19 @@ class Scene:
         with located("keyframe"):
             start = scene_start.choose_keyframe(keyframes, self.keyframe)
         part_starts = []
+        with located("add_sites"):
+            sites = mapping(self.add_sites)
         for name, part in parts.items():
+            # A site that a part is mounted on comes before that part; the others may be on it.
+            add_sites(spec, {site: sites.pop(site) for site in list(sites) if site == part.site})
             with located(f"parts.{name}"):
-                part_starts.append(_attach(spec, specs[f"parts.{name}"], name, part))
+                prefix = "" if name in shapes else f"{name}/"
+                part_starts.append(_attach(spec, specs[f"parts.{name}"], prefix, part))
         with located("floor"):
             if scalar(bool, self.floor):
                 add_floor(spec)
+        add_sites(spec, sites)
+        add_geoms(spec, self.add_geoms)
         if self.terrain is not None:
             ensure_floor(spec)
 
@@ -184,6 +208,7 @@ class Scene:
         servos = add_actuators(spec, self.add_actuators)
         servos |= set_actuators(spec, self.actuators, [*part_starts, *keyframes.values()])
         add_cameras(spec, self.add_cameras)
+        add_lights(spec, self.add_lights)
 
         model = compile_copy(spec)
         if parts or servos or self.pose or self.ctrl or self.keyframe:
@@ -224,13 +249,13 @@ class Scene:
             apply_options(spec, settled)
 
 
-def _sources(owner: Scene | Part, required: bool) -> list[ModelSource | None]:
+def _sources(owner: Scene | Part, required: bool) -> list[Any]:
     if not isinstance(owner.variants, list | tuple):
         raise InputError(f"variants: {owner.variants!r} is not valid here. Give a list of models.")
     count("The number of variants", len(owner.variants), 0, MAX_VARIANTS)
     if owner.variants and owner.model is not None:
         raise InputError("Both `model` and `variants` are given. List every model in `variants`.")
-    sources: list[ModelSource | None] = list(owner.variants) or [owner.model]
+    sources: list[Any] = list(owner.variants) or [owner.model]
     if (required or owner.variants) and any(source is None for source in sources):
         raise InputError("A model is missing. Give `model`, or a list of `variants`.")
     return sources
@@ -248,11 +273,14 @@ def _load_spec(source: ModelSource | None) -> mujoco.MjSpec:
 
 
 def _attach(
-    scene: mujoco.MjSpec, spec: mujoco.MjSpec, name: str, part: Part
+    scene: mujoco.MjSpec, spec: mujoco.MjSpec, prefix: str, part: Part
 ) -> scene_start.Keyframe:
-    """Adds the part to the scene, and returns the keyframe that it starts in."""
+    """Adds the part to the scene, and returns the keyframe that it starts in.
+
+    `prefix` is the default, for a part that gives none.
+    """
     with located("prefix"):
-        prefix = f"{name}/" if part.prefix is None else scalar(str, part.prefix)
+        prefix = prefix if part.prefix is None else scalar(str, part.prefix)
     with located("pos"):
         pos = numbers(part.pos, [3])
     with located("quat"):

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from mjxroll.scene.loading.model_source import is_path
+from mjxroll.scene.loading.shape_files import FILE_KEYS
 from mjxroll.scene.scene import Part, Scene
 from mjxroll.support.errors import InputError, suggest
 from mjxroll.support.files import PathLike
@@ -159,6 +160,8 @@ def _scene(kind: Any, table: Any, path: str, place: Place) -> Any:
     for key, value in table.items():
         if key == "parts":
             values[key] = _each(value, f"{path}.parts", place, lambda *entry: _scene(Part, *entry))
+        elif key == "add_geoms":
+            values[key] = _each(value, f"{path}.{key}", place, lambda geom, _, at: _path(geom, at))
         elif key == "terrain":
             values[key] = _terrain(value, f"{path}.terrain")
         else:
@@ -194,6 +197,9 @@ def _check_keys(table: Table, kind: Any, where: str, also: tuple[str, ...] = ())
 def _path(value: Any, place: Place) -> Any:
     if isinstance(value, list):
         return [_path(item, place) for item in value]
+    if isinstance(value, Table):  # a geom's attributes
+        files = {key: _path(value[key], value.places[key]) for key in FILE_KEYS if key in value}
+        return _plain(value) | files
     if not isinstance(value, str) or not value.strip() or not is_path(value):
         return value
     return str(resolve_path(place.folder, value))

@@ -12,11 +12,14 @@ from mjxroll.support.errors import InputError, suggest
 from mjxroll.support.settings import located, mapping, numbers, quaternion, scalar
 
 _KINDS = {"bodies": "body", "geoms": "geom", "meshes": "mesh", "joints": "joint"}
+CONTACT_ATTRIBUTES = (
+    "contype", "conaffinity", "condim", "priority", "friction", "solref", "solimp", "margin", "gap",
+)  # fmt: skip
 _ATTRIBUTES = {
     "body": ("pos", "quat", "gravcomp", "fuse"),
     "geom": (
-        "name", "size", "pos", "quat", "mass", "density", "rgba", "group", "contype", "conaffinity",
-        "condim", "priority", "friction", "solref", "solimp", "margin", "gap", "adhesion",
+        "name", "size", "pos", "quat", "mass", "density", "rgba", "group", *CONTACT_ATTRIBUTES,
+        "adhesion",
     ),
     "mesh": ("maxhullvert", "scale"),
     "joint": (
@@ -30,10 +33,7 @@ _ATTRIBUTES = {
         "group",
     ),
 }  # fmt: skip
-_FLEX_ATTRIBUTES = (
-    "rgba", "group", "contype", "conaffinity", "condim", "priority", "friction", "solref", "solimp",
-    "margin", "gap",
-)  # fmt: skip
+_FLEX_ATTRIBUTES = ("rgba", "group", *CONTACT_ATTRIBUTES)
 # MJCF attribute -> the spec's field, where the names differ.
 _FIELDS = {
     "actuatorfrcrange": "actfrcrange",
@@ -107,11 +107,28 @@ def set_attributes(spec: mujoco.MjSpec, section: str, table: Mapping[str, Any]) 
                     set_attribute(element, name, value)
 
 
+def set_given(element: Any, given: Mapping[str, Any], names: Collection[str]) -> None:
+    """Sets those of the attributes `names` that are in `given`."""
+    for name in (name for name in names if name in given):
+        with located(name):
+            set_attribute(element, name, given[name])
+
+
+def check_mass_counts(geom: mujoco.MjsGeom, fix: str) -> None:
+    """Rejects a mass for a geom whose body does not take its inertia from its geoms."""
+    from_geoms = geom.compiler.inertiafromgeom == mujoco.mjtInertiaFromGeom.mjINERTIAFROMGEOM_TRUE
+    if geom.parent.explicitinertial and not from_geoms:
+        raise InputError(
+            f"The body {geom.parent.name!r} has an <inertial>, so the mass of {geom.name!r} "
+            f"has no effect. {fix}"
+        )
+
+
 def set_attribute(element: Any, name: str, value: Any) -> None:
     """Sets one MJCF attribute of a spec's element."""
     field = _FIELDS.get(name, name)
     current = getattr(element, field)
-    if field.endswith("limited") or field in ("actgravcomp", "fuse"):
+    if field.endswith("limited") or field in ("actgravcomp", "fuse", "castshadow"):
         setattr(element, field, int(scalar(bool, value)))
         return
     if isinstance(current, np.ndarray):
@@ -157,14 +174,7 @@ def _prepare_geom(spec: mujoco.MjSpec, geom: mujoco.MjsGeom, name: str, value: A
     if name == "name" and value != geom.name and any(g.name == value for g in spec.geoms):
         raise InputError(f"Two geoms would be called {value!r}. Rename one geom, to a new name.")
     if name in ("mass", "density"):
-        from_geoms = (
-            geom.compiler.inertiafromgeom == mujoco.mjtInertiaFromGeom.mjINERTIAFROMGEOM_TRUE
-        )
-        if geom.parent.explicitinertial and not from_geoms:
-            raise InputError(
-                f"The body {geom.parent.name!r} has an <inertial>, so the mass of {geom.name!r} "
-                "has no effect. Change the mass in the model, or with a startup event."
-            )
+        check_mass_counts(geom, "Change the mass in the model, or with a startup event.")
         geom.mass = math.nan
     placed = name in ("pos", "quat") or (name == "size" and len(numbers(value, range(1, 4))) > 1)
     if placed and not math.isnan(geom.fromto[0]):

@@ -15,6 +15,7 @@ import jax
 import numpy as np
 
 from mjxroll.scene.loading.model_source import is_path
+from mjxroll.scene.loading.shape_files import FILE_KEYS
 from mjxroll.support.paths import resolve_path
 from mjxroll.task.term_modules import holds
 from mjxroll.taskfile.asset_paths import map_paths
@@ -116,6 +117,8 @@ def _is_file(parents: _Keys, key: str) -> bool:
             return True
         case ("model",) | ("model", "parts", _):
             return key in ("model", "variants")
+        case ("model", "parts", _, "model" | "variants", *_) | ("model", "add_geoms", _):
+            return key in FILE_KEYS
     return parents[:-1] == _KINDS and key == "heights"
 
 
