@@ -57,7 +57,11 @@ to values, in which later patterns override earlier ones |
 
 `write_term_reference.py` generates this page from the docstrings, which `help(T.name)` also shows.
 """
-WHEN = {"startup": "*Runs once, at startup.*", "reset": "*Runs at each reset.*"}
+WHEN = {
+    "startup": "*Runs once, at startup.*",
+    "reset": "*Runs at each reset.*",
+    "observation": "*Runs before each observation.*",
+}
 
 
 def signature(factory: TermFactory) -> str:

@@ -91,7 +91,7 @@ def _lines(setup: Setup, backend: str) -> Iterator[str]:
     for name, node in program.commands.items():
         shapes = jax.tree.map(lambda leaf: leaf.shape, setup.shapes[node.path])
         yield f"commands.{name} {shapes}: {node.term!r}"
-    for when in ("startup", "reset", "step"):
+    for when in ("startup", "reset", "step", "observation"):
         events = {k: node for k, node in program.events.items() if node.traits.when == when}
         yield from _section(f"events at {when}", events)
     for section in ("terminations", "curricula", "metrics", "recorders", "overlays"):

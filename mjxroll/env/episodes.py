@@ -69,6 +69,7 @@ def place(setup: Setup, state: State, mask: jax.Array, values: dict[str, jax.Arr
     cold = {name: jnp.zeros_like(v) for name, v in world.sim.items() if name == "qacc_warmstart"}
     world.replace_physics({**world.sim, **cold, **values}, {})
     fill_history(world)
+    stages.run_events(world, "observation", trial=True)
     stages.init_carries(world)
     placed = packing.fields_at_start(world, *stages.observe(world, trial=True))
     return tree_where(mask, state.replace(**placed), state)
@@ -170,6 +171,7 @@ def begin_settled(world: World) -> dict[str, Any]:
 
 
 def _first_observation(world: World, trial: bool) -> dict[str, Any]:
+    stages.run_events(world, "observation", trial)
     stages.init_carries(world)
     return packing.fields_at_start(world, *stages.observe(world, trial))
 

@@ -7,13 +7,14 @@ import jax.numpy as jnp
 import numpy as np
 
 from mjxroll import overlay
-from mjxroll.ops.masks import put, take
+from mjxroll.ops.masks import differs, put, take, tree_where
 from mjxroll.physics import data_fields
 from mjxroll.support.errors import InputError
 from mjxroll.task.binding import Node
-from mjxroll.task.patch import Command, Patch
+from mjxroll.task.patch import Command, Patch, patch_of
+from mjxroll.view.conditions import conditions_in, is_met, set_met
 from mjxroll.view.term_calls import as_strong_arrays, blame, check_same_structure, run_term
-from mjxroll.view.world import Moment, World
+from mjxroll.view.world import Moment, World, written
 
 
 def scalar(world: World, node: Node, dtype: type = float, **how: Any) -> jax.Array:
@@ -28,6 +29,13 @@ def scalar(world: World, node: Node, dtype: type = float, **how: Any) -> jax.Arr
                 f"with {reduce}."
             )
     return value.reshape(()).astype(dtype)
+
+
+def check_goals(world: World) -> None:
+    """Runs the commands' conditions, against the commands that the policy saw."""
+    for command in world.setup.program.commands.values():
+        for condition in conditions_in(command):
+            set_met(world, condition, scalar(world, condition, bool))
 
 
 def check_terminations(world: World) -> None:
@@ -94,9 +102,9 @@ def record(world: World) -> dict[str, Any]:
     return {name: _value(world, node) for name, node in world.setup.program.recorders.items()}
 
 
-def run_events(world: World, when: str) -> None:
+def run_events(world: World, when: str, trial: bool = False) -> None:
     for node in world.setup.program.events_at(when):
-        patch = run_term(world, node)
+        patch = run_term(world, node, trial=trial)
         with blame(node):
             if not isinstance(patch, Patch):
                 raise InputError(
@@ -109,7 +117,33 @@ def run_events(world: World, when: str) -> None:
                     f"The term sets {lost[0]} at startup, which every reset would undo. Run it at "
                     "reset."
                 )
-            world.apply(patch)
+            if when == "observation":
+                _apply_changes(world, patch)
+            else:
+                world.apply(patch)
+
+
+def _apply_changes(world: World, patch: Patch) -> None:
+    """Applies `patch`, so that a marker which stays where it is does not outdate the kinematics."""
+    for write in patch._writes:
+        if write.field not in ("mocap_pos", "mocap_quat"):
+            world.apply(patch_of(write))
+            continue
+        old = world.read(write.field)
+        world.apply(patch_of(write).where(differs(old, written(old, write))))
+
+
+def advance_commands(world: World) -> None:
+    """Runs the commands after a step. A new goal's conditions forget the old, as `held` must."""
+    old = dict(world.commands)
+    update_commands(world)
+    for name, command in world.setup.program.commands.items():
+        for condition in (one for one in conditions_in(command) if one.remembers):
+            is_new = is_met(world, condition) | differs(old[name], world.commands[name])
+            fresh = world.fork()
+            fresh.moment = Moment.START
+            run_term(fresh, condition, trial=True)
+            world.carries = tree_where(is_new, fresh.carries, world.carries)
 
 
 def update_commands(world: World) -> None:
@@ -163,6 +197,7 @@ def init_carries(world: World) -> None:
     """Initialises the carries of the terms whose values are not used at a reset."""
     program = world.setup.program
     nodes = [*program.actions.values(), *program.post_step_terms()]
+    nodes += [one for command in program.commands.values() for one in conditions_in(command)]
     if world.moment is Moment.START:
         nodes += [*program.events_at("step"), *filter(None, [program.settle_until])]
     for node in nodes:

@@ -57,12 +57,14 @@ def chunk_step(
 
 def finish_step(world: World) -> tuple[jax.Array, jax.Array, Any, dict[str, Any]]:
     """Runs the stages after physics. Returns the reward, its parts, records and state fields."""
+    stages.check_goals(world)
     stages.check_terminations(world)
     reward, parts = stages.compute_rewards(world)
     stages.measure(world, per_substep=False)
     records = stages.record(world)
     stages.run_events(world, "step")
-    stages.update_commands(world)
+    stages.advance_commands(world)
+    stages.run_events(world, "observation")
     return reward, parts, records, packing.fields_of(world, *stages.observe(world))
 
 

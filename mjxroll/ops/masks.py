@@ -21,6 +21,12 @@ def all_finite(tree: Any) -> jax.Array:
     return jnp.all(jnp.array([jnp.all(jnp.isfinite(leaf)) for leaf in floats], bool))
 
 
+def differs(a: _Tree, b: _Tree) -> jax.Array:
+    """Returns whether two trees of one structure differ in any entry."""
+    unequal = jax.tree.map(lambda x, y: jnp.any(x != y), a, b)
+    return jnp.any(jnp.array(jax.tree.leaves(unequal), bool))
+
+
 def finite_or_zero(tree: _Tree) -> _Tree:
     """Replaces NaNs and infinities with zeros."""
 

@@ -73,12 +73,19 @@ class Node:
     @property
     def remembers(self) -> bool:
         """Whether it, or a term inside it, has a carry."""
-        return any(node.term.factory._has_carry for node in self.walk())
+        factories = (node.term.factory for node in self.walk())
+        return any(factory._has_carry or factory._may_carry for factory in factories)
 
     @property
     def carry_persists(self) -> bool:
         """Whether its carry is kept from one episode to the next."""
         return self.persistent or self.section == "curricula"
+
+    @property
+    def condition(self) -> "Node | None":
+        """The argument that runs ahead of this command, to say whether its goal is reached."""
+        argument = self.arguments.get(self.traits.condition or "")
+        return argument if self.section == "commands" and isinstance(argument, Node) else None
 
     def walk(self) -> Iterator["Node"]:
         """Yields this node and all its descendants."""

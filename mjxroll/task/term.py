@@ -24,7 +24,7 @@ in `Asset[Clip]`, the argument is an object of it, or a file for its class metho
 `Asset[Sequence[Clip]]` takes one or several, and the term gets a tuple.
 """
 
-When = Literal["startup", "reset", "step"]
+When = Literal["startup", "reset", "step", "observation"]
 Ends = Literal["termination", "truncation", "time_out"]
 Switch = bool | Callable[[Mapping[str, Any]], bool]
 
@@ -42,6 +42,7 @@ class Traits:
     scale_by_dt: bool = True
     check: Callable[..., None] | None = None
     mirror: Callable[..., Any] | None = None
+    condition: str | None = None
     given: frozenset[str] = frozenset()
     """The names of the options that were given explicitly."""
 
@@ -77,7 +78,15 @@ class TermFactory:
         if not parameters:
             raise InputError(f"The term {self.__name__} must take the view `s` as first argument.")
         self._has_carry = len(parameters) > 1 and parameters[1].name == "carry"
-        self.__signature__ = inspect.Signature(parameters[1 + self._has_carry :])
+        # A released term cannot take a carry as its second argument, as `function` is public.
+        self._may_carry = parameters[-1].name == "_carry"
+        end = len(parameters) - self._may_carry
+        self.__signature__ = inspect.Signature(parameters[1 + self._has_carry : end])
+        if _traits.condition not in (None, *self.__signature__.parameters):
+            raise InputError(
+                f"The term {self.__name__} has no argument {_traits.condition!r} for its "
+                f"condition. {suggest(_traits.condition, self.__signature__.parameters)}"
+            )
         for parameter in self.__signature__.parameters.values():
             if parameter.name == "weight":
                 raise InputError(
@@ -214,6 +223,7 @@ def term(
     scale_by_dt: bool = ...,
     check: Callable[..., None] | None = ...,
     mirror: Callable[..., Any] | None = ...,
+    condition: str | None = ...,
 ) -> Callable[[Callable[..., Any]], TermFactory]: ...
 def term(function: Callable[..., Any] | None = None, /, **traits: Any) -> Any:
     """Decorates a function of one env, so that calling it with its arguments makes a `Term`.
@@ -239,7 +249,8 @@ def term(function: Callable[..., Any] | None = None, /, **traits: Any) -> Any:
         before_events: Whether a command is sampled, and its start applied, before the reset events,
             which can then read it and add their noise on top. This may be a function of the dict
             of arguments.
-        when: When an event runs: at "startup", at each "reset", or after every "step".
+        when: When an event runs: at "startup", at each "reset", after every "step", or after the
+            commands and before each "observation".
         ends: What a termination term counts as: a "termination", a "truncation" or a "time_out".
         scale_by_dt: Whether a reward follows the task's `scale_rewards_by_dt`.
         check: A function `check(s, **args)` that may raise or warn. It is called once when an `Env`
@@ -247,6 +258,9 @@ def term(function: Callable[..., Any] | None = None, /, **traits: Any) -> Any:
         mirror: A function `mirror(value, mirror, **args)` that returns the term's value in the
             mirror image, given the env's `Mirror`. Only a value that the state does not decide,
             such as a goal or a gait's phase, needs one.
+        condition: The name of the argument that says whether a command's goal is reached. It runs
+            right after physics, so it can read that command, and other terms read it as
+            `s.reached`. At an episode's start it is false.
     """
     known = [field.name for field in dataclasses.fields(Traits) if field.name != "given"]
     for name in traits.keys() - set(known):

@@ -4,7 +4,7 @@ Each file holds one topic, and is one section of docs/terms.md. To add a term, w
 topic's file, export it here, and run `python docs/write_term_reference.py`.
 """
 
-from mjxroll.terms.actions import ctrl, effort_action, position_action, task_space, velocity_action
+from mjxroll.terms.actions import ctrl, effort_action, position_action, velocity_action
 from mjxroll.terms.arithmetic import (
     angle_between,
     any_of,
@@ -17,13 +17,23 @@ from mjxroll.terms.arithmetic import (
     outside,
     pick,
     product,
+    rotation_between,
     scale,
     sin_cos,
     sum_squares,
     tolerance,
 )
 from mjxroll.terms.cameras import camera
-from mjxroll.terms.commands import gaussian, resample, start_at, uniform, uniform_pose, velocity
+from mjxroll.terms.commands import (
+    gaussian,
+    reached,
+    resample,
+    start_at,
+    uniform,
+    uniform_orientation,
+    uniform_pose,
+    velocity,
+)
 from mjxroll.terms.contacts import air_time, contact_force_world, contact_time, touching
 from mjxroll.terms.curricula import (
     curriculum,
@@ -35,8 +45,10 @@ from mjxroll.terms.curricula import (
     speed_level,
     stages,
 )
+from mjxroll.terms.end_effector import gripper, task_space
 from mjxroll.terms.events import (
     apply_wrench,
+    at_observation,
     at_reset,
     at_startup,
     every,
@@ -89,7 +101,7 @@ from mjxroll.terms.observations import (
     quat_world,
     rotation_6d,
 )
-from mjxroll.terms.overlays import draw_point, draw_velocity
+from mjxroll.terms.overlays import draw_axes, draw_point, draw_velocity
 from mjxroll.terms.randomization.appearance import (
     randomize_camera,
     randomize_light,
@@ -125,6 +137,7 @@ from mjxroll.terms.rewards import (
     one_off,
     posture,
     power_cost,
+    progress,
     reach,
     relative_reward,
     self_collision_cost,
@@ -188,6 +201,7 @@ __all__ = [
     "any_of",
     "apply_wrench",
     "at_goal",
+    "at_observation",
     "at_reset",
     "at_rest",
     "at_startup",
@@ -210,6 +224,7 @@ __all__ = [
     "delayed_reward",
     "difference",
     "distance",
+    "draw_axes",
     "draw_height_scan",
     "draw_motion",
     "draw_point",
@@ -290,6 +305,7 @@ __all__ = [
     "posture",
     "power_cost",
     "product",
+    "progress",
     "projected_gravity",
     "push",
     "quat_in_frame",
@@ -312,11 +328,13 @@ __all__ = [
     "rate",
     "ray_distances",
     "reach",
+    "reached",
     "relative_reward",
     "resample",
     "reset_joints",
     "reset_root",
     "rotation_6d",
+    "rotation_between",
     "scale",
     "self_collision_cost",
     "sensor",
@@ -348,6 +366,7 @@ __all__ = [
     "track_yaw_rate",
     "truncation",
     "uniform",
+    "uniform_orientation",
     "uniform_pose",
     "upright",
     "velocity",

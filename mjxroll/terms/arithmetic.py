@@ -100,8 +100,21 @@ def angle_between(s: View, a: jax.Array, b: jax.Array) -> jax.Array:
     Args:
         a, b: Terms whose last 4 numbers are a quaternion `[w, x, y, z]`, so poses work too.
     """
+    return rotations.norm(rotation_between.function(s, a, b))
+
+
+@term
+def rotation_between(s: View, a: jax.Array, b: jax.Array) -> jax.Array:
+    """Returns the shortest rotation that turns the orientation `b` into `a`, like `a - b`.
+
+    Args:
+        a, b: Terms whose last 4 numbers are a quaternion `[w, x, y, z]`, so poses work too.
+
+    Returns:
+        `[3]`: its axis in the world frame, times its angle in rad.
+    """
     turn = rotations.multiply(jnp.ravel(a)[-4:], rotations.inverse(jnp.ravel(b)[-4:]))
-    return rotations.norm(rotations.to_rotation_vector(rotations.normalize(turn)))
+    return rotations.to_rotation_vector(rotations.normalize(turn))
 
 
 @term

@@ -1,7 +1,7 @@
 """Commands are the goals given to the policy, such as a target pose or a velocity.
 
-`uniform`, `gaussian` and `uniform_pose` sample a new value at every step. Wrap them in `resample`
-to hold the value.
+`uniform`, `gaussian`, `uniform_pose` and `uniform_orientation` sample a new value at every step.
+Wrap them in `resample` to hold the value.
 """
 
 from typing import Any
@@ -69,20 +69,56 @@ def uniform_pose(s: View, pos: Bounds, euler: Bounds = (0.0, 0.0)) -> jax.Array:
     )
 
 
-@term(survives_set_state=True)
-def resample(s: View, carry: Any, x: Any, seconds: Floats | None = None) -> tuple[Any, Any]:
-    """Holds the value of `x`, and takes a new one at intervals and at the start of each episode.
+def _mirrored_orientation(quat: jax.Array, mirror: Any) -> jax.Array:
+    return quat * np.array([1, *-mirror.flip])
+
+
+@term(mirror=_mirrored_orientation)
+def uniform_orientation(s: View) -> jax.Array:
+    """Samples uniformly from all orientations, which uniform Euler angles do not.
+
+    Returns:
+        `[4]`, a quaternion `[w, x, y, z]` with `w >= 0`.
+    """
+    return rotations.positive(rotations.normalize(rng.normal(s.key, (4,))))
+
+
+@term(survives_set_state=True, condition="when")
+def resample(
+    s: View, carry: Any, x: Any, seconds: Floats | None = None, *, when: jax.Array | None = None
+) -> tuple[Any, Any]:
+    """Holds the value of `x`, and takes a new one at each episode's start, on time or on success.
 
     Args:
         x: Any term, usually a random one such as `uniform`.
         seconds: How long to hold each value, in s: one number, or a range `[shortest, longest]` to
             sample from each time. By default, for the whole episode.
+        when: A term that gives one boolean, such as `at_goal`, and may read this command. A step in
+            which it is true is rewarded against the old value, and ends with a new value and a new
+            timer. `reached` gives it to rewards and metrics.
     """
+    if when is not None and jnp.size(when) != 1:
+        raise InputError(f"when has shape {jnp.shape(when)}. Give one boolean, as any_of does.")
     if seconds is None:
-        value = x if carry is None else carry
-        return value, value
-    carry = _hold_or_resample(carry, x, sample_steps(s, s.key, seconds))
-    return carry[0], carry
+        new, carry = x, x if carry is None else carry
+    else:
+        new = x, sample_steps(s, s.key, seconds)
+        carry = _hold_or_resample(carry, *new)
+    if when is not None:
+        carry = tree_where(jnp.reshape(when, ()), new, carry)
+    return carry if seconds is None else carry[0], carry
+
+
+@term
+def reached(s: View, command: str) -> jax.Array:
+    """Returns whether this step reached a command's goal. It is true once for each goal.
+
+    Put it in `one_off` for a bonus, or in `episode_sum` for the number of goals reached.
+
+    Args:
+        command: The name of a command that has a condition, such as `resample` with `when`.
+    """
+    return s.reached[command]
 
 
 def _mirrored_velocity(command: jax.Array, mirror: Any, **_: Any) -> jax.Array:

@@ -1,7 +1,7 @@
 """Events change an env's state or model, by returning a `Patch`.
 
-The first four terms choose when another event runs. The others run at the time noted under their
-signatures, or after every step if none is noted, unless one of those four wraps them. Values are
+The first five terms choose when another event runs. The others run at the time noted under their
+signatures, or after every step if none is noted, unless one of those five wraps them. Values are
 sampled uniformly from bounds `[low, high]`.
 """
 
@@ -20,7 +20,7 @@ from mjxroll.support.settings import count
 from mjxroll.task.patch import Patch
 from mjxroll.task.term import term
 from mjxroll.terms.helpers.argument_types import Bounds, Distribution, Floats
-from mjxroll.terms.helpers.quantities import following_the_ground
+from mjxroll.terms.helpers.quantities import following_the_ground, position_and_orientation
 from mjxroll.terms.helpers.sampling import interpolate, sample, sample_steps
 from mjxroll.view.view import View
 
@@ -59,6 +59,18 @@ def every_step(s: View, event: Patch) -> Patch:
 
     Args:
         event: An event term.
+    """
+    return event
+
+
+@term(when="observation")
+def at_observation(s: View, event: Patch) -> Patch:
+    """Runs an event after the commands and before each observation, as a goal's marker needs.
+
+    That is after every step, at a reset, after settling and after `set_state`.
+
+    Args:
+        event: An event term, such as `move_mocap`.
     """
     return event
 
@@ -265,23 +277,24 @@ def impulse(
 
 
 @term
-def move_mocap(s: View, body: str, pos: jax.Array, quat: jax.Array | None = None) -> Patch:
-    """Moves a mocap body to a position or a pose.
+def move_mocap(
+    s: View, body: str, pos: jax.Array | None = None, quat: jax.Array | None = None
+) -> Patch:
+    """Moves a mocap body to a position, an orientation or a pose.
 
-    Events run before commands, so the body follows a command one step late. Use `start_at` to place
-    it at the start of an episode.
+    To show a command, wrap it in `at_observation`. Otherwise it runs before the commands, so the
+    body follows one step late, and not at a reset.
 
     Args:
         body: The mocap body.
         pos: A term that gives a `[3]` position in m, or a `[7]` pose, in the world frame.
         quat: A term that gives a quaternion `[w, x, y, z]`, which overrides that of a pose.
     """
-    pos = jnp.ravel(pos)
-    if len(pos) not in (3, 7):
-        raise InputError(f"pos has {len(pos)} numbers. Give 3, or 7 for a pose.")
-    quat = pos[3:] if quat is None and len(pos) == 7 else quat
-    orientation = {} if quat is None else {"mocap_quat": rotations.normalize(quat)}
-    return s.bodies(body).one().set(mocap_pos=pos[:3], **orientation)
+    if pos is None and quat is None:
+        raise InputError("Give pos, quat or both.")
+    pos, quat = position_and_orientation(pos, quat)
+    given = {"mocap_pos": pos, "mocap_quat": quat}
+    return s.bodies(body).one().set(**{k: v for k, v in given.items() if v is not None})
 
 
 def _sample_wrench(key: jax.Array, bodies: int, force: Bounds, torque: Bounds) -> jax.Array:

@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 
 from mjxroll.ops import rotations
+from mjxroll.ops.masks import differs
 from mjxroll.scene.names import Pattern
 from mjxroll.support.errors import InputError
 from mjxroll.support.settings import count
@@ -267,6 +268,21 @@ def bring(s: View, body: str, command: str, std: float = 0.1) -> jax.Array:
     return _tanh_kernel(
         s.bodies(body).one().xpos[0] - command_vector(s, command, "a position"), std
     )
+
+
+@term
+def progress(s: View, carry: Any, error: jax.Array, command: str) -> tuple[jax.Array, Any]:
+    """Rewards approaching a goal: `(previous error - error) / dt`, in the error's units per second.
+
+    It is 0 in the first step with a new goal, so the jump in the error costs nothing.
+
+    Args:
+        error: A term that gives the scalar distance to the goal, such as `angle_between`.
+        command: The name of the goal, a command that holds its value, as `resample` does.
+    """
+    now = jnp.asarray(error, float), s.commands[command]
+    last_error, last_goal = now if carry is None else carry
+    return jnp.where(differs(last_goal, now[1]), 0, last_error - now[0]) / s.interval, now
 
 
 @term(survives_set_state=True)

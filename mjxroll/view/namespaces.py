@@ -10,6 +10,7 @@ import numpy as np
 from mjxroll.physics import data_fields, model_fields
 from mjxroll.scene import names
 from mjxroll.support.errors import InputError, suggest
+from mjxroll.view.conditions import conditions_in, is_met
 from mjxroll.view.world import World
 
 _INTERNAL = (*data_fields.SENSORS, "contact_force")
@@ -76,3 +77,9 @@ def named_commands(world: World) -> Named:
         "command can set the start itself, with start_at"
     )
     return Named("command", world.commands, note if pending else "")
+
+
+def named_reached(world: World) -> Named:
+    found = {name: conditions_in(node) for name, node in world.setup.program.commands.items()}
+    flags = {name: is_met(world, *conditions) for name, conditions in found.items() if conditions}
+    return Named("command", flags, " with a condition, such as resample's `when`")

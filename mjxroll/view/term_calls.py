@@ -11,6 +11,7 @@ import jax.numpy as jnp
 
 from mjxroll.support.errors import InputError
 from mjxroll.task.binding import Container, Node, Number
+from mjxroll.view import conditions
 from mjxroll.view.view import View
 from mjxroll.view.world import Moment, World
 
@@ -39,6 +40,10 @@ def run_term(
         return argument
     if known is not None and argument.path in known:
         return known[argument.path]
+    if (condition := argument.condition) is not None:
+        if world.moment is Moment.START:
+            conditions.set_met(world, condition, jnp.zeros((), bool))
+        known = {**(known or {}), condition.path: conditions.is_met(world, condition)}
     arguments = run_term(world, Container(argument.arguments), trial=trial, known=known)
     world.node = argument
     with blame(argument):
@@ -93,15 +98,17 @@ def check_same_structure(old: Any, new: Any, what: str) -> None:
 
 def _call(world: World, node: Node, arguments: dict[str, Any], trial: bool) -> Any:
     factory, view = node.term.factory, View(world, node.path)
-    if not factory._has_carry:
+    if not (factory._has_carry or factory._may_carry):
         return factory.function(view, **arguments)
 
     lasts = node.carry_persists
     lasts |= world.moment is Moment.PLACED and node.traits.survives_set_state
     exists, old = node.path in world.carries, world.carries.get(node.path)
-    result = factory.function(
-        view, old if lasts or world.moment is Moment.STEP else None, **arguments
-    )
+    given = old if lasts or world.moment is Moment.STEP else None
+    if factory._has_carry:
+        result = factory.function(view, given, **arguments)
+    elif not isinstance(result := factory.function(view, **arguments, _carry=given), tuple):
+        return result
     if not isinstance(result, tuple) or len(result) != 2:
         raise InputError(f"{factory.__name__} takes a carry, so it must return (value, carry).")
     value, carry = result[0], as_strong_arrays(result[1])

@@ -21,7 +21,14 @@ from mjxroll.task.setup import Claim
 from mjxroll.view import ray_casting
 from mjxroll.view.camera import pictures
 from mjxroll.view.frames import Bodies, Geoms, Sites
-from mjxroll.view.namespaces import DATA, DataFields, ModelFields, Named, named_commands
+from mjxroll.view.namespaces import (
+    DATA,
+    DataFields,
+    ModelFields,
+    Named,
+    named_commands,
+    named_reached,
+)
 from mjxroll.view.selections import Actuators, Joints, Selection
 from mjxroll.view.world import World
 
@@ -154,6 +161,11 @@ class View:
     def commands(self) -> Mapping[str, Any]:
         """Name -> that command's value."""
         return named_commands(self._world)
+
+    @property
+    def reached(self) -> Mapping[str, jax.Array]:
+        """Name -> whether the latest step met that command's condition: `resample`'s `when`."""
+        return named_reached(self._world)
 
     @property
     def curricula(self) -> Mapping[str, jax.Array]:

@@ -331,7 +331,7 @@ def _episodic_rows(setup: Setup, findings: _Findings) -> dict[str, tuple[int, ..
             if (
                 path == node.path
                 and field not in data_fields.STATE
-                and (lasts or node.traits.when == "step")
+                and (lasts or node.traits.when != "reset")
             ):
                 (lasting if lasts else temporary).setdefault(field, set()).update(rows or {-1})
     left = {field: rows - lasting.get(field, set()) for field, rows in temporary.items()}
