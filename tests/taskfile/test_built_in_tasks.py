@@ -12,7 +12,7 @@ from mjxroll.taskfile.config import built_in_tasks
 
 def cases(names):
     return [
-        pytest.param(name, marks=[needs_menagerie] * name.startswith(("go1", "g1")))
+        pytest.param(name, marks=[needs_menagerie] * name.startswith(("go1", "g1", "leap")))
         for name in names
     ]
 
