@@ -65,6 +65,13 @@ def to_rotation_vector(quat: jax.Array) -> jax.Array:
 
 
 @jax.jit
+def from_rotation_vector(vector: jax.Array) -> jax.Array:
+    """Converts a `[..., 3]` axis times an angle to a quaternion."""
+    angle = norm(vector)[..., None]
+    return jnp.concatenate([jnp.cos(angle / 2), vector * jnp.sinc(angle / (2 * np.pi)) / 2], -1)
+
+
+@jax.jit
 def from_euler(angles: jax.Array) -> jax.Array:
     """Converts `[..., 3]` roll, pitch and yaw, about the fixed x, y and z axes in that order."""
     (cr, cp, cy), (sr, sp, sy) = (jnp.moveaxis(f(angles / 2), -1, 0) for f in (jnp.cos, jnp.sin))

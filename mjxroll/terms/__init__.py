@@ -76,7 +76,7 @@ from mjxroll.terms.locomotion_rewards import (
     yaw_rate_error,
 )
 from mjxroll.terms.metrics import episode_last, episode_max, episode_mean, episode_sum
-from mjxroll.terms.motor_models import dc_motor, pd
+from mjxroll.terms.motor_models import dc_motor, operational_space, pd
 from mjxroll.terms.noise_and_filters import delay, delay_substeps, history, noise, rate, smooth
 from mjxroll.terms.observations import (
     angvel_local,
@@ -249,6 +249,7 @@ __all__ = [
     "gait_lift",
     "gait_swing",
     "gaussian",
+    "gripper",
     "height",
     "height_cost",
     "height_outside",
@@ -294,6 +295,7 @@ __all__ = [
     "noise",
     "off_terrain",
     "one_off",
+    "operational_space",
     "origin",
     "outside",
     "pd",

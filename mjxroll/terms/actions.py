@@ -11,15 +11,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from mjxroll.ops import rotations
 from mjxroll.physics.data_fields import start_state
 from mjxroll.scene.names import Pattern
 from mjxroll.scene.transmissions import control_bounds
 from mjxroll.support.errors import InputError, listing
 from mjxroll.task.patch import Patch
 from mjxroll.task.term import term
-from mjxroll.terms.helpers.argument_types import Floats, PerName, RangePerName, per_name
-from mjxroll.terms.helpers.selectors import select_joints, select_sites_or_bodies
+from mjxroll.terms.helpers.argument_types import PerName, RangePerName, per_name
+from mjxroll.terms.helpers.selectors import select_joints
 from mjxroll.view.selections import Joints
 from mjxroll.view.targets import JointTarget, Quantity
 from mjxroll.view.view import View
@@ -58,10 +57,12 @@ def scale_entries(
     return value if clip is None else value.clip(*clip.T)
 
 
-def _take_entries(s: View, names: Sequence[str], clip_action: bool, bins: Bins) -> jax.Array:
+def take_entries(
+    s: View, names: Sequence[str], clip_action: bool, bins: Bins, neutral: Any = 0.0
+) -> jax.Array:
     """Claims this term's entries of the action, and returns them clipped or converted from bins."""
     if bins is None:
-        entries = s.take_action(names)
+        entries = s.take_action(names, neutral=neutral)
         return jnp.clip(entries, -1, 1) if clip_action else entries
     counts = np.asarray(bins)
     if counts.shape not in ((), (len(names),)) or counts.min() < 2 or counts.max() > MAX_BINS:
@@ -69,7 +70,8 @@ def _take_entries(s: View, names: Sequence[str], clip_action: bool, bins: Bins) 
             f"bins is {bins}. Give one count, or a list of {len(names)}, each from 2 to "
             f"{MAX_BINS:,}."
         )
-    index = s.take_action(names, 0, counts - 1, neutral=(counts - 1) / 2, bins=counts)
+    neutral = (neutral + 1) * (counts - 1) / 2
+    index = s.take_action(names, 0, counts - 1, neutral=neutral, bins=counts)
     return bin_to_entry(jnp.clip(index, 0, counts - 1), counts)
 
 
@@ -120,7 +122,7 @@ def position_action(
         A `JointTarget` with `[joint]` positions, in rad or m.
     """
     chosen = select_joints(s, joints)
-    entries, origin = _take_entries(s, chosen.names, clip_action, bins), None
+    entries, origin = take_entries(s, chosen.names, clip_action, bins), None
     if about == "default":
         origin = chosen.default_qpos
     elif about == "current":
@@ -156,7 +158,7 @@ def velocity_action(
         A `JointTarget` with `[joint]` velocities, in rad/s or m/s.
     """
     chosen = select_joints(s, joints)
-    entries = _take_entries(s, chosen.names, clip_action, bins)
+    entries = take_entries(s, chosen.names, clip_action, bins)
     return _joint_target(chosen, "velocity", entries, scale, offset, clip)
 
 
@@ -188,7 +190,7 @@ def effort_action(
         A `JointTarget` with `[joint]` efforts, in N m or N.
     """
     chosen = select_joints(s, joints)
-    entries = _take_entries(s, chosen.names, clip_action, bins)
+    entries = take_entries(s, chosen.names, clip_action, bins)
     return _joint_target(chosen, "effort", entries, scale, offset, clip)
 
 
@@ -228,7 +230,7 @@ def ctrl(
         neutral = start_state(model)["ctrl"][rows]
         low, high = control_bounds(model)[:, rows]
         return chosen.set(ctrl=s.take_action(names, low, high, neutral=neutral))
-    entries = _take_entries(s, names, clip_action, bins)
+    entries = take_entries(s, names, clip_action, bins)
     scale = 1.0 if scale is None else per_name(scale, names, 1.0, "actuator")
     offset = 0.0 if offset is None else per_name(offset, names, 0.0, "actuator")
     if normalized and not chosen.ctrllimited.all():
@@ -238,70 +240,3 @@ def ctrl(
         )
     span = chosen.ctrlrange if normalized else None
     return chosen.set(ctrl=scale_entries(entries, scale, offset, span=span))
-
-
-@term
-def task_space(
-    s: View,
-    site: str,
-    joints: Pattern | None = None,
-    *,
-    scale: Floats = 0.05,
-    rotation_scale: Floats | None = None,
-    orientation: Floats | None = None,
-    damping: float = 0.05,
-    clip_action: bool = False,
-    bins: Bins = None,
-) -> JointTarget:
-    """Converts the action to an end-effector displacement, by differential inverse kinematics.
-
-    The term takes 3 entries, for a translation along the world's axes, and with `rotation_scale` 3
-    more, for a rotation about those axes. With `J` the site's Jacobian and `e` the displacement, it
-    takes one damped least-squares step: `qpos + Jᵀ (J Jᵀ + damping² I)⁻¹ e`.
-
-    Args:
-        site: The end effector: a site, or a body if no site matches.
-        joints: The joints to move. By default, all that have an actuator.
-        scale: The translation for an entry of 1, in m: one number, or `[3]`.
-        rotation_scale: The rotation for an entry of 1, in rad: one number, or `[3]`.
-        orientation: A world-frame quaternion `[w, x, y, z]` at which to hold the site, instead of
-            `rotation_scale`. With neither, the orientation is not controlled.
-        damping: The damping of the least squares. Larger values give smaller steps near
-            singularities.
-        clip_action: Whether to clip `a` to -1 to 1 first.
-        bins: Makes the entries discrete, with this many values: one count, or one per entry. The
-            policy then gives indices, which are mapped evenly onto -1 to 1.
-
-    Returns:
-        A `JointTarget` with `[joint]` positions, in rad or m, clipped to the joints' ranges.
-    """
-    if rotation_scale is not None and orientation is not None:
-        raise InputError(
-            "Give rotation_scale to steer the site, or orientation to hold it; not both."
-        )
-    tip, chosen = select_sites_or_bodies(s, site).one(), select_joints(s, joints)
-    axes = ["x", "y", "z", *([] if rotation_scale is None else ["rx", "ry", "rz"])]
-    entries = _take_entries(s, [f"{site}.{axis}" for axis in axes], clip_action, bins)
-    error = entries[:3] * scale
-    if rotation_scale is not None:
-        error = jnp.concatenate([error, entries[3:] * rotation_scale])
-    elif orientation is not None:
-        rotation = rotations.multiply(
-            rotations.normalize(orientation), rotations.inverse(tip.xquat[0])
-        )
-        error = jnp.concatenate([error, rotations.to_rotation_vector(rotation)])
-    jacobian = tip.jacobian(chosen)[0, : len(error)]
-    with jax.default_matmul_precision("highest"):
-        change = jacobian.T @ _solve(
-            jacobian @ jacobian.T + damping**2 * jnp.eye(len(error)), error
-        )
-    target = jnp.clip(chosen.qpos + change, *chosen.limits)
-    return JointTarget.of(chosen, "position", target + chosen.encoder_bias)
-
-
-def _solve(matrix: jax.Array, vector: jax.Array) -> jax.Array:
-    """Solves a small positive definite system. Batched, this is far faster than LAPACK."""
-    rows = jnp.column_stack([matrix, vector])
-    for i, unit in enumerate(np.eye(len(vector), dtype=np.float32)):
-        rows -= jnp.outer(rows[:, i] - unit, rows[i] / rows[i, i])
-    return rows[:, -1]

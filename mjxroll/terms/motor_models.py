@@ -10,13 +10,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from mjxroll.ops import rotations
 from mjxroll.scene.names import by_pattern
 from mjxroll.scene.transmissions import actuator_for
 from mjxroll.support.errors import InputError, listing
 from mjxroll.task.term import Term, term
-from mjxroll.terms.helpers.argument_types import PerName, per_name
+from mjxroll.terms.helpers import arms
+from mjxroll.terms.helpers.argument_types import Floats, PerName, per_name
 from mjxroll.view.selections import Joints
-from mjxroll.view.targets import JointTarget, warn_once
+from mjxroll.view.targets import JointTarget, ToolTarget, warn_once
 from mjxroll.view.view import View
 
 
@@ -56,9 +58,64 @@ def pd(
         _warn_of_missing_gains(s, "kp", kp, joints)
         error = target.value - (joints.qpos + joints.encoder_bias)
         effort = stiffness * error - damping * joints.qvel
+        if isinstance(target, ToolTarget):
+            effort += target.load
     else:
         _warn_of_missing_gains(s, "kv", kv, joints)
         effort = damping * (target.value - joints.qvel)
+    _warn_of_delayed_motors(s, joints)
+    limit = per_name(effort_limit, joints.names, np.inf)
+    return JointTarget.of(joints, "effort", jnp.clip(effort, -limit, limit))
+
+
+@term(per_substep=True, check=_check_limits)
+def operational_space(
+    s: View,
+    target: JointTarget,
+    kp: Floats = 300.0,
+    *,
+    rotation_kp: Floats = 300.0,
+    posture_kp: PerName = 10.0,
+    damping_ratio: float = 1.0,
+    effort_limit: PerName = np.inf,
+) -> JointTarget:
+    """Computes joint efforts that pull an end effector to a pose (operational-space control).
+
+    The tool accelerates by `kp * error - 2 * damping_ratio * sqrt(kp) * velocity` along each of the
+    world's axes, whatever the arm's pose. The controller cancels the arm's inertia, weight,
+    Coriolis forces and joint damping, as this env's model has them. `randomize_gains` scales
+    the motors' strength, and not these gains.
+
+    Args:
+        target: `task_space` with `about="target"` or `"world"`, which also names the joints.
+        kp, rotation_kp: The stiffness for a unit of inertia, in 1/s²: one number, or `[3]`.
+        posture_kp: The same for the pull to the default pose, in the directions that leave the tool
+            still, for all joints or per joint.
+        damping_ratio: 1 reaches the target soonest without overshooting.
+        effort_limit: The largest magnitude of the effort, in N m or N, for all joints or per joint.
+
+    Returns:
+        A `JointTarget` with `[joint]` efforts, in N m or N.
+    """
+    if not isinstance(target, ToolTarget) or (pose := target.pose) is None:
+        raise InputError(
+            'The target has no pose. Give task_space(...) with about="target" or about="world", '
+            "and put no noise around it."
+        )
+    joints, tip = target.joints(s), s.select(pose.kind, np.array([pose.id]))
+    error, gains = pose.pos - tip.xpos[0], jnp.broadcast_to(kp, 3)
+    if pose.quat is not None:
+        turn = rotations.multiply(rotations.normalize(pose.quat), rotations.inverse(tip.xquat[0]))
+        error = jnp.append(error, rotations.to_rotation_vector(turn))
+        gains = jnp.append(gains, jnp.broadcast_to(rotation_kp, 3))
+
+    def spring(gain: jax.Array, error: jax.Array, velocity: jax.Array) -> jax.Array:
+        return gain * error - 2 * damping_ratio * jnp.sqrt(gain) * velocity
+
+    velocity = jnp.append(tip.linvel_world, tip.angvel_world)[: len(error)]
+    posture_kp = per_name(posture_kp, joints.names, 0.0)
+    posture = spring(posture_kp, joints.default_qpos - joints.qpos, joints.qvel)
+    effort = arms.inverse_dynamics(s, tip, joints, spring(gains, error, velocity), posture)
     _warn_of_delayed_motors(s, joints)
     limit = per_name(effort_limit, joints.names, np.inf)
     return JointTarget.of(joints, "effort", jnp.clip(effort, -limit, limit))

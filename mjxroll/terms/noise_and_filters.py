@@ -3,6 +3,7 @@
 They nest, as in `history(delay(noise(x, 0.01), 2), 3)`. Their memory restarts with each episode.
 """
 
+import dataclasses
 import warnings
 from typing import Any
 
@@ -15,7 +16,8 @@ from mjxroll.support.errors import InputError
 from mjxroll.support.settings import count
 from mjxroll.task.term import Term, term
 from mjxroll.terms.helpers.argument_types import Floats
-from mjxroll.terms.motor_models import dc_motor, pd
+from mjxroll.terms.motor_models import dc_motor, operational_space, pd
+from mjxroll.view.targets import ToolTarget
 from mjxroll.view.view import View
 
 MAX_STORED_VALUES = 1_000_000
@@ -44,6 +46,9 @@ def noise(
     """
     if std is None and uniform is None and bias is None:
         raise InputError("The term has no noise to add. Give std, uniform or bias.")
+    if isinstance(x, ToolTarget):
+        noisy = noise.function(s, x.value, std, uniform=uniform, bias=bias)
+        return dataclasses.replace(x, value=noisy, pose=None)
     leaves = jax.tree.leaves(x)
     if len(leaves) != 1:
         raise InputError("x is not one array. Put noise around each of its parts.")
@@ -76,7 +81,7 @@ def _innermost_motor_model(x: Any) -> str | None:
     if not isinstance(x, Term):
         return None
     inner = next(filter(None, map(_innermost_motor_model, x.arguments.values())), None)
-    return inner or (x.factory.__name__ if x.factory in (pd, dc_motor) else None)
+    return inner or (x.factory.__name__ if x.factory in (pd, operational_space, dc_motor) else None)
 
 
 def _reject_inner_delay_substeps(s: View, x: Any, **_: Any) -> None:

@@ -91,6 +91,38 @@ class JointTarget:
         return actuator
 
 
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class ToolPose:
+    """A target in the world frame for the site or body `id`. Without `quat`, it may turn freely."""
+
+    pos: jax.Array
+    quat: jax.Array | None
+    kind: str = dataclasses.field(metadata={"static": True})
+    id: int = dataclasses.field(metadata={"static": True})
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class ToolTarget(JointTarget):
+    """Joint positions for a `pose` of the tool, with the `[joint]` efforts that hold the arm up."""
+
+    load: jax.Array
+    pose: ToolPose | None
+
+    def to_patch(self, s: View) -> Patch:
+        """Moves each servo's setpoint just far enough for it to supply the `load`."""
+        model = s.mj_model
+        pairs = zip(self.ids, self.joints(s).names, strict=True)
+        ids = np.array([self._actuator(s, joint, name) for joint, name in pairs])
+        servos = s.select("actuator", ids)
+        stiffness = -servos.nominal("biasprm")[:, 1] * servos.nominal("gear")[:, 0] ** 2
+        is_spring = np.array([ForceLaw.of(model, i).type in ("position", "pid") for i in ids])
+        is_spring = is_spring & (stiffness > 0)
+        offset = jnp.where(is_spring, self.load / jnp.where(is_spring, stiffness, 1), 0)
+        return JointTarget(self.value + offset, self.ids, self.quantity).to_patch(s)
+
+
 def warn_once(s: View, message: str) -> None:
     """Warns under a term's path, the first time that the term is traced."""
     s._world.warn_once(f"{s.path}: {message}")
