@@ -7,19 +7,22 @@ from typing import Any
 
 import mujoco
 
+from mjxroll.scene.collision_filters import shapes_of, visual_shapes
 from mjxroll.scene.fields import parts as scene_parts
 from mjxroll.scene.fields import start as scene_start
 from mjxroll.scene.fields.actuators import add_actuators, set_actuators
 from mjxroll.scene.fields.attributes import set_attributes
 from mjxroll.scene.fields.cameras import add_cameras, add_lights
-from mjxroll.scene.fields.collisions import add_excludes, set_collisions
+from mjxroll.scene.fields.collisions import set_collisions
 from mjxroll.scene.fields.floor import add_floor
 from mjxroll.scene.fields.options import apply_options, authored_options
+from mjxroll.scene.fields.pairs import add_collisions, add_excludes
 from mjxroll.scene.fields.shapes import add_geoms, add_sites, is_shape, shape_spec
 from mjxroll.scene.fields.terrain import ensure_floor, set_terrain
 from mjxroll.scene.loading import shape_files
 from mjxroll.scene.loading.model_source import ModelSource, compile_copy, load_model
 from mjxroll.scene.terrain.terrain import Terrain
+from mjxroll.scene.untouchable import warn_if_untouchable
 from mjxroll.support.errors import InputError
 from mjxroll.support.settings import count, located, mapping, numbers, quaternion, scalar
 
@@ -94,7 +97,10 @@ class Scene:
         joints: MJCF attributes to set on joints: `{".*": {"damping": 0.5}}`.
         collisions: The pairs that collide, as geoms or flexes -> those that they collide with. If
             it is given, no other pair of geoms collides. None keeps the model's own pairs.
-        exclude: The pairs of bodies that never collide: `{"base": "shoulder"}`.
+        add_collisions: Pairs that collide as well as the others, written as in `collisions`:
+            `{"box": ["floor", ".*_hand"]}`.
+        exclude: The pairs of bodies or geoms that never collide: `{"base": "shoulder"}`. A pattern
+            selects geoms only if it matches no body.
         add_actuators: New actuators, one for each matching joint: `{".*": {"type": "position",
             "kp": 35, "kv": 0.5}}`.
         actuators: Changes to existing actuators: their `type`, their gains `kp` and `kv`, or MJCF
@@ -125,6 +131,7 @@ class Scene:
     meshes: Mapping[str, Mapping[str, Any]] = dataclasses.field(default_factory=dict)
     joints: Mapping[str, Mapping[str, Any]] = dataclasses.field(default_factory=dict)
     collisions: Mapping[str, str | Sequence[str]] | None = None
+    add_collisions: Mapping[str, str | Sequence[str]] = dataclasses.field(default_factory=dict)
     exclude: Mapping[str, str | Sequence[str]] = dataclasses.field(default_factory=dict)
     add_actuators: Mapping[str, Mapping[str, Any]] = dataclasses.field(default_factory=dict)
     actuators: Mapping[str, Mapping[str, Any]] = dataclasses.field(default_factory=dict)
@@ -183,28 +190,29 @@ class Scene:
         keyframes = scene_start.take_keyframes(spec)
         with located("keyframe"):
             start = scene_start.choose_keyframe(keyframes, self.keyframe)
-        part_starts = []
+        part_starts, added = [], {}
         with located("add_sites"):
             sites = mapping(self.add_sites)
         for name, part in parts.items():
             # A site that a part is mounted on comes before that part; the others may be on it.
             add_sites(spec, {site: sites.pop(site) for site in list(sites) if site == part.site})
+            before = shapes_of(spec)
             with located(f"parts.{name}"):
                 prefix = "" if name in shapes else f"{name}/"
                 part_starts.append(_attach(spec, specs[f"parts.{name}"], prefix, part))
+            added[f"parts.{name}"] = [x for x in shapes_of(spec) if x not in before]
         with located("floor"):
             if scalar(bool, self.floor):
                 add_floor(spec)
         add_sites(spec, sites)
         add_geoms(spec, self.add_geoms)
+        added |= {f"add_geoms.{name}": [spec.geom(name)] for name in mapping(self.add_geoms)}
         if self.terrain is not None:
             ensure_floor(spec)
 
         for section in ("bodies", "geoms", "meshes", "joints"):
             set_attributes(spec, section, getattr(self, section))
-        if self.collisions is not None:
-            set_collisions(spec, self.collisions)
-        add_excludes(spec, self.exclude)
+        self._choose_collisions(spec, added)
         servos = add_actuators(spec, self.add_actuators)
         servos |= set_actuators(spec, self.actuators, [*part_starts, *keyframes.values()])
         add_cameras(spec, self.add_cameras)
@@ -225,6 +233,15 @@ class Scene:
                 set_terrain(spec, self.terrain, model)
         # Copying drops the warnings from attaching parts, which every compile would repeat.
         return spec.copy()
+
+    def _choose_collisions(self, spec: mujoco.MjSpec, added: dict[str, list[Any]]) -> None:
+        visual = visual_shapes(spec)  # before `collisions` clears the masks of others too
+        if self.collisions is not None:
+            set_collisions(spec, self.collisions, visual)
+        add_collisions(spec, self.add_collisions, visual)
+        add_excludes(spec, self.exclude)
+        if self.collisions is None or self.collisions:
+            warn_if_untouchable(spec, added, visual)
 
     def _share_options(self, specs: dict[str, mujoco.MjSpec]) -> None:
         """Gives every spec the same options, since MuJoCo drops those of an attached part.

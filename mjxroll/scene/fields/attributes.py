@@ -173,6 +173,11 @@ def _prepare_geom(spec: mujoco.MjSpec, geom: mujoco.MjsGeom, name: str, value: A
     """Rejects an edit that MuJoCo would ignore, and clears any attribute that would override it."""
     if name == "name" and value != geom.name and any(g.name == value for g in spec.geoms):
         raise InputError(f"Two geoms would be called {value!r}. Rename one geom, to a new name.")
+    for pair in spec.pairs if name == "name" else ():
+        pair.geomname1, pair.geomname2 = (
+            scalar(str, value) if old == geom.name else old
+            for old in (pair.geomname1, pair.geomname2)
+        )
     if name in ("mass", "density"):
         check_mass_counts(geom, "Change the mass in the model, or with a startup event.")
         geom.mass = math.nan

@@ -1,43 +1,36 @@
-"""The scene fields `collisions` and `exclude`, which decide what collides with what."""
+"""The scene field `collisions`, which lists everything that collides."""
 
-import itertools
 import warnings
 from collections.abc import Mapping, Sequence
 
 import mujoco
 import numpy as np
 
-from mjxroll.scene.fields.attributes import matching_elements
+from mjxroll.scene.collision_filters import MASK_BITS, shapes_of
 from mjxroll.scene.names import Pattern, match
 from mjxroll.support.errors import InputError, listing
 from mjxroll.support.settings import located, mapping
 
-_MAX_RULES = 31
 
-
-def set_collisions(spec: mujoco.MjSpec, rules: Mapping[str, Pattern]) -> None:
+def set_collisions(spec: mujoco.MjSpec, rules: Mapping[str, Pattern], visual: set[int]) -> None:
     """Makes each key's geoms and flexes collide with its value's, and no other pair of geoms.
 
     This sets `contype` and `conaffinity`: a `<pair>` would ignore the geoms' randomised friction.
+    Expressions skip the shapes in `visual`.
     """
     with located("collisions"):
         rules = mapping(rules)
-        if len(rules) > _MAX_RULES:
+        if len(rules) > MASK_BITS:
             raise InputError(
-                f"{len(rules)} rules are more than the limit of {_MAX_RULES}. Combine some "
-                "patterns."
+                f"{len(rules)} rules are more than the limit of {MASK_BITS}. Combine some patterns."
             )
-    shapes, first_flex = [*spec.geoms, *spec.flexes], len(spec.geoms)
+    shapes, first_flex = shapes_of(spec), len(spec.geoms)
     names = [shape.name for shape in shapes]
-    paired = {name for pair in spec.pairs for name in (pair.geomname1, pair.geomname2)}
-    visual = {
-        i for i, x in enumerate(shapes) if not (x.contype or x.conaffinity or x.name in paired)
-    }
     masks = np.zeros((2, len(shapes)), int)
     for bit, rule in enumerate(rules.items()):
         with located(f"collisions.{rule[0]}"):
             for mask, pattern in zip(masks, rule, strict=True):
-                mask[_colliders(pattern, names, visual)] |= 1 << bit
+                mask[colliders(pattern, names, visual)] |= 1 << bit
     unlisted = [i for i in range(first_flex, len(shapes)) if not (masks[:, i].any() or i in visual)]
     if rules and unlisted:
         _keep_colliding([shapes[i] for i in unlisted])
@@ -52,32 +45,6 @@ def set_collisions(spec: mujoco.MjSpec, rules: Mapping[str, Pattern]) -> None:
     spec.compiler.discardvisual = False
 
 
-def add_excludes(spec: mujoco.MjSpec, rules: Mapping[str, Pattern]) -> None:
-    """Turns off the contacts between each key's bodies and its value's."""
-    with located("exclude"):
-        rules = mapping(rules)
-    if not rules:
-        return
-    excluded = {frozenset((one.bodyname1, one.bodyname2)) for one in spec.excludes}
-    owners = {geom.name: geom.parent.name for geom in spec.geoms}
-    for rule in rules.items():
-        with located(f"exclude.{rule[0]}"):
-            sides = [
-                [body.name for body in matching_elements(spec.bodies, "body", side)]
-                for side in rule
-            ]
-        pairs = [pair for pair in itertools.product(*sides) if pair[0] != pair[1]]
-        for first, second in pairs:
-            if frozenset((first, second)) not in excluded:
-                excluded.add(frozenset((first, second)))
-                spec.add_exclude(bodyname1=first, bodyname2=second)
-        # MuJoCo lets a <pair> collide even if its bodies are excluded.
-        for pair in list(spec.pairs):
-            bodies = owners[pair.geomname1], owners[pair.geomname2]
-            if bodies in pairs or bodies[::-1] in pairs:
-                spec.delete(pair)
-
-
 def _keep_colliding(flexes: Sequence[mujoco.MjsFlex]) -> None:
     """Warns that flexes in no rule join every rule, so that they do not fall through things."""
     for flex in flexes:
@@ -90,7 +57,7 @@ def _keep_colliding(flexes: Sequence[mujoco.MjsFlex]) -> None:
     )
 
 
-def _colliders(pattern: Pattern, names: list[str], visual: set[int]) -> list[int]:
+def colliders(pattern: Pattern, names: list[str], visual: set[int]) -> list[int]:
     """Returns the shapes that match. A visual-only shape is selected only by its exact name."""
     matching = match(pattern, names, "geom")
     try:
