@@ -51,6 +51,7 @@ class Trajectory:
         episode_return: The episode's raw return so far, including this step.
         episode_length: The number of steps in the episode so far, including this one.
         start_id: The id of the episode's stored start, if the task has a start bank.
+        variant: The index of the episode's scene variant, if the scene has several.
     """
 
     obs: PyTree
@@ -75,6 +76,7 @@ class Trajectory:
     episode_return: jax.Array | None = None
     episode_length: jax.Array | None = None
     start_id: jax.Array | None = None
+    variant: jax.Array | None = None
 
     @classmethod
     def from_arrays(

@@ -170,12 +170,13 @@ def format_evaluation(summary: dict[str, Any]) -> str:
         if values:
             each = (f"{name} {shown(value, '.5g')}" for name, value in values.items())
             lines.append(f"{label}: {', '.join(each)}")
-    for task, part in summary.get("per_task", {}).items():
-        success = (
-            f", success {shown(part['success_at_end'], '.0%')}" if "success_at_end" in part else ""
-        )
-        count = counted(part["episodes"], "episode")
-        lines.append(f"Task {task}: {count}, return {shown(part['return_mean'], '.5g')}{success}")
+    for label in ("Task", "Variant"):
+        for name, part in summary.get(f"per_{label.lower()}", {}).items():
+            line = f"{label} {name}: {counted(part['episodes'], 'episode')}"
+            line += f", return {shown(part['return_mean'], '.5g')}"
+            if "success_at_end" in part:
+                line += f", success {shown(part['success_at_end'], '.0%')}"
+            lines.append(line)
     return "\n".join([*lines, *_terrain_table(summary.get("per_terrain", {}))])
 
 

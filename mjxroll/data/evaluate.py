@@ -340,6 +340,7 @@ def _results(traj: Trajectory) -> dict[str, Any]:
             "metrics": traj.metrics,
             "ended_by": traj.ended_by,
             "start_ids": traj.start_id,
+            "variants": traj.variant,
         },
     }
 

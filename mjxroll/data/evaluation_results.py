@@ -33,6 +33,7 @@ class Evaluation:
             episode started on. None without a terrain, or with a start bank.
         recording: The episodes that `record` asked for, or None. An episode's `env` is its index in
             the arrays above.
+        variants: The index of the episode's scene variant. None if the scene has only one.
     """
 
     returns: np.ndarray
@@ -48,6 +49,7 @@ class Evaluation:
     terrain_kinds: np.ndarray | None = None
     terrain_levels: np.ndarray | None = None
     recording: Recording | None = dataclasses.field(default=None, metadata={"static": True})
+    variants: np.ndarray | None = None
 
     @classmethod
     def merge(cls, parts: Iterable["Evaluation"]) -> "Evaluation":
@@ -81,9 +83,16 @@ class Evaluation:
 
     def per_task(self) -> dict[int, "Evaluation"]:
         """Returns task id -> the results of its episodes. Empty if the task has no start bank."""
-        if self.task_ids is None:
-            return {}
-        return {int(task): self._where(self.task_ids == task) for task in np.unique(self.task_ids)}
+        return self._by(self.task_ids)
+
+    def per_variant(self) -> dict[int, "Evaluation"]:
+        """Returns scene variant -> the results of its episodes. Empty if the scene has only one."""
+        return self._by(self.variants)
+
+    def _by(self, labels: np.ndarray | None) -> dict[int, "Evaluation"]:
+        return (
+            {} if labels is None else {int(x): self._where(labels == x) for x in np.unique(labels)}
+        )
 
     def per_terrain(self) -> dict[str, dict[int, "Evaluation"]]:
         """Returns kind -> level -> the results of the episodes that started on that patch."""
@@ -113,10 +122,10 @@ class Evaluation:
             The counts `episodes`, `diverged` and `ended_by`; `return_mean`, `return_std`,
             `length_mean` and `length_std`; the means `reward_terms` and `metrics`; the success
             rates `success_once` and `success_at_end`, if the task defines success; `per_task`, if
-            there are several task ids; and `per_terrain`, as kind -> level -> the `episodes`,
-            `diverged`, `ended_by`, `return_mean` and `metrics` there. Each key that ends in `_ci`
-            holds `[low, high]`: Student's t interval for a mean (None for a single episode), or
-            Wilson's interval for a success rate.
+            there are several task ids; and `per_variant` and `per_terrain`, as variant, or kind ->
+            level, -> the `episodes`, `diverged`, `ended_by`, `return_mean`, `metrics` and any
+            `success_at_end` there. Each key that ends in `_ci` holds `[low, high]`: Student's t
+            interval for a mean (None for a single episode), or Wilson's for a success rate.
         """
         if not 0 < confidence < 1:
             raise InputError(f"confidence is {confidence}. Give a fraction, such as 0.95.")
@@ -142,6 +151,8 @@ class Evaluation:
             summary["per_task"] = {
                 str(k): part.summary(confidence=confidence) for k, part in tasks.items()
             }
+        if len(variants := self.per_variant()) > 1:
+            summary["per_variant"] = {str(k): part._brief() for k, part in variants.items()}
         if patches := self.per_terrain():
             summary["per_terrain"] = {
                 kind: {str(level): part._brief() for level, part in levels.items()}
@@ -150,7 +161,9 @@ class Evaluation:
         return summary
 
     def _brief(self) -> dict[str, Any]:
+        flags = self.success_at_end
         return {
+            **({} if flags is None else {"success_at_end": float(flags.mean())}),
             "episodes": len(self),
             "diverged": int(self.diverged.sum()),
             "ended_by": {name: int(flags.sum()) for name, flags in self.ended_by.items()},

@@ -31,6 +31,9 @@ def episode_variant(setup: Setup, clock: Clock) -> jax.Array | None:
         return jnp.asarray(setup.start_variants)[clock.start_row]
     if setup.task._variants_take_turns:
         return (turn(setup, clock) % setup.compiled.variants).astype(jnp.int32)
+    if setup.task.variant_order == "random":
+        key = rng.as_key(clock.episode_key ^ salt("variants"))
+        return rng.below(key, setup.compiled.variants).astype(jnp.int32)
     return None
 
 

@@ -193,6 +193,7 @@ def _transition(
         episode_return=tally.episode_return,
         episode_length=tally.length,
         start_id=before.start_id,
+        variant=before.variant if before._clock.assignment.variants > 1 else None,
     )
 
 

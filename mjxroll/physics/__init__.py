@@ -7,7 +7,9 @@ import os
 import jax
 import jax.extend.backend
 
+from mjxroll.physics import geom_slots
 from mjxroll.physics.interface import Physics, Plan
+from mjxroll.physics.unsupported import cannot_run
 from mjxroll.support.errors import InputError, suggest
 
 BACKENDS = ("native", "mjx", "warp")
@@ -41,20 +43,33 @@ def create(backend: str, plan: Plan, threads: int) -> Physics:
     module = importlib.import_module(f"{__name__}.{backend}.backend")
     if backend == "native":
         return module.Native(plan, threads)
-    return module.Mjx(plan) if backend == "mjx" else module.Warp(plan)
+    build = module.Mjx if backend == "mjx" else module.Warp
+    if not len(plan.forms):
+        return build(plan)
+    if found := list(geom_slots.problems(backend, plan)):
+        raise cannot_run("MJX" if backend == "mjx" else "Warp", found)
+    slots = geom_slots.Slots(backend, plan)
+    return geom_slots.Slotted(build(slots.plan), slots)
 
 
 def problems(backend: str, plan: Plan) -> list[str]:
     """Every reason why a back end cannot run the plan, found without compiling."""
     if not is_installed(backend):
         return [_NO_WARP]
-    return importlib.import_module(f"{__name__}.{backend}.backend").problems(plan)
+    module = importlib.import_module(f"{__name__}.{backend}.backend")
+    if backend == "native" or not len(plan.forms):
+        return module.problems(plan)
+    return [
+        *geom_slots.problems(backend, plan),
+        *module.problems(geom_slots.Slots(backend, plan).plan),
+    ]
 
 
 def cautions(backend: str, plan: Plan) -> list[str]:
     """Returns warnings about what a back end runs differently from C MuJoCo, or slowly."""
     if backend == "native" or not is_installed(backend):
         return []
+    plan = geom_slots.Slots(backend, plan).plan if len(plan.forms) else plan
     return importlib.import_module(f"{__name__}.{backend}.backend").cautions(plan)
 
 

@@ -8,6 +8,7 @@ from typing import NamedTuple, Protocol
 import jax
 import jax.numpy as jnp
 import mujoco
+import numpy as np
 
 Fields = dict[str, jax.Array]
 
@@ -50,6 +51,8 @@ class Plan:
     kinematic: tuple[str, ...]
     forces: tuple[str, ...]
     contacts: tuple[ContactQuery, ...]
+    forms: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros((0, 3), int))
+    """`[form, 3]`: each geom whose shape differs between envs, with each type and mesh it takes."""
 
 
 class Stepped(NamedTuple):

@@ -7,7 +7,7 @@ import mujoco
 import numpy as np
 from mujoco.batch import MODEL_FIELDS
 
-from mjxroll.physics import field_rows
+from mjxroll.physics import field_rows, geom_forms
 from mjxroll.physics.unsupported import named
 from mjxroll.support.errors import InputError, suggest
 
@@ -77,7 +77,7 @@ def is_derived(field: str) -> bool:
 
 def is_physical(field: str) -> bool:
     """Whether a back end needs the field; colours and lights only matter to pictures."""
-    for_pictures = field.endswith("_rgba") or field.startswith(("mat_", "light_"))
+    for_pictures = field.endswith(("_rgba", "_matid")) or field.startswith(("mat_", "light_"))
     return not for_pictures and field not in (*FOR_TERMS, "tendon_width", "flex_texcoord")
 
 
@@ -85,9 +85,8 @@ def is_visible(field: str) -> bool:
     """Whether a replay needs the field."""
     if is_derived(field) or field in FOR_TERMS:
         return False
-    return (
-        field in _POSES | _GEOMETRY or field.startswith(("site_", "cam_")) or not is_physical(field)
-    )
+    shapes = {*_POSES, *_GEOMETRY, *geom_forms.FIELDS}
+    return field in shapes or field.startswith(("site_", "cam_")) or not is_physical(field)
 
 
 def changes(variants: Mapping[str, np.ndarray], written: Changes) -> dict[str, set[int]]:
@@ -175,15 +174,21 @@ def drop_shortcuts(model: mujoco.MjModel, fields: Iterable[str]) -> None:
         model.opt.disableflags |= int(mujoco.mjtDisableBit.mjDSBL_MIDPHASE)
 
 
-def check_per_env(model: mujoco.MjModel, field: str, rows: Iterable[int]) -> None:
-    """Raises if a field cannot be kept consistent when its `rows` differ between envs."""
+def check_per_env(
+    model: mujoco.MjModel, field: str, rows: Iterable[int], types: np.ndarray | None = None
+) -> None:
+    """Raises if a field cannot be kept consistent when its `rows` differ between envs.
+
+    `types` are the `[variant, geom]` types, if they differ.
+    """
     rows = list(rows)
     if reason := _why_not_per_env(model, field) or _why_not_these_rows(model, field, rows):
         raise InputError(f"The model field {field!r} cannot differ between envs: {reason}")
     if field == "geom_size":
+        types = model.geom_type[None] if types is None else types
         for geom in rows:
-            if model.geom_type[geom] not in _RESIZABLE:
-                shape = mujoco.mjtGeom(model.geom_type[geom]).name.removeprefix("mjGEOM_").lower()
+            for kind in np.setdiff1d(types[:, geom], _RESIZABLE):
+                shape = mujoco.mjtGeom(kind).name.removeprefix("mjGEOM_").lower()
                 raise InputError(
                     f"The geom {model.geom(geom).name or geom!r} is a {shape}, which cannot be "
                     "resized. Select only spheres, capsules, ellipsoids, cylinders and boxes."

@@ -9,9 +9,11 @@ import numpy as np
 
 from mjxroll import overlay
 from mjxroll.physics.field_values import UNIT_ROWS
+from mjxroll.physics.geom_forms import FIELDS as FORMS
+from mjxroll.physics.geom_forms import MESH, mesh_bounds
 from mjxroll.physics.mujoco_warnings import quiet
 from mjxroll.render.ghosts import Ghost, ghosts_in
-from mjxroll.support.errors import InputError, suggest
+from mjxroll.support.errors import InputError, listing, suggest
 from mjxroll.view.camera import lights
 
 OVERLAYS = "overlays"
@@ -74,7 +76,9 @@ class PosedModel:
         self._overlays = rows.reshape(-1, overlay.WIDTH)
         names = (scene.keys() | self._nominal.keys()) - {OVERLAYS}
         changed = {name for name in names if self._set(name, scene.get(name))}
-        if changed & _SHAPES:
+        if names & {*FORMS}:
+            self._check_forms()
+        if changed & {*_SHAPES, *FORMS}:
             self._update_bounds()
         with quiet:
             if changed & _AIMED:
@@ -141,7 +145,7 @@ class PosedModel:
             )
         if name not in self._nominal:
             # A wrong id would crash MuJoCo, and OpenGL copies the assets only once.
-            if field.dtype.kind != "f" or name.startswith(_ASSETS):
+            if (field.dtype.kind != "f" and name not in FORMS) or name.startswith(_ASSETS):
                 raise InputError(
                     f"scene[{name!r}] cannot change from pose to pose, as it is part of the "
                     "model's structure or assets. Set it in the model."
@@ -160,6 +164,19 @@ class PosedModel:
         field[...] = value
         return changed
 
+    def _check_forms(self) -> None:
+        m, nominal = self.model, self._nominal
+        types, assets = (nominal.get(name, getattr(m, name)) for name in FORMS[:2])
+        is_new = (m.geom_type != types) | (m.geom_dataid != assets)
+        is_mesh = (m.geom_type == MESH) & (m.geom_dataid >= 0) & (m.geom_dataid < m.nmesh)
+        is_primitive = (m.geom_type > max(GROUND)) & (m.geom_type < MESH)
+        has_material = (m.geom_matid >= -1) & (m.geom_matid < m.nmat)
+        if not (has_material & (~is_new | is_mesh | is_primitive)).all():
+            raise InputError(
+                f"scene has a value of {listing(FORMS)} that this model lacks. Give the model "
+                "that this scene came from."
+            )
+
     def _update_bounds(self) -> None:
         """Rays are culled by these, so a grown geom would be cut to its old outline."""
         m = self.model
@@ -176,6 +193,11 @@ class PosedModel:
             chosen = m.geom_type == int(kind)
             m.geom_aabb[chosen, :3], m.geom_aabb[chosen, 3:] = 0, box[chosen]
             m.geom_rbound[chosen] = np.linalg.norm(box[chosen], axis=1)
+        if "geom_dataid" in self._nominal:
+            chosen = m.geom_type == MESH
+            m.geom_aabb[chosen] = box = mesh_bounds(m)[m.geom_dataid[chosen]]
+            m.geom_size[chosen] = np.abs(box[:, :3]) + box[:, 3:]
+            m.geom_rbound[chosen] = np.linalg.norm(m.geom_size[chosen], axis=1)
 
     def _update_offsets(self) -> None:
         """Cameras and lights that track a body keep the offsets that they have at `qpos0`.

@@ -6,10 +6,11 @@ from typing import Any
 import mujoco
 import numpy as np
 
-from mjxroll.physics import data_fields, model_fields
+from mjxroll.physics import data_fields, geom_forms, model_fields
 from mjxroll.physics.warp import buffer_sizes, graph_modes, numerics
 from mjxroll.scene import couplings
 from mjxroll.scene.added_sensors import Request
+from mjxroll.scene.fields import variant_shapes
 from mjxroll.scene.fields.options import apply_options
 from mjxroll.scene.fields.variants import variant_fields
 from mjxroll.scene.fused_links import FusedLinks
@@ -32,7 +33,7 @@ def backend_options(task: Task, backend: str) -> dict[str, Any]:
 
 
 class Compiled:
-    """The first variant's `model` and `spec`, and what differs in the others.
+    """The first variant's `model` and `spec`, with the others' assets, and what differs in those.
 
     Attributes:
         spec: None if the model came compiled.
@@ -45,6 +46,8 @@ class Compiled:
 
     def __init__(self, sources: Sequence[mujoco.MjSpec | mujoco.MjModel]) -> None:
         self._specs = [source for source in sources if isinstance(source, mujoco.MjSpec)]
+        if len(self._specs) > 1:
+            variant_shapes.pad_geoms(self._specs)
         fuses = any(spec.compiler.fusestatic for spec in self._specs)
         unfused = [spec.copy() for spec in self._specs if fuses]  # compiling edits a spec
         models = [compile_model(spec) for spec in self._specs] or list(sources)
@@ -52,7 +55,6 @@ class Compiled:
         self.fused = FusedLinks(unfused, self.model)
         self.spec = self._specs[0] if self._specs else None
         self.variants = len(models)
-        self.variant_fields = variant_fields(models) if self.variants > 1 else {}
         starts = [_start_state(model) for model in models]
         self.ground = Ground._of(self.model, starts[0]["qpos"])
         self.deep_contacts = list(map(deep_contacts, models, starts))
@@ -62,6 +64,10 @@ class Compiled:
                 {pair: depth for pair, depth in each.items() if floor not in pair}
                 for each in self.deep_contacts
             ]
+        shares_assets = self.variants > 1 and variant_shapes.differ(models)
+        if shares_assets:
+            self.spec, self.model = variant_shapes.share_assets(self._specs[0], models)
+        self.variant_fields = variant_fields(models, shares_assets) if self.variants > 1 else {}
         self.start = {name: np.stack([start[name] for start in starts]) for name in starts[0]}
         self.shapes = data_fields.data_shapes(self.model)
 
@@ -84,6 +90,12 @@ class Compiled:
             if isinstance(task.model, Scene) or task._origins.get("model"):
                 raise InputError(f"{task._where('model')}: {error}") from None
             raise
+
+    @property
+    def varying_shapes(self) -> np.ndarray:
+        """`[form, 3]`: each geom whose shape varies, with each type and mesh that it takes."""
+        forms = geom_forms.forms(self.model, self.variant_fields, 2)
+        return forms[np.bincount(forms[:, 0])[forms[:, 0]] > 1]
 
     def has(self, request: Request) -> bool:
         return mujoco.mj_name2id(self.model, mujoco.mjtObj.mjOBJ_SENSOR, request.name) >= 0

@@ -33,7 +33,7 @@ SECTIONS = (
 _SETTINGS = (
     "dt", "episode_seconds", "scale_rewards_by_dt", "finite_horizon", "settle_steps", "noise",
     "keep_as_dict", "ignore_terminations", "start_order", "group_size", "fixed_seed", "name",
-    "description", "backend_options", "train", "freeze_curricula", "mirror",
+    "description", "backend_options", "train", "freeze_curricula", "mirror", "variant_order",
 )  # fmt: skip
 
 
@@ -97,6 +97,8 @@ class Task:
         train: The settings for `train` and its learners.
         mirror: How the model's two sides pair up, if `Mirror` cannot find that itself: its `axis`,
             `pairs` of parts of names, and a `tolerance`.
+        variant_order: How the scene's variants are given out: "fixed", where the envs take them in
+            turn and keep them, or "random", anew for each episode.
     """
 
     model: ModelSource | Scene
@@ -131,6 +133,7 @@ class Task:
     description: str = ""
     train: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     mirror: Mapping[str, Any] | None = None
+    variant_order: Literal["fixed", "random"] = "fixed"
     _origins: Mapping[str, str] = dataclasses.field(default_factory=dict, repr=False)
     """A field, or the path of a `train` setting -> the file and line that set it."""
     _variants_take_turns: bool = dataclasses.field(default=False, repr=False)

@@ -9,6 +9,7 @@ import numpy as np
 
 from mjxroll.ops import rays
 from mjxroll.ops.height_fields import HeightField
+from mjxroll.physics import geom_forms
 from mjxroll.support.errors import InputError
 from mjxroll.view.frames import Geoms
 from mjxroll.view.world import World
@@ -25,30 +26,35 @@ _MESH, _HFIELD = int(mujoco.mjtGeom.mjGEOM_MESH), int(mujoco.mjtGeom.mjGEOM_HFIE
 
 def cast(world: World, origins: jax.Array, directions: jax.Array, unseen: np.ndarray) -> jax.Array:
     """Returns `[ray]` distances, or -1, for world-frame rays that pass through `unseen` bodies."""
-    model = world.setup.compiled.model
-    alphas = np.append(model.mat_rgba[:, 3], 0)[model.geom_matid]
-    is_visible = np.where(model.geom_matid < 0, model.geom_rgba[:, 3], alphas) > 0
-    ids = np.flatnonzero(is_visible & ~np.isin(model.geom_bodyid, unseen))
-    _check_can_be_seen(world, ids, len(origins))
+    model, variants = world.setup.compiled.model, world.setup.compiled.variant_fields
+    forms = geom_forms.forms(model, variants)
+    ids, materials = forms[:, 0], forms[:, 3]
+    alphas = variants.get("geom_rgba", model.geom_rgba[None])[:, ids, 3].max(axis=0)
+    is_visible = np.where(materials < 0, alphas, np.append(model.mat_rgba[:, 3], 0)[materials]) > 0
+    forms = np.unique(forms[is_visible & ~np.isin(model.geom_bodyid[ids], unseen), :3], axis=0)
+    _check_can_be_seen(model, forms, len(origins))
     nearest = jnp.full(len(origins), jnp.inf)
-    for kind in np.unique(model.geom_type[ids]).tolist():
-        geoms = Geoms(world, "geom", ids[model.geom_type[ids] == kind])
+    for kind in np.unique(forms[:, 1]).tolist():
+        ids, _, assets = forms[forms[:, 1] == kind].T
+        geoms = Geoms(world, "geom", ids)
         axes = geoms.xmat.reshape(-1, 1, 3, 3)
         starts = jnp.sum((origins - geoms.xpos[:, None])[..., None] * axes, axis=-2)
         ways = jnp.sum(directions[..., None] * axes, axis=-2)
         if kind in _PRIMITIVES:
             hits = _PRIMITIVES[kind](starts, ways, geoms.size[:, None])
         else:
-            asset = _mesh if kind == _MESH else _height_field
-            each = zip(geoms.ids, starts, ways, strict=True)
-            hits = jnp.stack([asset(world, *one) for one in each])
+            asset, which = (_mesh, assets) if kind == _MESH else (_height_field, ids)
+            hits = jnp.stack([asset(world, *one) for one in zip(which, starts, ways, strict=True)])
+        if variants.keys() & geom_forms.FIELDS:
+            hits = jnp.where(
+                ((geoms.type == kind) & (geoms.dataid == assets))[:, None], hits, jnp.inf
+            )
         nearest = jnp.minimum(nearest, hits.min(axis=0))
     return jnp.where(jnp.isinf(nearest), -1, nearest)
 
 
-def _mesh(world: World, geom: int, origins: jax.Array, directions: jax.Array) -> jax.Array:
+def _mesh(world: World, mesh: int, origins: jax.Array, directions: jax.Array) -> jax.Array:
     model = world.setup.compiled.model
-    mesh = model.geom_dataid[geom]
     faces = model.mesh_face[model.mesh_faceadr[mesh] :][: model.mesh_facenum[mesh]]
     return rays.triangles(origins, directions, model.mesh_vert[model.mesh_vertadr[mesh] + faces])
 
@@ -65,14 +71,11 @@ def _height_field(world: World, geom: int, origins: jax.Array, directions: jax.A
     return jax.vmap(follow)(origins, directions)
 
 
-def _check_can_be_seen(world: World, ids: np.ndarray, count: int) -> None:
-    compiled, model = world.setup.compiled, world.setup.compiled.model
-    types, fix = model.geom_type[ids], "Leave `exclude` out."
+def _check_can_be_seen(model: mujoco.MjModel, forms: np.ndarray, count: int) -> None:
+    types, fix = forms[:, 1], "Leave `exclude` out."
     if model.nflex or not np.isin(types, [*_PRIMITIVES, _MESH, _HFIELD]).all():
         raise InputError(f"Rays that exclude bodies cannot see flexes or SDF geoms. {fix}")
-    if _MESH in types and "geom_dataid" in compiled.variant_fields:
-        raise InputError(f"Rays that exclude bodies cannot see meshes that vary by env. {fix}")
-    faces = int(model.mesh_facenum[model.geom_dataid[ids[types == _MESH]]].sum())
+    faces = int(model.mesh_facenum[forms[types == _MESH, 2]].sum())
     if count * faces > MAX_TRIANGLE_TESTS:
         raise InputError(
             f"{count:,} rays would each be tested against {faces:,} triangles, and the limit is "

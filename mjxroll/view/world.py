@@ -258,9 +258,10 @@ class World:
         return {k: v for k, v in self.model.items() if model_fields.is_physical(k)}
 
     def _of_variant(self, table: np.ndarray) -> jax.Array:
+        dtype = float if table.dtype.kind == "f" else jnp.int32
         if (table == table[0]).all():
-            return jnp.asarray(table[0], float)
-        return jnp.asarray(table, float)[self.variant]
+            return jnp.asarray(table[0], dtype)
+        return jnp.asarray(table, dtype)[self.variant]
 
 
 def shallow_copies(fields: Mapping[str, Any]) -> dict[str, Any]:

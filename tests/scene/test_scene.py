@@ -5,11 +5,11 @@ import numpy as np
 import pytest
 
 from mjxroll.scene.fields.options import apply_options
-from mjxroll.scene.fields.variants import variant_fields
 from mjxroll.scene.loading.model_source import compile_model, load_model
 from mjxroll.scene.names import names_of
 from mjxroll.scene.scene import Part, Scene
 from mjxroll.support.errors import InputError
+from mjxroll.task.compiled import Compiled
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
@@ -251,8 +251,8 @@ def test_another_keyframe_can_be_the_start():
 
 
 def fields_of(*variants):
-    specs = Scene(parts={"toy": Part(variants=variants, free=True)}, floor=True).build()
-    return variant_fields([compile_model(spec) for spec in specs])
+    scene = Scene(parts={"toy": Part(variants=variants, free=True)}, floor=True)
+    return Compiled(scene.build()).variant_fields
 
 
 def test_variants_stack_the_fields_that_differ():
@@ -264,9 +264,9 @@ def test_variants_stack_the_fields_that_differ():
     assert fields_of(thing(), thing()) == {}
 
 
-def rock(height):
-    mesh = f'<asset><mesh name="rock" vertex="0 0 0 1 0 0 0 1 0 0 0 {height}"/></asset>'
-    return thing('type="mesh" mesh="rock"', mesh)
+def sky(red):
+    texture = f'<texture name="s" type="skybox" builtin="flat" width="2" rgb1="{red} 0 0"/>'
+    return thing(extra=f"<asset>{texture}</asset>")
 
 
 def welded(scale):
@@ -276,11 +276,11 @@ def welded(scale):
 @pytest.mark.parametrize(
     ("first", "second", "message"),
     [
-        (thing(), thing('type="box" size="1 1 1"'), "geom_type of 'toy/geom'"),
-        (thing(), thing('size="1"/><geom name="more" size="1"'), "only one has 'toy/more'"),
+        (thing(), thing('size="0.1" condim="1"'), "geom_condim of 'toy/geom'"),
+        (thing(), thing('size="1"/><site name="more" size="1"'), "only one has 'toy/more'"),
         (thing(), thing('size="0.1" margin="0.1"'), "geom_margin of 'toy/geom'"),
         (thing(), thing(extra='<option timestep="1"/>'), "one clock"),
-        (rock(1), rock(2), "its meshes differ"),
+        (sky(0), sky(1), "its skybox differs"),
         (welded(1), welded(2), "eq_data"),
     ],
 )

@@ -1,5 +1,7 @@
 """The tasks that ship with the package."""
 
+import contextlib
+
 import jax
 import numpy as np
 import pytest
@@ -12,7 +14,9 @@ from mjxroll.taskfile.config import built_in_tasks
 
 def cases(names):
     return [
-        pytest.param(name, marks=[needs_menagerie] * name.startswith(("go1", "g1", "leap")))
+        pytest.param(
+            name, marks=[needs_menagerie] * name.startswith(("go1", "g1", "leap", "panda"))
+        )
         for name in names
     ]
 
@@ -21,7 +25,9 @@ def cases(names):
 @pytest.mark.filterwarnings("error::UserWarning")
 @pytest.mark.parametrize("name", cases(built_in_tasks()))
 def test_every_task_builds_on_mjx_with_no_warning(name):
-    env = mr.make(name, "mjx")
+    is_sunk = name == "gym/HumanoidStandup-v5"  # Gymnasium starts it with its arms in the floor
+    with pytest.warns(match="Bodies overlap") if is_sunk else contextlib.nullcontext():
+        env = mr.make(name, "mjx")
     assert env.task.description and env.action_size
     assert env.max_steps or "clip_end" in env.task.terminations
 

@@ -14,7 +14,7 @@ from mjxroll.terms.helpers import arms
 
 HOME = [0, 0.4, 0, 1.3, 0, 1.1, 0]
 LINKS = "".join(
-    f'<body name="link{i}" pos="0 0 .13"><joint name="j{i}" axis="{"0 1 0" if i % 2 else "0 0 1"}"/>'
+    f'<body name="link{i}" pos="0 0 .13"><joint name="j{i}" axis="0 {i % 2} {1 - i % 2}"/>'
     '<geom pos=".01 .02 .05" size=".04 .05" type="capsule"/>'
     for i in range(7)
 )

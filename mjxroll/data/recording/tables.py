@@ -19,13 +19,14 @@ from mjxroll.trajectory import Trajectory, succeeded
 
 Tables = dict[str, np.ndarray]
 
-# Each column's NumPy kind. All but the last two, which depend on the task, are always there.
+# Each column's NumPy kind. All but the last three, which depend on the task, are always there.
 _COLUMNS = {
     **dict.fromkeys(("env", "index", "length", "settle_steps"), "i"),
     **dict.fromkeys(("complete", "terminated", "truncated", "diverged"), "b"),
     "return": "f",
     "success": "b",
     "start_id": "i",
+    "variant": "i",
 }
 # The other arrays, each with its number of axes after the row axis; None allows any.
 _ALWAYS = {"poses/qpos": 1, "steps/reward": 0}
@@ -74,8 +75,9 @@ def split(traj: Trajectory, left_out: Mapping[str, Collection[str]] | None = Non
     }
     if (success := succeeded(traj.ended_by, traj.metrics)) is not None:
         columns["success"] = success[env, end] & ~ends_diverged
-    if traj.start_id is not None:
-        columns["start_id"] = traj.start_id[env, start].astype(int)
+    for name in ("start_id", "variant"):
+        if (labels := getattr(traj, name)) is not None:
+            columns[name] = labels[env, start].astype(int)
 
     counts = end - lead + 1
     rows = np.repeat(env, counts), _ranges(lead, counts)
@@ -103,7 +105,7 @@ def check(tables: Tables, num_envs: int) -> None:
     """Raises `KeyError` or `ValueError` unless `split` could have made `tables`."""
     if bad := [key for key, leaf in tables.items() if not _is_known(key, leaf, tables)]:
         raise ValueError(f"{listing(bad)}: not an array that a recording can hold")
-    columns = {name: tables[f"episodes/{name}"] for name in list(_COLUMNS)[:-2]}
+    columns = {name: tables[f"episodes/{name}"] for name in list(_COLUMNS)[:-3]}
     env, length, settle_steps = (columns[name] for name in ("env", "length", "settle_steps"))
     steps = sum(length.tolist()) + sum(settle_steps.tolist())
     rows = {"episodes": len(env), "steps": steps, "poses": steps + len(env)}

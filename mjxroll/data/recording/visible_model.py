@@ -14,6 +14,7 @@ import mujoco
 import numpy as np
 
 from mjxroll.physics.mujoco_warnings import quiet
+from mjxroll.scene import compiled_assets
 from mjxroll.scene.loading.model_source import compile_model
 
 # Read to build the spec.
@@ -132,28 +133,15 @@ def _value_fields(model: mujoco.MjModel) -> list[str]:
 
 
 def _add_assets(spec: mujoco.MjSpec, m: SimpleNamespace) -> None:
-    def part(kind: str, i: int, field: str = "") -> list:
-        start, count = getattr(m, f"mesh_{kind}adr")[i], getattr(m, f"mesh_{kind}num")[i]
-        return getattr(m, f"mesh_{field or kind}")[start : start + count].ravel().tolist()
-
     for i in range(len(m.mesh_vertadr)):
-        mesh = spec.add_mesh(name=str(i), inertia=mujoco.mjtMeshInertia.mjMESH_INERTIA_SHELL)
-        mesh.uservert, mesh.userface = part("vert", i), part("face", i)
-        mesh.usernormal, mesh.userfacenormal = part("normal", i), part("face", i, "facenormal")
-        if m.mesh_texcoordadr[i] >= 0:
-            mesh.usertexcoord = part("texcoord", i)
-            mesh.userfacetexcoord = part("face", i, "facetexcoord")
+        compiled_assets.add_mesh(spec, str(i), m, i)
     for i, (rows, columns) in enumerate(zip(m.hfield_nrow, m.hfield_ncol, strict=True)):
         heights = m.hfield_data[m.hfield_adr[i] :][: rows * columns].tolist()
         spec.add_hfield(
             name=str(i), nrow=rows, ncol=columns, size=m.hfield_size[i], userdata=heights
         )
-    for i, kind in enumerate(m.tex_type):
-        height, width, channels = int(m.tex_height[i]), int(m.tex_width[i]), int(m.tex_nchannel[i])
-        texture = spec.add_texture(
-            name=str(i), type=kind, height=height, width=width, nchannel=channels
-        )
-        texture.data = m.tex_data[m.tex_adr[i] :][: height * width * channels].tobytes()
+    for i in range(len(m.tex_type)):
+        compiled_assets.add_texture(spec, str(i), m, i)
 
 
 def _add_tree(spec: mujoco.MjSpec, m: SimpleNamespace, names: dict[str, list[str]]) -> None:
@@ -206,20 +194,19 @@ def _adjust_mesh_poses(
     model: mujoco.MjModel, m: SimpleNamespace, scene: dict[str, np.ndarray]
 ) -> None:
     """Compiling re-centres and re-aligns each mesh, so adjusts the stored geom poses to match."""
-    if "geom_pos" not in scene and "geom_quat" not in scene:
+    if not (given := scene.keys() & {"geom_pos", "geom_quat", "geom_dataid"}):
         return
-    count = len(scene.get("geom_pos", scene.get("geom_quat", ())))
-    pos = np.array(scene.get("geom_pos", np.tile(m.geom_pos, (count, 1, 1))), np.float64)
-    quat = np.array(scene.get("geom_quat", np.tile(m.geom_quat, (count, 1, 1))), np.float64)
-    for geom in np.flatnonzero(model.geom_type == _MESHES[0]):
-        mesh = model.geom_dataid[geom]
-        w, xyz = quat[:, geom, :1], quat[:, geom, 1:]
-        turn, shift = model.mesh_quat[mesh], model.mesh_pos[mesh]
-        pos[:, geom] += shift + 2 * np.cross(xyz, np.cross(xyz, shift) + w * shift)
-        quat[:, geom] = np.hstack(
-            [
-                w * turn[0] - xyz @ turn[1:, None],
-                w * turn[1:] + turn[0] * xyz + np.cross(xyz, turn[1:]),
-            ]
+    count = len(scene[given.pop()])
+    pos, quat, kinds, meshes = (
+        np.array(scene.get(name, np.repeat([np.asarray(getattr(m, name), dtype)], count, 0)), dtype)
+        for name, dtype in (
+            ("geom_pos", float), ("geom_quat", float), ("geom_type", int), ("geom_dataid", int)
         )
+    )  # fmt: skip
+    moved = np.isin(kinds, _MESHES)
+    if ((meshes[moved] < 0) | (meshes[moved] >= model.nmesh)).any():
+        raise ValueError("a pose's geom_dataid holds an id that is out of range")
+    pos[moved], quat[moved] = compiled_assets.recentred(
+        model, meshes[moved], pos[moved], quat[moved]
+    )
     scene.update(geom_pos=pos, geom_quat=quat)

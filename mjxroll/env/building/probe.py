@@ -149,7 +149,8 @@ class _Probe(World):
             old = jnp.asarray(self.read(write.field))
             rows = write.rows or range(len(old) if old.ndim else 0)
             if write.field not in data_fields.STATE:
-                model_fields.check_per_env(model, write.field, rows)
+                types = self.setup.compiled.variant_fields.get("geom_type")
+                model_fields.check_per_env(model, write.field, rows, types)
                 _check_takes_effect(model, write.field, list(rows))
                 _check_leaves_terrain(self.setup.compiled, write.field, rows)
             written(old, write)
@@ -396,6 +397,7 @@ def _plan(setup: Setup) -> Plan:
         kinematic=setup.kinematic,
         forces=setup.forces,
         contacts=setup.contacts,
+        forms=setup.compiled.varying_shapes,
     )
 
 

@@ -14,7 +14,7 @@ from mjxroll.ops.tiles import tiled
 from mjxroll.physics import backend_fields, data_fields, differences
 from mjxroll.physics.interface import Fault, Fields, Physics, Plan, Stepped, is_sane
 from mjxroll.physics.mjx import constants as mjx_constants
-from mjxroll.physics.mjx import contact_limit
+from mjxroll.physics.mjx import contact_limit, hulls
 from mjxroll.physics.mjx import supported as mjx_support
 from mjxroll.physics.mjx.contacts import contact_forces
 from mjxroll.physics.mjx.forward_only import forward_only
@@ -45,7 +45,7 @@ def problems(plan: Plan) -> list[str]:
     shared = [
         f"MJX cannot give each env its own {name!r}. Do not randomise or patch that field."
         for name in plan.model_fields
-        if name not in traced
+        if name not in {*traced, "geom_dataid"}
     ]
     return [*mjx_support.problems(plan.model), *shared, *backend_fields.problems("mjx", plan)]
 
@@ -71,6 +71,7 @@ class Mjx(Physics):
         self._force_entries = data_fields.force_sensor_mask(plan.model)
         self._lean = stepping_model(plan, add_sensors=False)
         self._contact_limit = contact_limit.choose(plan.model)
+        self._hulls = hulls.Hulls(plan)
         self._on_device = functools.cache(self._put)
         # A step refreshes in several places; under jit they share one trace.
         self._kinematics = jax.jit(self._kinematics)  # type: ignore[method-assign]
@@ -152,6 +153,8 @@ class Mjx(Physics):
 
     def _load(self, state: Fields, model: Fields, is_lean: bool = False) -> tuple[Any, Any]:
         m, d = self._on_device(jnp.result_type(float), is_lean)
+        if "geom_dataid" in (model := dict(model)):
+            m = self._hulls.give(m, model.pop("geom_dataid"))
         m = m.tree_replace(
             {k: v.reshape(operator.attrgetter(k)(m).shape) for k, v in model.items()}
         )

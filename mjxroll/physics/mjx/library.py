@@ -8,6 +8,7 @@ with contextlib.redirect_stdout(io.StringIO()):
     from mujoco.mjx import warp as mjx_warp
     from mujoco.mjx._src import collision_driver
     from mujoco.mjx._src import math as mjx_math
+    from mujoco.mjx._src import mesh as mjx_mesh
     from mujoco.mjx._src import passive as mjx_passive
 
-__all__ = ["collision_driver", "mjx", "mjx_math", "mjx_passive", "mjx_warp"]
+__all__ = ["collision_driver", "mjx", "mjx_math", "mjx_mesh", "mjx_passive", "mjx_warp"]

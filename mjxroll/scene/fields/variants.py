@@ -5,12 +5,14 @@ from collections.abc import Sequence
 import mujoco
 import numpy as np
 
-from mjxroll.physics import model_fields
+from mjxroll.physics import geom_forms, model_fields
 from mjxroll.scene.names import KIND_BY_PREFIX, KINDS, names_of
 from mjxroll.support.errors import InputError, listing
 from mjxroll.support.settings import located
 
-_ASSETS = {"mesh_": "meshes", "hfield_": "height fields", "tex_": "textures", "skin_": "skins"}
+_ASSETS = {"hfield_": "height fields", "skin_": "skins"}
+_SHARED = ("mesh_", "oct_", "tex_", "mat_")  # what `variant_shapes` collects from all variants
+_FIXED_TYPES = [int(getattr(mujoco.mjtGeom, f"mjGEOM_{x}")) for x in ("PLANE", "HFIELD", "SDF")]
 # Names and keyframes are the first variant's, and the midphase's trees go unused when geoms vary.
 _UNUSED = ("name", "key_", "bvh_", "body_bvh", "mesh_bvhadr", "paths")
 # These record which bodies have a diagonal inertia, a shortcut that varying frames switch off.
@@ -18,27 +20,32 @@ _SHORTCUTS = ("body_simple", "dof_simplenum", "dof_Madr", "M_", "mapM2", "mapD2M
 # `mj_setConst` completes these, but they hold what the model's author wrote.
 _AUTHORED = ("eq_data", "wrap_prm", "geom_fluid")
 _FLUID_COEFFICIENTS = 6  # The rest of `geom_fluid` is the added mass, which follows the size.
-_SAME = "Variants may differ in numbers only, such as sizes, masses, friction and colours."
+_SAME = (
+    "Variants may differ only in their geoms' shapes and materials, and in numbers such as masses "
+    "and friction."
+)
 
 
-def variant_fields(models: Sequence[mujoco.MjModel]) -> dict[str, np.ndarray]:
-    """Returns the float fields in which `models` differ, each stacked as `[variant, ...]`.
+def variant_fields(models: Sequence[mujoco.MjModel], shares_assets: bool) -> dict[str, np.ndarray]:
+    """Returns the fields in which `models` differ, each stacked as `[variant, ...]`.
 
-    Keyframes and derived constants are left out. Any other difference raises an `InputError`.
+    Keyframes and derived constants are left out, and with `shares_assets` so are meshes, textures
+    and materials. A difference that envs cannot have raises an `InputError`.
     """
+    skipped = _SHARED if shares_assets else _SHARED[:-1]
     differing: set[str] = set()
     for index, model in enumerate(models[1:], start=1):
         with located(f"Variant {index} differs from variant 0"):
-            _check_elements(models[0], model)
-            differing |= _differences(models[0], model)
+            _check_elements(models[0], model, skipped)
+            differing |= _differences(models[0], model, skipped)
     return {
         field: np.stack([model_fields.nominal(model, field) for model in models])
         for field in sorted(differing)
     }
 
 
-def _check_elements(first: mujoco.MjModel, other: mujoco.MjModel) -> None:
-    for kind in KINDS:
+def _check_elements(first: mujoco.MjModel, other: mujoco.MjModel, skipped: tuple[str, ...]) -> None:
+    for kind in (kind for kind in KINDS if KINDS[kind].prefix not in skipped):
         ours, theirs = names_of(first, kind), names_of(other, kind)
         if len(ours) != len(theirs):
             odd = sorted(set(ours).symmetric_difference(theirs) - {""})
@@ -53,9 +60,20 @@ def _check_elements(first: mujoco.MjModel, other: mujoco.MjModel) -> None:
             )
 
 
-def _differences(first: mujoco.MjModel, other: mujoco.MjModel) -> set[str]:
-    rows = {field: _rows(first, other, field) for field in _fields(first)}
-    rows = {field: found for field, found in rows.items() if found}
+def _differences(
+    first: mujoco.MjModel, other: mujoco.MjModel, skipped: tuple[str, ...]
+) -> set[str]:
+    fields = [field for field in _fields(first) if not field.startswith(skipped)]
+    rows = {field: found for field in fields if (found := _rows(first, other, field))}
+    forms = {field: rows.pop(field) for field in geom_forms.FIELDS if field in rows}
+    if reshaped := sorted({*forms.get("geom_type", ()), *forms.get("geom_dataid", ())}):
+        if np.isin([first.geom_type[reshaped], other.geom_type[reshaped]], _FIXED_TYPES).any():
+            raise InputError(
+                f"the shape{_elements(first, 'geom_type', reshaped)} differs, but a plane, a "
+                "height field or an SDF must be the same in every variant."
+            )
+        # Bounds follow `geom_size`, which for a mesh is whatever the mesh makes it.
+        rows["geom_size"] = [row for row in rows.get("geom_size", ()) if row not in reshaped]
     for prefix, assets in _ASSETS.items():
         if any(field.startswith(prefix) for field in rows):
             raise InputError(f"its {assets} differ, but all envs share one set. {_SAME}")
@@ -73,7 +91,7 @@ def _differences(first: mujoco.MjModel, other: mujoco.MjModel) -> set[str]:
             )
         with located(where):
             model_fields.check_per_env(first, field, rows[field])
-    return set(rows)
+    return {*rows, *forms}
 
 
 def _fields(model: mujoco.MjModel) -> list[str]:

@@ -96,7 +96,7 @@ def _prepared(compiled: Compiled, shot: Shot, varies: bool) -> tuple[Scenery, Ca
     """A step takes a shot in several places, which share its assets and its trace."""
     known, kind = _PREPARED.setdefault(compiled, {}), (shot.in_colour, varies)
     if kind not in known:
-        known[kind] = Scenery(compiled.model, *kind)
+        known[kind] = Scenery(compiled.model, *kind, compiled.variant_fields)
     if (shot, varies) not in known:
         of_one_env = jax.jit(functools.partial(render, known[kind], shot))
         known[shot, varies] = always_tiled(of_one_env, _tile(shot.width * shot.height))
@@ -110,7 +110,7 @@ def render(scenery: Scenery, shot: Shot, fields: Mapping[str, Any]) -> dict[str,
     positions, turns = scenery.poses(fields)
     offsets = eye - positions
     frames = Frame(rows(product(axes.T, turns)), split(product(offsets[:, None], turns)[:, 0]))
-    shown = scenery.colours(fields)[:, 3] > 0
+    shown = scenery.shown(fields)
     shapes = stored(visibility.Shapes(frames, split(scenery.sizes(fields)), shown))
     nearest = functools.partial(visibility.nearest, scenery, lens, shapes)
     if not shot.in_colour:

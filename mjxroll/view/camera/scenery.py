@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import mujoco
 import numpy as np
 
+from mjxroll.physics import geom_forms
 from mjxroll.physics.unsupported import named
 from mjxroll.support.errors import InputError
 from mjxroll.view.camera import lights
@@ -35,6 +36,7 @@ class Scenery:
     Args:
         in_colour: Whether the pictures are in colour.
         varies: Whether envs have their own colours, and so may show what the model hides.
+        variants: The fields in which variants differ. A geom is one shape for each of its forms.
 
     Attributes:
         ids: `[shape]`, each geom's id, and for each site `ngeom` plus its id.
@@ -44,23 +46,32 @@ class Scenery:
         is_translucent: Whether a ray may have to pass through a shape.
     """
 
-    def __init__(self, model: mujoco.MjModel, in_colour: bool, varies: bool) -> None:
+    def __init__(
+        self,
+        model: mujoco.MjModel,
+        in_colour: bool,
+        varies: bool,
+        variants: Mapping[str, np.ndarray],
+    ) -> None:
         _refuse_what_is_not_drawn(model, in_colour)
         self.model = model
         has_sites = in_colour and bool((model.site_group < GROUPS).any())
         self._owners = ("geom", "site") if has_sites else ("geom",)
-        self.ids = np.flatnonzero(self._joined(_Nominal(model), "group") < GROUPS)
-        self.materials = self.of_shapes(_Nominal(model), "matid")
+        sites = model.site_type, model.site_dataid, model.site_matid
+        sites = np.column_stack([model.ngeom + np.arange(model.nsite), *sites])
+        forms = np.vstack([geom_forms.forms(model, variants), sites[: has_sites * model.nsite]])
+        forms = forms[self._joined(_Nominal(model), "group")[forms[:, 0]] < GROUPS]
+        self.ids, self.materials = forms[:, 0], forms[:, 3]
         alpha = self.colours(_Nominal(model), np)[:, 3]
         self.is_translucent = in_colour and (varies or bool(((alpha > 0) & (alpha < 1)).any()))
-        is_kept = (alpha > 0) | varies
-        self.ids, self.materials = self.ids[is_kept], self.materials[is_kept]
+        self.ids, types, assets, self.materials = forms[(alpha > 0) | varies].T
+        own = zip(geom_forms.FIELDS, (types, assets, self.materials), strict=True)
+        self._forms = {name: column for name, column in own if name in variants}
         if not self.ids.size:
             raise InputError(
                 f"A camera would see nothing. Give the model a geom in a group below {GROUPS}."
             )
 
-        types, assets = (self.of_shapes(_Nominal(model), name) for name in ("type", "dataid"))
         self.kinds = np.array([_SAME_AS.get(kind, kind) for kind in types.tolist()], np.int32)
         extents = [_EXTENTS.get(kind, (0, 1, 2)) for kind in types.tolist()]
         self._extents = np.arange(len(types))[:, None], np.array(extents, int).reshape(-1, 3)
@@ -86,7 +97,14 @@ class Scenery:
         self.height_fields = {
             int(i): HeightPyramid(model, assets[i]) for i in np.flatnonzero(self.kinds == HFIELD)
         }
-        self.fields = _fields(model, self._owners, in_colour)
+        self.fields = (*_fields(model, self._owners, in_colour), *self._forms)
+
+    def shown(self, fields: Mapping[str, Any]) -> Any:
+        """Returns `[shape]`: the shapes that this env has, and that are not invisible."""
+        shown, is_site = self.colours(fields)[:, 3] > 0, self.ids >= self.model.ngeom
+        for name, own in self._forms.items():
+            shown &= is_site | (fields[name][np.where(is_site, 0, self.ids)] == own)
+        return shown
 
     def of_shapes(self, fields: Any, name: str) -> Any:
         """Returns the `[shape, ...]` rows of a field that geoms and sites have, such as "xpos"."""
