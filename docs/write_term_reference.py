@@ -10,11 +10,13 @@ from mjxroll import TermFactory, terms
 PAGE = Path(__file__).with_name("terms.md")
 TOPICS = {
     "actions": "Actions",
+    "end_effector": "End-effector control",
     "motor_models": "Motor models",
     "observations": "Observations",
     "sensors": "Sensors",
     "cameras": "Cameras",
     "contacts": "Contacts",
+    "flexes.terms": "Cloth and other flexes",
     "noise_and_filters": "Noise and filters",
     "rewards": "Rewards",
     "locomotion_rewards": "Locomotion rewards",

@@ -1,5 +1,6 @@
 """Answers contact queries in C MuJoCo and in Warp, with contact sensors."""
 
+import itertools
 from typing import Any, TypeVar
 
 import jax
@@ -8,6 +9,7 @@ import mujoco
 import numpy as np
 
 from mjxroll.physics.interface import ContactQuery, Plan
+from mjxroll.physics.unsupported import named
 
 _OBJECT_TYPES = {
     "geom": mujoco.mjtObj.mjOBJ_GEOM,
@@ -47,8 +49,42 @@ def problems(plan: Plan) -> list[str]:
     ]
 
 
-def add_contact_sensors(spec: mujoco.MjSpec, queries: tuple[ContactQuery, ...]) -> np.ndarray:
-    """Appends sensors to a compiled `spec`. Each has one or more slots of 3 values.
+def problems_on_warp(plan: Plan) -> list[str]:
+    """Warp's contact sensors do not know which body a flex's side of a contact belongs to."""
+    elements = {one for query in plan.contacts for one in (query.on, *(query.against or ()))}
+    bodies = sorted({body for one in elements for body in _flex_bodies_in(plan.model, one)})
+    if not bodies:
+        return []
+    return [
+        f"Warp cannot measure the contacts of the {named(plan.model, 'body', bodies)}, where a "
+        "flex has vertices, and so cannot tell two flexes apart. In contact terms, name geoms, and "
+        "in `against` all the flexes that can touch them."
+    ]
+
+
+def _flex_bodies_in(model: mujoco.MjModel, element: tuple[str, int]) -> list[int]:
+    kind, index = element
+    if kind == "geom" or not model.nflex:
+        return []
+    bodies = np.flatnonzero(in_subtrees(model, index)) if kind == "subtree" else [index]
+    return np.intersect1d(bodies, [*model.flex_vertbodyid, *model.flex_nodebodyid]).tolist()
+
+
+def _sensed(model: mujoco.MjModel, element: tuple[str, int]) -> list[tuple[str, int]]:
+    """What stands for an element in sensors: itself, or its geoms.
+
+    Warp takes a flex for geom -1, so it counts all its contacts for the body of the last geom.
+    """
+    if element[0] == "geom" or not model.nflex or _flex_bodies_in(model, element):
+        return [element]
+    own = geoms_of(model, np.arange(model.ngeom), element)
+    return [("geom", i) for i in np.flatnonzero(own).tolist()] if own[-1:].any() else [element]
+
+
+def add_contact_sensors(
+    spec: mujoco.MjSpec, model: mujoco.MjModel, queries: tuple[ContactQuery, ...]
+) -> np.ndarray:
+    """Appends sensors to the compiled `spec` of `model`. Each has one or more slots of 3 values.
 
     Returns where each query's slots begin, among those that were added.
     """
@@ -57,21 +93,24 @@ def add_contact_sensors(spec: mujoco.MjSpec, queries: tuple[ContactQuery, ...]) 
         "body": {body.id: body for body in spec.bodies},
     }
     by_id["subtree"], names = by_id["body"], {}
-    for kind, index in {e for query in queries for e in (query.on, *(query.against or ()))}:
+    elements = {e for query in queries for e in (query.on, *(query.against or ()))}
+    sensed = {element: _sensed(model, element) for element in elements}
+    for kind, index in {part for parts in sensed.values() for part in parts}:
         element = by_id[kind][index]
         element.name = names[kind, index] = element.name or f"mjxroll/{kind}{index}"
 
     owners = []
     for owner, query in enumerate(queries):
-        for other in query.against or (None,):
+        others = [part for element in query.against or () for part in sensed[element]]
+        for on, other in itertools.product(sensed[query.on], others or [None]):
             reduce, slots = _NET_FORCE, 1
             if query.normal:
-                is_pair = other is not None and other[0] == query.on[0] == "geom"
+                is_pair = other is not None and other[0] == on[0] == "geom"
                 reduce, slots = _STRONGEST_FIRST, _SLOTS_FOR_TWO_GEOMS if is_pair else _SLOTS
             sensor = spec.add_sensor(
                 type=mujoco.mjtSensor.mjSENS_CONTACT,
-                objtype=_OBJECT_TYPES[query.on[0]],
-                objname=names[query.on],
+                objtype=_OBJECT_TYPES[on[0]],
+                objname=names[on],
                 intprm=[_FORCE_ONLY, reduce, slots],
             )
             if other is not None:

@@ -60,7 +60,7 @@ def stepping_model(plan: Plan, add_sensors: bool, discard: bool = True) -> Lean:
             geom.name = geom.name or f"mjxroll/geom{geom.id}"
         ids, sensors = {geom.name: geom.id for geom in spec.geoms}, list(spec.sensors)
         if queries:
-            first_sensors = contact_sensors.add_contact_sensors(spec, queries)
+            first_sensors = contact_sensors.add_contact_sensors(spec, full, queries)
         if discard:
             spec.compiler.discardvisual = True
             if _NEED_SENSORS.isdisjoint(plan.forces):

@@ -131,8 +131,8 @@ def _reject_flexes(model: mujoco.MjModel, pattern: Pattern, names: list[str], ki
     for name in pattern if isinstance(pattern, list | tuple) else [pattern]:
         if name and name in flexes and name not in names:
             raise InputError(
-                f"{name!r} is a flex, and this takes a {kind}. For the flex's position, name the "
-                "bodies of its vertices; for its contacts, name the geoms that it touches; to "
+                f"{name!r} is a flex, and this takes a {kind}. To read it, use flex_pos or "
+                "flex_touching, or name it in a contact term's `against`; to "
                 f"randomise it, use a field of its own: randomize('flex_friction', {name!r}, ...)."
             )
 

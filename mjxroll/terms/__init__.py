@@ -60,6 +60,7 @@ from mjxroll.terms.events import (
     reset_joints,
     reset_root,
 )
+from mjxroll.terms.flexes.terms import flex_load, flex_pos, flex_touching, flex_vel, reset_flex
 from mjxroll.terms.gaits import gait_clock, gait_contact, gait_lift, gait_swing
 from mjxroll.terms.locomotion_rewards import (
     bounce_cost,
@@ -94,6 +95,7 @@ from mjxroll.terms.observations import (
     linvel_local,
     linvel_world,
     model_field,
+    modulo_cube,
     pos_in_frame,
     pos_world,
     projected_gravity,
@@ -244,6 +246,10 @@ __all__ = [
     "feet_clearance_cost",
     "feet_landing_cost",
     "feet_slip_cost",
+    "flex_load",
+    "flex_pos",
+    "flex_touching",
+    "flex_vel",
     "gait_clock",
     "gait_contact",
     "gait_lift",
@@ -278,6 +284,7 @@ __all__ = [
     "metric",
     "mirrors_as",
     "model_field",
+    "modulo_cube",
     "motion",
     "motion_anchor_pos",
     "motion_anchor_rotation",
@@ -333,6 +340,7 @@ __all__ = [
     "reached",
     "relative_reward",
     "resample",
+    "reset_flex",
     "reset_joints",
     "reset_root",
     "rotation_6d",

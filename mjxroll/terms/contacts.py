@@ -28,7 +28,7 @@ def touching(
 
     Args:
         geoms, bodies: The elements whose contacts count. Give exactly one of the two.
-        against: Counts only contacts with these geoms. By default, with any geom.
+        against: Counts only contacts with these geoms or flexes. By default, with anything.
         against_subtree: Instead, counts only contacts with these bodies and their descendants.
         threshold: The contact load above which an element is in contact, in N.
 
@@ -51,7 +51,7 @@ def contact_force_world(
 
     Args:
         geoms, bodies: The elements whose contacts count. Give exactly one of the two.
-        against: Counts only contacts with these geoms. By default, with any geom.
+        against: Counts only contacts with these geoms or flexes. By default, with anything.
         against_subtree: Instead, counts only contacts with these bodies and their descendants.
 
     Returns:

@@ -5,10 +5,12 @@ Quaternions are `[w, x, y, z]`. A term that takes `bodies` and `sites` needs exa
 and returns a row for each matching element.
 """
 
+import itertools
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from mjxroll.ops import rotations
 from mjxroll.scene.names import Pattern
@@ -108,6 +110,26 @@ def rotation_6d(s: View, x: jax.Array) -> jax.Array:
     if jnp.shape(x)[-1:] != (4,):
         raise InputError(f"x has shape {jnp.shape(x)}. Give quaternions, of 4 numbers each.")
     return rotations.to_6d(rotations.normalize(x))
+
+
+@term
+def modulo_cube(s: View, x: jax.Array) -> jax.Array:
+    """Maps the 24 orientations in which a cube has the same shape to one, so they are learned once.
+
+    Args:
+        x: A term that gives `[..., 4]` quaternions, such as `quat_world`.
+
+    Returns:
+        `[..., 4]`: of those 24, the quaternion of the smallest rotation, with `w >= 0`.
+    """
+    if jnp.shape(x)[-1:] != (4,):
+        raise InputError(f"x has shape {jnp.shape(x)}. Give quaternions, of 4 numbers each.")
+    # The symmetries are the quaternions with 1, 2 or 4 entries of equal size, and the rest zero.
+    signs = np.array([q for q in itertools.product((-1, 0, 1), repeat=4) if q > (0, 0, 0, 0)])
+    signs = signs[np.count_nonzero(signs, axis=1) != 3]
+    turns = jnp.asarray(signs / np.linalg.norm(signs, axis=1, keepdims=True), float)
+    nearest = turns[jnp.abs(jnp.sum(x[..., None, :] * turns, axis=-1)).argmax(axis=-1)]
+    return rotations.positive(rotations.multiply(x, rotations.inverse(nearest)))
 
 
 @term

@@ -111,7 +111,7 @@ def illegal_contact(
 
     Args:
         geoms, bodies: The elements whose contacts count. Give exactly one of the two.
-        against: Counts only contacts with these geoms. By default, with any geom.
+        against: Counts only contacts with these geoms or flexes. By default, with anything.
         against_subtree: Instead, counts only contacts with these bodies and their descendants.
         threshold: The contact load above which an element is in contact, in N.
     """

@@ -61,6 +61,12 @@ class Contacts:
         net, normal = rotations.norm(self.substeps), self._normal()
         return net if normal is None else jnp.maximum(net, (net + normal) / 2)
 
+    def _plus(self, other: "Contacts") -> "Contacts":
+        def pressed(one: Contacts) -> jax.Array:
+            return 2 * one.load - rotations.norm(one.substeps)
+
+        return Contacts(self.substeps + other.substeps, lambda: pressed(self) + pressed(other))
+
 
 class Frames(Selection):
     """Elements with a coordinate frame. Velocities are those of the frame's origin."""
@@ -113,15 +119,17 @@ class Frames(Selection):
         linear = axes[..., 3:] + jnp.cross(axes[..., :3], self._lever(self.xpos)[:, None])
         return jnp.concatenate([linear, axes[..., :3]], axis=-1).swapaxes(1, 2)
 
-    def contacts(self, against: "Frames | None" = None) -> Contacts:
+    def contacts(self, against: Any = None) -> Contacts:
         """Returns the `Contacts` on these geoms or bodies.
 
         Args:
-            against: A selection of geoms or bodies, such as `s.bodies("base").subtree`. Only
-                contacts with them count. By default, all contacts count.
+            against: A selection of geoms, bodies or flexes, such as `s.bodies("base").subtree`.
+                Only contacts with them count. By default, all contacts count.
         """
         if self.kind == "site" or (against is not None and against.kind == "site"):
             raise InputError("Sites do not collide. Select geoms or bodies.")
+        if against is not None and against.kind == "flex":
+            return against._contacts_on(self)
         others = None if against is None else against._as_partners()
         queries = [ContactQuery((self.kind, int(i)), others) for i in self.ids]
         normal = functools.partial(self._normal_forces, queries)

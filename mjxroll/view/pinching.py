@@ -38,6 +38,11 @@ def can_touch_one_another(model: mujoco.MjModel, bodies: np.ndarray) -> np.ndarr
     return bodies[[(_partners(model, model.geom_bodyid == body) & among).any() for body in bodies]]
 
 
+def partners_of(model: mujoco.MjModel, geom: int) -> np.ndarray:
+    """`[ngeom]`: the geoms that may collide with `geom`."""
+    return _partners(model, np.arange(model.ngeom) == geom)
+
+
 def _geoms(model: mujoco.MjModel, element: tuple[str, int]) -> np.ndarray:
     return geoms_of(model, np.arange(model.ngeom), element)
 

@@ -20,6 +20,7 @@ from mjxroll.task.binding import salt
 from mjxroll.task.setup import Claim
 from mjxroll.view import ray_casting
 from mjxroll.view.camera import pictures
+from mjxroll.view.flexes import Flexes
 from mjxroll.view.frames import Bodies, Geoms, Sites
 from mjxroll.view.namespaces import (
     DATA,
@@ -277,6 +278,11 @@ class View:
     def geoms(self, pattern: Pattern = ".*") -> Geoms:
         """Selects geoms by name or regular expression. `.contacts()` returns the forces on them."""
         return self.select("geom", pattern)
+
+    def flexes(self, pattern: Pattern = ".*") -> Flexes:
+        """Selects cloths, ropes and soft volumes. `.vertex_xpos` is `[vertex, 3]`, in m."""
+        ids = names.match(pattern, names.flex_names(self.mj_model), "flex")
+        return Flexes(self._world, "flex", np.array(ids))
 
     def select(self, kind: str, which: Pattern | np.ndarray) -> Any:
         """Selects model elements of any kind.

@@ -1,6 +1,7 @@
 """Goals that are redrawn on success, and their markers."""
 
 import jax
+import mujoco
 import numpy as np
 import pytest
 from toys import KEY, at_step, run
@@ -112,6 +113,21 @@ def test_uniform_orientations_have_the_angles_and_axes_of_the_haar_measure():
     angles = np.sort(2 * np.arccos(quat[:, 0]))
     assert np.abs((angles - np.sin(angles)) / np.pi - np.linspace(0, 1, 4096)).max() < 0.03
     np.testing.assert_allclose(quat[:, 1:].T @ quat[:, 1:] / 4096, np.eye(3) / 4, atol=0.02)
+
+
+def test_a_cubes_orientation_is_the_same_after_each_of_its_symmetries():
+    quats = np.random.default_rng(0).normal(size=(200, 4))
+    quats /= np.linalg.norm(quats, axis=1, keepdims=True)
+    least, relative, matrix = (
+        np.asarray(T.modulo_cube.function(None, quats), float),
+        np.zeros(4),
+        np.zeros(9),
+    )
+    for quat, reduced in zip(quats, least, strict=True):
+        mujoco.mju_mulQuat(relative, quat * [1, -1, -1, -1], reduced)
+        mujoco.mju_quat2Mat(matrix, relative)
+        np.testing.assert_allclose(matrix, matrix.round(), atol=1e-5)
+    assert np.degrees(2 * np.arccos(least[:, 0])).max() < 62.8  # the cubic group's widest angle
 
 
 @pytest.mark.parametrize(

@@ -34,6 +34,7 @@ def problems(plan: Plan) -> list[str]:
         *buffer_sizes.problems(plan.model),
         *graph_modes.problems(plan.model),
         *contact_sensors.problems(plan),
+        *contact_sensors.problems_on_warp(plan),
         *backend_fields.problems("warp", plan),
         *(
             f"Warp cannot give each env its own {name!r}. Do not randomise or patch that field."

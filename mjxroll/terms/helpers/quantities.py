@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from mjxroll.ops import rotations
-from mjxroll.scene.names import Pattern
+from mjxroll.scene.names import Pattern, flex_names, names_of
 from mjxroll.support.errors import InputError
 from mjxroll.terms.helpers.selectors import select_frames
 from mjxroll.view.frames import Bodies, Contacts, Frames
@@ -23,9 +23,22 @@ def contact_forces(
     """Returns the forces on `geoms` or `bodies`, from `against` or `subtree`, else from all."""
     if against is not None and subtree is not None:
         raise InputError("Give at most one of against, against_subtree.")
-    others: Frames | None = None if against is None else s.geoms(against)
-    others = others if subtree is None else s.bodies(subtree).subtree
+    if against is not None:
+        return _contacts_against(s, select_frames(s, geoms=geoms, bodies=bodies), against)
+    others = None if subtree is None else s.bodies(subtree).subtree
     return select_frames(s, geoms=geoms, bodies=bodies).contacts(others)
+
+
+def _contacts_against(s: View, elements: Frames, against: Pattern) -> Contacts:
+    """Returns the contacts with the geoms that match, and with flexes that are named exactly."""
+    names = [against] if isinstance(against, str) else list(against)
+    only_flexes = set(flex_names(s.mj_model)) - {"", *names_of(s.mj_model, "geom")}
+    if not (flexes := [name for name in names if name in only_flexes]):
+        return elements.contacts(s.geoms(against))
+    soft = elements.contacts(s.flexes(flexes))
+    if not (geoms := [name for name in names if name not in flexes]):
+        return soft
+    return elements.contacts(s.geoms(geoms))._plus(soft)
 
 
 def in_contact(forces: Contacts, threshold: float) -> jax.Array:
