@@ -52,6 +52,7 @@ if TYPE_CHECKING:
     from mjxroll.adapters.lightzero import LightZeroEnv
     from mjxroll.adapters.onnx import export_onnx
     from mjxroll.adapters.search import SearchModel, branch
+    from mjxroll.learn.clone import Clone
     from mjxroll.learn.critic import Critic
     from mjxroll.learn.learner import Learner, LearnerState
     from mjxroll.learn.networks import Network
@@ -68,6 +69,7 @@ if TYPE_CHECKING:
 
 # Imported on first use: flax, optax and Orbax are slow to load, and most programs need none.
 _LAZY = {
+    "Clone": "learn.clone",
     "Critic": "learn.critic",
     "Distill": "training.distill",
     "GymEnv": "adapters.gymnasium",
@@ -108,6 +110,7 @@ __all__ = [
     "Calibration",
     "Camera",
     "Clip",
+    "Clone",
     "Command",
     "Critic",
     "Distill",

@@ -1,33 +1,40 @@
 """`export_lerobot`: episodes as a LeRobot dataset. It needs neither LeRobot nor PyTorch."""
 
 import contextlib
+import functools
 import warnings
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-import jax
 import numpy as np
 
 from mjxroll.adapters import lerobot_files as files
+from mjxroll.adapters import lerobot_pictures
 from mjxroll.adapters import lerobot_stats as stats
+from mjxroll.adapters.lerobot_observations import (
+    ENVIRONMENT_STATE,
+    IMAGES,
+    STATE,
+    Observations,
+    group_of,
+)
+from mjxroll.adapters.lerobot_pictures import Pictures
+from mjxroll.data.demos.from_lerobot import INFO, PROVENANCE, PROVENANCE_VERSION, arrow
+from mjxroll.data.recording import columns
 from mjxroll.data.recording.episode import Episode
-from mjxroll.data.recording.recording import IMAGES, Recording
+from mjxroll.data.recording.recording import Recording
 from mjxroll.render.cameras import CameraLike
 from mjxroll.render.policy_images import named_cameras
-from mjxroll.render.renderer import Renderer, check_options, pose_at
-from mjxroll.render.video import ffmpeg
+from mjxroll.render.renderer import Renderer, check_options
 from mjxroll.render.video.film import as_episodes
 from mjxroll.render.video.folders import atomic_folder, check_folder
 from mjxroll.render.video.progress import progress_bar
-from mjxroll.support.errors import InputError, listing
+from mjxroll.support.errors import InputError
 from mjxroll.support.files import PathLike
 from mjxroll.support.printing import as_json
 
-_KIND, _VERSION = "mjxroll dataset", 1  # of meta/mjxroll.json; the rest is LeRobot's format
-_KEYFRAMES = 2  # as LeRobot's own videos have it, since training reads frames at random
-
-Rows = dict[str, np.ndarray]
+_KIND = "mjxroll dataset"  # of meta/mjxroll.json; the rest is LeRobot's format
 
 
 def export_lerobot(
@@ -36,7 +43,9 @@ def export_lerobot(
     camera: CameraLike | Sequence[CameraLike] = None,
     *,
     videos: bool = True,
-    state: str | None = None,
+    depth: bool = False,
+    calibration: bool = False,
+    state: str | Sequence[str] | None = None,
     instruction: str | Sequence[str] | None = None,
     successes_only: bool = False,
     width: int = 320,
@@ -54,12 +63,15 @@ def export_lerobot(
     Args:
         path: The folder to create.
         episodes: A `Recording`, for all of its episodes, or a list of episodes.
-        camera: A camera or a list of them, as for `Renderer.render`. By default, all of the model's
-            cameras, or else "auto".
-        videos: Whether to render the cameras. Without videos, the state is also stored as
+        camera: The camera to render, or a list of them, as for `Renderer.render`. By default, none
+            if the `state` groups have recorded images, which are stored as they are; otherwise all
+            of the model's cameras, or else "auto".
+        videos: Whether to store any pictures. Without them, the state is also stored as
             `observation.environment_state`, since LeRobot's policies need one of the two.
+        depth: Whether to store each rendered camera's depth too, in metres.
+        calibration: Whether to store each rendered camera's intrinsics and pose in every row.
         state: The observation group for `observation.state`, or "qpos". By default, "policy" or the
-            only group.
+            only group. In a list, each further group becomes `observation.GROUP`.
         instruction: A language instruction to use instead of the episodes' own: one string for all,
             or a list with one per episode. LeRobot calls this the task.
         successes_only: Whether to leave out the episodes that did not succeed.
@@ -73,68 +85,81 @@ def export_lerobot(
     """
     check_destination(path, overwrite)
     given = as_episodes(list(episodes) if isinstance(episodes, Recording) else episodes)
-    instructions, kept = _instructions(given, instruction), _select(given, successes_only)
+    instructions, kept = instructions_of(given, instruction), selected(given, successes_only)
     chosen, texts = [given[i] for i in kept], [instructions[i] for i in kept]
     model, fps = chosen[0].model, _frame_rate(chosen[0].dt)
-    views: dict[str, CameraLike] = {}
-    if videos:
+    seen = Observations.of(chosen[0], state, videos)
+    views = (
+        named_cameras(model, camera) if videos and (camera is not None or not seen.images) else {}
+    )
+    if views:
         check_options(width, height, quality, renderer)
         if width % 2 or height % 2:
             raise InputError(f"A dataset's videos cannot be {width}x{height}. Give even sizes.")
-        views = {f"observation.images.{n}": c for n, c in named_cameras(model, camera).items()}
+    elif depth or calibration:
+        fix = "Name one with --camera (camera=)." if videos else "Leave videos on."
+        raise InputError(f"Depth and calibration are a rendered camera's, and there is none. {fix}")
 
     tasks = {text: number for number, text in enumerate(dict.fromkeys(texts))}
     tables, total = [], 0
     for number, (episode, text) in enumerate(zip(chosen, texts, strict=True)):
-        tables.append(_rows(episode, state, fps, number, total, tasks[text]))
-        total += len(tables[-1]["index"])
-        if not views:
-            tables[-1]["observation.environment_state"] = tables[-1]["observation.state"]
-    if len({tuple((key, rows.shape[1]) for key, rows in t.items()) for t in tables}) > 1:
+        tables.append(_columns(episode, seen, fps, number, total, tasks[text]))
+        total += episode.length - episode.settle_steps
+        if not videos:
+            tables[-1].setdefault(ENVIRONMENT_STATE, tables[-1][STATE])
+    forms = [_form(episode, seen, table) for episode, table in zip(chosen, tables, strict=True)]
+    if any(form != forms[0] for form in forms):
         raise InputError(
             "These episodes differ in their state, action or success. Export each task by itself."
         )
-    entries = [_entry(rows, text) for rows, text in zip(tables, texts, strict=True)]
-    overall = {key: stats.of_rows(np.concatenate([t[key] for t in tables])) for key in tables[0]}
-    info = {
-        "codebase_version": files.VERSION,
-        "robot_type": _text(chosen[0].metadata.get("task") or "") or None,
-        "total_episodes": len(chosen),
-        "total_frames": total,
-        "total_tasks": len(tasks),
-        "chunks_size": files.FILES_PER_CHUNK,
-        "data_files_size_in_mb": files.DATA_MEGABYTES,
-        "video_files_size_in_mb": 200,
-        "fps": fps,
-        "splits": {"train": f"0:{len(chosen)}"},
-        "data_path": files.DATA_PATH,
-        "video_path": files.VIDEO_PATH if views else None,
-        "features": {key: _feature(key, rows) for key, rows in tables[0].items()}
-        | {key: _video_feature(width, height, fps) for key in views},
+    pictures = {
+        key: Pictures(functools.partial(_recorded, *where), forms[0][key])
+        for key, where in seen.images.items()
     }
-    origin = {**chosen[0].metadata, "kind": _KIND, "version": _VERSION, "video": None}
-    origin["dt"] = chosen[0].dt
+    origin = {**chosen[0].metadata, "kind": _KIND, "version": PROVENANCE_VERSION, "video": None}
+    origin |= {"dt": chosen[0].dt, "observation_groups": seen.by_group()}
     origin["episodes"] = [episode.describe() for episode in chosen]
 
     with contextlib.ExitStack() as stack:
         root = stack.enter_context(atomic_folder(path, overwrite, files.is_export))
-        _write_data(root, tables, entries)
         if views:
-            painter = Renderer(
-                model,
-                width=width,
-                height=height,
-                quality=quality,
-                renderer=renderer,
-                overlays=overlays,
-            )
-            stack.enter_context(painter)
-            count = stack.enter_context(progress_bar(Path(path).name, total * len(views), progress))
-            origin["video"] = {"renderer": painter.name, "quality": quality, "overlays": overlays}
-            for key, view in views.items():
-                films = (count(_frames(painter, episode, view)) for episode in chosen)
-                overall[key] = _write_videos(root, key, films, entries, fps)
-        documents = {"meta/info.json": info, "meta/stats.json": overall, files.PROVENANCE: origin}
+            options: dict[str, Any] = {"quality": quality, "overlays": overlays}
+            painter = Renderer(model, width=width, height=height, renderer=renderer, **options)
+            origin["video"] = {"renderer": stack.enter_context(painter).name, **options}
+            pictures |= _rendered(painter, views, depth)
+            for name, view in views.items() if calibration else ():
+                for episode, table in zip(chosen, tables, strict=True):
+                    table |= lerobot_pictures.calibration(painter, name, view, episode)
+        shown = progress and bool(pictures)
+        count = stack.enter_context(progress_bar(Path(path).name, total * len(pictures), shown))
+        entries = [_entry(table, text) for table, text in zip(tables, texts, strict=True)]
+
+        def with_pictures(episode: Episode, table: files.Columns, entry: dict) -> files.Table:
+            whole: files.Table = {key: values for key, (values, _) in table.items()}
+            for key, each in pictures.items():
+                whole |= each.write(root, key, count(each.frames(episode)), entry, fps)
+            return whole
+
+        _write_data(root, map(with_pictures, chosen, tables, entries), entries)
+        overall = {x: stats.of_rows(np.concatenate([t[x][0] for t in tables])) for x in tables[0]}
+        overall |= {key: each.statistics(total) for key, each in pictures.items()}
+        info = {
+            "codebase_version": files.VERSION,
+            "robot_type": _text(chosen[0].metadata.get("task") or "") or None,
+            "total_episodes": len(chosen),
+            "total_frames": total,
+            "total_tasks": len(tasks),
+            "chunks_size": files.FILES_PER_CHUNK,
+            "data_files_size_in_mb": files.DATA_MEGABYTES,
+            "video_files_size_in_mb": 200,
+            "fps": fps,
+            "splits": {"train": f"0:{len(chosen)}"},
+            "data_path": files.DATA_PATH,
+            "video_path": files.VIDEO_PATH if views else None,
+            "features": {key: _feature(*column) for key, column in tables[0].items()}
+            | {key: each.feature(fps) for key, each in pictures.items()},
+        }
+        documents = {INFO: info, "meta/stats.json": overall, PROVENANCE: origin}
         files.write_meta(
             root, entries, list(tasks), {k: as_json(v, 2) for k, v in documents.items()}
         )
@@ -143,11 +168,11 @@ def export_lerobot(
 
 def check_destination(path: PathLike, overwrite: bool) -> None:
     """Raises, before any work, if the folder is taken or PyArrow is missing."""
-    files.arrow()
+    arrow()
     check_folder(path, overwrite, files.is_export)
 
 
-def _instructions(episodes: list[Episode], given: Any) -> list[str]:
+def instructions_of(episodes: list[Episode], given: Any) -> list[str]:
     """Each episode's text: the one given, else its own, else its task's name."""
     texts = given.tolist() if isinstance(given, np.ndarray) else given
     if texts is None or isinstance(texts, str):
@@ -181,7 +206,7 @@ def _frame_rate(dt: float) -> int:
     return fps
 
 
-def _select(found: list[Episode], successes_only: bool) -> list[int]:
+def selected(found: list[Episode], successes_only: bool) -> list[int]:
     """The positions of the episodes to export."""
     if any(episode.action is None or episode.reward is None for episode in found):
         raise InputError("A dataset needs actions, and these are only poses. Export a Recording.")
@@ -206,127 +231,87 @@ def _text(name: Any) -> str:
     return str(name).encode(errors="replace").decode()
 
 
-def _rows(
-    episode: Episode, state: str | None, fps: int, number: int, start: int, task: int
-) -> Rows:
+def _columns(
+    episode: Episode, seen: Observations, fps: int, number: int, start: int, task: int
+) -> files.Columns:
     steps = slice(episode.settle_steps, episode.length)
     frame = np.arange(steps.stop - steps.start, dtype=np.int64)[:, None]
     last = frame == len(frame) - 1
+    named = {key: group_of(episode, name)[:2] for key, name in seen.states.items()}
+    named["action"] = columns.action_of(episode)
+    table: files.Columns = {}
+    for key, (values, names) in named.items():
+        stem = key.rpartition(".")[2]
+        if not values.size:
+            raise InputError(f"The episodes' {stem} is empty. A dataset needs a task that has one.")
+        table[key] = values[steps], names or [f"{stem}_{i}" for i in range(values.shape[1])]
     rows = {
-        "observation.state": _matrix("state", _state(episode, state), steps),
-        "action": _matrix("action", episode.action, steps),
-        "next.reward": _matrix("reward", episode.reward, steps),
+        "next.reward": columns.as_matrix(episode.reward, episode.length)[steps],
         "next.done": last & (episode.terminated or episode.truncated),
     }
     if episode.success is not None:
         rows["next.success"] = last & episode.success
-    return rows | {
+    rows |= {
         "timestamp": (frame / fps).astype(np.float32),
         "frame_index": frame,
         "episode_index": np.full_like(frame, number),
         "index": frame + start,
         "task_index": np.full_like(frame, task),
     }
+    return table | {key: (values, None) for key, values in rows.items()}
 
 
-def _state(episode: Episode, name: str | None) -> Any:
-    groups = episode.obs if isinstance(episode.obs, dict) else {"policy": episode.obs}
-    choices: dict[str, Any] = {"qpos": episode.qpos}
-    choices |= {k: v for k, v in groups.items() if v is not None}
-    if name is None:
-        name = next(iter(groups)) if len(groups) == 1 else "policy"
-    if images := episode.metadata.get(IMAGES, {}).get(name):
-        # A dataset's pictures are its videos.
-        others = {k: v for k, v in choices.get(name, {}).items() if k not in images}
-        if not others:
-            raise InputError(
-                f"The observation group {name!r} holds only images, which are not a dataset's "
-                f"state. Choose from {listing(k for k in choices if k != name)}, with --state "
-                "(state=)."
-            )
-        return others
-    if name not in choices:
-        raise InputError(
-            f"There is no observation group {name!r} for the dataset's state. "
-            f"Choose from {listing(choices)}, with --state (state=)."
-        )
-    return choices[name]
-
-
-def _matrix(what: str, tree: Any, steps: slice) -> np.ndarray:
-    leaves = [leaf[steps] for leaf in jax.tree.leaves(tree) if leaf.size]
-    if not leaves:
-        raise InputError(f"The episodes' {what} is empty. A dataset needs a task that has one.")
-    return np.hstack([leaf.reshape(len(leaf), -1) for leaf in leaves], dtype=np.float32)
-
-
-def _frames(painter: Renderer, episode: Episode, view: CameraLike) -> Iterable[np.ndarray]:
-    # Framed on the model and not on the episode, as a live policy's pictures will be.
-    fitted = painter.fit(view)
-    for step in range(episode.settle_steps, episode.length):
-        yield painter.render(pose_at(episode, step), fitted)
-
-
-def _entry(rows: Rows, text: str) -> dict[str, Any]:
-    entry = {
-        "episode_index": int(rows["episode_index"][0, 0]),
-        "tasks": [text],
-        "length": len(rows["index"]),
-        "dataset_from_index": int(rows["index"][0, 0]),
-        "dataset_to_index": int(rows["index"][-1, 0]) + 1,
-        **_prefixed("meta/episodes", files.place(0)),
+def _form(episode: Episode, seen: Observations, table: files.Columns) -> dict[str, Any]:
+    """Returns what all episodes must share: the columns' names, and the images' shapes."""
+    return {key: names for key, (_, names) in table.items()} | {
+        key: np.shape(group_of(episode, name).images.get(label, ()))[1:]
+        for key, (name, label) in seen.images.items()
     }
-    for key, values in rows.items():
-        entry |= _prefixed(f"stats/{key}", stats.of_rows(values))
+
+
+def _recorded(name: str, label: str, episode: Episode) -> np.ndarray:
+    return group_of(episode, name).images[label][episode.settle_steps : episode.length]
+
+
+def _rendered(painter: Renderer, views: dict[str, CameraLike], depth: bool) -> dict[str, Pictures]:
+    found = {name: lerobot_pictures.rendered(painter, view, "rgb") for name, view in views.items()}
+    for name, view in views.items() if depth else ():
+        if f"{name}_depth" in views:
+            raise InputError(
+                f"The depth of the camera {name!r} would have the key of the camera "
+                f"'{name}_depth'. Leave one out, with --camera (camera=)."
+            )
+        found[f"{name}_depth"] = lerobot_pictures.rendered(painter, view, "depth")
+    return {f"{IMAGES}.{name}": each for name, each in found.items()}
+
+
+def _entry(table: files.Columns, text: str) -> dict[str, Any]:
+    index = table["index"][0]
+    entry = {
+        "episode_index": int(table["episode_index"][0][0, 0]),
+        "tasks": [text],
+        "length": len(index),
+        "dataset_from_index": int(index[0, 0]),
+        "dataset_to_index": int(index[-1, 0]) + 1,
+        **files.prefixed("meta/episodes", files.place(0)),
+    }
+    for key, (values, _) in table.items():
+        entry |= files.prefixed(f"stats/{key}", stats.of_rows(values))
     return entry
 
 
-def _write_data(root: Path, tables: list[Rows], entries: list[dict]) -> None:
-    groups: list[list[Rows]] = [[]]
-    size = 0
-    for rows, entry in zip(tables, entries, strict=True):
-        if size > files.DATA_MEGABYTES << 20:
-            groups.append([])
-            size = 0
-        size += sum(values.nbytes for values in rows.values())
-        groups[-1].append(rows)
-        entry |= _prefixed("data", files.place(len(groups) - 1))
-    for number, group in enumerate(groups):
-        files.write_data(root, number, group)
+def _write_data(root: Path, tables: Iterable[files.Table], entries: list[dict]) -> None:
+    """Fills one file at a time, so that no more than a file's images are in memory."""
+    group, size, number = [], 0, 0
+    for table, entry in zip(tables, entries, strict=True):
+        group.append(table)
+        size += sum(sum(map(len, x)) if isinstance(x, list) else x.nbytes for x in table.values())
+        entry |= files.prefixed("data", files.place(number))
+        if size > files.DATA_MEGABYTES << 20 or entry is entries[-1]:
+            files.write_data(root, number, group)
+            group, size, number = [], 0, number + 1
 
 
-def _write_videos(
-    root: Path, key: str, films: Iterable[Iterable[np.ndarray]], entries: list[dict], fps: int
-) -> stats.Stats:
-    """A file for each episode; returns the statistics of them all."""
-    overall = np.zeros((3, 256), np.int64)
-    for number, (frames, entry) in enumerate(zip(films, entries, strict=True)):
-        histogram, place = np.zeros_like(overall), files.place(number)
-        file = files.new_file(root, files.VIDEO_PATH.format(video_key=key, **place))
-        ffmpeg.write_mp4(file, stats.counted(frames, histogram), fps, _KEYFRAMES)
-        span = {"from_timestamp": 0.0, "to_timestamp": entry["length"] / fps}
-        entry |= _prefixed(f"videos/{key}", place | span)
-        entry |= _prefixed(f"stats/{key}", stats.of_pixels(histogram, entry["length"]))
-        overall += histogram
-    return stats.of_pixels(overall, sum(entry["length"] for entry in entries))
-
-
-def _feature(key: str, rows: np.ndarray) -> dict[str, Any]:
-    width, stem = rows.shape[1], key.rpartition(".")[2]
-    names = [f"{stem}_{i}" for i in range(width)] if stem.endswith(("state", "action")) else None
-    return {"dtype": rows.dtype.name, "shape": [width], "names": names}
-
-
-def _video_feature(width: int, height: int, fps: int) -> dict[str, Any]:
-    video = {"height": height, "width": width, "codec": "h264", "pix_fmt": "yuv420p", "fps": fps}
-    info = {f"video.{name}": value for name, value in video.items()}
-    return {
-        "dtype": "video",
-        "shape": [height, width, 3],
-        "names": ["height", "width", "channels"],
-        "info": info | {"video.channels": 3, "video.is_depth_map": False, "has_audio": False},
-    }
-
-
-def _prefixed(prefix: str, values: dict[str, Any]) -> dict[str, Any]:
-    return {f"{prefix}/{name}": value for name, value in values.items()}
+def _feature(values: np.ndarray, names: list[str] | None) -> dict[str, Any]:
+    shape = [values.shape[1]]
+    return {"dtype": values.dtype.name, "shape": shape, "names": names and list(map(_text, names))}

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from mjxroll.support.errors import InputError
+from mjxroll.data.demos.from_lerobot import PROVENANCE, arrow
 
 VERSION = "v3.0"
 FILES_PER_CHUNK = 1000
@@ -15,7 +15,11 @@ DATA_MEGABYTES = 100
 _PLACE = "chunk-{chunk_index:03d}/file-{file_index:03d}"
 DATA_PATH = f"data/{_PLACE}.parquet"
 VIDEO_PATH = f"videos/{{video_key}}/{_PLACE}.mp4"
-PROVENANCE = "meta/mjxroll.json"
+
+Columns = dict[str, tuple[np.ndarray, list[str] | None]]
+"""Key -> an episode's `[row, width]` values, and the names of those columns."""
+Table = dict[str, np.ndarray | list[bytes]]
+"""Key -> an episode's `[row, width]` values, or an image file for each row."""
 
 # LeRobot looks tasks up in a pandas index, which a Parquet file declares in its metadata.
 _TASK_INDEX = {
@@ -26,18 +30,6 @@ _TASK_INDEX = {
         for name, a, b in (("task_index", "int64", "int64"), ("task", "unicode", "object"))
     ],
 }
-
-
-def arrow() -> Any:
-    """The `pyarrow` module, with `parquet` loaded."""
-    try:
-        import pyarrow.parquet
-    except ImportError:
-        raise InputError(
-            "A LeRobot dataset needs the Python package 'pyarrow', which is not installed. "
-            "Run: pip install pyarrow"
-        ) from None
-    return pyarrow
 
 
 def is_export(folder: Path) -> bool:
@@ -51,17 +43,24 @@ def place(number: int) -> dict[str, int]:
     return {"chunk_index": number // FILES_PER_CHUNK, "file_index": number % FILES_PER_CHUNK}
 
 
+def prefixed(prefix: str, values: dict[str, Any]) -> dict[str, Any]:
+    return {f"{prefix}/{name}": value for name, value in values.items()}
+
+
 def new_file(root: Path, name: str) -> Path:
     """`root / name`, with its folder made."""
     (root / name).parent.mkdir(parents=True, exist_ok=True)
     return root / name
 
 
-def write_data(root: Path, number: int, episodes: list[dict[str, np.ndarray]]) -> None:
+def write_data(root: Path, number: int, episodes: list[Table]) -> None:
     """A row group for each episode. LeRobot keeps a feature of width 1 as a plain value."""
     pa = arrow()
 
-    def column(rows: np.ndarray) -> Any:
+    def column(rows: np.ndarray | list[bytes]) -> Any:
+        if isinstance(rows, list):
+            image = pa.struct({"bytes": pa.binary(), "path": pa.string()})
+            return pa.array([{"bytes": content} for content in rows], image)
         flat, width = pa.array(rows.ravel()), rows.shape[1]
         return flat if width == 1 else pa.FixedSizeListArray.from_arrays(flat, width)
 

@@ -1,11 +1,13 @@
 """`mjxroll export`, which converts a recording to LeRobot or a policy to ONNX."""
 
+import re
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from mjxroll.adapters.lerobot import check_destination, export_lerobot
+from mjxroll.adapters.lerobot import check_destination, export_lerobot, instructions_of, selected
 from mjxroll.adapters.onnx import export_onnx
 from mjxroll.cli import flags
 from mjxroll.cli.flags import CAMERAS, PICTURE, option, refuse_unused
@@ -60,20 +62,30 @@ def export_command(
             section=_DATASET,
         ),
     ] = False,
-    state: Annotated[
+    trim: Annotated[
         str | None,
         option(
+            "START:STOP",
+            "Keep only these steps of each episode, as in a Python slice: 5: or :-10.",
+            section=_DATASET,
+        ),
+    ] = None,
+    state: Annotated[
+        list[str] | None,
+        option(
             "GROUP",
-            "The observation group to store as the state, or qpos.",
+            "The observation group to store as the state, or qpos. Repeat it to store further "
+            "groups, each as observation.GROUP.",
             section=_DATASET,
             show_default="policy",
         ),
     ] = None,
     instruction: Annotated[
-        str | None,
+        list[str] | None,
         option(
             "TEXT",
-            "The language instruction to store for every episode.",
+            "The language instruction to store for every episode. Or repeat it, once for each "
+            "episode of the recording.",
             section=_DATASET,
             show_default="each episode's own",
         ),
@@ -82,10 +94,23 @@ def export_command(
         bool,
         option(
             None,
-            "Render a video from each camera of the model, or from each --camera.",
+            "Store the state's recorded images, or else a video from each camera of the model; "
+            "and one from each --camera.",
             section=_DATASET,
         ),
     ] = True,
+    depth: Annotated[
+        bool, option(None, "Also store each rendered camera's depth.", "--depth", section=PICTURE)
+    ] = False,
+    calibration: Annotated[
+        bool,
+        option(
+            None,
+            "Also store each rendered camera's intrinsics and pose.",
+            "--calibration",
+            section=PICTURE,
+        ),
+    ] = False,
     camera: flags.Cameras = None,
     width: Annotated[
         int, option("PIXELS", "The video width, an even number.", section=PICTURE)
@@ -127,19 +152,23 @@ def export_command(
         refuse_unused(flags.changed(context, CAMERAS, PICTURE), "is for videos. Leave it out.")
     out = out or Path(f"{source.stem}_lerobot")
     check_destination(out, overwrite)
-    episodes = [each for each in Recording.load(source) if each.complete or not complete_only]
+    bounds, episodes = _bounds(trim), list(Recording.load(source))
+    if instruction:
+        texts = instructions_of(episodes, instruction if len(instruction) > 1 else instruction[0])
+        episodes = [replace(x, instruction=text) for x, text in zip(episodes, texts, strict=True)]
+    episodes = [each for each in episodes if each.complete or not complete_only]
     if not episodes:
         raise InputError(
             f"{source} contains no {'complete ' * complete_only}episode. Record more steps."
         )
     info = export_lerobot(
         out,
-        episodes,
+        [episodes[index].trim(*bounds) for index in selected(episodes, successes_only)],
         list(camera) if camera else None,
         videos=videos,
-        state=state,
-        instruction=instruction,
-        successes_only=successes_only,
+        depth=depth,
+        calibration=calibration,
+        state=list(state) if state else None,
         width=width,
         height=height,
         quality=quality,
@@ -151,6 +180,12 @@ def export_command(
         f"{counted(info['total_episodes'], 'episode')}, {counted(info['total_frames'], 'frame')}"
     )
     _report(out, info, sizes, as_json)
+
+
+def _bounds(trim: str | None) -> list[int | None]:
+    if not (found := re.fullmatch(r"(-?[0-9]+)?:(-?[0-9]+)?", ":" if trim is None else trim)):
+        raise InputError(f"--trim is {trim!r}. Give START:STOP in steps, such as 5: or 5:-10.")
+    return [None if bound is None else int(bound) for bound in found.groups()]
 
 
 def _report(out: Path, facts: dict[str, Any], sizes: str, as_json: bool) -> None:

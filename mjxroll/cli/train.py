@@ -45,7 +45,7 @@ def train_command(
         str | None,
         option(
             "NAME",
-            "The algorithm: ppo, sac, distill, or module:Class for one of your own.",
+            "The algorithm: ppo, sac, distill, clone, or module:Class for one of your own.",
             show_default=_FROM_TASK,
         ),
     ] = None,
@@ -58,6 +58,14 @@ def train_command(
     teacher: Annotated[
         Path | None,
         option("RUN", "The run that --learner distill imitates. Its own network is imported."),
+    ] = None,
+    demos: Annotated[
+        Path | None,
+        option(
+            "PATH",
+            "A saved recording (.npz) or a LeRobot dataset's folder, which --learner clone "
+            "imitates and --learner sac mixes into its batches.",
+        ),
     ] = None,
     steps: Annotated[
         int | None,
@@ -138,6 +146,7 @@ def train_command(
                 overrides=overrides or (),
                 init=init,
                 teacher=teacher,
+                demos=demos,
                 steps=steps,
                 num_envs=num_envs,
                 stop_at=stop_at,

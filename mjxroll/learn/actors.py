@@ -20,26 +20,34 @@ OUTPUT_GAIN = 0.01
 class Actor(nn.Module):
     """The PPO actor: its network outputs Gaussian means, then categorical logits.
 
-    The standard deviation is a learned parameter that does not depend on the input.
+    The standard deviation is a learned parameter that does not depend on the input. With a `chunk`
+    above 1, the network has those outputs for each of that many steps, and the carry is a queue.
     """
 
     network: Child
     bins: tuple[int, ...]
     initial_std: float
     mirror: SignedPermutation | None
+    chunk: int = 1
 
     @nn.compact
-    def __call__(self, inputs: jax.Array, carry: jax.Array) -> tuple[Independent, jax.Array]:
+    def __call__(
+        self, inputs: jax.Array, carry: jax.Array, whole_chunk: bool = False
+    ) -> tuple[Independent, jax.Array]:
         continuous, binned = entries(self.bins)
         size, has_bin = len(continuous), bin_mask(self.bins)
         mirror = self.mirror and _of_means_and_logits(self.mirror, self.bins)
         out, carry = _outputs(self.network(), mirror, inputs, carry)
+        if whole_chunk:
+            out = out.reshape(*out.shape[:-1], self.chunk, out.shape[-1] // self.chunk)
+        elif self.chunk > 1:
+            out, carry = _next_in_queue(out, carry, out.shape[-1] // self.chunk)
         log_std = self.param("log_std", nn.initializers.constant(math.log(self.initial_std)), size)
         if mirror is not None:
             log_std = (log_std + log_std[np.array(mirror.source[:size], int)]) / 2
-        logits = out[..., size:].reshape(*inputs.shape[:-1], len(binned), max(self.bins))
+        logits = out[..., size:].reshape(*out.shape[:-1], len(binned), max(self.bins))
         logits = jnp.where(has_bin, logits, IMPOSSIBLE)
-        log_std = jnp.broadcast_to(log_std, (*inputs.shape[:-1], size))
+        log_std = jnp.broadcast_to(log_std, (*out.shape[:-1], size))
         return Independent(out[..., :size], log_std, logits, self.bins), carry
 
 
@@ -79,6 +87,28 @@ def _outputs(
     halves = zip(jnp.split(inputs, 2, axis=-1), jnp.split(carry, 2, axis=-1), strict=True)
     (own, image), carries = zip(*(step(network, *half) for half in halves), strict=True)
     return (own + mirror(image)) / 2, jnp.concatenate(carries, axis=-1)
+
+
+def queue_size(steps: int, outputs: int) -> int:
+    """Returns the size of the carry that holds `steps` later steps: a flag and outputs for each."""
+    return steps * (1 + outputs)
+
+
+def _next_in_queue(chunk: jax.Array, queue: jax.Array, outputs: int) -> tuple[jax.Array, jax.Array]:
+    """Returns one step's outputs and the rest of the queue, which `chunk` refills if it is empty.
+
+    Each env has its own queue, so an episode may begin at any step of the batch.
+    """
+    steps = queue.shape[-1] // (1 + outputs)
+    now, later, _ = jnp.split(chunk, [outputs, (1 + steps) * outputs], axis=-1)
+    if not steps:
+        return now, queue
+    is_waiting, flags, first, rest = jnp.split(queue, [1, steps, steps + outputs], axis=-1)
+    shifted = [flags, jnp.zeros_like(is_waiting), rest, jnp.zeros_like(first)]
+    refilled = [jnp.ones((*queue.shape[:-1], steps)), later]
+    shifted_queue, new_queue = (jnp.concatenate(parts, axis=-1) for parts in (shifted, refilled))
+    is_waiting = is_waiting.astype(bool)
+    return jnp.where(is_waiting, first, now), jnp.where(is_waiting, shifted_queue, new_queue)
 
 
 def _of_means_and_logits(action: SignedPermutation, bins: tuple[int, ...]) -> SignedPermutation:

@@ -32,6 +32,8 @@ class Architecture:
             `high` only sets the scale, and actions may exceed it.
         obs_mirror, action_mirror: How the flat observation and a sample mirror, if the policy is
             symmetric.
+        chunk, action_steps: The number of actions that the network predicts at once, and how many
+            of them are taken before the next prediction.
     """
 
     group: ObservationGroup
@@ -51,6 +53,8 @@ class Architecture:
     obs_mirror: SignedPermutation | None = None
     action_mirror: SignedPermutation | None = None
     conv_channels: tuple[int, ...] = CONV_CHANNELS
+    chunk: int = 1
+    action_steps: int = 1
 
     @classmethod
     def of(cls, env: Env, **network: Any) -> "Architecture":
@@ -116,7 +120,7 @@ class Architecture:
         """The size of the network's result."""
         if self.squashed:
             return 2 * len(self.bins)
-        return self.bins.count(0) + actors.bin_mask(self.bins).size
+        return self.chunk * (self.bins.count(0) + actors.bin_mask(self.bins).size)
 
     @property
     def copies(self) -> int:
@@ -128,13 +132,17 @@ class Architecture:
         if self.squashed:
             sides = self.open_below, self.open_above
             return actors.SquashedActor(network, *sides, self.max_std, self.action_mirror)
-        return actors.Actor(network, self.bins, initial_std, self.action_mirror)
+        return actors.Actor(network, self.bins, initial_std, self.action_mirror, self.chunk)
 
     def initial_carry(self) -> jax.Array:
+        if self.chunk > 1:
+            return jnp.zeros(self.carry_size)
         return jnp.tile(recurrence.initial_carry(self.blueprint.build(self.outputs)), self.copies)
 
     @functools.cached_property
     def carry_size(self) -> int:
+        if self.chunk > 1:
+            return actors.queue_size(self.action_steps - 1, self.outputs // self.chunk)
         return self.copies * recurrence.carry_size(self.blueprint.build(self.outputs))
 
     def new_params(self, key: jax.Array, initial_std: float = 1.0) -> Any:

@@ -77,9 +77,14 @@ def encoded_size(group: ObservationGroup) -> int:
     return group.size + sum(FEATURES - math.prod(group.shapes[i]) for i, _ in group.images)
 
 
+def has_channels(shape: tuple[int, ...]) -> bool:
+    """Returns whether an image's last axis is its channels, and not its width."""
+    return len(shape) > 2 and shape[-1] <= _MOST_CHANNELS
+
+
 def _frames(shape: tuple[int, ...]) -> tuple[int, ...]:
     """Returns an image's (frames, height, width, channels). Its leading axes are a history's."""
-    if len(shape) == 2 or shape[-1] > _MOST_CHANNELS:
+    if not has_channels(shape):
         shape = (*shape, 1)
     return math.prod(shape[:-3]), *shape[-3:]
 

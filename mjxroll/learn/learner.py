@@ -107,6 +107,14 @@ class Learner(Settings, abc.ABC):
         """The number of updates that it takes to use up `steps`."""
         return -(-self.steps // self.steps_per_update)
 
+    def load_demos(self, env: Env) -> Buffer | None:
+        """Returns the demonstrations to learn from, or None if there are none.
+
+        `train` calls this once, and gives the result to each `update` as `state.demos`, a field
+        that `init` leaves None. So no checkpoint holds a copy of the dataset.
+        """
+        return None
+
     def reset_envs(self, env: Env, key: jax.Array) -> State:
         """Returns the `State` of `num_envs` new envs, for `init`."""
         if not env.auto_reset:
@@ -136,6 +144,16 @@ class Learner(Settings, abc.ABC):
     def _staggers(self, env: Env) -> bool:
         # With a finite horizon, a cut would be a termination that the task does not have.
         return self.stagger and env.max_steps is not None and not env.task.finite_horizon
+
+
+def demos_of(state: Any) -> Buffer:
+    """Returns the state's demonstrations, or raises if a user's loop has not put any there."""
+    if not isinstance(state.demos, Buffer):
+        raise InputError(
+            "The learner's state has no demonstrations. After init, add them: "
+            "state = state.replace(demos=learner.load_demos(env))."
+        )
+    return state.demos
 
 
 def marked(state: Any, mark: str) -> Any:

@@ -15,7 +15,7 @@ from mjxroll.learn.architecture import Architecture
 from mjxroll.learn.inputs import ObservationGroup
 from mjxroll.learn.networks import CONV_CHANNELS, Activation, Blueprint, NetworkChoice
 from mjxroll.learn.normalizers import Normalizer
-from mjxroll.support.errors import InputError, check_key, suggest
+from mjxroll.support.errors import InputError, check_count, check_key, suggest
 from mjxroll.symmetry.mirror import Mirror
 from mjxroll.trajectory import PyTree, Trajectory
 
@@ -59,6 +59,8 @@ class Policy:
         clip_actions: bool = True,
         initial_std: float = 0.6,
         max_std: float | None = None,
+        chunk: int = 1,
+        action_steps: int | None = None,
     ) -> "Policy":
         """Returns an untrained policy for `env`, for a learner of your own.
 
@@ -72,6 +74,7 @@ class Policy:
                 deviation depends on the input. Otherwise it is PPO's, which may have bins.
             clip_actions, initial_std: As in `PPO`. They apply unless it is `squashed`.
             max_std: As in `SAC`. It applies if it is `squashed`.
+            chunk, action_steps: As in `Clone`.
         """
         where = "Policy.create"
         layers: dict[str, Any] = {
@@ -92,11 +95,24 @@ class Policy:
                 f"{where}: initial_std is {initial_std}, and max_std is {max_std}. Give the first "
                 f"above 0, and the second from {_LEAST_STD}."
             )
+        chunk = check_count(f"{where}: chunk", chunk)
+        action_steps = chunk if action_steps is None else action_steps
+        if check_count(f"{where}: action_steps", action_steps) > chunk:
+            raise InputError(
+                f"{where}: action_steps is {action_steps}, but a chunk has {chunk}. Give no more."
+            )
+        if chunk > 1 and (squashed or symmetric or recurrence.is_recurrent(blueprint.build(1))):
+            raise InputError(
+                f"{where}: a policy with chunks of {chunk} cannot be squashed, symmetric or "
+                "recurrent. Give chunk=1, or a plain feed-forward network."
+            )
         architecture = Architecture.of(
             env,
             squashed=bool(squashed),
             clip=bool(clip_actions and not squashed),
             max_std=max_std,
+            chunk=chunk,
+            action_steps=int(action_steps),
             **vars(blueprint),
         )
         blueprint.check(architecture.group.size, architecture.outputs)
@@ -118,14 +134,26 @@ class Policy:
             key: A JAX random key. It is needed only if the policy is not `deterministic`.
             carry: `[..., size]`, the memory that a recurrent policy needs. Each episode begins with
                 `initial_carry`. If it is given, the result is `(action, {}, carry)`, as `rollout`
-                expects.
+                expects. A policy with action chunks keeps the rest of its chunk there; with no
+                carry, it returns the first action of a new chunk.
         """
         action, new = self._act_on_flat(self._architecture.group.flat(obs), carry, key)
         return action if carry is None else (action, {}, new)
 
+    def action_chunk(self, obs: PyTree) -> jax.Array:
+        """Returns the most likely `[..., chunk, action_size]` actions, for `env.chunk_step`.
+
+        Args:
+            obs: As for calling the policy.
+        """
+        if self._architecture.chunk == 1:
+            return self.to_action(self.distribution(obs).mode())[..., None, :]
+        with jax.default_matmul_precision("highest"):
+            return self.to_action(self._chunk_distribution(obs).mode())
+
     @property
     def initial_carry(self) -> jax.Array:
-        """`[size]`, the memory at the start of an episode. It is empty unless it is recurrent."""
+        """`[size]`, the memory at an episode's start. Only recurrent and chunk policies use it."""
         return self._architecture.initial_carry()
 
     @property
@@ -213,8 +241,14 @@ class Policy:
 
     def _distribution(self, inputs: jax.Array, carry: Any = None) -> tuple[Any, jax.Array]:
         own = self._architecture
+        carry = self.initial_carry if carry is None and own.chunk > 1 else carry
         carry = recurrence.checked_carry("policy", carry, inputs.shape[:-1], own.carry_size)
         return own.actor().apply(self.params, inputs, carry)  # type: ignore[return-value]
+
+    def _chunk_distribution(self, obs: PyTree) -> Any:
+        """Returns the distribution of `[..., chunk, action_size]` samples."""
+        actor = self._architecture.actor()
+        return actor.apply(self.params, self._inputs(obs), jnp.zeros(0), whole_chunk=True)[0]
 
     def _unroll(self, inputs: jax.Array, carry: Any, first: jax.Array, valid: jax.Array) -> Any:
         size = self._architecture.carry_size
@@ -254,9 +288,10 @@ class Policy:
     def __repr__(self) -> str:
         own = self._architecture
         network = "" if own.network == "mlp" else f"network={own.to_json()['network']!r}, "
+        chunks = f"chunk={own.chunk}, action_steps={own.action_steps}, " * (own.chunk > 1)
         return (
             f"Policy({_describe_sizes(own.group, own.bins)}, {network}hidden={own.hidden}, "
-            f"deterministic={self.deterministic})"
+            f"{chunks}deterministic={self.deterministic})"
         )
 
 

@@ -12,6 +12,7 @@ import dataclasses
 import math
 import warnings
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any, Literal
 
 import jax
@@ -19,6 +20,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
+from mjxroll.data.buffer import ring
 from mjxroll.data.buffer.buffer import Buffer
 from mjxroll.data.returns import NStep, n_step
 from mjxroll.data.rollout import rollout
@@ -27,12 +29,13 @@ from mjxroll.learn import losses
 from mjxroll.learn.actor_critic import ActorCritic, ActorCriticState
 from mjxroll.learn.adam import Adam
 from mjxroll.learn.critic import architecture_of
-from mjxroll.learn.learner import Metrics, placed
+from mjxroll.learn.learner import Metrics, demos_of, placed
 from mjxroll.learn.networks import Activation
 from mjxroll.learn.normalizers import masked_mean
 from mjxroll.learn.policy import Policy
 from mjxroll.learn.settings import setting
 from mjxroll.support.errors import InputError, check_key
+from mjxroll.support.settings import located
 from mjxroll.trajectory import PyTree, Trajectory
 
 _LOGGED = ("actor_loss", "critic_loss", "entropy", "value", "action_std")
@@ -48,6 +51,7 @@ class SACState(ActorCriticState):
     _log_temperature: jax.Array = dataclasses.field(metadata={"learned": True})
     _temperature_adam: Adam
     _buffer: Buffer
+    demos: Buffer | None = dataclasses.field(default=None, metadata={"per_env": False})
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -80,6 +84,8 @@ class SAC(ActorCritic):
         value_range: The lowest and the highest of those values. Returns beyond them are clipped.
         actor_interval: The number of the critics' gradient steps for each of the actor's. A round's
             last step is always one of the actor's.
+        demos: A saved recording or a LeRobot dataset, with rewards, to mix into every batch.
+        demo_fraction: The fraction of each batch that is sampled from `demos`.
     """
 
     _name = "sac"
@@ -109,6 +115,8 @@ class SAC(ActorCritic):
     atoms: int | None = setting(None, 2)
     value_range: tuple[float, float] = setting((-20.0, 20.0), -math.inf)
     actor_interval: int = setting(1, 1)
+    demos: Path | None = None
+    demo_fraction: float = setting(0.5, 0, 1, strict=True)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -121,6 +129,15 @@ class SAC(ActorCritic):
             raise InputError(
                 f"{self._path}.value_range is {list(self.value_range)}. Give the lower end first."
             )
+        if self.demos is not None and self._demos_per_batch == self.batch_size:
+            raise InputError(
+                f"{self._path}.demo_fraction is {self.demo_fraction}, which leaves no room for "
+                f"SAC's own experience in a batch of {self.batch_size}. Lower it."
+            )
+
+    @property
+    def _demos_per_batch(self) -> int:
+        return math.ceil(self.demo_fraction * self.batch_size)
 
     @property
     def steps_per_update(self) -> int:
@@ -171,6 +188,23 @@ class SAC(ActorCritic):
         )
         return placed(env, state)
 
+    def load_demos(self, env: Env) -> Buffer | None:
+        """Returns `demos` as a buffer of the groups that the networks see, or None without any."""
+        if self.demos is None:
+            return None
+        with located(f"{self._path}.demos"):
+            groups = [group.name for group in self._groups(env)]
+            demos = Buffer.from_demos(self.demos, env, groups=groups, require_rewards=True)
+        actions = np.asarray(demos._ring.action)[ring.holds(demos._ring)]
+        beyond = np.maximum(env.action_low - actions, actions - env.action_high).max(0)
+        if entries := np.flatnonzero(beyond > 1e-4).tolist():
+            warnings.warn(
+                f"{self.demos}: the entries {entries} of the action go beyond the task's bounds, "
+                "where SAC's policy cannot follow. Clip the expert's actions, and record again.",
+                stacklevel=2,
+            )
+        return demos
+
     def update(self, env: Env, state: SACState) -> tuple[SACState, Metrics]:
         """Runs `rounds` rounds. Returns the new state, and a dict of scalars to log."""
         past_warmup = state.updates >= -(-self.warmup_steps // self.steps_per_update)
@@ -212,6 +246,14 @@ class SAC(ActorCritic):
         """Returns the groups that the networks see, each as one flat array."""
         return {group.name: group.flat(obs) for group in self._groups(env)}
 
+    def _as_stored(self, env: Env, policy: Policy, traj: Trajectory) -> Trajectory:
+        return traj.replace(
+            obs=self._stored(env, traj.obs),
+            next_obs=self._stored(env, traj.next_obs),
+            action=policy.to_sample(traj.action),
+            extras={},
+        )
+
     def _floats_in_use(self, obs_size: int, action_size: int) -> dict[str, int]:
         each_step, layers = (
             obs_size + action_size + 3,
@@ -230,12 +272,7 @@ class SAC(ActorCritic):
         key, subkey = jax.random.split(state._key)
         act = jax.tree_util.Partial(_act, state.policy, uses_policy)
         env_state, traj = rollout(env, state.env_state, act, subkey, 1)
-        kept = traj.replace(
-            obs=self._stored(env, traj.obs),
-            next_obs=self._stored(env, traj.next_obs),
-            action=state.policy.to_sample(traj.action),
-            extras={},
-        )
+        kept = self._as_stored(env, state.policy, traj)
         state = state.replace(env_state=env_state, _key=key, _buffer=state._buffer.add(kept))
         if self.normalize_observations:
             state = state.replace(
@@ -251,13 +288,19 @@ class SAC(ActorCritic):
         """Takes one gradient step on one batch from the buffer."""
         key, sample_key, learn_key = jax.random.split(state._key, 3)
         state, buffer = state.replace(_key=key), state._buffer
-        sizes = self.batch_size, self.n_step
+        has_demos = self.demos is not None or state.demos is not None
+        own = self.batch_size - has_demos * self._demos_per_batch
+        sizes = own, self.n_step
         if self.priority_alpha is None:
             windows, weight, index = buffer.sample(sample_key, *sizes), jnp.ones(()), None
         else:
             done = jnp.minimum(state.updates / float(self.total_updates), 1)
             beta = self.priority_beta + (1 - self.priority_beta) * done
             windows, weight, index = buffer.sample_prioritized(sample_key, *sizes, beta=beta)
+        if has_demos:
+            shown = self._sample_demos(env, state, sample_key, self.batch_size - own)
+            windows = jax.tree.map(lambda *parts: jnp.concatenate(parts), windows, shown)
+            weight = jnp.ones(self.batch_size).at[:own].set(weight)
         if self.normalize_returns:
             windows = windows.replace(reward=state._return_normalizer(windows.reward))
         batch = n_step(windows, self.discount)
@@ -270,8 +313,13 @@ class SAC(ActorCritic):
         batch = batch._replace(obs=obs, next_obs=next_obs)
         state, error, metrics = self._update_networks(state, batch, weight, learn_key, with_actor)
         if index is not None:
-            state = state.replace(_buffer=buffer.update_priorities(index, error))
+            state = state.replace(_buffer=buffer.update_priorities(index, error[:own]))
         return state, metrics
+
+    def _sample_demos(self, env: Env, state: SACState, key: jax.Array, size: int) -> Trajectory:
+        """Samples windows of the demonstrations, in the form that the replay buffer stores."""
+        windows = demos_of(state).sample(jax.random.fold_in(key, 1), size, self.n_step)
+        return self._as_stored(env, state.policy, windows)
 
     def _update_networks(
         self,

@@ -198,6 +198,7 @@ def _structure(own: Architecture) -> facts.Facts:
         "network": network.rpartition(":")[2],  # a script's module differs from an import's
         "activation": own.activation,
         "max_std": own.max_std,
+        "chunk": own.chunk,
     }
     if own.group.images:
         shapes = (f"{kind}{list(own.group.shapes[index])}" for index, kind in own.group.images)

@@ -14,6 +14,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from mjxroll.data.buffer.buffer import Buffer
 from mjxroll.data.evaluate import Evaluator
 from mjxroll.env.env import Env
 from mjxroll.learn.learner import Learner
@@ -57,12 +58,13 @@ class Job:
     """What to record with a checkpoint, if an upgrade has changed the model."""
     send: logs.Append
     """Passes a row on to another service."""
+    demos: Buffer | None = None
 
     def start(self, traced_init: jax.stages.Traced, key: jax.Array) -> Any:
         """Returns the state of a new run. The update is traced while `init` compiles."""
         compiled = self.compiler.start(traced_init.lower())
         if self.env.devices is None:  # a sharded state's type is known only once it exists
-            self._update.trace(traced_init.out_info)
+            self._update.trace(traced_init.out_info, self.demos)
         return compiled.result()(key)
 
     def learn(
@@ -84,7 +86,7 @@ class Job:
             return state, {"stopped": stopped, "steps": steps, "seconds": seconds}, None
         if count:
             self.monitor.keep(f"Resuming at {steps:,} steps.")
-        lowered = self._update.lower(state)
+        lowered = self._update.lower(state, self.demos)
         logs.warn_of_lost_columns(self.folder, steps, lowered.out_info[1])
         compiled = self.compiler.start(lowered)
         if self.settings.eval_episodes and self.env.devices is None:
@@ -98,7 +100,7 @@ class Job:
             began = saved - seconds
             while stopped is None:
                 started, count = time.monotonic(), count + 1
-                state, metrics = update(state)
+                state, metrics = update(state, self.demos)
                 measured, now = logs.as_row(jax.device_get(metrics)), time.monotonic()
                 steps, seconds = count * size, now - began
                 row = {"update": count, "steps": steps, "seconds": seconds}

@@ -72,9 +72,9 @@ def train(
             the run's stored task.
         out: A new or empty local folder, or with `resume` the run's folder. By default,
             `runs/<task>`, with a number added if that exists.
-        learner: "ppo", "sac", "distill", "module:Class" or a subclass of `Learner`, which use the
-            task's settings; or a `Learner` object, which uses its own. To resume a run that was
-            given an object of a subclass of `PPO` or `SAC`, pass that again.
+        learner: "ppo", "sac", "distill", "clone", "module:Class" or a subclass of `Learner`, which
+            use the task's settings; or a `Learner` object, which uses its own. To resume a run that
+            was given an object of a subclass of `PPO` or `SAC`, pass that again.
         resume: Whether to continue from the last checkpoint in `out`. If there is none, training
             starts from scratch.
         backend, overrides: As for `make`.
@@ -86,7 +86,7 @@ def train(
         **settings: Overrides of the task's `train` settings: `seed`, `init` (a run to fine-tune),
             `stop_at` (a return), `checkpoint_seconds`, `keep_checkpoints`, `eval_episodes`,
             `video_seconds`, `tensorboard`, `wandb` (a project), and any of the learner's, such as
-            `steps` and `num_envs`. None keeps the task's value.
+            `steps`, `num_envs` and `demos`. None keeps the task's value.
 
     Returns:
         The finished `Run`.
@@ -126,16 +126,18 @@ def train(
             monitor.keep(f"Starting from {source}: {', '.join(fine_tuning.fields_of(learned))}.")
         if isinstance(chosen, Distill):
             fine_tuning.check_teacher(chosen, env)
-        policy = like.policy._architecture
+        policy, demos = like.policy._architecture, protocol.load_demos(env, chosen)
         folder = folder or Path(by_leader(lambda: str(run_folder.new_folder(env.task.name))))
-        record = run_folder.describe(folder, env, tree, run_settings, chosen, policy)
+        record = run_folder.describe(folder, env, tree, run_settings, chosen, policy, demos)
         with (
             run_folder.claimed(folder, record, chosen, env, resume) as has_new_model,
             _sending(run_settings.wandb, folder, record) as send,
         ):
             policy.warn_if_bounds_differ(untrained)
             new_record = record if has_new_model else None
-            work = job.Job(env, chosen, run_settings, folder, monitor, compiler, new_record, send)
+            work = job.Job(
+                env, chosen, run_settings, folder, monitor, compiler, new_record, send, demos
+            )
             if checkpoints.latest(folder) is None:
                 state = fine_tuning.with_arrays(work.start(init, key), learned)
                 state = added_observations.measured(env, state, learned, key)

@@ -10,6 +10,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from mjxroll.data.buffer.buffer import Buffer
 from mjxroll.env.env import Env
 from mjxroll.env.state import State
 from mjxroll.learn.learner import Learner, LearnerState, placed
@@ -87,7 +88,19 @@ def init(env: Env, learner: Learner, key: jax.Array) -> Any:
     return placed(env, jax.tree.map(lambda leaf: _as(leaf, jnp.asarray(leaf)), state))
 
 
-def update(env: Env, learner: Learner, state: Any) -> tuple[Any, dict[str, jax.Array]]:
+def load_demos(env: Env, learner: Learner) -> Buffer | None:
+    """Returns the learner's demonstrations, with a copy on each of the env's devices."""
+    demos = learner.load_demos(env)
+    if demos is None or env.sharding is None:
+        return demos
+    everywhere = env.sharding.update(spec=jax.sharding.PartitionSpec())
+    return jax.device_put(jax.device_get(demos), everywhere)
+
+
+def update(
+    env: Env, learner: Learner, state: Any, demos: Buffer | None = None
+) -> tuple[Any, dict[str, jax.Array]]:
+    state = state if demos is None else state.replace(demos=demos)
     result, where = learner.update(env, state), f"{type(learner).__name__}.update"
     if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Mapping)):
         raise InputError(f"{where} must return the new state and a dict of scalars to log.")
@@ -109,7 +122,7 @@ def update(env: Env, learner: Learner, state: Any) -> tuple[Any, dict[str, jax.A
             f"{some(changed) or 'a static field differs'}. Keep them as `init` made them."
         )
     new = jax.tree.map(_as, new, state).replace(updates=state.updates + 1)
-    return placed(env, new), dict(metrics)
+    return placed(env, new if demos is None else new.replace(demos=None)), dict(metrics)
 
 
 @dataclasses.dataclass(frozen=True)

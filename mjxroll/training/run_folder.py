@@ -11,8 +11,10 @@ from pathlib import Path
 from typing import Any
 
 import filelock
+import jax
 import yaml
 
+from mjxroll.data.buffer.buffer import Buffer
 from mjxroll.data.recording.recording import versions
 from mjxroll.env.env import Env
 from mjxroll.learn.architecture import Architecture
@@ -102,6 +104,7 @@ def describe(
     settings: RunSettings,
     learner: Learner,
     policy: Architecture,
+    demos: Buffer | None = None,
 ) -> Record:
     return {
         "kind": "run",
@@ -116,6 +119,17 @@ def describe(
         "deployment": deployment(env, policy.group.name),
         "task_facts": facts.of_task(env),
         **model_record.of(env._setup),
+        **({} if demos is None else {"demos": _demo_facts(demos)}),
+    }
+
+
+def _demo_facts(demos: Buffer) -> facts.Facts:
+    """Returns what tells one dataset from another. Decoded videos may differ between machines."""
+    count, actions, rewards = jax.device_get((demos.counts, demos._ring.action, demos._ring.reward))
+    return {
+        "the number of demonstrated steps": int(count.sum()),
+        "the checksum of the demonstrated actions": facts.checksum(jax.tree.leaves(actions)[0]),
+        "the checksum of the demonstrated rewards": facts.checksum(rewards),
     }
 
 
@@ -263,7 +277,7 @@ def _differences(old: Record, new: Record, learner: Learner) -> list[str]:
         own = {**defaults, **values, **free} if is_same_learner else {}
         fixed = {x: None if x in free else train.get(x) for x in ("learner", "seed", "init")}
         fixed |= {name: own} if own else {}
-        found = dict(facts.flat("train", facts.written(fixed)))
+        found = dict(facts.flat("train", facts.written(fixed))) | record.get("demos", {})
         return {**found, "the back end": record["backend"], **record["task_facts"]}
 
     return facts.differences(asked(old), asked(new))

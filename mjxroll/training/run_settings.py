@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from mjxroll.learn.clone import Clone
 from mjxroll.learn.learner import Learner
 from mjxroll.learn.ppo import PPO
 from mjxroll.learn.sac import SAC
@@ -22,7 +23,7 @@ from mjxroll.taskfile.config import is_built_in
 from mjxroll.training import protocol
 from mjxroll.training.distill import Distill
 
-LEARNERS: dict[str, type[Learner]] = {"ppo": PPO, "sac": SAC, "distill": Distill}
+LEARNERS: dict[str, type[Learner]] = {"ppo": PPO, "sac": SAC, "distill": Distill, "clone": Clone}
 LearnerChoice = str | Learner | type[Learner] | None
 
 _KEPT_ON_RESUMING = ("init", "wandb")
@@ -263,5 +264,5 @@ def _refuse_of_another_learner(given: Mapping[str, Any], kind: type[Learner]) ->
         if homes := [key for key, each in LEARNERS.items() if name in each.__dataclass_fields__]:
             raise InputError(
                 f"There is no setting {kind._path}.{name}. Leave it out, or use the learner that "
-                f"has it: --learner {homes[0]} (learner=)."
+                f"has it: --learner {' or '.join(homes)} (learner=)."
             )

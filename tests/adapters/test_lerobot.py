@@ -1,17 +1,20 @@
 """LeRobot datasets.
 
-The last test loads one with LeRobot itself. It runs when MJXROLL_LEROBOT_PYTHON is the path of a
-Python that has `lerobot[dataset]`.
+The last tests use LeRobot itself. They run when MJXROLL_LEROBOT_PYTHON is the path of a Python that
+has `lerobot[training]`. MJXROLL_LEROBOT_DATASET may name a dataset for ACT, such as notebook 8's.
 """
 
 import dataclasses
+import io
 import json
 import os
+import re
 import subprocess
 import sys
 
 import numpy as np
 import pytest
+from PIL import Image
 from render_helpers import (
     SMALL,
     centre,
@@ -24,7 +27,7 @@ from render_helpers import (
     table_run,
 )
 
-from mjxroll import Camera, Renderer
+from mjxroll import Buffer, Calibration, Camera, Renderer
 from mjxroll.adapters import lerobot_files
 from mjxroll.adapters.lerobot import export_lerobot
 from mjxroll.cli.export import export_command
@@ -163,6 +166,70 @@ def test_the_command_keeps_successes_only_and_replaces_only_when_asked(tmp_path,
         invoke(export_command, *flags, "--overwrite")
 
 
+def test_the_command_trims_and_takes_several_groups_and_instructions(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    table_recording().save("run.npz")
+    flags = ["run.npz", "--no-videos", "--successes-only", "--state", "qpos", "--state", "policy"]
+    texts = [word for index in range(9) for word in ("--instruction", f"text {index}")]
+    info = json.loads(invoke(export_command, *flags, *texts, "--trim", "1:-1", "--json"))
+    rows, names = (
+        table(tmp_path / "run_lerobot", "data"),
+        {k: v["names"] for k, v in info["features"].items()},
+    )
+    assert column(rows, "observation.policy")[:, 2].tolist() == [1, 2] * 3
+    assert names["observation.policy"] == ["clock.0", "clock.1", "clock.2"]
+    assert names["observation.state"] == ["x"] and names["action"] == ["actuator0"]
+    tasks = column(table(tmp_path / "run_lerobot", "meta/tasks.parquet"), "task").tolist()
+    assert tasks == [f"text {i}" for i, episode in enumerate(table_recording()) if episode.success]
+    for bounds, message in ("3", "Give START:STOP"), ("4:", "has no step from 4"):
+        with pytest.raises(InputError, match=message):
+            invoke(export_command, *flags, "--trim", bounds, "--overwrite")
+
+
+def test_depth_and_calibration_put_the_ball_s_pixels_on_the_ball(tmp_path):
+    episode = table_recording().best(settling=True)
+    export_lerobot(tmp_path, episode, "top", depth=True, calibration=True, **SMALL)
+    rows, key = table(tmp_path, "data"), "observation.images.top_depth"
+    for row, x in zip(rows, episode.qpos[2:-1, 0], strict=True):
+        depth = np.asarray(Image.open(io.BytesIO(row[key]["bytes"])))
+        matrices = {
+            name: np.reshape(row[f"calibration.top.{name}"], (size, size))
+            for name, size in (("intrinsics", 3), ("camera_to_world", 4))
+        }
+        points = Calibration(**matrices, near=0, far=9, width=64, height=48).unproject(depth)
+        on_ball = points[(depth > 2.8) & (depth < 3)]
+        assert len(on_ball) > 9
+        np.testing.assert_allclose(np.linalg.norm(on_ball - [x, 0, 0], axis=1), 0.15, atol=2e-3)
+    stats = json.loads((tmp_path / "meta/stats.json").read_text())[key]
+    assert np.shape(stats["mean"]) == (1, 1, 1) and stats["max"] == [[[depth.max()]]]
+
+
+def with_images(episode):
+    """As if its group `policy` had cameras: for colour, for depth, and one with a history."""
+    rng, count = np.random.default_rng(episode.env), len(episode.qpos)
+    images = {"eye": rng.integers(0, 256, (count, 33, 47, 3), np.uint8)}
+    images |= {"far": rng.random((count, 5, 7), np.float32), "past": np.zeros((count, 2, 5, 7))}
+    return dataclasses.replace(
+        episode,
+        obs={"policy": {"clock": episode.obs["policy"], **images}},
+        metadata={"image_observations": {"policy": list(images)}},
+    )
+
+
+def test_recorded_images_are_stored_with_no_loss_in_place_of_rendered_ones(tmp_path):
+    episode = with_images(table_recording().best())
+    with pytest.warns(UserWarning, match=r"policy.past is float64\[2, 5, 7\]"):
+        info = export_lerobot(tmp_path, episode)
+        with pytest.raises(InputError, match="Name one with --camera"):
+            export_lerobot(tmp_path, episode, depth=True, overwrite=True)
+    assert names_in(tmp_path) == ["data", "meta"]
+    assert info["features"]["observation.state"]["names"] == ["clock.0", "clock.1", "clock.2"]
+    stored = Buffer.from_demos(tmp_path)._ring.obs
+    for name in ("eye", "far"):
+        wanted = episode.obs["policy"][name][:-1]
+        np.testing.assert_array_equal(stored[f"observation.images.{name}"][0, :-1], wanted)
+
+
 def test_a_camera_s_name_stays_inside_the_dataset(tmp_path):
     export_lerobot(tmp_path / "a", table_recording().best(), Camera(name="../../{x}"), **SMALL)
     assert names_in(tmp_path) == ["a"]
@@ -194,6 +261,8 @@ def test_a_failed_export_leaves_the_old_one(tmp_path):
     [
         (lambda r: [r[0], dataclasses.replace(r[1], success=None)], {}, "differ in their state"),
         (lambda r: r, {"state": "critic"}, "Choose from 'qpos', 'policy'"),
+        (lambda r: r, {"state": []}, "Give a group's name"),
+        (lambda r: r, {"calibration": True, "videos": False}, "Leave videos on"),
         (lambda r: r, {"camera": "side"}, "'front', 'top'"),
         (lambda r: r, {"instruction": ["a", "b"]}, "a list of 2, for 9 episodes"),
         (lambda r: r, {"instruction": {0: "a"}}, "Give one string, or a list"),
@@ -230,19 +299,29 @@ np.savez(out, **{key: np.stack([np.asarray(row[key]) for row in rows]) for key i
 """
 
 
-@pytest.mark.skipif("MJXROLL_LEROBOT_PYTHON" not in os.environ, reason="needs LeRobot")
+needs_lerobot = pytest.mark.skipif(
+    "MJXROLL_LEROBOT_PYTHON" not in os.environ, reason="needs LeRobot"
+)
+
+
+def with_lerobot(folder, *arguments):
+    result = subprocess.run(
+        [os.environ["MJXROLL_LEROBOT_PYTHON"], *arguments],
+        env=os.environ | {"HF_HUB_OFFLINE": "1", "HF_HOME": str(folder / "cache")},
+        capture_output=True,
+        text=True,
+    )
+    assert result.returncode == 0, result.stderr
+    return result.stdout + result.stderr
+
+
+@needs_lerobot
 @pytest.mark.parametrize("dt", [0.02, 0.015])
 def test_lerobot_itself_loads_the_dataset(tmp_path, dt):
     episodes = [dataclasses.replace(episode, dt=dt) for episode in table_recording()]
     info = export_lerobot(tmp_path / "data", episodes, **SMALL)
     arguments = [tmp_path / "data", tmp_path / "rows.npz", str(info["fps"])]
-    result = subprocess.run(
-        [os.environ["MJXROLL_LEROBOT_PYTHON"], "-c", LOAD, *arguments],
-        env=os.environ | {"HF_HUB_OFFLINE": "1", "HF_HOME": str(tmp_path / "cache")},
-        capture_output=True,
-        text=True,
-    )
-    assert result.returncode == 0, result.stderr
+    with_lerobot(tmp_path, "-c", LOAD, *arguments)
     traj, painter = table_run()[1], Renderer(table_recording(), **SMALL)
     valid = np.asarray(traj.valid)
     expected = np.concatenate([painter.render(episode, "front")[:-1] for episode in episodes])
@@ -254,3 +333,54 @@ def test_lerobot_itself_loads_the_dataset(tmp_path, dt):
         images = rows["observation.images.front"].transpose(0, 2, 3, 1) * 255
     found, wanted = ([centre(coloured(x, 0)) for x in film] for film in (images, expected))
     np.testing.assert_allclose(found, wanted, atol=0.7)
+
+
+FIRST_ROW = """
+import sys, numpy as np
+from lerobot.datasets.lerobot_dataset import LeRobotDataset
+row = LeRobotDataset("local/a", root=sys.argv[1], depth_output_unit="m", video_backend="pyav")[1]
+np.savez(sys.argv[2], **{key: np.asarray(value) for key, value in row.items()})
+"""
+
+
+@needs_lerobot
+@pytest.mark.filterwarnings("ignore:.*policy.past")
+def test_lerobot_itself_loads_images_depth_calibration_and_further_groups(tmp_path):
+    episode = with_images(table_recording().best())
+    extras = {"depth": True, "calibration": True, "state": ["policy", "qpos"]}
+    export_lerobot(tmp_path / "data", episode, "top", **extras, **SMALL)
+    with_lerobot(tmp_path, "-c", FIRST_ROW, tmp_path / "data", tmp_path / "row.npz")
+    painter, seen = Renderer(episode, **SMALL), episode.obs["policy"]
+    wanted = {
+        "observation.images.eye": seen["eye"][1].transpose(2, 0, 1) / 255,
+        "observation.images.far": seen["far"][1:2],
+        "observation.images.top_depth": painter.render(episode, "top", mode="depth")[1:2],
+        "calibration.top.intrinsics": painter.calibration(episode, "top").intrinsics[1].ravel(),
+        "observation.qpos": episode.qpos[1, 0],
+    }
+    with np.load(tmp_path / "row.npz") as row:
+        for key, values in wanted.items():
+            np.testing.assert_allclose(row[key], values, rtol=1e-6, err_msg=key)
+
+
+ACT = """
+--dataset.repo_id=local/a --dataset.video_backend=pyav --policy.type=act --policy.device=cpu
+--policy.chunk_size=4 --policy.n_action_steps=4 --steps=10 --log_freq=1 --batch_size=8
+--num_workers=0 --save_checkpoint=false
+--policy.pretrained_backbone_weights=null --policy.push_to_hub=false --trackio.enable=false
+"""  # with the last line, nothing is downloaded or uploaded
+
+
+@needs_lerobot
+def test_lerobot_itself_trains_act_on_the_dataset(tmp_path):
+    if (root := os.environ.get("MJXROLL_LEROBOT_DATASET")) is None:
+        episodes = [
+            dataclasses.replace(each, action=np.hstack([each.action, each.qpos[:-1]]))
+            for each in table_recording()
+        ]
+        export_lerobot(root := tmp_path / "data", episodes, **SMALL)
+    flags = [*ACT.split(), f"--dataset.root={root}", f"--output_dir={tmp_path / 'act'}"]
+    log = with_lerobot(tmp_path, "-m", "lerobot.scripts.lerobot_train", *flags)
+    losses = [float(loss) for loss in re.findall(r" loss:(\S+)", log)]
+    print(losses)
+    assert len(losses) == 10 and losses[-1] < losses[0]

@@ -10,6 +10,7 @@ when the buffer is donated, as in `jax.jit(Buffer.add, donate_argnums=0)`; other
 
 import dataclasses
 import functools
+from collections.abc import Iterable, Sequence
 
 import jax
 import jax.numpy as jnp
@@ -19,7 +20,10 @@ from mjxroll.data.buffer import file as buffer_file
 from mjxroll.data.buffer import priorities, ring, sampling
 from mjxroll.data.buffer.priorities import Priorities, SampleIndex
 from mjxroll.data.buffer.ring import Ring
+from mjxroll.data.demos import loading
+from mjxroll.data.recording.episode import Episode
 from mjxroll.data.returns import check_fraction
+from mjxroll.env.env import Env
 from mjxroll.support import memory
 from mjxroll.support.archive import damaged
 from mjxroll.support.errors import MAX_COUNT, InputError, check_count, check_key
@@ -30,10 +34,10 @@ from mjxroll.trajectory import Trajectory, check_experience, check_same_leaves
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, repr=False, eq=False)
 class Buffer:
-    """A replay buffer of each env's latest valid transitions. Create one with `like` or `load`.
+    """A replay buffer of each env's latest valid transitions.
 
-    It stores the `Trajectory` fields from `obs` to `extras`. Every leaf has a leading env axis, so
-    one `PartitionSpec` shards a buffer over devices.
+    Create one with `like`, `from_demos` or `load`. It stores the `Trajectory` fields from `obs` to
+    `extras`. Every leaf has a leading env axis, so one `PartitionSpec` shards it over devices.
 
     Attributes:
         alpha: The exponent of the priorities, or None if the buffer is not prioritised.
@@ -72,6 +76,52 @@ class Buffer:
         return jax.tree.map(
             lambda leaf: jnp.zeros(leaf.shape, leaf.dtype, device=sharding), abstract
         )
+
+    @classmethod
+    def from_demos(
+        cls,
+        source: PathLike | Iterable[Episode] | Episode,
+        env: Env | None = None,
+        *,
+        groups: Sequence[str] | None = None,
+        num_envs: int = 1,
+        capacity: int | None = None,
+        alpha: float | None = None,
+        require_rewards: bool = False,
+    ) -> "Buffer":
+        """Creates a buffer that holds demonstrations, however many episodes there are.
+
+        Args:
+            source: A `Recording`, a list of episodes, or the path of a saved recording or of a
+                LeRobot dataset's folder.
+            env: The task that the demonstrations must fit. `obs` is then laid out as its own.
+                Without one, `obs` is as recorded, or a dataset's features by their keys.
+            groups: The keys of `obs` to keep. By default, all.
+            num_envs: The number of rows to deal the episodes to, if rollouts are to be added.
+            capacity: The number of slots per row. By default, just enough.
+            alpha: As for `like`.
+            require_rewards: Whether to refuse a dataset without rewards, which are otherwise 0.
+
+        Raises:
+            InputError: If its frame rate, action or observations do not fit `env`.
+        """
+        where = "Buffer.from_demos"
+        num_envs = check_count(f"{where}: num_envs", num_envs)
+        data, obs, action = loading.load(source, env, groups, require_rewards)
+        rows = loading.Rows(data.lengths, num_envs)
+        slots = rows.slots if capacity is None else capacity
+        slots = check_count(f"{where}: capacity", slots, rows.slots)
+        shapes = jax.tree.map(
+            lambda x: jax.ShapeDtypeStruct((num_envs, slots, *x.shape[1:]), x.dtype), obs
+        )
+        memory.check_fits(
+            f"{where}: the buffer", shapes, None, "Lower capacity, or use fewer episodes."
+        )
+        # Observations go straight to their slots: as a trajectory, each would be there twice.
+        steps = rows.steps(data, action)
+        buffer = cls.like(steps, slots, alpha=alpha).add(steps)
+        obs = jax.tree.map(lambda leaf: jnp.asarray(rows.observations(leaf, slots)), obs)
+        return dataclasses.replace(buffer, _ring=buffer._ring._replace(obs=obs))
 
     @classmethod
     def bytes_needed(cls, traj: Trajectory, capacity: int, *, alpha: float | None = None) -> int:

@@ -150,6 +150,11 @@ def read(ring: Ring, env: jax.Array, slot: jax.Array, found: jax.Array, length: 
     )
 
 
+def holds(ring: Ring) -> jax.Array:
+    """Returns `[env, capacity]`: whether each slot holds a transition."""
+    return ring.marks & _HOLDS != 0
+
+
 def slot_of(ring: Ring, env: jax.Array, rank: jax.Array) -> jax.Array:
     """Returns the slot of the transition that has `rank` older ones in its row."""
     return _gather(ring.slots, env, (ring.oldest[env] + rank) % ring.slots.shape[1])

@@ -5,6 +5,7 @@ import math
 import numbers
 from typing import TYPE_CHECKING, Any, Protocol
 
+import jax
 import mujoco
 import numpy as np
 
@@ -58,6 +59,7 @@ class Episode:
         start_id: The id of the episode's stored start, if the task has a start bank.
         instruction: The task's natural-language instruction.
         metadata: The recording's metadata.
+        variant: The index of the episode's scene variant, if the scene has several.
     """
 
     model: mujoco.MjModel
@@ -83,6 +85,7 @@ class Episode:
     start_id: int | None = None
     instruction: str = ""
     metadata: dict[str, Any] = dataclasses.field(default_factory=dict)
+    variant: int | None = None
 
     @classmethod
     def from_qpos(
@@ -134,6 +137,41 @@ class Episode:
         raw = self.raw_reward
         return None if raw is None else float(raw[self.settle_steps :].sum(dtype=np.float64))
 
+    def trim(self, start: int | None = None, stop: int | None = None) -> "Episode":
+        """Returns the steps from `start` up to `stop`, which count as in a slice, with their poses.
+
+        A trimmed episode is not `complete`. If it loses its last step, it has no ending, and its
+        `success` is that of the metric at its new last step, or else false.
+        """
+        try:
+            start, stop, _ = slice(start, stop).indices(self.length)
+        except TypeError:
+            raise InputError(
+                f"trim: start is {start!r}, and stop is {stop!r}. Give whole numbers of steps."
+            ) from None
+        if stop <= max(start, self.settle_steps):
+            raise InputError(
+                f"trim: {self!r} has no step from {start} up to {stop}, apart from settling. Keep "
+                "at least one."
+            )
+
+        def cut(names: tuple[str, ...], end: int) -> dict[str, Any]:
+            return {x: jax.tree.map(lambda v: v[start:end], getattr(self, x)) for x in names}
+
+        changes = cut(("qpos", "scene", "obs"), stop + 1)
+        changes |= cut(("action", "reward", "reward_terms", "metrics", "extras"), stop)
+        if stop < self.length:
+            changes |= dict.fromkeys(("terminated", "truncated", "diverged"), False)
+            held = bool(np.all(changes["metrics"].get("success", [0])[-1] > 0))
+            changes |= {"ended_by": (), "success": None if self.success is None else held}
+        is_whole = start <= self.settle_steps and stop == self.length
+        return dataclasses.replace(
+            self,
+            settle_steps=max(self.settle_steps - start, 0),
+            complete=self.complete and is_whole,
+            **changes,
+        )
+
     def describe(self) -> dict[str, Any]:
         """Returns the episode's indices, length, return and outcome, as a dict of plain values."""
         return {
@@ -150,6 +188,7 @@ class Episode:
             "success": self.success,
             "start_id": self.start_id,
             "instruction": self.instruction,
+            **({} if self.variant is None else {"variant": self.variant}),
         }
 
     def __repr__(self) -> str:

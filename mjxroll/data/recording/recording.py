@@ -13,8 +13,10 @@ import numpy as np
 
 from mjxroll.data.recording import tables as recording_tables
 from mjxroll.data.recording import visible_model
+from mjxroll.data.recording.columns import IMAGES, LAYOUT, layout
 from mjxroll.data.recording.episode import Episode, as_qpos, check_positive
 from mjxroll.data.recording.tables import Tables, nest
+from mjxroll.env.env import Env
 from mjxroll.support.archive import damaged, load_archive, save_archive
 from mjxroll.support.errors import InputError, check_count
 from mjxroll.support.files import PathLike, check_writable
@@ -23,8 +25,6 @@ from mjxroll.trajectory import Trajectory
 _KIND, _VERSION = "recording", 1
 _MODEL = "model/"
 _SCENE = "poses/scene/"
-IMAGES = "image_observations"
-"""The metadata's entry for `Env.images`."""
 
 
 class Recording:
@@ -45,8 +45,8 @@ class Recording:
             geoms, materials, lights and cameras, with the same ids and names): do not simulate it.
         dt: The duration of a step, in seconds.
         num_envs: The number of envs in the rollout.
-        metadata: The given metadata, plus `task`, `backend` and `versions`, and `Env.images` as
-            `image_observations` if there are any.
+        metadata: The given metadata, plus `task`, `backend`, `versions` and `column_layout`, and
+            `Env.images` as `image_observations` if there are any.
     """
 
     def __init__(
@@ -69,6 +69,8 @@ class Recording:
         known = {"task": env.task.name, "backend": env.backend, "versions": versions()}
         if seen := getattr(env, "images", None):
             known[IMAGES] = dict(seen)
+        if isinstance(env, Env):
+            known[LAYOUT] = layout(env)
         header: dict[str, Any] = {
             "dt": float(env.dt),
             "num_envs": int(np.prod(np.shape(traj.reward)[:-1])),
@@ -257,6 +259,7 @@ class Recording:
             ended_by=tuple(name for name, fired in steps.get("ended_by", {}).items() if fired[-1]),
             success=fields.get("success"),
             start_id=fields.get("start_id"),
+            variant=fields.get("variant"),
             instruction=self._instructions.get(str(fields.get("start_id")), ""),
             metadata=self.metadata,
         )
