@@ -156,6 +156,25 @@ def success(run: Path, teacher: Result | None = None) -> Figures:
     return {"success": found["success_at_end"], "success_once": found["success_once"]}
 
 
+def against_holding_still(run: Path) -> Figures:
+    """Evaluates the policy, and on the same episodes the zero action, which holds still."""
+    import jax
+
+    import mjxroll as mr
+
+    saved = mr.Run(run)
+    env, key = saved.env(), jax.random.key(EVALUATION_SEED)
+
+    def figures(policy: Any) -> Figures:
+        found = mr.evaluate(env, policy, key, 256).summary()
+        return found["metrics"] | {"drops": 1 - found["ended_by"]["time_out"] / found["episodes"]}
+
+    def hold_still(obs: Any, _: Any) -> np.ndarray:
+        return np.zeros((len(obs["policy"]), env.action_size), np.float32)
+
+    return figures(saved.policy()) | prefixed("still", figures(hold_still))
+
+
 @dataclasses.dataclass(frozen=True)
 class Row:
     arguments: str
@@ -216,6 +235,14 @@ ROWS = {
     "quadruped": Row("quadruped", 600, walking_on_both, under=WALKS),
     "go1": Row("go1", 1200, walking, under=WALKS),
     "arm_lift": Row("arm_lift", 1200, success, least={"success": 0.8}),
+    "panda_pick": Row("panda_pick", 1200, success, least={"success": 0.8}),
+    "leap_reorient": Row(
+        "leap_reorient",
+        1200,
+        against_holding_still,
+        least={"goals": 0.5},
+        under={"orientation_error": 1.5},
+    ),
     "g1": Row(
         "g1", 900, on_two_legs, under=also({"linvel_error": 0.25, "falls": 0.05}, "fine", "mjx")
     ),

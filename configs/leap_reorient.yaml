@@ -3,7 +3,10 @@ description: Turn a cube to one goal orientation after another, in MuJoCo Menage
 model:
   model: menagerie://leap_hand/scene_right
   parts:
-    cube: {model: package://mjxroll/models/cube.xml, prefix: "", pos: [-0.02, 0.04, 0.175]}
+    cube: {model: package://mjxroll/models/cube.xml, prefix: "", pos: [0.005, 0.04, 0.195]}
+  # The palm slopes by 20 degrees towards the fingers. On a level one, they barely reach the cube.
+  bodies:
+    palm: {quat: [0, 0.985, 0, -0.174]}
   # The solver usually stops after 3 iterations. With a limit of 5, a pinch can shoot the cube away.
   options:
     {timestep: 0.01, cone: pyramidal, impratio: 1, iterations: 20, ls_iterations: 10, tolerance: 1e-4}
@@ -45,8 +48,8 @@ observations:
   policy:
     joint_pos: {term: joint_pos, relative: true}
     targets: {term: data_field, field: ctrl}
-    cube_pos: &position {term: pos_world, bodies: cube}
-    cube_rotation: {term: rotation_6d, x: *cube}
+    cube_pos: {term: pos_world, bodies: cube}
+    cube_quat: {term: modulo_cube, x: *cube}
     cube_linvel: {term: linvel_world, bodies: cube}
     cube_angvel: {term: angvel_world, bodies: cube}
     to_goal: {term: rotation_between, a: *goal, b: *cube}
@@ -60,9 +63,8 @@ rewards:
     command: goal
     weight: 2
   goal: {term: one_off, x: &reached {term: reached, command: goal}, weight: 3}
-  centred: {term: tolerance, x: {term: distance, a: *position, b: [-0.01, 0.035, 0.175]}, margin: 0.06, weight: 0.3}
-  dropped: {term: termination_cost, weight: -2}
-  action_rate: {term: action_rate_cost, weight: -0.002}
+  dropped: {term: termination_cost, weight: -1}
+  action_rate: {term: action_rate_cost, weight: -0.001}
 
 terminations:
   dropped: {term: height_outside, body: cube, low: 0.1}
@@ -71,8 +73,8 @@ events:
   cube:
     term: reset_root
     body: cube
-    pos: [[-0.01, -0.005, 0], [0, 0.005, 0]]
-    euler: [[0, 0, -3.1416], [0, 0, 3.1416]]
+    pos: [-0.005, 0.005]
+    euler: [-3.1416, 3.1416]
   fingers: {term: reset_joints, pos: [-0.1, 0.1]}
   marker: {term: at_observation, event: {term: move_mocap, body: goal, quat: *goal}}
 
@@ -82,16 +84,15 @@ metrics:
 
 train:
   ppo:
-    steps: 15_000_000
+    steps: 14_000_000
     num_envs: 512
-    rollout_steps: 16
-    epochs: 3
+    rollout_steps: 32
+    epochs: 4
     minibatches: 8
-    hidden: [128, 128]
+    hidden: [256, 128]
     activation: elu
-    learning_rate: 1e-3
+    learning_rate: 6e-4
     discount: 0.97
-    gae_lambda: 0.9
-    initial_std: 0.6
+    gae_lambda: 0.85
   accelerator:
     ppo: {steps: 200_000_000, num_envs: 8192, hidden: [512, 256, 128], learning_rate: 5e-4}

@@ -68,15 +68,14 @@ def all_vertices(s):
     return s.flexes().vertex_xpos, s.flexes().vertex_linvel_world
 
 
-@pytest.mark.parametrize("backend", ["native", pytest.param("warp", marks=pytest.mark.warp)])
-def test_vertices_have_mujocos_positions_and_velocities(backend):
+def test_vertices_have_mujocos_positions_and_velocities():
     terms = {
         "all": all_vertices(),
         "few": T.flex_pos("cells", [-1, 5]),
         "one": T.flex_vel("flag", 0),
     }
     events = {name: T.perturb(name, (-0.2, 0.2)) for name in ("qpos", "qvel")}
-    env = watching(ZOO, terms, backend, events=events)
+    env = watching(ZOO, terms, events=events)
     state = env.reset(KEY)
     seen, qpos = state.obs["seen"], np.array(state.qpos, float)
     now = forwarded(env.model, qpos)
@@ -138,7 +137,7 @@ def forces_between(model, data):
 def stepped_once(env):
     state = env.reset(KEY)
     forces = forces_between(env.model, forwarded(env.model, state.qpos))
-    return env.step(state, idle(env, state)).obs["seen"], forces
+    return env.step(state, idle(env, state)), forces
 
 
 @pytest.mark.parametrize("backend", ["native", pytest.param("warp", marks=pytest.mark.warp)])
@@ -149,10 +148,18 @@ def test_contacts_with_a_flex_are_mujocos(backend):
         "block": T.contact_force_world(bodies="block"),
         "touching": T.touching(["top", "leg"], against="cloth"),
         "load": T.flex_load("cloth"),
+        "pos": T.flex_pos("cloth"),
+        "vel": T.flex_vel("cloth"),
         "pressed": T.flex_touching("cloth", bodies="block"),
         "kicked": T.flex_touching("cloth", "leg"),
     }
-    seen, forces = stepped_once(watching(world(TABLE, CLOTH, BLOCK), terms, backend, dt=0.002))
+    env = watching(world(TABLE, CLOTH, BLOCK), terms, backend, dt=0.002)
+    state, forces = stepped_once(env)
+    seen = state.obs["seen"]
+    np.testing.assert_allclose(
+        seen["pos"], forwarded(env.model, state.qpos).flexvert_xpos, atol=1e-6
+    )
+    np.testing.assert_allclose(seen["vel"].ravel(), state.qvel[:27], atol=1e-6)
     assert np.linalg.norm(forces[[0, 1, 2], [3, 3, 0]], axis=1).min() > 0.3
     np.testing.assert_allclose(seen["geoms"], forces[:3, 3], atol=0.01)
     for name in ("mixed", "block"):
@@ -167,7 +174,8 @@ TWO = world(TABLE, CLOTH, BLOCK, flex("rope", "4 1 1", "0 .5 .009", PINNED))
 
 def test_two_flexes_on_one_table_are_told_apart():
     terms = {name: T.contact_force_world("table", against=name) for name in ("cloth", "rope")}
-    seen, forces = stepped_once(watching(TWO, terms, dt=0.002))
+    state, forces = stepped_once(watching(TWO, terms, dt=0.002))
+    seen = state.obs["seen"]
     assert forces[0, 3:, 2].max() < -0.5
     np.testing.assert_allclose([seen["cloth"][0], seen["rope"][0]], forces[0, 3:], atol=1e-4)
 

@@ -4,6 +4,7 @@ import jax
 import mujoco
 import numpy as np
 import pytest
+from menagerie_helpers import needs_menagerie
 from toys import KEY, at_step, run
 
 import mjxroll as mr
@@ -140,3 +141,18 @@ def test_a_cubes_orientation_is_the_same_after_each_of_its_symmetries():
 def test_a_missing_or_misshapen_condition_is_refused(goal, message):
     with pytest.raises(mr.InputError, match=message):
         chasing(goal)
+
+
+@needs_menagerie
+def test_leap_reorient_holds_its_cube_counts_a_goal_and_ends_on_a_drop():
+    env = mr.make("leap_reorient")
+    state, traj = run(env, env.reset(KEY, 3), 20)
+    assert traj.valid.all() and not traj.terminated.any()
+    qpos, goals = np.array(state.qpos), np.asarray(state.commands["goal"])
+    qpos[1, 16:] = 0, 0, 0.5, *goals[1]
+    qpos[2, 16:19] = 0.3, 0, 0.105
+    state, traj = run(env, env.set_state(state, qpos, 0 * state.qvel), 1)
+    assert traj.metrics["goals"][:, 0].tolist() == [0, 1, 0]
+    assert traj.terminated[:, 0].tolist() == [False, False, True]
+    assert (state.commands["goal"] != goals).any(axis=1).tolist() == [False, True, True]
+    np.testing.assert_allclose(state.sim["mocap_quat"][:, 0], state.commands["goal"], atol=1e-6)
