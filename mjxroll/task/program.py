@@ -32,7 +32,8 @@ class Layout:
 
     numbers: tuple[Number, ...]
     scheduled: tuple[str, ...]
-    static: tuple[str, ...]
+    # Only for error messages. Left out, so a pickled State still fits when a term gains an option.
+    static: tuple[str, ...] = dataclasses.field(compare=False)
     rewards: tuple[str, ...]
     terminations: tuple[str, ...]
     metrics: tuple[str, ...]
