@@ -122,7 +122,7 @@ def test_pusher_matches_while_it_pushes():
     place(theirs, state := env.set_state(env.reset(KEY), qpos, np.r_[1.0, np.zeros(10)]))
     obs, reward, *_ = theirs.step(action := np.zeros(7, np.float32))
     state = env.step(state, action)
-    assert np.abs(state.qvel[7:9]).max() > 0.1
+    assert np.abs(state.qvel[7:9]).max() > 0.01  # so a substep moves it by ten times the tolerance
     np.testing.assert_allclose(state.obs["policy"], obs, atol=1e-5)
     assert float(state.reward) == pytest.approx(reward, abs=1e-5)
 
