@@ -45,7 +45,9 @@ _MOST_OUT_OF_RANGE = 0.05
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class SACState(ActorCriticState):
-    __doc__ = ActorCriticState.__doc__
+    __doc__ = f"""{(ActorCriticState.__doc__ or "").rstrip()}
+        demos: The `Buffer` of demonstrations, if any. See `Learner.load_demos`.
+    """
 
     _target_critic: PyTree = dataclasses.field(metadata={"learned": True})
     _log_temperature: jax.Array = dataclasses.field(metadata={"learned": True})

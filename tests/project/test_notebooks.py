@@ -58,7 +58,7 @@ def test_a_notebook_runs_and_draws(path, kernel):
 
 
 def test_the_notebooks_are_valid_and_light():
-    assert len(NOTEBOOKS) == 7
+    assert len(NOTEBOOKS) == 8
     for path in NOTEBOOKS:
         nbformat.validate(nbformat.read(path, as_version=4))
         assert path.stat().st_size < 200_000, f"clear the outputs of {path.name}"
