@@ -22,8 +22,9 @@ model:
     &outer ".*_tip|.._md_collision_5|th_(px|ds)_collision_1": *outer
   actuators:
     ".*": {forcerange: [-0.6, 0.6]}
+  # From afar, so that the cube and the goal are seen from the same angle.
   add_cameras:
-    front: {pos: [-0.26, 0.12, 0.43], lookat: [0, 0.11, 0.17]}
+    front: {pos: [-0.9, 0.11, 1.1], lookat: [0, 0.11, 0.18], fovy: 15}
   pose:
     {"(if|mf|rf)_mcp": 0.3, "(if|mf|rf)_(pip|dip)": 0.7, th_cmc: 0.6, "th_(axl|mcp)": 0.8, th_ipl: 0.3}
 dt: 0.05
@@ -84,7 +85,7 @@ metrics:
 
 train:
   ppo:
-    steps: 14_000_000
+    steps: 13_000_000
     num_envs: 512
     rollout_steps: 32
     epochs: 4
