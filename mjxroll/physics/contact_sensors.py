@@ -101,7 +101,7 @@ def add_contact_sensors(
 
     owners = []
     for owner, query in enumerate(queries):
-        others = [part for element in query.against or () for part in sensed[element]]
+        others: list[Any] = [part for element in query.against or () for part in sensed[element]]
         for on, other in itertools.product(sensed[query.on], others or [None]):
             reduce, slots = _NET_FORCE, 1
             if query.normal:
