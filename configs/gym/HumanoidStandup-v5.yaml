@@ -16,4 +16,4 @@ terminations:
   height: null
 
 train:
-  ppo: {steps: 5_000_000, num_envs: 128, epochs: 5, discount: 0.99, entropy: 0, initial_std: 0.5}
+  ppo: {steps: 5_000_000, num_envs: 128, epochs: 5, discount: 0.99, initial_std: 0.5}

@@ -28,4 +28,4 @@ events:
   qvel: {term: perturb, field: qvel, by: [0, 0.1], distribution: gaussian}
 
 train:
-  ppo: {steps: 1_000_000, num_envs: 128, epochs: 8, discount: 0.98, entropy: 0, initial_std: 0.3}
+  ppo: {steps: 1_000_000, num_envs: 128, discount: 0.95, gae_lambda: 0.9, initial_std: 0.3}

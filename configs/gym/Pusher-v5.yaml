@@ -34,4 +34,4 @@ events:
     distance: [0.17, .inf]
 
 train:
-  ppo: {steps: 2_000_000, num_envs: 128, epochs: 8, discount: 0.98, entropy: 0, initial_std: 0.3}
+  ppo: {steps: 2_000_000, num_envs: 128, epochs: 8, discount: 0.98, initial_std: 0.3}

@@ -34,4 +34,4 @@ events:
     distance: [0, 0.2]
 
 train:
-  ppo: {steps: 1_000_000, num_envs: 128, epochs: 8, discount: 0.95, entropy: 0, initial_std: 0.2}
+  ppo: {steps: 1_000_000, num_envs: 128, epochs: 8, discount: 0.95, initial_std: 0.2}
