@@ -8,27 +8,27 @@ observations:
   policy:
     qpos: {term: joint_pos, joints: r_.*}
     qvel: {term: joint_vel, joints: r_.*}
-    hand: {term: mjxroll.terms.gymnasium:pos_before_substep, body: tips_arm}
-    object: {term: mjxroll.terms.gymnasium:pos_before_substep, body: object}
+    hand: {term: pos_before_substep, body: tips_arm}
+    object: {term: pos_before_substep, body: object}
     goal: {term: pos_world, bodies: goal}
 
 rewards:
   distance:
     term: distance
-    a: {term: mjxroll.terms.gymnasium:pos_before_substep, body: object}
+    a: {term: pos_before_substep, body: object}
     b: {term: pos_world, bodies: goal}
     weight: -1
   near:
     term: distance
-    a: {term: mjxroll.terms.gymnasium:pos_before_substep, body: object}
-    b: {term: mjxroll.terms.gymnasium:pos_before_substep, body: tips_arm}
+    a: {term: pos_before_substep, body: object}
+    b: {term: pos_before_substep, body: tips_arm}
     weight: -0.5
   control: {term: action_cost, weight: -0.1}
 
 events:
   arm: {term: reset_joints, joints: r_.*, vel: [-0.005, 0.005]}
   object:
-    term: mjxroll.terms.gymnasium:reset_in_ring
+    term: reset_in_ring
     joints: [obj_slidey, obj_slidex]
     pos: [[-0.3, -0.2], [0, 0.2]]
     distance: [0.17, .inf]

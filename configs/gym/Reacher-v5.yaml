@@ -28,7 +28,7 @@ rewards:
 events:
   arm: {term: reset_joints, joints: joint., pos: [-0.1, 0.1], vel: [-0.005, 0.005]}
   target:
-    term: mjxroll.terms.gymnasium:reset_in_ring
+    term: reset_in_ring
     joints: target_.
     pos: [-0.2, 0.2]
     distance: [0, 0.2]

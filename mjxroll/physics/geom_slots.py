@@ -73,7 +73,7 @@ class Slots:
         self._boxes = np.vstack([mesh_bounds(model), np.zeros(6)])
         queries = [self._queries(query) for query in plan.contacts]
         owners = np.repeat(np.arange(len(queries)), list(map(len, queries)))
-        self._sums = np.float32(np.arange(len(queries))[:, None] == owners)
+        self._sums = (np.arange(len(queries))[:, None] == owners).astype(np.float32)
         meshes = [
             (slot, kind, mesh)
             for geom, kind, mesh in plan.forms[plan.forms[:, 1] == MESH]
@@ -99,7 +99,7 @@ class Slots:
         if "geom_dataid" in fields:
             fields["geom_dataid"] = jnp.where(is_used, fields["geom_dataid"], -1)
         fields["geom_rbound"] = jnp.where(is_used, fields["geom_rbound"], 2 * SPECK)
-        speck = np.repeat(np.float32([0, 2 * SPECK]), 3)
+        speck = np.repeat(np.array([0, 2 * SPECK], np.float32), 3)
         fields["geom_aabb"] = jnp.where(is_used[:, None], fields["geom_aabb"], speck)
         return fields
 

@@ -170,7 +170,7 @@ def _box(workspace: Sequence[Sequence[float]] | None) -> np.ndarray | None:
     """Returns `[axis, 2]` limits."""
     if workspace is None:
         return None
-    if list(map(len, workspace)) != [3, 3] or not np.less(*workspace).all():
+    if list(map(len, workspace)) != [3, 3] or not (np.diff(workspace, axis=0) > 0).all():
         raise InputError(
             f"workspace is {workspace}. Give [[x, y, z], [x, y, z]], with the lower corner first."
         )

@@ -10,10 +10,12 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import mujoco
 import numpy as np
 
 from mjxroll.ops import rotations
 from mjxroll.scene.names import Pattern
+from mjxroll.scene.overlaps import joints_between
 from mjxroll.support.errors import InputError
 from mjxroll.task.term import term
 from mjxroll.terms.helpers.quantities import above_ground
@@ -359,3 +361,33 @@ def _body_or_site(s: View, body: str | None, site: str | None) -> Frames:
     if (body is None) == (site is None):
         raise InputError("Give exactly one of body, site.")
     return _bodies_or_sites(s, body, site).one()
+
+
+@term
+def pos_before_substep(s: View, body: str) -> jax.Array:
+    """Returns where a body was before the last substep, which is the `xpos` that `mj_step` leaves.
+
+    Gymnasium observes that, while other terms see the current position. It is exact for the Euler
+    and implicit integrators, which move the joints by their new velocities.
+
+    Args:
+        body: A body that only hinges and slides move.
+
+    Returns:
+        `[3]`, in m, in the world frame. At a reset, it is the current position.
+    """
+    model, chosen = s.mj_model, s.bodies(body).one()
+    if model.opt.integrator == mujoco.mjtIntegrator.mjINT_RK4:
+        raise InputError("With Runge-Kutta, `xpos` is almost current. Use pos_world.")
+    joints = joints_between(model, 0, int(np.squeeze(chosen.ids)))
+    if (model.jnt_type[joints] < int(mujoco.mjtJoint.mjJNT_SLIDE)).any():
+        raise InputError(f"A free or ball joint moves {body!r}. Use pos_world.")
+    pos, moves = chosen.xpos, jnp.where(s.steps > 0, s.qvel * model.opt.timestep, 0)
+    # Undone from the body inwards, so that each axis is still where the current pose has it.
+    for joint in joints[::-1]:
+        back, anchor = -moves[model.jnt_dofadr[joint]] * s.data.xaxis[joint], s.data.xanchor[joint]
+        if model.jnt_type[joint] == int(mujoco.mjtJoint.mjJNT_SLIDE):
+            pos = pos + back
+        else:
+            pos = anchor + rotations.to_world(rotations.from_rotation_vector(back), pos - anchor)
+    return pos

@@ -145,7 +145,8 @@ def test_terms_that_take_a_site_take_a_link():
         "low": T.feet_clearance_cost(".*_foot"),
     }
     actions = {"foot": T.task_space("left_foot", scale=0.01, damping=0.001)}
-    env = mr.Env(mr.Task(scene, actions=actions, observations={"policy": terms}), "native")
+    with pytest.warns(UserWarning, match="'left_foot' will sink"):
+        env = mr.Env(mr.Task(scene, actions=actions, observations={"policy": terms}), "native")
     state = env.reset(jax.random.key(0))
     np.testing.assert_allclose(state.obs["policy"], [1 - np.tanh(1), 0], atol=1e-6)
     # The foot hangs 0.2 m below a hinge about y, so 0.01 m along x is -0.05 rad.

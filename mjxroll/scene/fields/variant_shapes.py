@@ -3,7 +3,6 @@
 All envs share one model, so it gets every variant's assets, and each env has its own ids of them.
 """
 
-import collections
 import hashlib
 from collections.abc import Callable, Hashable, Sequence
 
@@ -132,9 +131,8 @@ class _Library:
     """The assets of a spec, to which those that it lacks are added."""
 
     def __init__(self, spec: mujoco.MjSpec, own: _Keys) -> None:
-        self._spec, self._known = spec, collections.defaultdict(list)
-        for kind in ("mesh", "texture", "material"):
-            self._known[kind] += getattr(own, kind)
+        self._spec = spec
+        self._known = {kind: list(getattr(own, kind)) for kind in ("mesh", "texture", "material")}
 
     def add(self, keys: _Keys, suffix: str) -> tuple[np.ndarray, ...]:
         """Returns the new ids of a model's meshes, textures and materials. Each ends with -1."""

@@ -57,8 +57,8 @@ class Scenery:
         self.model = model
         has_sites = in_colour and bool((model.site_group < GROUPS).any())
         self._owners = ("geom", "site") if has_sites else ("geom",)
-        sites = model.site_type, model.site_dataid, model.site_matid
-        sites = np.column_stack([model.ngeom + np.arange(model.nsite), *sites])
+        of_sites = model.site_type, model.site_dataid, model.site_matid
+        sites = np.column_stack([model.ngeom + np.arange(model.nsite), *of_sites])
         forms = np.vstack([geom_forms.forms(model, variants), sites[: has_sites * model.nsite]])
         forms = forms[self._joined(_Nominal(model), "group")[forms[:, 0]] < GROUPS]
         self.ids, self.materials = forms[:, 0], forms[:, 3]
