@@ -126,7 +126,14 @@ def export_lerobot(
             options: dict[str, Any] = {"quality": quality, "overlays": overlays}
             painter = Renderer(model, width=width, height=height, renderer=renderer, **options)
             origin["video"] = {"renderer": stack.enter_context(painter).name, **options}
-            pictures |= _rendered(painter, views, depth)
+            rendered = _rendered(painter, views, depth)
+            for key in rendered.keys() & pictures.keys():
+                if len(rendered[key].shape) != len(pictures[key].shape):
+                    raise InputError(
+                        f"{key} would be both a depth and a colour image: one recorded, and one "
+                        "rendered. Rename the term, or the camera with Camera(name=...)."
+                    )
+            pictures |= rendered
             for name, view in views.items() if calibration else ():
                 for episode, table in zip(chosen, tables, strict=True):
                     table |= lerobot_pictures.calibration(painter, name, view, episode)

@@ -1,6 +1,7 @@
 """`mjxroll export`, which converts a recording to LeRobot or a policy to ONNX."""
 
 import re
+import warnings
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
@@ -12,6 +13,7 @@ from mjxroll.adapters.onnx import export_onnx
 from mjxroll.cli import flags
 from mjxroll.cli.flags import CAMERAS, PICTURE, option, refuse_unused
 from mjxroll.cli.output import counted, say, say_json
+from mjxroll.data.recording.episode import Episode
 from mjxroll.data.recording.recording import Recording
 from mjxroll.support.errors import InputError, suggest
 from mjxroll.support.files import as_path
@@ -163,7 +165,7 @@ def export_command(
         )
     info = export_lerobot(
         out,
-        [episodes[index].trim(*bounds) for index in selected(episodes, successes_only)],
+        _trimmed([episodes[index] for index in selected(episodes, successes_only)], bounds),
         list(camera) if camera else None,
         videos=videos,
         depth=depth,
@@ -180,6 +182,20 @@ def export_command(
         f"{counted(info['total_episodes'], 'episode')}, {counted(info['total_frames'], 'frame')}"
     )
     _report(out, info, sizes, as_json)
+
+
+def _trimmed(episodes: list[Episode], bounds: list[int | None]) -> list[Episode]:
+    trimmed = [episode.trim(*bounds) for episode in episodes]
+    pairs = zip(episodes, trimmed, strict=True)
+    if lost := sum(
+        a.terminated > b.terminated or bool(a.success) > bool(b.success) for a, b in pairs
+    ):
+        warnings.warn(
+            f"--trim cuts the success or the terminal step off {counted(lost, 'episode')}. Cloning "
+            "needs neither; for SAC, leave STOP out.",
+            stacklevel=2,
+        )
+    return trimmed
 
 
 def _bounds(trim: str | None) -> list[int | None]:

@@ -12,7 +12,7 @@ from mjxroll.physics import data_fields
 from mjxroll.support.errors import InputError
 from mjxroll.task.binding import Node
 from mjxroll.task.patch import Command, Patch, patch_of
-from mjxroll.view.conditions import conditions_in, is_met, set_met
+from mjxroll.view.conditions import conditions_in, goal_slot, is_met, set_met
 from mjxroll.view.term_calls import as_strong_arrays, blame, check_same_structure, run_term
 from mjxroll.view.world import Moment, World, written
 
@@ -135,11 +135,12 @@ def _apply_changes(world: World, patch: Patch) -> None:
 
 def advance_commands(world: World) -> None:
     """Runs the commands after a step. A new goal's conditions forget the old, as `held` must."""
-    old = dict(world.commands)
+    old = dict(world.carries)
     update_commands(world)
-    for name, command in world.setup.program.commands.items():
+    for command in world.setup.program.commands.values():
         for condition in (one for one in conditions_in(command) if one.remembers):
-            is_new = is_met(world, condition) | differs(old[name], world.commands[name])
+            slot = goal_slot(condition)
+            is_new = is_met(world, condition) | differs(old[slot], world.carries[slot])
             fresh = world.fork()
             fresh.moment = Moment.START
             run_term(fresh, condition, trial=True)

@@ -148,7 +148,7 @@ class Clone(Learner):
 
     def update(self, env: Env, state: CloneState) -> tuple[CloneState, Metrics]:
         """Takes the gradient steps, then tries the policy. Also returns the scalars to log."""
-        demos = demos_of(state)
+        demos = demos_of(env, state, self.policy_group)
         key, observe_key, learn_key, act_key = jax.random.split(state._key, 4)
         seen = demos.sample(observe_key, _STEPS_OBSERVED)
         policy = state.policy.observe(seen.obs, seen.valid)

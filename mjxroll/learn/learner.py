@@ -146,12 +146,21 @@ class Learner(Settings, abc.ABC):
         return self.stagger and env.max_steps is not None and not env.task.finite_horizon
 
 
-def demos_of(state: Any) -> Buffer:
-    """Returns the state's demonstrations, or raises if a user's loop has not put any there."""
+def demos_of(env: Env, state: Any, *groups: str) -> Buffer:
+    """Returns the state's demonstrations, after checking those that a user's loop put there."""
     if not isinstance(state.demos, Buffer):
         raise InputError(
             "The learner's state has no demonstrations. After init, add them: "
             "state = state.replace(demos=learner.load_demos(env))."
+        )
+    step = jax.eval_shape(lambda demos: demos.sample(jax.random.key(0), 1), state.demos)
+    wanted = {name: env.observation_spec[name] for name in groups}
+    held = {name: step.obs.get(name) for name in groups} if isinstance(step.obs, dict) else None
+    found = jax.tree.map(lambda x: x.shape[2:], (step.action, held))
+    if found != (expected := ((env.action_size,), jax.tree.map(jnp.shape, wanted))):
+        raise InputError(
+            f"The demonstrations' action and observations have the shapes {found}, but the task's "
+            f"have {expected}. Load them for this task: Buffer.from_demos(source, env)."
         )
     return state.demos
 

@@ -320,7 +320,8 @@ class SAC(ActorCritic):
 
     def _sample_demos(self, env: Env, state: SACState, key: jax.Array, size: int) -> Trajectory:
         """Samples windows of the demonstrations, in the form that the replay buffer stores."""
-        windows = demos_of(state).sample(jax.random.fold_in(key, 1), size, self.n_step)
+        demos = demos_of(env, state, *(group.name for group in self._groups(env)))
+        windows = demos.sample(jax.random.fold_in(key, 1), size, self.n_step)
         return self._as_stored(env, state.policy, windows)
 
     def _update_networks(

@@ -1,10 +1,11 @@
 """Runs geoms whose type differs between envs on MJX and Warp, which fix the type of each geom.
 
 Such a geom becomes one *slot* for each of its types. An env shrinks the slots that it does not use
-to specks at the centre of the one that it does. (Parked far away, they could be under a plane.)
+to specks at the centre of the one that it does, where no ray meets them, and a negative margin
+turns off their contacts. (Parked far away, they could be under a plane.)
 
 MJX takes each env's own hull for a mesh. Its binding of Warp does not, so there each mesh has a
-slot, which a negative margin turns off.
+slot.
 """
 
 import dataclasses
@@ -65,9 +66,9 @@ class Slots:
     """A plan in which each geom has one type, and the conversions to and from it."""
 
     def __init__(self, backend: str, plan: Plan) -> None:
-        self._original, self._for_warp = plan, backend == "warp"
-        spec, model, self._source = _with_slots(plan, _slots(backend, plan), self._for_warp)
-        fixed, added = (_FORM, ["geom_margin"]) if self._for_warp else (_FORM[:1], [])
+        self._original, by_mesh = plan, backend == "warp"
+        spec, model, self._source = _with_slots(plan, _slots(backend, plan), by_mesh)
+        fixed = _FORM if by_mesh else _FORM[:1]
         self._fixed = [name for name in fixed if name in plan.model_fields]
         self._own = np.unique(self._source, return_index=True)[1]
         self._boxes = np.vstack([mesh_bounds(model), np.zeros(6)])
@@ -83,7 +84,10 @@ class Slots:
             plan,
             model=model,
             spec=spec,
-            model_fields=(*(name for name in plan.model_fields if name not in fixed), *added),
+            model_fields=(
+                *(name for name in plan.model_fields if name not in fixed),
+                "geom_margin",
+            ),
             contacts=tuple(one for each in queries for one in each),
             forms=np.array(meshes, int).reshape(-1, 3),
         )
@@ -93,8 +97,7 @@ class Slots:
         fields = {k: v[self._source] if k.startswith("geom_") else v for k, v in model.items()}
         fields = {name: value for name, value in fields.items() if name not in self._fixed}
         is_used = self._is_used(model)
-        if self._for_warp:
-            fields["geom_margin"] = jnp.where(is_used, self.plan.model.geom_margin, _OUT_OF_REACH)
+        fields["geom_margin"] = jnp.where(is_used, self.plan.model.geom_margin, _OUT_OF_REACH)
         fields["geom_size"] = jnp.where(is_used[:, None], fields["geom_size"], SPECK)
         if "geom_dataid" in fields:
             fields["geom_dataid"] = jnp.where(is_used, fields["geom_dataid"], -1)

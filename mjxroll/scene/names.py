@@ -123,7 +123,11 @@ def matching_ids(model: mujoco.MjModel, kind: str, pattern: Pattern) -> np.ndarr
     names = names_of(model, kind)
     if kind in ("geom", "body") and model.nflex:
         _reject_flexes(model, pattern, names, kind)
-    return np.array(match(pattern, names, kind, exact_only))
+    ids = match(pattern, names, kind, exact_only)
+    if kind == "material":  # other variants' materials of the same name
+        chosen, stems = {names[i] for i in ids}, [re.sub(r"/variant\d+$", "", x) for x in names]
+        ids += [i for i, stem in enumerate(stems) if stem and stem in chosen and i not in ids]
+    return np.array(ids)
 
 
 def _reject_flexes(model: mujoco.MjModel, pattern: Pattern, names: list[str], kind: str) -> None:

@@ -1,5 +1,6 @@
 """`Scene` and `Part`, which compose one MuJoCo model from several. `fields/` applies each field."""
 
+import contextlib
 import dataclasses
 import warnings
 from collections.abc import Mapping, Sequence
@@ -8,6 +9,7 @@ from typing import Any
 import mujoco
 
 from mjxroll.scene.collision_filters import shapes_of, visual_shapes
+from mjxroll.scene.fields import padding
 from mjxroll.scene.fields import parts as scene_parts
 from mjxroll.scene.fields import start as scene_start
 from mjxroll.scene.fields.actuators import add_actuators, set_actuators
@@ -168,17 +170,24 @@ class Scene:
                 f"The numbers of variants differ: {listed}. Variant i of the scene takes variant i "
                 "of each, so give them the same number; a model may be repeated."
             )
-        return [
-            self._build(parts, {where: each[i % len(each)] for where, each in sources.items()})
-            for i in range(max(counts.values(), default=1))
-        ]
+        variants = range(max(counts.values(), default=1))
+        specs = {
+            where: [_load_spec(each[i % len(each)], where) for i in variants]
+            for where, each in sources.items()
+        }
+        for where in counts:
+            padding.add_specks(specs[where])
+        built = []
+        for i in variants:
+            chosen = {where: each[i % len(each)] for where, each in sources.items()}
+            shapes = {name for name in parts if is_shape(chosen[f"parts.{name}"])}
+            with located(f"variant {i}") if i else contextlib.nullcontext():
+                built.append(self._build(parts, {k: each[i] for k, each in specs.items()}, shapes))
+        return built
 
-    def _build(self, parts: dict[str, Part], sources: dict[str, Any]) -> mujoco.MjSpec:
-        specs, shapes = {}, {name for name in parts if is_shape(sources[f"parts.{name}"])}
-        for where, source in sources.items():
-            with located(where):
-                name = where.partition(".")[2]
-                specs[where] = shape_spec(source, name) if name in shapes else _load_spec(source)
+    def _build(
+        self, parts: dict[str, Part], specs: dict[str, mujoco.MjSpec], shapes: set[str]
+    ) -> mujoco.MjSpec:
         spec = specs["model"]
         if shapes or self.add_geoms:
             shape_files.admit(spec)
@@ -212,6 +221,7 @@ class Scene:
 
         for section in ("bodies", "geoms", "meshes", "joints"):
             set_attributes(spec, section, getattr(self, section))
+        padding.place_specks(spec)
         self._choose_collisions(spec, added)
         servos = add_actuators(spec, self.add_actuators)
         servos |= set_actuators(spec, self.actuators, [*part_starts, *keyframes.values()])
@@ -278,15 +288,17 @@ def _sources(owner: Scene | Part, required: bool) -> list[Any]:
     return sources
 
 
-def _load_spec(source: ModelSource | None) -> mujoco.MjSpec:
+def _load_spec(source: Any, where: str) -> mujoco.MjSpec:
     if source is None:
         return mujoco.MjSpec.from_string('<mujoco model="scene"/>')
-    spec = load_model(source)
-    if not isinstance(spec, mujoco.MjSpec):
+    with located(where):
+        if where != "model" and is_shape(source):
+            return shape_spec(source, where.removeprefix("parts."))
+        if isinstance(spec := load_model(source), mujoco.MjSpec):
+            return spec
         raise InputError(
             "A compiled model (an MjModel or an .mjb file) cannot be edited. Give XML or an MjSpec."
         )
-    return spec
 
 
 def _attach(

@@ -46,8 +46,6 @@ class Compiled:
 
     def __init__(self, sources: Sequence[mujoco.MjSpec | mujoco.MjModel]) -> None:
         self._specs = [source for source in sources if isinstance(source, mujoco.MjSpec)]
-        if len(self._specs) > 1:
-            variant_shapes.pad_geoms(self._specs)
         fuses = any(spec.compiler.fusestatic for spec in self._specs)
         unfused = [spec.copy() for spec in self._specs if fuses]  # compiling edits a spec
         models = [compile_model(spec) for spec in self._specs] or list(sources)

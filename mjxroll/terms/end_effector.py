@@ -23,6 +23,7 @@ from mjxroll.terms.helpers.selectors import select_joints, select_sites_or_bodie
 from mjxroll.view.frames import Frames
 from mjxroll.view.targets import JointTarget, ToolPose, ToolTarget, warn_once
 from mjxroll.view.view import View
+from mjxroll.view.world import Moment
 
 _SCALE, _POSTURE, _MAX_LEAD = 0.05, 0.1, (0.15, 0.6)
 
@@ -33,7 +34,9 @@ def _check_task_space(s: View, site: str, joints: Any, about: str, **given: Any)
         if isinstance(value, float) and not (0 <= value <= 1 if name == "posture" else value > 0):
             fix = "a fraction from 0 to 1" if name == "posture" else "a value above 0"
             raise InputError(f"{name} is {value:g}. Give {fix}.")
-    scale = given["scale"]
+    scale, orientation = given["scale"], given["orientation"]
+    if orientation is not None and not isinstance(orientation, Term) and not np.any(orientation):
+        raise InputError("orientation is all zeros. Give a quaternion [w, x, y, z].")
     if about == "world" and (isinstance(scale, Term) or not np.isin(scale, (_SCALE, 1)).all()):
         raise InputError(
             'With about="world" the entries are positions, and scale does not apply. To map -1 to '
@@ -122,7 +125,7 @@ def task_space(
             quat = turned if quat is None else rotations.multiply(turned, quat)
     else:
         entries = take_entries(s, names, clip_action, bins)
-        if about == "target" and _carry is None:
+        if about == "target" and s._world.moment is Moment.PLACED:
             entries = 0 * entries  # after `set_state`, the last action must not count again
         if _carry is not None and rotation_scale is not None:
             quat = _carry[1]
@@ -200,7 +203,8 @@ def _take_pose(
             rotation = node.written["rotation_scale"], node.written["orientation"]
         if any(isinstance(value, Term | jax.core.Tracer) for value in rotation):
             raise InputError('With about="world", give rotation_scale and orientation as numbers.')
-        neutral = np.append(neutral, arms.rotation_from(rotation[1], quat) / rotation[0])
+        scales = np.where(np.equal(rotation[0], 0), np.inf, rotation[0])
+        neutral = np.append(neutral, arms.rotation_from(rotation[1], quat) / scales)
     if box is None:
         return s.take_action(names, -np.inf, np.inf, neutral=neutral)
     return take_entries(s, names, clip_action, bins, neutral)

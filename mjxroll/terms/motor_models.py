@@ -68,7 +68,15 @@ def pd(
     return JointTarget.of(joints, "effort", jnp.clip(effort, -limit, limit))
 
 
-@term(per_substep=True, check=_check_limits)
+def _check_springs(s: View, **arguments: Any) -> None:
+    _check_limits(s, **arguments)
+    for name in ("kp", "rotation_kp", "posture_kp", "damping_ratio"):
+        for value in jax.tree.leaves(arguments[name]):
+            if not isinstance(value, Term) and value < 0:
+                raise InputError(f"{name} is {value:g}. Give 0 or more.")
+
+
+@term(per_substep=True, check=_check_springs)
 def operational_space(
     s: View,
     target: JointTarget,

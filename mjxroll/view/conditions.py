@@ -24,5 +24,10 @@ def set_met(world: World, condition: Node, value: jax.Array) -> None:
     world.carries[_slot(condition)] = value
 
 
+def goal_slot(condition: Node) -> str:
+    """Returns the key of the carry that holds the latest value of the term that has `condition`."""
+    return f"{condition.path}:goal"
+
+
 def _slot(condition: Node) -> str:
     return f"{condition.path}:met"

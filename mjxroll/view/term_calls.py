@@ -47,7 +47,10 @@ def run_term(
     arguments = run_term(world, Container(argument.arguments), trial=trial, known=known)
     world.node = argument
     with blame(argument):
-        return _call(world, argument, arguments, trial)
+        value = _call(world, argument, arguments, trial)
+        if condition is not None and condition.remembers:
+            world.carries[conditions.goal_slot(condition)] = as_strong_arrays(value)
+        return value
 
 
 @contextlib.contextmanager

@@ -171,7 +171,8 @@ def test_the_command_trims_and_takes_several_groups_and_instructions(tmp_path, m
     table_recording().save("run.npz")
     flags = ["run.npz", "--no-videos", "--successes-only", "--state", "qpos", "--state", "policy"]
     texts = [word for index in range(9) for word in ("--instruction", f"text {index}")]
-    info = json.loads(invoke(export_command, *flags, *texts, "--trim", "1:-1", "--json"))
+    with pytest.warns(UserWarning, match="the terminal step off 3 episodes"):
+        info = json.loads(invoke(export_command, *flags, *texts, "--trim", "1:-1", "--json"))
     rows, names = (
         table(tmp_path / "run_lerobot", "data"),
         {k: v["names"] for k, v in info["features"].items()},
@@ -181,7 +182,7 @@ def test_the_command_trims_and_takes_several_groups_and_instructions(tmp_path, m
     assert names["observation.state"] == ["x"] and names["action"] == ["actuator0"]
     tasks = column(table(tmp_path / "run_lerobot", "meta/tasks.parquet"), "task").tolist()
     assert tasks == [f"text {i}" for i, episode in enumerate(table_recording()) if episode.success]
-    for bounds, message in ("3", "Give START:STOP"), ("4:", "has no step from 4"):
+    for bounds, message in ("3", "Give START:STOP"), ("4:", "has no step in 4:"):
         with pytest.raises(InputError, match=message):
             invoke(export_command, *flags, "--trim", bounds, "--overwrite")
 
@@ -222,6 +223,8 @@ def test_recorded_images_are_stored_with_no_loss_in_place_of_rendered_ones(tmp_p
         info = export_lerobot(tmp_path, episode)
         with pytest.raises(InputError, match="Name one with --camera"):
             export_lerobot(tmp_path, episode, depth=True, overwrite=True)
+        with pytest.raises(InputError, match="far would be both a depth and a colour image"):
+            export_lerobot(tmp_path, episode, Camera(name="far"), overwrite=True, **SMALL)
     assert names_in(tmp_path) == ["data", "meta"]
     assert info["features"]["observation.state"]["names"] == ["clock.0", "clock.1", "clock.2"]
     stored = Buffer.from_demos(tmp_path)._ring.obs

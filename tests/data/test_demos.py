@@ -177,6 +177,19 @@ def test_our_columns_are_found_by_name_in_any_order(tmp_path):
             loaded(source, other)
 
 
+def test_each_of_our_groups_is_read_from_its_own_feature_or_else_with_a_warning(tmp_path):
+    seen = {"policy": {"state": np.zeros((4, 2))}, "critic": {"state": np.ones((4, 2))}}
+    episode = table_recording()[0].trim(stop=3)
+    episode = dataclasses.replace(episode, dt=0.05, obs=seen, action=np.zeros((3, 2)))
+    groups = {"policy": {"state": T.joint_pos()}, "critic": {"state": T.joint_vel()}}
+    env = mr.Env(mr.Task(CAMERA, 0.05, observations=groups))
+    mr.export_lerobot(tmp_path, episode, videos=False, state=["policy", "critic"])
+    assert (loaded(tmp_path, env)[1]["critic"] == 1).all()
+    mr.export_lerobot(tmp_path, episode, videos=False, overwrite=True)
+    with pytest.warns(UserWarning, match="group 'critic', so it is read from their group 'policy'"):
+        loaded(tmp_path, env)
+
+
 @pytest.mark.parametrize(
     ("seen", "changes", "message"),
     [
@@ -265,6 +278,10 @@ def test_a_trimmed_episode_keeps_its_steps_with_their_poses_and_only_the_ending_
     assert whole.trim(2).complete and not (late.complete or early.complete or early.ended_by)
     measured = dataclasses.replace(whole, metrics={"success": np.array([0, 0, 0, 1, 0, 1])})
     assert [measured.trim(stop=stop).success for stop in (3, 4, 5)] == [False, True, False]
-    for bounds, message in ((0, 2), "no step from 0"), ((4, 4), "no step"), ((0.5,), "whole num"):
+    for bounds, message in (
+        ((0, 2), "no step in 0:2 after"),
+        ((4, 4), "no step"),
+        ((0.5,), "whole num"),
+    ):
         with pytest.raises(mr.InputError, match=message):
             whole.trim(*bounds)

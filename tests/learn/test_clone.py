@@ -149,6 +149,10 @@ def test_sac_takes_a_fraction_of_each_batch_from_the_demonstrations(alpha, tmp_p
     assert (action[6:] == 1.5).all()  # in units of the bounds, which are 2
     with pytest.raises(mr.InputError, match="load_demos"):
         learn(state)
+    wide = mr.Buffer.from_demos(demonstration(env, np.ones(2), action=np.zeros((4, 3))))
+    for unfit in (wide, mr.Buffer.from_demos(tmp_path)):
+        with pytest.raises(mr.InputError, match=r"from_demos\(source, env\)"):
+            learn(state.replace(demos=unfit))
 
 
 @pytest.mark.parametrize(

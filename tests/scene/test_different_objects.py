@@ -149,6 +149,34 @@ def test_rays_meet_each_envs_object(alone):
         np.testing.assert_allclose(seen, want, atol=1e-5)
 
 
+@pytest.mark.filterwarnings("ignore:add_geoms.x can touch nothing")
+def test_padding_follows_a_scenes_edits_and_adds_no_mass_or_friction():
+    plate = 'type="box" size=".04 .03 .004"'
+    toys = [toy(plate), toy(plate, more=f'<geom pos="0 0 .01" {plate}/>')]
+    fields = {
+        "floor": True,
+        "options": {"gravity": [3, 0, -9.81]},
+        "add_geoms": {"x": {"body": "toy", "size": 0.003, "pos": [0, 0, 0.02]}},
+        "geoms": {"floor|toy": {"friction": 0.1}, "toy.*": {"mass": 0.1}},
+        "exclude": {"floor": "x"},
+    }
+    part = {"prefix": "", "free": True, "pos": (0, 0, 0.1)}
+    env = mr.Env(mr.Task(mr.Scene(parts={"a": mr.Part(variants=toys, **part)}, **fields), 0.4))
+    own = mr.Scene(parts={"a": mr.Part(toys[0], **part)}, **fields).build()[0].compile()
+    data, state = mujoco.MjData(own), env.step(env.reset(KEY), np.zeros(0))
+    mujoco.mj_step(own, data, 200)
+    assert state.model["body_mass"][1] == pytest.approx(own.body_mass[1])
+    np.testing.assert_allclose(state.qpos[:3], data.qpos[:3], atol=1e-3)
+
+
+def test_a_materials_name_selects_it_in_every_variant():
+    toys = [toy('size=".1" material="skin"', name) for name in ("checks", "green")]
+    events = {"paint": T.randomize_material("skin", rgb=(0.25, 0.25))}
+    model = mr.Env(mr.Task(mr.Scene(variants=toys), events=events)).reset(KEY, 2).model
+    assert model["geom_matid"][:, 0].tolist() == [0, 1]
+    assert (model["mat_rgba"][..., :3] == 0.25).all()
+
+
 @pytest.mark.filterwarnings("ignore:Bodies overlap")
 def test_what_cannot_follow_the_objects_shape_is_refused():
     with pytest.raises(mr.InputError, match="'toy' is a mesh, which cannot be resized"):

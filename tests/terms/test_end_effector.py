@@ -123,6 +123,17 @@ def test_absolute_poses_are_reached_and_the_neutral_one_is_the_start(boxed):
     np.testing.assert_allclose(turned(want, last), 0, atol=5e-3)
 
 
+def test_an_absolute_rotation_about_one_axis_has_a_neutral_value():
+    hand = T.task_space("tool", about="world", rotation_scale=[0, 0, 1], orientation=[0, 0, 1, 0])
+    assert neutral(driven(arm(), hand))[3:] == pytest.approx([0, 0, 0], abs=1e-6)
+
+
+def test_a_remembered_target_mirrors():
+    actions = {"hand": T.task_space("grip", "arm_.*", about="target")}
+    mirror = mr.Mirror(mr.Env(mr.Task("package://mjxroll/models/arm.xml", actions=actions)))
+    np.testing.assert_allclose(mirror.action(np.array([1.0, 2, 3])), [1, -2, 3])
+
+
 def test_a_blocked_target_does_not_run_ahead_or_leave_its_workspace():
     box = [[-1, -0.05, -1], [1, 1, 1]]
     hand = T.task_space("tool", about="target", scale=1.0, max_lead=0.08, workspace=box)
@@ -196,6 +207,8 @@ def test_one_entry_drives_every_actuator_of_a_gripper(model, options, side, midd
     [
         (MIRRORED, T.gripper(".*"), "do not share one ctrlrange"),
         (MIRRORED, T.gripper(".*", open={"left": 1}, closed=0), "Give both"),
+        (arm(), T.task_space("tool", about="target", orientation=[0] * 4), "all zeros"),
+        (arm({"type": "motor"}), T.operational_space(steering(), kp=-1), "kp is -1"),
         (arm(), steering(max_lead=-1), "max_lead is -1"),
         (arm(), steering(workspace=[[0, 0, 1], [1, 1, 0]]), "lower corner first"),
         (arm(), T.task_space("tool", about="world", scale=0.3), "scale does not apply"),

@@ -98,6 +98,13 @@ def test_a_new_goal_restarts_the_timer_and_the_conditions_memory():
     assert traj.metrics["goals"][-1] == 3
 
 
+def test_a_streak_goes_on_under_a_command_that_moves_with_the_robot():
+    goal = T.resample(T.uniform(0.0, 1.0), when=T.held(at_step(1.0), 3))
+    env = chasing(T.scale(goal, offset=T.pos_world("cart")))
+    reached = run(env, env.reset(KEY), 7)[1].next_obs["seen"]["reached"]
+    assert (1 + np.flatnonzero(reached)).tolist() == [3, 6]
+
+
 def test_a_random_condition_is_drawn_once_for_the_reward_and_the_redraw():
     coin = T.inside(T.uniform(0.0, 1.0), high=0.5)
     env = chasing(T.resample(T.uniform(0.0, 1.0), when=coin), rewards={"a": T.reached("goal")})

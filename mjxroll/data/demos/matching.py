@@ -82,7 +82,8 @@ def _numbers(data: Dataset, group: str, sizes: Sequence[Any]) -> np.ndarray:
     by_term = {f"observation.{label}": size for label, size in sizes}
     if not wanted:
         return np.zeros((rows, 0))
-    if all(key in vectors and math.prod(vectors[key].shape) == n for key, n in by_term.items()):
+    fits = (key in vectors and math.prod(vectors[key].shape) == n for key, n in by_term.items())
+    if data.groups is None and all(fits):
         return columns.as_matrix([vectors[key].read(None) for key in by_term], rows)
     own = (data.groups or {}).get(group, {}).get("state")
     key = next((x for x in (own, f"observation.{group}", "observation.state") if x in vectors), "")
@@ -91,6 +92,7 @@ def _numbers(data: Dataset, group: str, sizes: Sequence[Any]) -> np.ndarray:
             f"it has nothing for the task's observation group {group!r}, only "
             f"{listing(data.features) or 'actions'}. Choose another group, as with policy_group."
         )
+    _warn_of_another_group(data, key, group)
     values, names = vectors[key].read(None).reshape(rows, -1), vectors[key].names
     if data.groups is not None and names is not None:
         return values[:, _by_name(key, names, group, sizes)]
@@ -102,6 +104,18 @@ def _numbers(data: Dataset, group: str, sizes: Sequence[Any]) -> np.ndarray:
         )
     order = _order(names, wanted)
     return values if order is None else values[:, order]
+
+
+def _warn_of_another_group(data: Dataset, key: str, group: str) -> None:
+    """Terms of one name may be scaled differently, or use different cameras, in two groups."""
+    for owner, keys in (data.groups or {}).items():
+        if owner != group and key in (keys.get("state"), *keys.get("images", {}).values()):
+            warnings.warn(
+                f"The demonstrations lack the task's group {group!r}, so it is read from their "
+                f"group {owner!r}, by the terms' names. Unless those are the same terms, record "
+                f"{group!r} and export it with --state (state=).",
+                stacklevel=2,
+            )
 
 
 def _by_name(key: str, names: list[str], group: str, sizes: Sequence[Any]) -> list[int]:
@@ -141,6 +155,7 @@ def _images(data: Dataset, env: Env, group: str, leaf: columns.Leaf) -> np.ndarr
         fix = "Name the term after one of them." if pictures else "Record or export with images."
         raise InputError(f"it has no images for {where}, {_among(pictures)}. {fix}")
     key = next((x for x in found if _is_same_kind(pictures[x], leaf.value)), found[0])
+    _warn_of_another_group(data, key, group)
     feature, shape = pictures[key], leaf.value.shape
     if _is_same_kind(feature, leaf.value):
         if feature.shape == shape:

@@ -143,6 +143,7 @@ class Episode:
         A trimmed episode is not `complete`. If it loses its last step, it has no ending, and its
         `success` is that of the metric at its new last step, or else false.
         """
+        given = ":".join("" if bound is None else str(bound) for bound in (start, stop))
         try:
             start, stop, _ = slice(start, stop).indices(self.length)
         except TypeError:
@@ -150,9 +151,10 @@ class Episode:
                 f"trim: start is {start!r}, and stop is {stop!r}. Give whole numbers of steps."
             ) from None
         if stop <= max(start, self.settle_steps):
+            given += " after settling" if self.settle_steps else ""
             raise InputError(
-                f"trim: {self!r} has no step from {start} up to {stop}, apart from settling. Keep "
-                "at least one."
+                f"trim: {self!r} has no step in {given}. Keep at least one, or leave out such "
+                "episodes, as --complete-only may."
             )
 
         def cut(names: tuple[str, ...], end: int) -> dict[str, Any]:

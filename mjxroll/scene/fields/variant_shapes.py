@@ -1,4 +1,4 @@
-"""Lets variants differ in their geoms' types, meshes and materials, and in how many there are.
+"""Lets variants differ in their geoms' types, meshes and materials.
 
 All envs share one model, so it gets every variant's assets, and each env has its own ids of them.
 """
@@ -9,7 +9,7 @@ from collections.abc import Callable, Hashable, Sequence
 import mujoco
 import numpy as np
 
-from mjxroll.physics.geom_forms import SPECK, mesh_bounds
+from mjxroll.physics.geom_forms import mesh_bounds
 from mjxroll.scene import compiled_assets
 from mjxroll.scene.fields.placement import NO_DEFAULTS
 from mjxroll.scene.loading.model_source import compile_model
@@ -17,41 +17,10 @@ from mjxroll.support.errors import InputError
 
 _MESHES = [int(mujoco.mjtGeom.mjGEOM_MESH), int(mujoco.mjtGeom.mjGEOM_SDF)]
 _SKYBOX = int(mujoco.mjtTexture.mjTEXTURE_SKYBOX)
-_FILTERS = ("contype", "conaffinity", "condim", "priority", "group")
 _MATERIAL = (
     "rgba", "emission", "specular", "shininess", "reflectance", "metallic", "roughness",
     "texrepeat", "texuniform",
 )  # fmt: skip
-
-
-def pad_geoms(specs: Sequence[mujoco.MjSpec]) -> None:
-    """Gives each body the same number of geoms in every variant, as convex parts need.
-
-    The extra ones are invisible, massless specks inside the body's last geom.
-    """
-    if len({len(spec.bodies) for spec in specs}) > 1:
-        return
-    longest = [
-        max((body.geoms for body in same), key=len)
-        for same in zip(*(spec.bodies for spec in specs), strict=True)
-    ]
-    for spec in specs:
-        bodies = spec.bodies
-        if not (short := [i for i, x in enumerate(bodies) if 0 < len(x.geoms) < len(longest[i])]):
-            continue
-        whole = spec.copy()
-        whole.compiler.fusestatic = whole.compiler.discardvisual = False
-        model = compile_model(whole)
-        for index in short:
-            body, most, last = bodies[index], longest[index], whole.bodies[index].geoms[-1].id
-            if model.geom_type[last] <= int(mujoco.mjtGeom.mjGEOM_HFIELD):
-                continue  # the ground has no inside
-            for other in most[len(body.geoms) :]:
-                speck = body.add_geom(NO_DEFAULTS, size=[SPECK] * 3, mass=0)
-                speck.pos, speck.rgba[3] = model.geom_pos[last], 0
-                speck.name = "" if spec.geom(other.name) else other.name
-                for name in _FILTERS:
-                    setattr(speck, name, getattr(other, name))
 
 
 def differ(models: Sequence[mujoco.MjModel]) -> bool:
