@@ -156,6 +156,14 @@ def success(run: Path, teacher: Result | None = None) -> Figures:
     return {"success": found["success_at_end"], "success_once": found["success_once"]}
 
 
+def success_by_object(run: Path) -> Figures:
+    """Evaluates on `native`, and with fewer episodes, as it is slow on a CPU, on `warp`."""
+    found, on_warp = evaluate(run, 512), evaluate(run, 96, "warp")
+    worst = min(each["success_at_end"] for each in found["per_variant"].values())
+    figures = {"success": found["success_at_end"], "worst_object": worst}
+    return figures | prefixed("warp", {"success": on_warp["success_at_end"]})
+
+
 def against_holding_still(run: Path) -> Figures:
     """Evaluates the policy, and on the same episodes the zero action, which holds still."""
     import jax
@@ -235,7 +243,7 @@ ROWS = {
     "quadruped": Row("quadruped", 600, walking_on_both, under=WALKS),
     "go1": Row("go1", 1200, walking, under=WALKS),
     "arm_lift": Row("arm_lift", 1200, success, least={"success": 0.8}),
-    "panda_pick": Row("panda_pick", 1200, success, least={"success": 0.8}),
+    "panda_pick": Row("panda_pick", 1200, success_by_object, least=also({"success": 0.8}, "warp")),
     "leap_reorient": Row(
         "leap_reorient",
         1200,

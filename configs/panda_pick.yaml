@@ -90,7 +90,7 @@ overlays:
 
 train:
   ppo:
-    steps: 4_000_000
+    steps: 7_000_000
     num_envs: 256
     rollout_steps: 24
     epochs: 5
