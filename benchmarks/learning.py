@@ -248,7 +248,7 @@ ROWS = {
         "leap_reorient",
         1200,
         against_holding_still,
-        least={"goals": 0.5},
+        least={"goals": 1.0},
         under={"orientation_error": 1.5},
     ),
     "g1": Row(

@@ -307,6 +307,7 @@ def _for_evaluation(
     replaced = () if seconds is None else tuple(limits)
     # Otherwise the variant of an env's later episodes would depend on the number of envs.
     take_turns = episodes > total and total % env._setup.compiled.variants > 0
+    take_turns |= env.task.variant_order == "random"  # an even mix says more than a random one
     on_terrain = env.terrain is not None and env.starts is None
     if env.auto_reset and not (changes or replaced or take_turns or on_terrain or rows):
         return env

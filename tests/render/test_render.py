@@ -232,7 +232,7 @@ def test_the_two_renderers_agree_on_the_built_in_models(path):
     ours, theirs = (
         Renderer(model, width=160, height=120, renderer=usable(name)) for name in ("rays", "opengl")
     )
-    qpos = model.key_qpos[0]
+    qpos = model.key_qpos[0] if model.nkey else model.qpos0
     ids = [painter.render(qpos, mode="segmentation") for painter in (ours, theirs)]
     assert (ids[0] == ids[1]).mean() > 0.97 and len(np.unique(ids[0])) > 5
     assert np.abs(ours.render(qpos).astype(int) - theirs.render(qpos)).mean() < 6
@@ -288,7 +288,8 @@ def test_large_then_small_then_large_frames_match_and_the_model_is_unchanged(ren
         (lambda r: r.render([0], envs=0), "no env axis"),
         (lambda r: r.render(SimpleNamespace(qpos=[0], scene={"geom_sise": 1})), "'geom_size'"),
         (lambda r: r.render(SimpleNamespace(qpos=[0], scene={"geom_size": [1]})), r"is \(2, 3\)"),
-        (lambda r: r.render(SimpleNamespace(qpos=[0], scene={"geom_matid": [9, 9]})), "structure"),
+        (lambda r: r.render(SimpleNamespace(qpos=[0], scene={"geom_matid": [9, 9]})), "lacks"),
+        (lambda r: r.render(SimpleNamespace(qpos=[0], scene={"geom_group": [9, 9]})), "structure"),
         (lambda r: (r.close(), r.render([0])), "was closed"),
         (lambda r: Renderer(TABLE, width=0), "width is 0"),
         (lambda r: Renderer(TABLE, width=True), "width is True"),

@@ -93,6 +93,9 @@ def test_a_new_object_each_episode_and_stored_starts_know_which(alone):
     assert (seen[:, ::2] == seen[:, 1::2]).all() and (seen[0] != seen[1]).any()
     assert set(seen.ravel()) == set(range(len(TOYS)))
 
+    results = mr.evaluate(env, mr.random_policy(env), KEY, 10, num_envs=10, episode_seconds=0.02)
+    assert {k: len(part) for k, part in results.per_variant().items()} == dict.fromkeys(range(5), 2)
+
     again = mr.Env(changing.replace(starts=mr.StartBank.from_states(state)))
     restored = again.reset(jax.random.key(5), 16, start_ids=np.arange(16))
     for name in ("geom_type", "geom_dataid", "geom_matid", "body_inertia"):

@@ -101,6 +101,7 @@ def test_pd_and_a_dc_motor_run_on_every_substep_with_a_target_delayed_by_whole_s
     np.testing.assert_allclose(state.qpos, data.qpos, atol=1e-4)
 
 
+@pytest.mark.filterwarnings("ignore:.*will sink")
 def test_task_space_control_is_damped_least_squares_on_mujocos_jacobian():
     actions = {"tip": T.task_space("tip", scale=0.05, rotation_scale=0.1, damping=0.1)}
     action = np.array([1.0, -0.5, 0.3, 0.0, 0.4, -0.2])

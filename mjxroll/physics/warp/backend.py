@@ -273,10 +273,12 @@ def _without_constant(array: np.ndarray | jax.Array) -> jax.Array:
 
 def _place_static_geoms(m: Any, d: Any) -> Any:
     """Warp never moves a geom that is fixed to the world from where the shared model has it."""
-    pos, quat, body = m.geom_pos, m.geom_quat, m.geom_bodyid
+    fixed = np.flatnonzero(m.body_weldid[m.geom_bodyid] == 0)
+    pos, quat, body = m.geom_pos[fixed], m.geom_quat[fixed], m.geom_bodyid[fixed]
     while body.any():
         pos = m.body_pos[body] + jax.vmap(mjx_math.rotate)(pos, m.body_quat[body])
         quat, body = jax.vmap(mjx_math.quat_mul)(m.body_quat[body], quat), m.body_parentid[body]
+    pos, quat = d.geom_xpos.at[fixed].set(pos), d._impl.geom_xquat.at[fixed].set(quat)
     return d.tree_replace({"geom_xpos": pos, "_impl.geom_xquat": quat})
 
 
