@@ -40,8 +40,8 @@ class Part:
             `MjSpec`. Or a single shape, whose body and geom are both named as the part: one geom's
             attributes, such as `{"type": "box", "size": [0.02, 0.02, 0.02], "mass": 0.1}` or
             `{"mesh": "mug.obj", "scale": 0.5, "texture": "mug.png"}`, or the path of a mesh file.
-        variants: Several models with the same structure, given in place of `model`. Each env is
-            assigned one variant and keeps it across resets.
+        variants: Several models with the same bodies and joints, given in place of `model`. Their
+            shapes and materials may differ. The task's `variant_order` gives them out.
         prefix: Text added before the name of each of the part's elements. The default is the part's
             name and a slash, or nothing for a single shape; "" keeps the names.
         pos: The position of the part's origin, `[3]`, in metres.
@@ -80,8 +80,8 @@ class Scene:
     Attributes:
         model: The base model, whose names get no prefix: a file path, XML text, a `package://` or
             `menagerie://` URL, or an `MjSpec`.
-        variants: Several models with the same structure, given in place of `model`. Each env is
-            assigned one variant and keeps it across resets.
+        variants: Several models with the same bodies and joints, given in place of `model`. Their
+            shapes and materials may differ. The task's `variant_order` gives them out.
         parts: The robots and objects to add, as name -> `Part`.
         floor: Whether to add a ground plane named `floor` at height 0, a light and a sky.
         terrain: A `Terrain`, or a mapping of its fields. It replaces the plane named `floor` and
