@@ -12,11 +12,12 @@ from mjxroll.cli.output import counted, say, say_json
 from mjxroll.data.recording.episode import Episode
 from mjxroll.data.recording.recording import Recording
 from mjxroll.render.cameras import Camera, CameraLike
-from mjxroll.render.video.save import check_suffix, check_target, save_video
+from mjxroll.render.video.save import NOT_FOR_HTML, check_suffix, check_target, save_video
 from mjxroll.support.errors import InputError
 from mjxroll.support.files import as_path
 
 _GRID_EPISODES = 64
+_FOR_PIXELS = ("--width", "--height", "--layout", "--mode", "--renderer", "--caption")
 _EPISODES, _POSES = "Episodes", "Poses from an .npy"
 
 
@@ -32,8 +33,8 @@ def render_command(
         Path | None,
         option(
             "PATH",
-            "The output file: .mp4, .gif, .png (a folder of frames), .npz (frames as an array) "
-            "or .jsonl.",
+            "The output file: .mp4, .gif, .png (a folder of frames), .npz (frames as an array), "
+            ".jsonl, or .html (a 3D replay).",
             show_default="the recording's name with .mp4",
         ),
     ] = None,
@@ -139,7 +140,7 @@ def render_command(
     overwrite: flags.Overwrite = False,
     as_json: flags.AsJson = False,
 ) -> None:
-    """Render a recording as a video or frames, or write it as JSON Lines. Nothing is simulated."""
+    """Render a recording as a video, frames, a 3D replay or JSON Lines. Nothing is simulated."""
     recording = as_path(recording)
     out = check_suffix(out or Path(f"{recording.stem}.mp4"))
     if out.exists() and recording.exists() and out.samefile(recording):
@@ -148,6 +149,10 @@ def render_command(
         picture_flags = flags.changed(context, CAMERAS, PICTURE)
         picture_flags["--layout"] &= layout != "separate"
         refuse_unused(picture_flags, "is for pictures, and a .jsonl holds numbers. Leave it out.")
+    if out.suffix.lower() == ".html":
+        picture_flags = flags.changed(context, PICTURE)
+        picture_flags["--layout"] &= layout != "separate"
+        refuse_unused({flag: picture_flags[flag] for flag in _FOR_PIXELS}, NOT_FOR_HTML)
     if layout != "separate":
         check_target(out, overwrite)
     if model is not None or dt is not None or recording.suffix.lower() == ".npy":
@@ -161,7 +166,7 @@ def render_command(
         refuse_unused(picks, "picks from a recording, and an .npy is one episode. Leave it out.")
     else:
         episodes = _pick(Recording.load(recording), env or None, episode, limit, settling)
-    tiled = layout != "separate" and out.suffix.lower() != ".jsonl"
+    tiled = layout != "separate" and out.suffix.lower() not in (".jsonl", ".html")
     if tiled and limit is None and len(episodes) > _GRID_EPISODES:
         raise InputError(
             f"That is {len(episodes)} episodes in one picture. Choose fewer with --env or --limit, "

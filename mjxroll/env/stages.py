@@ -169,7 +169,17 @@ def _run_command(world: World, name: str, node: Node, trial: bool = False) -> Pa
     command = result if isinstance(result, Command) else Command(result, Patch())
     with blame(node):
         world.commands[name] = _checked_arrays(world, node, command.value)
+    if (hold := world.carries.get(hold_slot(name))) is not None:
+        world.commands[name] = jnp.where(hold[0], hold[1], world.commands[name])
     return command.start
+
+
+def hold_slot(command: str) -> str:
+    """Returns the key of an optional carry `(is_held, value)`, which overrides a command's value.
+
+    Only the live viewer adds one to a `State`, so no other state or program changes.
+    """
+    return f"commands.{command}:hold"
 
 
 def update_curricula(world: World) -> None:

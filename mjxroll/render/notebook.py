@@ -14,6 +14,7 @@ import numpy as np
 
 from mjxroll.data.recording.episode import Episode
 from mjxroll.data.recording.recording import Recording
+from mjxroll.render.browser.replay import Replay
 from mjxroll.render.cameras import CameraLike
 from mjxroll.render.video import ffmpeg
 from mjxroll.render.video.film import Film, as_episodes
@@ -41,6 +42,15 @@ def show_video(
     from IPython import display
 
     display.display(display.HTML(_video_html(episodes, camera=camera, **options)))
+
+
+def show_3d(episode: Episode, camera: CameraLike = None, **options: Any) -> None:
+    """Shows an episode's 3D replay in a notebook, in a frame that holds the whole page."""
+    from IPython import display
+
+    page = html.escape(Replay([episode], camera, **options).html())
+    frame = f'<iframe srcdoc="{page}" width="100%" height="480" style="border:none"></iframe>'
+    display.display(display.HTML(f"<div>{frame}</div>"))  # IPython warns of a bare iframe
 
 
 def _video_html(episodes: Any, **options: Any) -> str:

@@ -111,16 +111,28 @@ class PosedModel:
         return ghosts_in(self._overlays, self.model, self.data, self.solids(), self._ghost_data)
 
     def visuals(
-        self, camera: mujoco.MjvCamera, *, geoms: bool, decor: bool, overlays: bool
+        self,
+        camera: mujoco.MjvCamera,
+        *,
+        geoms: bool,
+        decor: bool,
+        overlays: bool,
+        contacts: bool = False,
     ) -> mujoco.MjvScene:
-        """MuJoCo's list of what to draw. `decor` is sites and tendons. Ghosts need `geoms` too."""
+        """MuJoCo's list of what to draw. `decor` is sites and tendons. Ghosts need `geoms` too.
+
+        `contacts` adds the points and forces in `data`, which the caller must have computed.
+        """
         rows = self._overlays if overlays else self._overlays[:0]
         ghosts = self.ghosts() if overlays and geoms else []
         needed = self._capacity + len(rows) + sum(len(ghost.geoms) for ghost in ghosts)
+        needed += 2 * self.data.ncon * contacts
         if self._scene.maxgeom < needed:
             self._scene = mujoco.MjvScene(self.model, needed)
         option = mujoco.MjvOption()
         option.flags[mujoco.mjtVisFlag.mjVIS_RANGEFINDER] = 0  # sensors are not computed
+        option.flags[mujoco.mjtVisFlag.mjVIS_CONTACTPOINT] = contacts
+        option.flags[mujoco.mjtVisFlag.mjVIS_CONTACTFORCE] = contacts
         if not geoms:
             option.geomgroup[:] = 0
         if not decor:

@@ -141,7 +141,8 @@ class Renderer:
         episodes = episodes if isinstance(episodes, list | tuple) else [episodes]
         aspect = self.width / self.height
         if episodes and all(isinstance(episode, Episode) for episode in episodes):
-            return framing.fit(self._posed, found, self._samples(episodes), aspect)
+            poses = sample_poses(self._posed.model, episodes)
+            return framing.fit(self._posed, found, poses, aspect)
         if framing.is_complete(found):
             return found
         if found not in self._fitted:
@@ -174,14 +175,6 @@ class Renderer:
                 ) from None
         _say_once(f"No OpenGL works here, so pictures are ray cast. {gl_context.advice()}")
         return RayCaster(*arguments)
-
-    def _samples(self, episodes: Sequence[Episode]) -> list[Pose]:
-        for episode in episodes:
-            as_qpos("Renderer", self._posed.model, episode.qpos)
-        ends = np.cumsum([len(episode.qpos) for episode in episodes])
-        picks = np.unique(np.linspace(0, ends[-1] - 1, _POSES_FITTED).astype(int))
-        owners = np.searchsorted(ends, picks, side="right")
-        return [pose_at(episodes[i], pick - ends[i]) for i, pick in zip(owners, picks, strict=True)]
 
     def _arrays(self, source: Any, envs: Any) -> tuple[np.ndarray, dict[str, np.ndarray]]:
         qpos = as_qpos("Renderer", self._posed.model, getattr(source, "qpos", source))
@@ -227,6 +220,16 @@ class Renderer:
 def pose_at(episode: Episode, step: int) -> Pose:
     """One pose of an episode."""
     return Pose(episode.qpos[step], {name: value[step] for name, value in episode.scene.items()})
+
+
+def sample_poses(model: mujoco.MjModel, episodes: Sequence[Episode]) -> list[Pose]:
+    """Returns evenly spaced poses of the episodes, to fit a camera to."""
+    for episode in episodes:
+        as_qpos("Renderer", model, episode.qpos)
+    ends = np.cumsum([len(episode.qpos) for episode in episodes])
+    picks = np.unique(np.linspace(0, ends[-1] - 1, _POSES_FITTED).astype(int))
+    owners = np.searchsorted(ends, picks, side="right")
+    return [pose_at(episodes[i], pick - ends[i]) for i, pick in zip(owners, picks, strict=True)]
 
 
 def check_options(width: Any, height: Any, quality: Any, renderer: Any) -> None:

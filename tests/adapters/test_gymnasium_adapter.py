@@ -6,7 +6,6 @@ import subprocess
 import sys
 
 import gymnasium
-import imageio_ffmpeg
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -109,17 +108,18 @@ def test_a_seed_gives_the_episodes_of_the_same_key(cartpole):
     assert (cartpole.reset(seed=2**70)[0] != cartpole.reset(seed=2**71)[0]).any()
 
 
-def test_videos_and_statistics_are_recorded(tmp_path):
+def test_frames_and_statistics_are_recorded():
     env = mr.GymEnv(obedient(), render_mode="rgb_array", **SMALL)
-    env = gymnasium.wrappers.RecordVideo(env, str(tmp_path / "videos"), disable_logger=True)
+    env = gymnasium.wrappers.RenderCollection(env)
     env = gymnasium.wrappers.RecordEpisodeStatistics(env)
     env.reset(seed=0)
     *_, (_, _, terminated, truncated, info) = [env.step([GO]) for _ in range(4)]
+    frames = env.render()
     env.close()
     assert (terminated, truncated, info["episode"]["r"], info["episode"]["l"]) == (0, 1, 4, 4)
     assert info["ended_by"] == {"success": False, "time_out": True}
-    (video,) = (tmp_path / "videos").glob("*.mp4")
-    assert imageio_ffmpeg.count_frames_and_secs(str(video))[0] == 5
+    assert np.shape(frames) == (5, SMALL["height"], SMALL["width"], 3)
+    assert env.metadata["render_fps"] == pytest.approx(1 / obedient().dt)
 
 
 def test_a_diverged_step_truncates_at_the_last_good_state():

@@ -99,3 +99,32 @@ def test_a_folder_is_not_said_to_be_missing():
     Path("trained").mkdir()
     with pytest.raises(InputError, match=r"trained is a folder\. Give .* recording"):
         invoke(render_command, "trained")
+
+
+def test_an_html_is_one_file_that_is_not_overwritten_unasked():
+    said = json.loads(invoke(render_command, "run.npz", "--out", "x.html", "--json"))
+    assert said["files"] == ["x.html"] and names_in(Path()) == ["run.npz", "x.html"]
+    first = Path("x.html").read_bytes()
+    with pytest.raises(InputError, match="already exists"):
+        invoke(render_command, "run.npz", "--out", "x.html")
+    invoke(render_command, "run.npz", "--out", "x.html", "--no-overlays", "--overwrite")
+    assert Path("x.html").read_bytes() != first
+    invoke(render_command, *"run.npz --out y.html --limit 2 --layout separate".split())  # noqa: SIM905
+    assert len(list(Path().glob("y_env*.html"))) == 2
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--width 64", "--width is for pictures"),
+        ("--mode depth", "--mode is for pictures"),
+        ("--layout row", "--layout is for pictures"),
+        ("--limit 2", "this is 2 episodes"),
+        ("--camera top --camera front", "this is 2 cameras"),
+        ("--quality best", "no quality 'best'"),
+    ],
+)
+def test_what_an_html_cannot_show_is_refused(flags, message):
+    with pytest.raises(InputError, match=message):
+        invoke(render_command, "run.npz", "--out", "x.html", *flags.split())
+    assert names_in(Path()) == ["run.npz"]

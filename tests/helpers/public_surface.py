@@ -27,6 +27,7 @@ MADE_BY_US = (
     mr.Static,
     mr.State,
     mr.Tally,
+    mr.Viewer,
     mr.View,
     mr.Buffer,
     mr.Policy,

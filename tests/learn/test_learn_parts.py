@@ -25,7 +25,8 @@ KEY = jax.random.key(0)
 def test_importing_the_package_loads_no_learning_library():
     code = (
         "import sys, mjxroll.cli; "
-        "print({'flax', 'optax', 'orbax', 'matplotlib', 'tensorboardX', 'onnx'} & set(sys.modules))"
+        "print({'flax', 'optax', 'orbax', 'matplotlib', 'tensorboardX', 'onnx', 'viser'}"
+        " & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
 

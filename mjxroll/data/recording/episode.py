@@ -21,6 +21,8 @@ class Display(Protocol):
 
     def show_video(self, episodes: "Episode", **options: Any) -> None: ...
 
+    def show_3d(self, episode: "Episode", camera: Any, **options: Any) -> None: ...
+
     def plot_rewards(self, episode: "Episode", axes: "Axes | None") -> "Axes": ...
 
     def episode_html(self, episode: "Episode") -> str: ...
@@ -200,6 +202,21 @@ class Episode:
     def show(self, **options: Any) -> None:
         """Plays the episode as a video in a notebook. Takes the options of `Film`."""
         _display.show_video(self, **options)
+
+    def show_3d(
+        self,
+        camera: Any = None,
+        *,
+        fps: float | None = None,
+        speed: float = 1.0,
+        quality: str = "default",
+        overlays: bool = True,
+    ) -> None:
+        """Shows a 3D replay in a notebook, to orbit and scrub. It needs the `viewer` extra.
+
+        The arguments are those of `Film`. `camera` is the view that it opens with.
+        """
+        _display.show_3d(self, camera, fps=fps, speed=speed, quality=quality, overlays=overlays)
 
     def plot_rewards(self, axes: "Axes | None" = None) -> "Axes":
         """Plots the reward and each term against time, on `axes` or new ones, and returns them."""

@@ -10,6 +10,8 @@ from typing import Any
 from mjxroll.data.recording.episode import Episode
 from mjxroll.data.recording.recording import Recording, versions
 from mjxroll.render import cameras
+from mjxroll.render.browser.replay import Replay
+from mjxroll.render.browser.server import check_installed
 from mjxroll.render.cameras import CameraLike
 from mjxroll.render.renderer import Mode, choose
 from mjxroll.render.video import ffmpeg, writers
@@ -21,7 +23,8 @@ from mjxroll.support.errors import InputError, listing
 from mjxroll.support.files import PathLike, as_path, atomic_file, check_writable
 from mjxroll.support.printing import as_json
 
-SUFFIXES = (".mp4", ".gif", ".png", ".npz", ".jsonl")
+SUFFIXES = (".mp4", ".gif", ".png", ".npz", ".jsonl", ".html")
+NOT_FOR_HTML = "is for pictures, and an .html is a 3D scene that the browser draws. Leave it out."
 
 _SIDECAR, _SIDECAR_VERSION = "mjxroll video", 1
 _GIF_FPS = 25
@@ -54,7 +57,8 @@ def save_video(
     Args:
         path: The output, whose suffix chooses the format: `.mp4` or `.gif`; `name.png`, for a
             folder `name/` of numbered frames; `.npz`, for one array of frames, with true depths and
-            ids; or `.jsonl`, for each step's numbers.
+            ids; `.jsonl`, for each step's numbers; or `.html`, for a 3D replay of one episode,
+            which has no sidecar and takes no `width`, `height`, `mode`, `renderer` or `caption`.
         layout: "grid", "row", "column", or "separate" for one file per episode and camera.
         overwrite: Whether to replace an existing file.
         sidecar: Whether to write metadata beside the output, under its name with `.json` added.
@@ -71,6 +75,27 @@ def save_video(
     if layout == "separate":
         jobs = _separate(path, found, views[:1] if suffix == ".jsonl" else views)
     targets = [check_target(name, overwrite, sidecar) for name, _, _ in jobs]
+    if suffix == ".html":
+        for_pixels = {
+            "width": width is not None,
+            "height": height is not None,
+            "layout": layout not in ("grid", "separate"),
+            "mode": mode != "rgb",
+            "renderer": renderer != "auto",
+            "caption": caption,
+        }
+        for option in filter(for_pixels.get, for_pixels):
+            raise InputError(f"{path}: {option} {NOT_FOR_HTML}")
+        replays = [
+            Replay(*job[1:], fps=fps, speed=speed, quality=quality, overlays=overlays)
+            for job in jobs
+        ]
+        with progress_bar(path.name, sum(map(len, replays)), progress) as count:
+            for target, replay in zip(targets, replays, strict=True):
+                page = replay.html(count)
+                with atomic_file(target, overwrite) as scratch:
+                    scratch.write_text(page, "utf-8")
+        return targets
 
     def plan(chosen: list[Episode], seen_by: list[CameraLike], rate: float | None) -> Film:
         film = Film(
@@ -128,6 +153,9 @@ def check_suffix(path: PathLike) -> Path:
 def check_target(path: PathLike, overwrite: bool, sidecar: bool = True) -> Path:
     """Returns the file or folder to write for `path`, after checking that it is free."""
     path = check_suffix(path)
+    if path.suffix.lower() == ".html":
+        check_installed()
+        sidecar = False
     if path.suffix.lower() == ".png":
         target = check_folder(path.with_suffix(""), overwrite, writers.holds_only_frames)
     else:
