@@ -52,6 +52,8 @@ if TYPE_CHECKING:
     from mjxroll.adapters.lightzero import LightZeroEnv
     from mjxroll.adapters.onnx import export_onnx
     from mjxroll.adapters.search import SearchModel, branch
+    from mjxroll.controller.export import export_controller
+    from mjxroll.controller.sim2sim import sim2sim
     from mjxroll.learn.clone import Clone
     from mjxroll.learn.critic import Critic
     from mjxroll.learn.learner import Learner, LearnerState
@@ -66,6 +68,7 @@ if TYPE_CHECKING:
     from mjxroll.training.distill import Distill
     from mjxroll.training.loop import train
     from mjxroll.training.run import Run, load_policy
+    from mjxroll.viewer.play import Viewer, play
 
 # Imported on first use: flax, optax and Orbax are slow to load, and most programs need none.
 _LAZY = {
@@ -86,12 +89,16 @@ _LAZY = {
     "Run": "training.run",
     "SAC": "learn.sac",
     "SearchModel": "adapters.search",
+    "Viewer": "viewer.play",
     "branch": "adapters.search",
     "connect": "support.distributed",
+    "export_controller": "controller.export",
     "export_lerobot": "adapters.lerobot",
     "export_onnx": "adapters.onnx",
     "load_policy": "training.run",
+    "play": "viewer.play",
     "setting": "learn.settings",
+    "sim2sim": "controller.sim2sim",
     "train": "training.loop",
 }
 
@@ -146,10 +153,12 @@ __all__ = [
     "Terrain",
     "Trajectory",
     "View",
+    "Viewer",
     "advantages",
     "branch",
     "connect",
     "evaluate",
+    "export_controller",
     "export_lerobot",
     "export_onnx",
     "fold_chunks",
@@ -159,11 +168,13 @@ __all__ = [
     "make",
     "n_step",
     "overlay",
+    "play",
     "random_policy",
     "rollout",
     "save_video",
     "setting",
     "show_video",
+    "sim2sim",
     "term",
     "terms",
     "train",

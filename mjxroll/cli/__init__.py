@@ -15,8 +15,10 @@ from mjxroll.cli.eval import eval_command
 from mjxroll.cli.export import export_command
 from mjxroll.cli.flags import SectionedHelp, option
 from mjxroll.cli.output import say
+from mjxroll.cli.play import play_command
 from mjxroll.cli.render import render_command
 from mjxroll.cli.rollout import rollout_command
+from mjxroll.cli.sim2sim import sim2sim_command
 from mjxroll.cli.tasks import check_command, list_command
 from mjxroll.cli.train import train_command
 from mjxroll.data.recording.recording import versions
@@ -31,10 +33,12 @@ _COMMANDS: dict[str, tuple[Callable[..., None], str]] = {
     "list": (list_command, "List the built-in tasks."),
     "check": (check_command, "Show a task's terms and shapes, and which back ends run it."),
     "rollout": (rollout_command, "Run a task, and save a video or a recording of it."),
-    "render": (render_command, "Render a recording as a video, frames or JSON Lines."),
+    "play": (play_command, "Watch and steer a policy live, in a browser."),
+    "render": (render_command, "Render a recording as a video, frames, a 3D replay or JSON Lines."),
     "train": (train_command, "Train a policy."),
     "eval": (eval_command, "Evaluate a trained policy, or your own."),
     "export": (export_command, "Export a recording to LeRobot, or a policy to ONNX."),
+    "sim2sim": (sim2sim_command, "Run an exported controller in plain MuJoCo, and check it."),
 }
 
 

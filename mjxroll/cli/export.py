@@ -13,6 +13,7 @@ from mjxroll.adapters.onnx import export_onnx
 from mjxroll.cli import flags
 from mjxroll.cli.flags import CAMERAS, PICTURE, option, refuse_unused
 from mjxroll.cli.output import counted, say, say_json
+from mjxroll.cli.progress import working
 from mjxroll.data.recording.episode import Episode
 from mjxroll.data.recording.recording import Recording
 from mjxroll.support.errors import InputError, suggest
@@ -30,7 +31,7 @@ def export_command(
         typer.Argument(
             metavar="SOURCE",
             help="A saved recording (.npz), or a run folder written by train. No code in it is "
-            f"run without --trust-code. {flags.CHECKPOINT_HELP}",
+            f"run without --trust-code or --controller. {flags.CHECKPOINT_HELP}",
         ),
     ],
     format: Annotated[
@@ -49,6 +50,16 @@ def export_command(
             show_default="the source's name with _lerobot or .onnx",
         ),
     ] = None,
+    controller: Annotated[
+        bool,
+        option(
+            None,
+            "Export the whole controller, from raw readings to joint targets, and not the policy "
+            f"alone. {flags.RUNS_CODE}",
+            "--controller",
+        ),
+    ] = False,
+    overrides: flags.OverridesFlag = None,
     successes_only: Annotated[
         bool,
         option(
@@ -127,23 +138,28 @@ def export_command(
     trust_code: flags.TrustCode = False,
     as_json: flags.AsJson = False,
 ) -> None:
-    """Export a recording as a LeRobot dataset with videos, or a run's policy as ONNX."""
+    """Export a recording as a LeRobot dataset, or a run's policy or controller as ONNX."""
     source = as_path(source)
     folder = run_of(source)
     if format is not None and format not in _FORMATS:
         raise InputError(f"There is no --format {format!r}. {suggest(format, _FORMATS)}")
     if not folder.exists():
         raise InputError(f"There is no {source}. Give a saved recording, or a run's folder.")
+    if not controller:
+        refuse_unused({"--set": overrides}, "is for --controller. Give that too, or leave it out.")
     if format == "onnx" or (format is None and folder.is_dir()):
         changed = flags.changed(context, _DATASET, CAMERAS, PICTURE)
         refuse_unused(changed, "is for a dataset, not for ONNX. Leave it out.")
         from mjxroll.training.run import Run
 
         out = out or Path(f"{folder.resolve().name}.onnx")
+        if controller:
+            return _export_controller(out, source, overrides or [], overwrite, as_json)
         facts = export_onnx(out, Run(source, trust_code=trust_code), overwrite=overwrite)
         inputs, outputs = (facts[part][-1]["stop"] for part in ("observations", "actions"))
         sizes = f"{counted(inputs, 'observation')} to {counted(outputs, 'action')}"
         return _report(out, facts, sizes, as_json)
+    refuse_unused({"--controller": controller}, "is for a run, as ONNX. Leave it out.")
     if folder.is_dir():
         raise InputError(
             f"{source} is a folder, and a dataset is made from a recording. Make one with "
@@ -182,6 +198,20 @@ def export_command(
         f"{counted(info['total_episodes'], 'episode')}, {counted(info['total_frames'], 'frame')}"
     )
     _report(out, info, sizes, as_json)
+
+
+def _export_controller(
+    out: Path, run: Path, overrides: list[str], overwrite: bool, as_json: bool
+) -> None:
+    from mjxroll.controller.export import export_controller
+
+    with working("Tracing and converting the controller...", 1):
+        facts = export_controller(out, run, overrides=overrides, overwrite=overwrite)
+    inputs = ", ".join(f"{entry['name']} {entry['shape']}" for entry in facts["inputs"])
+    sizes = f"{inputs or 'no reading'} to {counted(len(facts['motors']), 'target')}"
+    sizes += f", every {facts['dt']:g} s"
+    clocks = f". It keeps {', '.join(facts['clocks'])} by itself" * bool(facts["clocks"])
+    _report(out, facts, sizes + clocks, as_json)
 
 
 def _trimmed(episodes: list[Episode], bounds: list[int | None]) -> list[Episode]:

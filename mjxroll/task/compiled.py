@@ -1,5 +1,6 @@
 """A task's compiled model, with its variants, its initial state and the shapes of its fields."""
 
+import copy
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
@@ -14,7 +15,7 @@ from mjxroll.scene.fields import variant_shapes
 from mjxroll.scene.fields.options import apply_options
 from mjxroll.scene.fields.variants import variant_fields
 from mjxroll.scene.fused_links import FusedLinks
-from mjxroll.scene.loading.model_source import compile_model, load_model
+from mjxroll.scene.loading.model_source import compile_copy, compile_model, load_model
 from mjxroll.scene.overlaps import deep_contacts
 from mjxroll.scene.scene import Scene
 from mjxroll.scene.terrain.ground import Ground
@@ -94,6 +95,10 @@ class Compiled:
         """`[form, 3]`: each geom whose shape varies, with each type and mesh that it takes."""
         forms = geom_forms.forms(self.model, self.variant_fields, 2)
         return forms[np.bincount(forms[:, 0])[forms[:, 0]] > 1]
+
+    def variant_model(self, variant: int) -> mujoco.MjModel:
+        """Returns a new `MjModel` of one variant alone."""
+        return compile_copy(self._specs[variant]) if self._specs else copy.copy(self.model)
 
     def has(self, request: Request) -> bool:
         return mujoco.mj_name2id(self.model, mujoco.mjtObj.mjOBJ_SENSOR, request.name) >= 0

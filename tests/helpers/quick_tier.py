@@ -6,6 +6,7 @@ It is a list so that it stays under two minutes as the suite grows.
 QUICK_FILES = {
     "adapters": "onnx",
     "cli": "render_cli",
+    "controller": "controller_parts",
     "data": "buffer_file buffer_input foreign_env recording returns trajectory",
     "env": "divergence limits setup",
     "learn": "sac_target",
@@ -21,4 +22,5 @@ QUICK_FILES = {
     "terms": "docstrings episode_results per_env_fields",
     "training": "run_tasks",
     "view": "selections",
+    "viewer": "server",
 }

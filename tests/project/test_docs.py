@@ -20,6 +20,8 @@ from mjxroll.training.run_settings import resolve
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+# A cluster's commands, and a humanoid's, which take a minute to compile.
+NOT_RUN = {"--distributed", "--coordinator", "runs/g1", "g1.onnx"}
 FENCED = re.compile(r"^```(\w*)\n.*?^```", re.M | re.S)
 
 
@@ -111,10 +113,11 @@ def test_a_pages_task_files_build(page, tmp_path, monkeypatch):
 
 
 @pages_with("sh")
-def test_a_pages_commands_run_in_order(page, cli):
+def test_a_pages_commands_run_in_order(page, cli, monkeypatch):
+    monkeypatch.setattr(mr.Viewer, "wait", mr.Viewer.stop)  # or `play` would wait for Ctrl-C
     write_files(page)
     for words in commands(page):
-        if words[0] == "mjxroll" and not {"--distributed", "--coordinator"} & set(words):
+        if words[0] == "mjxroll" and not NOT_RUN & set(words):
             code, _, errors = cli(*cut_short(words[1:]))
             assert code == 0, f"{shlex.join(words)}: {errors}"
         else:

@@ -13,7 +13,8 @@ PACKAGE = Path(mjxroll.__file__).parent
 # Each may import from those before it.
 LAYERS = [
     "support", "trajectory", "overlay", "ops", "physics", "scene", "task", "view", "terms",
-    "taskfile", "env", "data", "render", "symmetry", "learn", "training", "adapters", "cli",
+    "taskfile", "env", "data", "render", "symmetry", "learn", "training", "viewer",
+    "controller", "adapters", "cli",
     "__init__", "__main__",
 ]  # fmt: skip
 ENGINES = ("mujoco.batch", "mujoco.mjx", "warp")

@@ -162,11 +162,23 @@ def _control_rows(model: mujoco.MjModel, actuators: Any) -> np.ndarray:
 
 def _control_limits(setup: Setup, rows: np.ndarray) -> np.ndarray | None:
     """`[row, 2]`: the range to which MuJoCo clamps each control; None if envs differ in it."""
-    model = setup.compiled.model
     if "actuator_ctrlrange" in setup.model_fields:
         return None
+    return control_limits(setup.compiled.model)[rows]
+
+
+def control_limits(model: mujoco.MjModel) -> np.ndarray:
+    """`[nu, 2]`: the range to which MuJoCo clamps each control."""
     clamps = not model.opt.disableflags & int(mujoco.mjtDisableBit.mjDSBL_CLAMPCTRL)
-    return _where_limited(clamps & model.actuator_ctrllimited, model.actuator_ctrlrange)[rows]
+    return _where_limited(clamps & model.actuator_ctrllimited, model.actuator_ctrlrange)
+
+
+def effort_limits(model: mujoco.MjModel, actuator: int) -> np.ndarray:
+    """`[2]`: the lowest and the highest effort that an actuator can apply at its joint."""
+    gear = model.actuator_gear[model.actuator_outadr[actuator], 0]
+    forces = _where_limited(model.actuator_forcelimited, model.actuator_forcerange)
+    totals = _where_limited(model.jnt_actfrclimited, model.jnt_actfrcrange)
+    return np.sort(forces[actuator] * gear).clip(*totals[model.actuator_trnid[actuator, 0]])
 
 
 def _target_limits(setup: Setup, joints: np.ndarray, quantity: Any) -> np.ndarray | None:
@@ -179,22 +191,19 @@ def _target_limits(setup: Setup, joints: np.ndarray, quantity: Any) -> np.ndarra
         return None
     if (controls := _control_limits(setup, np.arange(model.nu))) is None:
         return None
-    limits, (at_zero, *at_one) = [], _controls(setup, joints, quantity)
-    for joint, slopes in zip(joints, at_one - at_zero, strict=True):
+    limits, (at_zero, *at_one) = [], joint_controls(setup, joints, quantity)
+    for slopes in at_one - at_zero:
         if len(rows := np.flatnonzero(slopes)) != 1:
             return None
         span = np.sort((controls[rows[0]] - at_zero[rows[0]]) / slopes[rows[0]])
         if is_effort:
             actuator = np.searchsorted(model.actuator_ctrladr, rows[0], "right") - 1
-            gear = model.actuator_gear[model.actuator_outadr[actuator], 0]
-            forces = _where_limited(model.actuator_forcelimited, model.actuator_forcerange)
-            totals = _where_limited(model.jnt_actfrclimited, model.jnt_actfrcrange)
-            span = span.clip(*np.sort(forces[actuator] * gear)).clip(*totals[joint])
+            span = span.clip(*effort_limits(model, int(actuator)))
         limits.append(span)
     return np.array(limits)
 
 
-def _controls(setup: Setup, joints: np.ndarray, quantity: Any) -> np.ndarray:
+def joint_controls(setup: Setup, joints: np.ndarray, quantity: Any) -> np.ndarray:
     """`[1 + joint, nu]`: the env's own controls for targets of 0, then for 1 at each joint."""
     view = View(World(setup, episodes.example_fields(setup)), "actions")
     controls = np.zeros((1 + len(joints), setup.compiled.model.nu))

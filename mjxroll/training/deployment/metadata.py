@@ -31,7 +31,7 @@ def deployment(env: Env, group: str) -> dict[str, Any]:
         "observation_group": group,
         "observations": _observations(setup, group),
         "actions": _actions(setup),
-        "action_terms": {name: _written(term) for name, term in env.task.actions.items()},
+        "action_terms": {name: written_term(term) for name, term in env.task.actions.items()},
     }
 
 
@@ -53,7 +53,7 @@ def _observations(setup: Setup, group: str) -> list[dict[str, Any]]:
             stop += math.prod(leaf.shape)
         is_array = isinstance(value, jax.ShapeDtypeStruct)
         layout = {"shape": list(value.shape)} if is_array else {"shape": None, "parts": parts}
-        term = _written(nodes[name].term) if setup.task.observations else None
+        term = written_term(nodes[name].term) if setup.task.observations else None
         entries.append({"name": name, "start": start, "stop": stop, **layout, "term": term})
     return entries
 
@@ -66,7 +66,7 @@ def _actions(setup: Setup) -> list[dict[str, Any]]:
     for (path, _), claim in setup.claims.items():
         # Where no term claims a slice, every action term reads the whole vector.
         node, root = owners.get(path) or 2 * (next(iter(roots)),)
-        term = _written(root.term)
+        term = written_term(root.term)
         is_setpoint = node.path == setpoint_path(root.path, term)
         entries.append(
             {
@@ -82,7 +82,7 @@ def _actions(setup: Setup) -> list[dict[str, Any]]:
     return entries
 
 
-def _written(value: Any) -> Any:
+def written_term(value: Any) -> Any:
     """Like `facts.written`, but adds the module to a user's term with a built-in term's name."""
     return _qualified(value, facts.written(value))
 

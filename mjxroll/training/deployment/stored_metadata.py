@@ -42,11 +42,20 @@ def stored_deployment(run: Run) -> Metadata:
         _check_observations(run, metadata)
         _restore_wrappers(run, metadata)
         _drop_what_the_model_contradicts(run, metadata, per_env)
-    metadata["tuned"] = _tuned(metadata, numbers)
+    observed = {entry["name"]: entry["term"] for entry in metadata["observations"]}
+    group = f"observations.{metadata['observation_group']}"
+    metadata["tuned"] = _tuned({"actions": metadata["action_terms"], group: observed}, numbers)
     for entry in metadata["actions"]:
         if any(path.startswith(f"{entry['name']}.") for path in metadata["tuned"]):
             entry.update(NO_FORMULA)
     return metadata
+
+
+def tuned_in_training(run: Run) -> dict[str, list[float] | None]:
+    """Returns the tuned arguments of the actions, the commands and the policy's observations."""
+    paths = "actions", "commands", f"observations.{run._record['policy']['group']['name']}"
+    sections = {path: _nested(_below(run._record["task_facts"], path)) for path in paths}
+    return _tuned(sections, _from_checkpoint(run, with_model=False)[0])
 
 
 def _check_observations(run: Run, metadata: Metadata) -> None:
@@ -169,16 +178,9 @@ def _nested(flat: Mapping[str, Any]) -> Any:
     return {key: _nested(inside) for key, inside in table.items()}
 
 
-def _tuned(metadata: Metadata, numbers: _Arrays) -> dict[str, list[float] | None]:
+def _tuned(sections: Mapping[str, Any], numbers: _Arrays) -> dict[str, list[float] | None]:
     """The arguments whose numbers at the checkpoint are not those written; None if envs differ."""
-    group = metadata["observation_group"]
-    written = _with_defaults(
-        {
-            "actions": metadata["action_terms"],
-            f"observations.{group}": {x["name"]: x["term"] for x in metadata["observations"]},
-        }
-    )
-    columns = collections.defaultdict(list)
+    written, columns = _with_defaults(sections), collections.defaultdict(list)
     for name, values in numbers.items():
         columns[name.rpartition("[")[0]].append(values)
     tuned = {}

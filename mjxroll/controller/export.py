@@ -1,0 +1,81 @@
+"""`export_controller`: everything between a robot's sensors and its motors, as one ONNX file."""
+
+import warnings
+from typing import Any
+
+from mjxroll.controller import conversion, metadata
+from mjxroll.controller.deployed_task import deployed
+from mjxroll.controller.program import Controller
+from mjxroll.controller.runtime import require
+from mjxroll.controller.source import Source
+from mjxroll.controller.unsensed import unsensed
+from mjxroll.data.recording.recording import versions
+from mjxroll.env import packing
+from mjxroll.env.env import Env
+from mjxroll.support.errors import InputError, listing
+from mjxroll.support.files import PathLike, as_path, atomic_file, check_writable
+from mjxroll.taskfile.config import Overrides
+from mjxroll.training.provenance import facts, task_record
+from mjxroll.view.world import Moment
+
+
+def export_controller(
+    path: PathLike,
+    run: PathLike,
+    *,
+    env: Env | None = None,
+    overrides: Overrides = (),
+    overwrite: bool = False,
+) -> dict[str, Any]:
+    """Exports a run's policy, with the terms around it, as an ONNX model for a real robot.
+
+    The model takes one named input for each reading and command, and `memory`. It returns
+    `targets`, with one entry for each of the metadata's `motors`, the policy's raw `action`, and
+    `next_memory`. There is no batch axis. Noise and simulated latency are left out.
+
+    This runs code, as `Run.env` does: the modules of the run's own terms and network are imported.
+
+    Args:
+        path: The file to write. Its suffix must be `.onnx`.
+        run: The folder that `train` wrote, or a `Run`.
+        env: The env, if the run's task was built in Python.
+        overrides: Changes to the run's task, as for `make`.
+        overwrite: Whether to replace an existing file.
+
+    Returns:
+        The metadata, which the model holds too, as JSON under the key "mjxroll".
+    """
+    if as_path(path).suffix.lower() != ".onnx":
+        raise InputError(f"{path}: a controller is exported as .onnx. Use that suffix.")
+    check_writable(path, overwrite)
+    onnx, _ = require("onnx"), require("jax2onnx")
+    source = Source.of(run, env, overrides)
+    own, state = source.start(deployed(source.env.task))
+    example = packing.unpack(own._setup, state, True)
+    example.moment = Moment.START
+    controller = Controller(example, source.policy)
+    with own._running():
+        hidden, readings = unsensed(controller, example), controller.readings_at_start()
+    model = conversion.to_onnx(controller, readings)
+
+    folder = as_path(path).resolve().parent
+    origin = {
+        "path": task_record.relative(source.run.path.resolve(), folder),
+        "written_in": str(folder),
+        "checkpoint": int(as_path(source.run).name),
+        "policy": source.fingerprint,
+        "overrides": facts.written(overrides),
+    }
+    described = metadata.describe(controller, example, unsensed=hidden, run=origin)
+    model.producer_name, model.producer_version = "mjxroll", versions()["mjxroll"]
+    onnx.helper.set_model_props(model, metadata.properties(described, controller, example))
+    with atomic_file(path, overwrite) as scratch:
+        scratch.write_bytes(model.SerializeToString())
+    if hidden:
+        warnings.warn(
+            f"The policy reads {listing(hidden)}, which a robot's own sensors cannot measure. "
+            "Supply them from a state estimator or a tracker, or distil a student that does not "
+            "read them.",
+            stacklevel=2,
+        )
+    return described
