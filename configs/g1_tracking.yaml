@@ -51,7 +51,7 @@ observations:
   policy:
     target_pos: *target
     target_vel: &target_vel {term: motion_joint_vel, command: motion}
-    anchor_velocity: &anchor_velocity {term: motion_anchor_velocity, command: motion}
+    anchor_velocity: &anchor_velocity {term: motion_anchor_vel, command: motion}
     anchor_pos: {term: noise, x: &anchor_pos {term: motion_anchor_pos, command: motion}, uniform: 0.05}
     anchor_rotation: {term: noise, x: &anchor_rotation {term: motion_anchor_rotation, command: motion}, uniform: 0.05}
     linvel: {term: noise, x: &linvel {term: linvel_local, bodies: pelvis}, uniform: 0.2}

@@ -57,9 +57,9 @@ observations:
 
 # Nothing is paid for staying near a goal, which would teach the hand not to reach it.
 rewards:
-  turn: {term: progress, error: *error, command: goal, weight: 1}
+  turn: {term: progress_reward, error: *error, command: goal, weight: 1}
   align:
-    term: progress
+    term: progress_reward
     error: {term: scale, by: -1, x: {term: tolerance, x: *error, margin: 0.8, shape: long_tail}}
     command: goal
     weight: 2

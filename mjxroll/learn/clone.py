@@ -31,7 +31,7 @@ from mjxroll.support.errors import InputError, check_key
 from mjxroll.support.settings import located
 from mjxroll.trajectory import PyTree, Trajectory
 
-_STEPS_OBSERVED = 1024
+_STEPS_FOR_NORMALIZER = 1024
 _LEAST_STD = 0.01
 
 
@@ -149,9 +149,9 @@ class Clone(Learner):
     def update(self, env: Env, state: CloneState) -> tuple[CloneState, Metrics]:
         """Takes the gradient steps, then tries the policy. Also returns the scalars to log."""
         demos = demos_of(env, state, self.policy_group)
-        key, observe_key, learn_key, act_key = jax.random.split(state._key, 4)
-        seen = demos.sample(observe_key, _STEPS_OBSERVED)
-        policy = state.policy.observe(seen.obs, seen.valid)
+        key, seen_key, learn_key, act_key = jax.random.split(state._key, 4)
+        seen = demos.sample(seen_key, _STEPS_FOR_NORMALIZER)
+        policy = state.policy.update_normalizer(seen.obs, seen.valid)
         rate = self.learning_rate * jnp.maximum(1 - state.updates / float(self.total_updates), 0)
 
         def gradient_step(now: tuple[PyTree, Adam], key: jax.Array) -> tuple[Any, Any]:

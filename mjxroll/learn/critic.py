@@ -133,13 +133,17 @@ class Critic:
             group: The observation group that it sees.
             network, hidden, activation, layer_norm, memory_size, conv_channels: As in `PPO`.
         """
-        layers: dict[str, Any] = {
-            "hidden": hidden,
-            "activation": activation,
-            "layer_norm": layer_norm,
-        }
-        layers |= {"memory_size": memory_size, "conv_channels": conv_channels}
-        own = architecture_of(env, actions_of, group, network=network, **layers)
+        own = architecture_of(
+            env,
+            actions_of,
+            group,
+            network=network,
+            hidden=hidden,
+            activation=activation,
+            layer_norm=layer_norm,
+            memory_size=memory_size,
+            conv_channels=conv_channels,
+        )
         return own.new_critic(check_key("Critic.create", key))
 
     def __call__(
@@ -170,7 +174,7 @@ class Critic:
         """`[size]`, the memory at the start of an episode. It is empty unless it is recurrent."""
         return recurrence.initial_carry(self._architecture.blueprint.build(1))
 
-    def observe(self, obs: PyTree, valid: ArrayLike = True) -> "Critic":
+    def update_normalizer(self, obs: PyTree, valid: ArrayLike = True) -> "Critic":
         """Returns a copy whose normaliser includes the `valid` ones of these observations."""
         flat, valid = self._architecture.group.samples(obs, valid)
         return self.replace(normalizer=self.normalizer.update(flat, valid))

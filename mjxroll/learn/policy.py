@@ -77,14 +77,17 @@ class Policy:
             chunk, action_steps: As in `Clone`.
         """
         where = "Policy.create"
-        layers: dict[str, Any] = {
-            "hidden": hidden,
-            "activation": activation,
-            "layer_norm": layer_norm,
-        }
-        layers |= {"memory_size": memory_size, "conv_channels": conv_channels}
         seen = ObservationGroup.of(env, group, f"{where}: group")
-        blueprint = Blueprint.checked(where, seen, network=network, **layers)
+        blueprint = Blueprint.checked(
+            where,
+            seen,
+            network=network,
+            hidden=hidden,
+            activation=activation,
+            layer_norm=layer_norm,
+            memory_size=memory_size,
+            conv_channels=conv_channels,
+        )
         if squashed and env.action_bins.any():
             raise InputError(
                 "A squashed policy takes continuous actions, but this task has binned ones. "
@@ -188,7 +191,10 @@ class Policy:
             traj: `[env, time]` steps.
             carry: `[env, size]`, the memory before the first step, if the policy is recurrent.
         """
-        recurrence.check_sequences("policy", traj)
+        if not isinstance(traj, Trajectory) or jnp.ndim(traj.valid) != 2:
+            raise InputError(
+                "policy.unroll takes a Trajectory of [env, time] steps, as from rollout."
+            )
         return self._unroll(self._inputs(traj.obs), carry, traj.first, traj.valid)
 
     def to_action(self, sample: ArrayLike) -> jax.Array:
@@ -199,7 +205,7 @@ class Policy:
         """The inverse of `to_action`, within the `bounds`."""
         return self._architecture.to_sample(jnp.asarray(action))
 
-    def observe(self, obs: PyTree, valid: ArrayLike = True) -> "Policy":
+    def update_normalizer(self, obs: PyTree, valid: ArrayLike = True) -> "Policy":
         """Returns a copy whose normaliser includes the `valid` ones of these observations.
 
         If its group has images, about 64 observations, evenly spaced, stand for the batch.

@@ -197,8 +197,8 @@ class PPO(ActorCritic):
         policy, critic = state.policy.replace(params=actor), state.critic.replace(params=weights)
         # Last, so that the ratios above compare two policies on the same inputs.
         if self.normalize_observations:
-            policy = policy.observe(traj.obs, traj.valid)
-            critic = critic.observe(traj.obs, traj.valid)
+            policy = policy.update_normalizer(traj.obs, traj.valid)
+            critic = critic.update_normalizer(traj.obs, traj.valid)
         state = state.replace(
             policy=policy,
             critic=critic,

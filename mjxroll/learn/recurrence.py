@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from mjxroll.support.errors import InputError
-from mjxroll.trajectory import Trajectory, masked, tree_where
+from mjxroll.trajectory import masked, tree_where
 
 
 def is_recurrent(network: nn.Module) -> bool:
@@ -93,8 +93,3 @@ def checked_carry(who: str, carry: Any, batch: tuple[int, ...], size: int) -> ja
             f"{who}.initial_carry."
         )
     return jnp.broadcast_to(carry, (*batch, size))
-
-
-def check_sequences(who: str, traj: Trajectory) -> None:
-    if not isinstance(traj, Trajectory) or jnp.ndim(traj.valid) != 2:
-        raise InputError(f"{who}.unroll takes a Trajectory of [env, time] steps, as from rollout.")

@@ -237,9 +237,9 @@ class SAC(ActorCritic):
         return placed(env, state.replace(updates=state.updates + 1)), stats
 
     def _warn_of(self, row: Mapping[str, Any]) -> None:
-        if (share := row.get("learner/out_of_range") or 0) > _MOST_OUT_OF_RANGE:
+        if (fraction := row.get("learner/out_of_range") or 0) > _MOST_OUT_OF_RANGE:
             warnings.warn(
-                f"{share:.0%} of the critics' targets lie outside {self._path}.value_range, "
+                f"{fraction:.0%} of the critics' targets lie outside {self._path}.value_range, "
                 f"{list(self.value_range)}, and were clipped. Widen it, or set atoms to null.",
                 stacklevel=2,
             )
@@ -278,8 +278,8 @@ class SAC(ActorCritic):
         state = state.replace(env_state=env_state, _key=key, _buffer=state._buffer.add(kept))
         if self.normalize_observations:
             state = state.replace(
-                policy=state.policy.observe(traj.obs, traj.valid),
-                critic=state.critic.observe(traj.obs, traj.valid),
+                policy=state.policy.update_normalizer(traj.obs, traj.valid),
+                critic=state.critic.update_normalizer(traj.obs, traj.valid),
             )
         if self.normalize_returns:
             scale = state._return_normalizer.update(traj, self.discount)

@@ -37,10 +37,12 @@ def _check_task_space(s: View, site: str, joints: Any, about: str, **given: Any)
     scale, orientation = given["scale"], given["orientation"]
     if orientation is not None and not isinstance(orientation, Term) and not np.any(orientation):
         raise InputError("orientation is all zeros. Give a quaternion [w, x, y, z].")
-    if about == "world" and (isinstance(scale, Term) or not np.isin(scale, (_SCALE, 1)).all()):
+    # The default is known by its identity, as in `Term`, so that a written 0.05 is refused too.
+    is_scaled = scale is not _SCALE and (isinstance(scale, Term) or np.any(np.not_equal(scale, 1)))
+    if about == "world" and is_scaled:
         raise InputError(
-            'With about="world" the entries are positions, and scale does not apply. To map -1 to '
-            "1 onto a box, give a workspace."
+            'With about="world" the entries are positions, and scale does not apply. Leave it out, '
+            "or set it to 1. To map -1 to 1 onto a box, give a workspace."
         )
     if about == "current" and (sagging := arms.loaded_joints(select_joints(s, joints))):
         warn_once(
@@ -83,7 +85,8 @@ def task_space(
     Args:
         site: The end effector: a site, or a body if no site matches.
         joints: The joints to move. By default, all that have an actuator.
-        scale: The translation for an entry of 1, in m: one number, or `[3]`.
+        scale: The translation for an entry of 1, in m: one number, or `[3]`. It does not apply
+            with `about="world"`.
         rotation_scale: The rotation for an entry of 1, in rad: one number, or `[3]`.
         orientation: A world-frame quaternion `[w, x, y, z]` at which to hold the site, instead of
             `rotation_scale`. With neither, the orientation is not controlled. With both and

@@ -178,6 +178,24 @@ def reset_joints(
 
 
 @term(when="reset")
+def reset_in_ring(s: View, joints: Pattern, pos: Bounds, distance: Range) -> Patch:
+    """Sets joints to a uniform point in a box, among those at some distance from zero.
+
+    With two slides, it places a goal in a disc, or an object clear of its goal. It takes the first
+    of 32 samples that is in range, or else the one that is nearest to being so.
+
+    Args:
+        joints: The hinges and slides, which are the point's coordinates.
+        pos: Bounds on the positions, in rad or m.
+        distance: The range `[least, most]` of the point's norm.
+    """
+    chosen = s.joints(joints).scalar()
+    points = sample(s.key, pos, (_TRIES, len(chosen)))
+    norms = jnp.linalg.norm(points, axis=1)
+    return chosen.set(qpos=points[jnp.argmin(abs(norms - jnp.clip(norms, *distance)))])
+
+
+@term(when="reset")
 def perturb(
     s: View,
     field: Literal["qpos", "qvel", "act"],
@@ -307,21 +325,3 @@ def _require_patch(event: Any) -> Patch:
             f"The inner event returned {type(event).__name__}. Give a term that returns a Patch."
         )
     return event
-
-
-@term(when="reset")
-def reset_in_ring(s: View, joints: Pattern, pos: Bounds, distance: Range) -> Patch:
-    """Sets joints to a uniform point in a box, among those at some distance from zero.
-
-    With two slides, it places a goal in a disc, or an object clear of its goal. It takes the first
-    of 32 samples that is in range, or else the one that is nearest to being so.
-
-    Args:
-        joints: The hinges and slides, which are the point's coordinates.
-        pos: Bounds on the positions, in rad or m.
-        distance: The range `[least, most]` of the point's norm.
-    """
-    chosen = s.joints(joints).scalar()
-    points = sample(s.key, pos, (_TRIES, len(chosen)))
-    norms = jnp.linalg.norm(points, axis=1)
-    return chosen.set(qpos=points[jnp.argmin(abs(norms - jnp.clip(norms, *distance)))])

@@ -84,6 +84,36 @@ def pos_world(s: View, bodies: Pattern | None = None, *, sites: Pattern | None =
 
 
 @term
+def pos_before_substep(s: View, body: str) -> jax.Array:
+    """Returns where a body was before the last substep, which is the `xpos` that `mj_step` leaves.
+
+    Gymnasium observes that, while other terms see the current position. It is exact for the Euler
+    and implicit integrators, which move the joints by their new velocities.
+
+    Args:
+        body: A body that only hinges and slides move.
+
+    Returns:
+        `[3]`, in m, in the world frame. At a reset, it is the current position.
+    """
+    model, chosen = s.mj_model, s.bodies(body).one()
+    if model.opt.integrator == mujoco.mjtIntegrator.mjINT_RK4:
+        raise InputError("With Runge-Kutta, `xpos` is almost current. Use pos_world.")
+    joints = joints_between(model, 0, int(chosen.ids[0]))
+    if (model.jnt_type[joints] < int(mujoco.mjtJoint.mjJNT_SLIDE)).any():
+        raise InputError(f"A free or ball joint moves {body!r}. Use pos_world.")
+    pos, moves = chosen.xpos[0], jnp.where(s.steps > 0, s.qvel * model.opt.timestep, 0)
+    # Undone from the body inwards, so that each axis is still where the current pose has it.
+    for joint in joints[::-1]:
+        back, anchor = -moves[model.jnt_dofadr[joint]] * s.data.xaxis[joint], s.data.xanchor[joint]
+        if model.jnt_type[joint] == int(mujoco.mjtJoint.mjJNT_SLIDE):
+            pos = pos + back
+        else:
+            pos = anchor + rotations.to_world(rotations.from_rotation_vector(back), pos - anchor)
+    return pos
+
+
+@term
 def quat_world(
     s: View, bodies: Pattern | None = None, *, sites: Pattern | None = None
 ) -> jax.Array:
@@ -109,8 +139,7 @@ def rotation_6d(s: View, x: jax.Array) -> jax.Array:
         `[..., 6]`: the rotated x axis, then the rotated y axis. These are the first two columns of
         the rotation matrix.
     """
-    if jnp.shape(x)[-1:] != (4,):
-        raise InputError(f"x has shape {jnp.shape(x)}. Give quaternions, of 4 numbers each.")
+    _check_quaternions(x)
     return rotations.to_6d(rotations.normalize(x))
 
 
@@ -124,8 +153,7 @@ def modulo_cube(s: View, x: jax.Array) -> jax.Array:
     Returns:
         `[..., 4]`: of those 24, the quaternion of the smallest rotation, with `w >= 0`.
     """
-    if jnp.shape(x)[-1:] != (4,):
-        raise InputError(f"x has shape {jnp.shape(x)}. Give quaternions, of 4 numbers each.")
+    _check_quaternions(x)
     # The symmetries are the quaternions with 1, 2 or 4 entries of equal size, and the rest zero.
     signs = np.array([q for q in itertools.product((-1, 0, 1), repeat=4) if q > (0, 0, 0, 0)])
     signs = signs[np.count_nonzero(signs, axis=1) != 3]
@@ -343,6 +371,11 @@ def model_field(s: View, field: str, start: int = 0, stop: int | None = None) ->
     return _slice_rows(getattr(holder, field.removeprefix("opt.")), field, start, stop)
 
 
+def _check_quaternions(x: jax.Array) -> None:
+    if jnp.shape(x)[-1:] != (4,):
+        raise InputError(f"x has shape {jnp.shape(x)}. Give quaternions, of 4 numbers each.")
+
+
 def _slice_rows(value: Any, field: str, start: int, stop: int | None) -> jax.Array:
     value = jnp.atleast_1d(value)
     if not len(value[start:stop]) or (stop or 0) > len(value):
@@ -361,33 +394,3 @@ def _body_or_site(s: View, body: str | None, site: str | None) -> Frames:
     if (body is None) == (site is None):
         raise InputError("Give exactly one of body, site.")
     return _bodies_or_sites(s, body, site).one()
-
-
-@term
-def pos_before_substep(s: View, body: str) -> jax.Array:
-    """Returns where a body was before the last substep, which is the `xpos` that `mj_step` leaves.
-
-    Gymnasium observes that, while other terms see the current position. It is exact for the Euler
-    and implicit integrators, which move the joints by their new velocities.
-
-    Args:
-        body: A body that only hinges and slides move.
-
-    Returns:
-        `[3]`, in m, in the world frame. At a reset, it is the current position.
-    """
-    model, chosen = s.mj_model, s.bodies(body).one()
-    if model.opt.integrator == mujoco.mjtIntegrator.mjINT_RK4:
-        raise InputError("With Runge-Kutta, `xpos` is almost current. Use pos_world.")
-    joints = joints_between(model, 0, int(np.squeeze(chosen.ids)))
-    if (model.jnt_type[joints] < int(mujoco.mjtJoint.mjJNT_SLIDE)).any():
-        raise InputError(f"A free or ball joint moves {body!r}. Use pos_world.")
-    pos, moves = chosen.xpos, jnp.where(s.steps > 0, s.qvel * model.opt.timestep, 0)
-    # Undone from the body inwards, so that each axis is still where the current pose has it.
-    for joint in joints[::-1]:
-        back, anchor = -moves[model.jnt_dofadr[joint]] * s.data.xaxis[joint], s.data.xanchor[joint]
-        if model.jnt_type[joint] == int(mujoco.mjtJoint.mjJNT_SLIDE):
-            pos = pos + back
-        else:
-            pos = anchor + rotations.to_world(rotations.from_rotation_vector(back), pos - anchor)
-    return pos

@@ -271,7 +271,7 @@ def bring(s: View, body: str, command: str, std: float = 0.1) -> jax.Array:
 
 
 @term
-def progress(s: View, carry: Any, error: jax.Array, command: str) -> tuple[jax.Array, Any]:
+def progress_reward(s: View, carry: Any, error: jax.Array, command: str) -> tuple[jax.Array, Any]:
     """Rewards approaching a goal: `(previous error - error) / dt`, in the error's units per second.
 
     It is 0 in the first step with a new goal, so the jump in the error costs nothing.

@@ -67,7 +67,8 @@ def measured(env: Env, state: Any, learned: Arrays, key: jax.Array) -> Any:
             network = getattr(state, field)
             old = network.normalizer
             new = network.replace(normalizer=Normalizer.create(old.mean.shape))
-            new, is_new = new.observe(traj.obs, traj.valid).normalizer, jnp.isinf(old.variance)
+            new = new.update_normalizer(traj.obs, traj.valid).normalizer
+            is_new = jnp.isinf(old.variance)
             mean = jnp.where(is_new, new.mean, old.mean)
             merged = Normalizer(old.count, mean, jnp.where(is_new, new.variance, old.variance))
             state = state.replace(**{field: network.replace(normalizer=merged)})

@@ -32,16 +32,14 @@ class DistillState(LearnerState):
         env_state: The state of the training envs.
         policy: The student.
         teacher: The policy that labels. It is read from its run again when training resumes.
-        carries: The student's and the teacher's memory, for each env.
-        moments: The optimiser's state.
-        key: The random key of the next update.
         updates: The number of updates so far.
     """
 
     teacher: Policy = dataclasses.field(metadata={"learned": False})
-    carries: tuple[jax.Array, jax.Array] = dataclasses.field(metadata={"per_env": True})
-    moments: Any
-    key: jax.Array
+    # The student's memory and the teacher's.
+    _carries: tuple[jax.Array, jax.Array] = dataclasses.field(metadata={"per_env": True})
+    _moments: Any
+    _key: jax.Array
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -124,21 +122,21 @@ class Distill(Learner):
             policy=student,
             teacher=teacher,
             env_state=self.reset_envs(env, env_key),
-            carries=(own, theirs),
-            moments=self.optimizer.init(student.params),
-            key=key,
+            _carries=(own, theirs),
+            _moments=self._optimizer.init(student.params),
+            _key=key,
         )
 
     def update(self, env: Env, state: DistillState) -> tuple[DistillState, dict[str, jax.Array]]:
         """Rolls out the student, and fits it to the teacher's labels. Also returns the metrics."""
-        key, subkey = jax.random.split(state.key)
+        key, subkey = jax.random.split(state._key)
         act = jax.tree_util.Partial(_act_and_label, state.policy, state.teacher)
         initial = state.policy.initial_carry, state.teacher.initial_carry
-        memory: dict[str, Any] = {"carry": state.carries, "initial_carry": initial}
+        memory: dict[str, Any] = {"carry": state._carries, "initial_carry": initial}
         envs, traj, carries = rollout(
             env, state.env_state, act, subkey, self.rollout_steps, **memory
         )
-        student = state.policy.observe(traj.obs, traj.valid)
+        student = state.policy.update_normalizer(traj.obs, traj.valid)
         rate = self.learning_rate * jnp.maximum(1 - state.updates / float(self.total_updates), 0)
 
         def gradient_step(now: Any, index: jax.Array) -> tuple[Any, jax.Array]:
@@ -147,17 +145,17 @@ class Distill(Learner):
                 lambda x: x.reshape(len(x) // self.minibatches, self.minibatches, *x.shape[1:])[
                     :, index % self.minibatches
                 ],
-                (traj, state.carries[0]),
+                (traj, state._carries[0]),
             )
             loss, grads = jax.value_and_grad(_loss)(now[0], student, part, carry)
-            direction, moments = self.optimizer.update(grads, now[1])
+            direction, moments = self._optimizer.update(grads, now[1])
             params = optax.apply_updates(now[0], optax.tree.scale(-rate, direction))
             finite = jnp.isfinite(optax.tree.norm(grads))
             return optax.tree.where(finite, (params, moments), now), loss
 
         count = jnp.arange(self.epochs * self.minibatches)
         (params, moments), loss = jax.lax.scan(
-            gradient_step, (student.params, state.moments), count
+            gradient_step, (student.params, state._moments), count
         )
         error = jnp.abs(traj.action - traj.extras["teacher_action"]).mean(-1)
         metrics = self.episode_stats(env, state.env_state, envs, traj) | {
@@ -165,12 +163,12 @@ class Distill(Learner):
             "learner/action_error": _mean(error, traj.valid),
             "learner/learning_rate": rate,
         }
-        changes = {"env_state": envs, "carries": carries, "moments": moments, "key": key}
+        changes = {"env_state": envs, "_carries": carries, "_moments": moments, "_key": key}
         policy = student.replace(params=params)
         return state.replace(policy=policy, updates=state.updates + 1, **changes), metrics
 
     @property
-    def optimizer(self) -> optax.GradientTransformation:
+    def _optimizer(self) -> optax.GradientTransformation:
         """Clipping and Adam, without the learning rate."""
         return optax.flatten(
             optax.chain(optax.clip_by_global_norm(self.max_grad_norm), optax.scale_by_adam())

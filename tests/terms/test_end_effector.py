@@ -212,6 +212,7 @@ def test_one_entry_drives_every_actuator_of_a_gripper(model, options, side, midd
         (arm(), steering(max_lead=-1), "max_lead is -1"),
         (arm(), steering(workspace=[[0, 0, 1], [1, 1, 0]]), "lower corner first"),
         (arm(), T.task_space("tool", about="world", scale=0.3), "scale does not apply"),
+        (arm(), T.task_space("tool", about="world", scale=0.05), "scale does not apply"),
         (arm(), T.task_space("tool", about="world", frame="tool"), "Leave frame out"),
         (arm(), T.task_space("tool", about="world", clip_action=True), "need a workspace"),
         (arm({"type": "motor"}), T.operational_space(T.task_space("tool")), "has no pose"),

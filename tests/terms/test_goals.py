@@ -51,7 +51,7 @@ def chase():
         rewards={
             "bonus": T.one_off(T.reached("goal")),
             "error": T.one_off(T.distance(T.pos_world("cart"), GOAL)),
-            "progress": T.progress(T.distance(T.pos_world("cart"), GOAL), "goal"),
+            "progress": T.progress_reward(T.distance(T.pos_world("cart"), GOAL), "goal"),
         },
         events={"marker": T.at_observation(T.move_mocap("marker", GOAL))},
         overlays={"goal": T.draw_axes(GOAL, [1.0, 0.0, 0.0, 1.0])},

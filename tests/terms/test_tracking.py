@@ -90,7 +90,7 @@ def bodies_at(qpos, qvel):
 
 def test_terms_follow_their_formulas_after_a_start_with_noise_on_top():
     clip = mr.Clip(dance(), 50)
-    names = ["joint_pos", "joint_vel", "anchor_pos", "anchor_rotation", "anchor_velocity"]
+    names = ["joint_pos", "joint_vel", "anchor_pos", "anchor_rotation", "anchor_vel"]
     names += ["body_offsets", "progress", "height_off", "body_error"]
     seen = {name: getattr(T, f"motion_{name}")("m") for name in names}
     seen["foot_off"] = T.motion_height_off("m", "foot", distance=0.1)
@@ -130,7 +130,7 @@ def test_terms_follow_their_formulas_after_a_start_with_noise_on_top():
             "joint_vel": qvel[6:],
             "anchor_pos": rot[0].inv().apply(goal[0] - pos[0]),
             "anchor_rotation": (rot[0].inv() * aim[0]).as_matrix().T[:2].ravel(),
-            "anchor_velocity": aim[0].inv().apply([speed[0, 3:], speed[0, :3]]).ravel(),
+            "anchor_vel": aim[0].inv().apply([speed[0, 3:], speed[0, :3]]).ravel(),
             "body_offsets": rot[0].inv().apply(offsets),
             "progress": frame / 50,
             "height_off": abs(goal[0, 2] - pos[0, 2]) > 0.25,

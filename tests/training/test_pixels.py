@@ -144,7 +144,7 @@ def test_a_small_change_of_a_still_background_is_a_small_input(env):
     obs = env.reset(KEY, 32).obs["policy"]
     policy = jax.jit(lambda: mr.Policy.create(env, KEY))()
     assert 0 < np.abs(policy._inputs(obs)).max() <= 2  # with no statistics yet
-    policy = policy.observe(obs)
+    policy = policy.update_normalizer(obs)
     darker = {**obs, "eye": np.float32(obs["eye"]) - 2}
     assert 0.01 < np.abs(policy._inputs(darker) - policy._inputs(obs)).max() < 0.1
 

@@ -54,18 +54,18 @@ def randomize_camera(
             focal lengths that have that effect.
     """
     chosen = s.select("camera", cameras)
-    drawn, new = _samples(s, chosen, pos=(pos, 3), euler=(euler, 3), fov=(fov, 1)), {}
+    sampled, new = _samples(s, chosen, pos=(pos, 3), euler=(euler, 3), fov=(fov, 1)), {}
     if pos is not None:
-        new["pos"] = chosen.nominal("pos") + drawn["pos"]
+        new["pos"] = chosen.nominal("pos") + sampled["pos"]
     if euler is not None:
         _refuse_aimed(chosen, "euler")
         new["quat"] = rotations.multiply(
-            chosen.nominal("quat"), rotations.from_euler(drawn["euler"])
+            chosen.nominal("quat"), rotations.from_euler(sampled["euler"])
         )
     if fov is not None:
         model, fovy = s.mj_model, chosen.nominal("fovy")
         is_flat = chosen.projection == int(mujoco.mjtProjection.mjPROJ_ORTHOGRAPHIC)
-        scaled = fovy * drawn["fov"][:, 0]
+        scaled = fovy * sampled["fov"][:, 0]
         new["fovy"] = jnp.where(is_flat, scaled, scaled.clip(*_FOV_LIMITS))
         if model.cam_sensorsize[chosen.ids].any():
             zoom = jnp.tan(jnp.radians(fovy) / 2) / jnp.tan(jnp.radians(new["fovy"]) / 2)
@@ -97,17 +97,17 @@ def randomize_light(
     chosen = s.select("light", lights)
     poses = {"pos": (pos, 3), "direction": (direction, 3)}
     colours = {"brightness": (brightness, 1), "tint": (tint, 3), "ambient": (ambient, 1)}
-    drawn, new = _samples(s, chosen, **poses, **colours), {}
+    sampled, new = _samples(s, chosen, **poses, **colours), {}
     if pos is not None:
-        new["pos"] = chosen.nominal("pos") + drawn["pos"]
+        new["pos"] = chosen.nominal("pos") + sampled["pos"]
     if direction is not None:
         _refuse_aimed(chosen, "direction")
-        new["dir"] = chosen.nominal("dir") + drawn["direction"]
+        new["dir"] = chosen.nominal("dir") + sampled["direction"]
     if brightness is not None or tint is not None:
-        factor = drawn.get("brightness", 1) * drawn.get("tint", 1)
+        factor = sampled.get("brightness", 1) * sampled.get("tint", 1)
         new |= {name: chosen.nominal(name) * factor for name in ("diffuse", "specular")}
     if ambient is not None:
-        new["ambient"] = drawn["ambient"]
+        new["ambient"] = sampled["ambient"]
     return chosen.set(**new)
 
 
@@ -130,24 +130,24 @@ def randomize_material(
     """
     chosen = s.select("material", materials)
     others = {"specular": (specular, 1), "shininess": (shininess, 1), "emission": (emission, 1)}
-    drawn = _samples(s, chosen, rgb=(rgb, 3), **others)
-    new = {name: drawn[name][:, 0] for name in others if name in drawn}
+    sampled = _samples(s, chosen, rgb=(rgb, 3), **others)
+    new = {name: sampled[name][:, 0] for name in others if name in sampled}
     if rgb is not None:
-        new["rgba"] = jnp.asarray(chosen.rgba).at[:, :3].set(drawn["rgb"])
+        new["rgba"] = jnp.asarray(chosen.rgba).at[:, :3].set(sampled["rgb"])
     return chosen.set(**new)
 
 
 def _samples(s: View, chosen: Selection, **given: tuple[Any, int]) -> dict[str, jax.Array]:
     """Returns `[element, width]` samples for each of the (bounds, width) that has bounds."""
     keys = rng.split(s.key, len(given))
-    drawn = {
+    sampled = {
         name: sample(key, bounds, (len(chosen), width))
         for key, (name, (bounds, width)) in zip(keys, given.items(), strict=True)
         if bounds is not None
     }
-    if not drawn:
+    if not sampled:
         raise InputError(f"The term has nothing to change. Give bounds for {' or '.join(given)}.")
-    return drawn
+    return sampled
 
 
 def _refuse_aimed(chosen: Selection, argument: str) -> None:

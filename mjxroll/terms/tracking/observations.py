@@ -60,7 +60,7 @@ def motion_anchor_rotation(s: View, command: str) -> jax.Array:
 
 
 @term
-def motion_anchor_velocity(s: View, command: str) -> jax.Array:
+def motion_anchor_vel(s: View, command: str) -> jax.Array:
     """Returns `[6]`: the anchor's target velocity in m/s and rad/s, along the target's own axes.
 
     Args:
