@@ -144,6 +144,10 @@ class Evaluator:
             )
         needed = episodes * count // total * _MIN_EPISODE_BYTES
         memory.check_host(f"An evaluation of {episodes:,} episodes", needed, "Ask for fewer.")
+        first_ids = None
+        if starts is not None and rows and len(rows) == episodes == total:
+            # A reset takes the ids as data, so another list of this length compiles nothing.
+            first_ids, rows = starts.ids[np.array(rows[first_index : first_index + count])], None
         keep: Callable[[Trajectory], PyTree]
         if isinstance(steppable, SimulatorAdapter):
             _refuse_options(not noise, ignore_terminations, episode_seconds, tune, total_envs)
@@ -168,6 +172,7 @@ class Evaluator:
             "tune": {**(tune or {}), **({} if noise else {"noise": 0.0})},
             "first_index": first_index,
             "total_envs": total,
+            "start_ids": first_ids,
         }
 
     def lower(self, policy: rollout.PolicyFunction) -> list[jax.stages.Lowered]:

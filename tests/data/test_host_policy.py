@@ -300,6 +300,23 @@ def test_chosen_starts_run_in_their_order_and_the_policy_is_not_called_after_the
     assert calls == [[TEXTS[i] for i in ids]] * 5
 
 
+def test_another_list_of_starts_compiles_nothing_and_may_be_split_over_jobs(env):
+    traces = []
+
+    def policy(obs, key):
+        traces.append(key)
+        return jnp.ones((len(obs["policy"]), env.action_size))
+
+    mr.evaluate(env, policy, KEY, start_ids=[4, 7])
+    traces.clear()
+    result = mr.evaluate(env, policy, KEY, start_ids=[5, 2])
+    assert not traces and result.start_ids.tolist() == [5, 2] and result.lengths.tolist() == [3, 1]
+    job = {"start_ids": [9, 7, 5, 2], "num_envs": 2, "first_index": 2, "total_envs": 4}
+    assert mr.evaluate(env, policy, KEY, **job).start_ids.tolist() == [5, 2]
+    in_turn = mr.evaluate(env, policy, KEY, start_ids=[5, 2], num_envs=1)
+    assert in_turn.start_ids.tolist() == [5, 2] and in_turn.lengths.tolist() == [3, 1]
+
+
 @pytest.fixture(scope="module")
 def recorded(env):
     return mr.evaluate(env, mr.host_policy(single), KEY, num_envs=2, record="all")
