@@ -92,7 +92,7 @@ def eval_command(
     else:
         check_writable(out, overwrite)
     if reference is None:
-        env, policy, total_steps = _trained(run, task, backend, overrides or [], sample, trust_code)
+        env, policy, total_steps = trained(run, task, backend, overrides or [], sample, trust_code)
     else:
         unused = {"--task": task, "--sample": sample, "--trust-code": trust_code}
         refuse_unused(unused, "is for a run. Write: mjxroll eval TASK --policy module:name.")
@@ -130,7 +130,7 @@ def eval_command(
         say_json({**facts, **summary})
 
 
-def _trained(
+def trained(
     run: Path, task: str | None, backend: str, overrides: list[str], sample: bool, trust_code: bool
 ) -> tuple[Env, PolicyFunction, int]:
     """Returns the env, the run's policy, and the `total_steps` that its training reached."""

@@ -14,6 +14,7 @@ import numpy as np
 import typer
 
 from mjxroll.cli import flags, own_policy
+from mjxroll.cli.eval import trained
 from mjxroll.cli.flags import option, refuse_unused
 from mjxroll.cli.output import counted, say, say_json
 from mjxroll.cli.progress import interruptibly, working
@@ -29,6 +30,7 @@ from mjxroll.render.video.save import check_target, save_video
 from mjxroll.support import memory
 from mjxroll.support.errors import InputError
 from mjxroll.taskfile.config import built_in_tasks
+from mjxroll.training.run_files import RECORD
 from mjxroll.trajectory import Trajectory
 
 _SECONDS_WITH_NO_LIMIT, _MAX_STEPS_PER_CALL, _ENVS_FOR_A_VIDEO = 4.0, 50, 16
@@ -104,7 +106,12 @@ def rollout_command(
             {"--sample": sample}, "samples a trained policy's actions. Give --policy RUN too."
         )
         refuse_unused({"--trust-code": trust_code}, "is for a run. Give --policy RUN too.")
-    env = _env(task, run, backend, overrides or [])
+    _check_task(task, run)
+    if run is not None:
+        env, policy, total_steps = trained(run, task, backend, overrides or [], sample, trust_code)
+    else:
+        env, total_steps = make(str(task), backend, overrides=overrides or []), 0
+        policy = own_policy.import_policy(reference) if reference else rollouts.random_policy(env)
     for name in camera or ():
         cameras.resolve(env.model, name)  # now, rather than after the rollout
     if steps is None:
@@ -113,10 +120,6 @@ def rollout_command(
     if record_envs is None:
         record_envs = 0 if out is None else num_envs if suffix == ".npz" else _ENVS_FOR_A_VIDEO
 
-    if reference is None:
-        policy, total_steps = _policy(env, run, sample, trust_code or task is None)
-    else:
-        policy, total_steps = own_policy.import_policy(reference), 0
     blocks = _compiled_blocks if reference is None else _own_policy_blocks
     report, traj = _run(env, policy, blocks, total_steps, seed, num_envs, steps, record_envs)
     if not as_json:
@@ -143,38 +146,12 @@ def _save(
     return str(written[0]), wrote(written, [best], among)
 
 
-def _env(task: str | None, run: Path | None, backend: str, overrides: list[str]) -> Env:
-    if task is None:
-        if run is None:
-            raise InputError("Give a TASK, such as cartpole, or a trained --policy RUN.")
-        from mjxroll.training.run import Run
-
-        return Run(run).env(backend, overrides=overrides)
+def _check_task(task: str | None, run: Path | None) -> None:
+    if task is None and run is None:
+        raise InputError("Give a TASK, such as cartpole, or a trained --policy RUN.")
     # `eval` and `export` take a run in this place, so it is an easy mistake.
-    if os.path.isdir(task) and task not in built_in_tasks():
-        from mjxroll.training.run_files import RECORD
-
-        if os.path.isfile(Path(task, RECORD)):
-            raise InputError(f"{task} is a run, not a task. Give --policy {shlex.quote(task)}.")
-    if run is None:
-        return make(task, backend, overrides=overrides)
-    from mjxroll.training.run import Run
-
-    return Run(run)._env(task, backend, overrides)
-
-
-def _policy(
-    env: Env, run: Path | None, sample: bool, trust_code: bool
-) -> tuple[rollouts.PolicyFunction, int]:
-    """Returns the policy, and the `total_steps` that its training reached, for the schedules."""
-    if run is None:
-        return rollouts.random_policy(env), 0
-    from mjxroll.training.run import Run
-
-    saved = Run(run, trust_code=trust_code)
-    policy = saved.policy(deterministic=not sample)
-    policy.check(env)
-    return policy, saved.total_steps
+    if task is not None and os.path.isfile(Path(task, RECORD)) and task not in built_in_tasks():
+        raise InputError(f"{task} is a run, not a task. Give --policy {shlex.quote(task)}.")
 
 
 def _run(
