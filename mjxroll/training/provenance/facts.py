@@ -5,6 +5,7 @@ is left out, which lets a later version add one, and no fact is a repr or a hash
 """
 
 import dataclasses
+import itertools
 import math
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -131,6 +132,29 @@ def flat(path: str, value: Any) -> Iterator[tuple[str, Any]]:
             yield from flat(f"{path}.{key}", item)
     else:
         yield path, "empty" if isinstance(value, dict | list) else value
+
+
+def below(known: Mapping[str, Any], path: str) -> dict[str, Any]:
+    """The facts at or under `path`, named by the rest of their path, with its leading dot."""
+    return {k.removeprefix(path): v for k, v in known.items() if f"{k}.".startswith(f"{path}.")}
+
+
+def nested(known: Mapping[str, Any]) -> Any:
+    """The inverse of `flat`, for what `below` gives."""
+    if "" in known:
+        return known[""]
+    heads = list(dict.fromkeys(path.split(".")[1] for path in known))
+    if heads and heads == list(map(str, range(len(heads)))):
+        return [nested(below(known, f".{head}")) for head in heads]
+    if ".term" in known:
+        return {head: nested(below(known, f".{head}")) for head in heads}
+    # A mapping's key may hold dots, as a pattern does. It ends where a term or a list begins.
+    table: dict[str, dict[str, Any]] = {}
+    for path, value in known.items():
+        prefixes = itertools.accumulate(f".{part}" for part in path.split(".")[1:])
+        key = next((x for x in prefixes if f"{x}.term" in known or f"{x}.0" in known), path)
+        table.setdefault(key[1:], {})[path.removeprefix(key)] = value
+    return {key: nested(inside) for key, inside in table.items()}
 
 
 def as_large_array(value: Any) -> np.ndarray | None:
