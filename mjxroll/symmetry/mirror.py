@@ -144,7 +144,7 @@ class Mirror:
                 f"{MAX_ENTRIES:,}. Use a smaller group."
             )
         sides = sampled_worlds.observations(setup, group, self._samples, self)
-        order = sorted(nodes) if group in setup.task.keep_as_dict else list(nodes)
+        order = sorted(nodes) if setup.is_dict(group) else list(nodes)
         own, image = (np.hstack([_flat(side[name]) for name in order]) for side in sides)
         owners = np.repeat(order, [_flat(sides[0][name]).shape[1] for name in order])
 
@@ -218,8 +218,8 @@ def _fit_action(setup: Setup, model: ModelMirror, samples: Any) -> SignedPermuta
     mirrored = np.asarray(action(actions))
     wanted = _flat(model.state(sampled_worlds.effects(setup, samples[0] | {"action": actions})))
     got = _flat(sampled_worlds.effects(setup, samples[1] | {"action": mirrored}))
-    spread = np.abs(wanted - wanted.mean(axis=0)).mean(axis=0)
-    is_off = ~(np.abs(got - wanted).mean(axis=0) <= model.tolerance * spread + 1e-5)
+    deviation = np.abs(wanted - wanted.mean(axis=0)).mean(axis=0)
+    is_off = ~(np.abs(got - wanted).mean(axis=0) <= model.tolerance * deviation + 1e-5)
     unfit = (own[:, is_off] != 0).any(axis=1) | (source[source] != everyone)
     unfit |= np.abs(alike[everyone, source]) < 0.9
     if unfit.any() or is_off.any():

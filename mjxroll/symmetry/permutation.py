@@ -49,12 +49,12 @@ def fit(own: np.ndarray, image: np.ndarray) -> tuple[SignedPermutation, np.ndarr
         np.where(is_constant(samples), 0, samples - centre).T
         for samples, centre in zip((own, image), centres, strict=True)
     ]
-    spread = np.maximum(np.abs(centred[1]).mean(axis=1), _ROUNDING)
+    deviation = np.maximum(np.abs(centred[1]).mean(axis=1), _ROUNDING)
     costs = np.stack([distance.cdist(centred[1], s * centred[0], "cityblock") for s in (1, -1)])
-    costs = np.minimum(costs / len(own) / spread[:, None], 2)
+    costs = np.minimum(costs / len(own) / deviation[:, None], 2)
     # Of entries that fit equally well, take one that needs no offset, and then the nearest.
     shifts = np.abs(centres[1][:, None] - np.array([1, -1])[:, None, None] * centres[0])
-    is_shifted = shifts > 0.05 * spread[:, None]
+    is_shifted = shifts > 0.05 * deviation[:, None]
     apart = np.square(everyone[:, None] - everyone) / size**2
     ranked = costs + 0.01 * is_shifted + _TIE * apart
     source = optimize.linear_sum_assignment(ranked.min(axis=0))[1]
@@ -65,6 +65,6 @@ def fit(own: np.ndarray, image: np.ndarray) -> tuple[SignedPermutation, np.ndarr
     )
     # Mirroring twice must give the value back exactly, whatever the samples' noise.
     exact = (offset - sign * offset[source]) / 2
-    error = costs[flips, everyone, source] + np.abs(offset - exact) / spread
+    error = costs[flips, everyone, source] + np.abs(offset - exact) / deviation
     returns = (source[source] == everyone) & (sign[source] == sign)
     return SignedPermutation.of(source, sign, exact), np.where(returns, error, np.inf)

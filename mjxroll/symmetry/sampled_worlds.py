@@ -205,11 +205,11 @@ def _with_rules(node: Node) -> Iterator[Node]:
 def _random_like(like: Any, key: jax.Array) -> Any:
     leaves, structure = jax.tree.flatten(like)
 
-    def draw(leaf: Any, key: jax.Array) -> jax.Array:
+    def sample(leaf: Any, key: jax.Array) -> jax.Array:
         noise, dtype = jax.random.normal(key, jnp.shape(leaf)), jnp.result_type(leaf)
         return (noise if jnp.issubdtype(dtype, jnp.floating) else noise > 0).astype(dtype)
 
-    return jax.tree.unflatten(structure, map(draw, leaves, jax.random.split(key, len(leaves))))
+    return jax.tree.unflatten(structure, map(sample, leaves, jax.random.split(key, len(leaves))))
 
 
 def _memory_length(node: Node, carries: dict[str, Any]) -> int:
