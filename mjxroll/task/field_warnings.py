@@ -1,6 +1,5 @@
-"""Warns when writing a model field does less than the same edit of the model's file would."""
+"""Warnings for a write of a model field that does less than the same edit of its file would."""
 
-import warnings
 from collections.abc import Collection, Iterator, Mapping
 
 import mujoco
@@ -23,27 +22,26 @@ _ON_JOINTS = (int(mujoco.mjtTrn.mjTRN_JOINT), int(mujoco.mjtTrn.mjTRN_JOINTINPAR
 _ON_TENDON = int(mujoco.mjtTrn.mjTRN_TENDON)
 
 
-def warn_of_writes(
+def incomplete_writes(
     model: mujoco.MjModel,
     spec: mujoco.MjSpec | None,
     writers: Mapping[tuple[str, str], Collection[int]],
-) -> None:
-    """Warns about `writers`, which maps (field, term's path) to the rows that the term writes."""
+) -> Iterator[str]:
+    """Yields warnings about `writers`, which maps (field, term's path) to the rows written."""
     written: dict[str, set[int]] = {}
     for (field, _), rows in writers.items():
         written.setdefault(field, set()).update(rows)
     for (field, path), rows in writers.items():
         if message := switched_off(model, field, rows, only_if_all=True):
-            warnings.warn(f"{path}: {message}", stacklevel=2)
+            yield f"{path}: {message}"
         if spec is None:
             continue
         for kept, kind, ids, source, fix in _conventions(model, spec, field, sorted(rows), written):
             if ids := sorted(set(ids) - _elements(model, kept, written.get(kept, ()))):
-                warnings.warn(
+                yield (
                     f"{path}: it changes {field}, but the {named(model, kind, ids)} will keep the "
                     f"{kept} that the compiler derived from {source} for the nominal model. If "
-                    f"that is meant, {fix}. Otherwise randomise {kept} too, or use variants.",
-                    stacklevel=2,
+                    f"that is meant, {fix}. Otherwise randomise {kept} too, or use variants."
                 )
 
 

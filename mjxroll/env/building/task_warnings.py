@@ -1,16 +1,38 @@
 """Warnings about a task that runs, but probably not as its author meant."""
 
+import itertools
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from mjxroll.physics.history import rings
+from mjxroll.support.errors import listing
 from mjxroll.task.binding import Node
+from mjxroll.task.field_warnings import incomplete_writes
 from mjxroll.task.setup import Setup, whole_steps
 
 
-def warn_of_likely_mistakes(setup: Setup) -> None:
-    for message in (*_overridden_options(setup), *_unused_variants(setup), *_short_history(setup)):
+def warn_of_likely_mistakes(setup: Setup, skipped_links: Mapping[str, list[str]]) -> None:
+    """Gives each warning. `skipped_links` are the fused links that each term's pattern missed."""
+    for message in (
+        *_shared_controls(setup),
+        *incomplete_writes(setup.compiled.model, setup.compiled.spec, setup.writers),
+        *_overridden_options(setup),
+        *_unused_variants(setup),
+        *_short_history(setup),
+        *_skipped_links(skipped_links),
+    ):
         warnings.warn(message, stacklevel=2)
+
+
+def _shared_controls(setup: Setup) -> Iterator[str]:
+    paths = [node.path for node in setup.program.actions.values()]
+    for first, second in itertools.combinations(paths, 2):
+        rows = [setup.writers.get(("ctrl", path), frozenset()) for path in (first, second)]
+        if shared := sorted(rows[0] & rows[1]):
+            yield (
+                f"{first} and {second} both set ctrl{shared}, and only one takes effect. Give "
+                "each its own joints."
+            )
 
 
 def _overridden_options(setup: Setup) -> Iterator[str]:
@@ -75,6 +97,15 @@ def _short_history(setup: Setup) -> Iterator[str]:
                     f"The {kind} {name!r} keeps {ring.samples} samples, too few for its delay of "
                     f"{delay:g} s, so the delay is shorter. Set its nsample to {needed} or more."
                 )
+
+
+def _skipped_links(skipped: Mapping[str, list[str]]) -> Iterator[str]:
+    for path, links in skipped.items():
+        yield (
+            f"{path} does not select the links {listing(links)}, which its pattern matches: they "
+            "are on fixed joints, and fused into their parents. To select them, add them to a list "
+            "of names, or give the scene `bodies`: {PATTERN: {fuse: false}}."
+        )
 
 
 def _name(node: Node) -> str:
