@@ -1,1 +1,1 @@
-"""Array helpers in JAX: rotations, random numbers and masks."""
+"""Array helpers in JAX: rotations, random numbers, masks, rays, height fields and tiles."""

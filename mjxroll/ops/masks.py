@@ -37,14 +37,6 @@ def finite_or_zero(tree: _Tree) -> _Tree:
     return jax.tree.map(clean, tree)
 
 
-def unfused(array: jax.Array) -> jax.Array:
-    """Keeps XLA from copying the code that computes `array` into each kernel that reads it.
-
-    On a CPU, compiling those copies takes longer than storing the array ever will.
-    """
-    return jax.lax.optimization_barrier(array) if jax.default_backend() == "cpu" else array
-
-
 def take(array: Any, rows: np.ndarray) -> Any:
     """Returns `array[rows]`, as a slice if possible, since XLA fuses slices but not gathers."""
     flat = rows.ravel()

@@ -12,8 +12,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from mjxroll.ops.masks import unfused
-
 _GOLDEN = np.uint32(0x9E3779B9)
 _FRACTION_BITS = 23
 
@@ -65,10 +63,8 @@ def bits(key: jax.Array, shape: tuple[int, ...] = ()) -> jax.Array:
 @functools.partial(jax.jit, static_argnums=1)
 def uniform(key: jax.Array, shape: tuple[int, ...] = ()) -> jax.Array:
     """Samples uniformly from the open interval (0, 1)."""
-    # Kept apart from what is around it, one kernel serves every term that samples this shape.
-    key = as_key(unfused(jax.random.key_data(key)))
     whole = (bits(key, shape) >> (32 - _FRACTION_BITS)).astype(jnp.int32)
-    return unfused((whole.astype(float) + 0.5) / 2**_FRACTION_BITS)
+    return (whole.astype(float) + 0.5) / 2**_FRACTION_BITS
 
 
 @functools.partial(jax.jit, static_argnums=1)

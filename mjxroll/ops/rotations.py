@@ -9,8 +9,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from mjxroll.ops.masks import unfused
-
 
 @jax.jit
 def norm(vector: jax.Array) -> jax.Array:
@@ -47,7 +45,7 @@ def multiply(a: jax.Array, b: jax.Array) -> jax.Array:
 def to_world(quat: jax.Array, vector: jax.Array) -> jax.Array:
     """Rotates a `[..., 3]` vector from the local frame to the world frame."""
     twice_cross = 2 * jnp.cross(quat[..., 1:], vector)
-    return unfused(vector + quat[..., :1] * twice_cross + jnp.cross(quat[..., 1:], twice_cross))
+    return vector + quat[..., :1] * twice_cross + jnp.cross(quat[..., 1:], twice_cross)
 
 
 @jax.jit
@@ -96,7 +94,7 @@ def yaw_only(quat: jax.Array) -> jax.Array:
     """Returns the rotation about the world's z axis that has the same heading."""
     half = heading(quat) / 2
     zero = jnp.zeros_like(half)
-    return unfused(jnp.stack([jnp.cos(half), zero, zero, jnp.sin(half)], axis=-1))
+    return jnp.stack([jnp.cos(half), zero, zero, jnp.sin(half)], axis=-1)
 
 
 @jax.jit
