@@ -9,7 +9,7 @@ import mujoco
 import numpy as np
 
 from mjxroll.ops import rotations
-from mjxroll.physics.contact_sensors import in_subtrees
+from mjxroll.physics.body_tree import in_subtrees
 from mjxroll.physics.interface import Fields
 
 FIELDS = (

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import mujoco
 import numpy as np
 
+from mjxroll.physics.body_tree import geoms_of, in_subtrees
 from mjxroll.physics.interface import ContactQuery, Plan
 from mjxroll.physics.unsupported import named
 
@@ -21,22 +22,6 @@ _FORCE_ONLY, _STRONGEST_FIRST, _NET_FORCE = 1 << 1, 2, 3
 _SLOTS_FOR_TWO_GEOMS, _SLOTS = 8, 16
 
 _Array = TypeVar("_Array", np.ndarray, jax.Array)
-
-
-def in_subtrees(model: Any, roots: Any) -> np.ndarray:
-    """`[nbody]`: which bodies are among `roots`, or descend from one."""
-    found = np.isin(np.arange(model.nbody), roots)
-    for body in range(1, model.nbody):  # a parent comes before its children
-        found[body] |= found[model.body_parentid[body]]
-    return found
-
-
-def geoms_of(model: Any, ids: np.ndarray, element: tuple[str, int]) -> np.ndarray:
-    """`[ngeom]`: which geoms are, or belong to, an element. Queries know the geoms by `ids`."""
-    kind, index = element
-    if kind == "subtree":
-        return in_subtrees(model, index)[model.geom_bodyid]
-    return (ids if kind == "geom" else model.geom_bodyid) == index
 
 
 def problems(plan: Plan) -> list[str]:

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from mjxroll.ops import rotations
-from mjxroll.physics.contact_sensors import geoms_of
+from mjxroll.physics.body_tree import geoms_of
 from mjxroll.physics.field_rows import flex_bodies
 from mjxroll.physics.interface import ContactQuery
 from mjxroll.scene.names import flex_names

@@ -7,12 +7,11 @@ from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
-import mujoco
 import numpy as np
 
 from mjxroll.ops import rotations
 from mjxroll.ops.masks import take
-from mjxroll.physics.contact_sensors import in_subtrees
+from mjxroll.physics.body_tree import free_bodies, in_subtrees
 from mjxroll.physics.interface import ContactQuery
 from mjxroll.support.errors import InputError
 from mjxroll.task.patch import Patch
@@ -262,8 +261,7 @@ class Bodies(Frames):
 
     @property
     def _is_free(self) -> np.ndarray:
-        free = np.flatnonzero(self._model.jnt_type == int(mujoco.mjtJoint.mjJNT_FREE))
-        return np.isin(self.ids, self._model.jnt_bodyid[free])
+        return np.isin(self.ids, free_bodies(self._model))
 
     @property
     def _free(self) -> bool:

@@ -8,7 +8,7 @@ import dataclasses
 import mujoco
 import numpy as np
 
-from mjxroll.physics.contact_sensors import geoms_of
+from mjxroll.physics.body_tree import geoms_of
 from mjxroll.physics.interface import ContactQuery
 
 _PLANE = int(mujoco.mjtGeom.mjGEOM_PLANE)

@@ -13,6 +13,7 @@ import numpy as np
 from mjxroll.env import episodes
 from mjxroll.env.building.findings import Findings
 from mjxroll.physics import data_fields, model_fields
+from mjxroll.physics.body_tree import free_bodies
 from mjxroll.physics.interface import ContactQuery
 from mjxroll.scene.added_sensors import ENABLED_BY, Request
 from mjxroll.scene.names import Pattern
@@ -132,8 +133,8 @@ class ProbeWorld(World):
 
 def _check_takes_effect(model: mujoco.MjModel, field: str, rows: list[int]) -> None:
     if field in ("body_pos", "body_quat"):
-        free = model.jnt_bodyid[model.jnt_type == int(mujoco.mjtJoint.mjJNT_FREE)]
-        if (np.isin(rows, free) | (model.body_mocapid[rows] >= 0)).all():
+        in_state = np.isin(rows, free_bodies(model)) | (model.body_mocapid[rows] >= 0)
+        if in_state.all():
             raise InputError(
                 f"{field} does not move {model.body(rows[0]).name!r}, whose pose is in the state. "
                 "Use reset_root for a free body, or move_mocap."

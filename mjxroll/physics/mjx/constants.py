@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from mjxroll.physics.body_tree import ancestry
 from mjxroll.physics.mjx.added_mass import added_mass
 from mjxroll.physics.mjx.library import mjx
 
@@ -25,7 +26,7 @@ def constants(m: mjx.Model, transmissions: Transmissions | None = None) -> dict[
     Unless it `drives_only_joints`, a model that is not for MJX's JAX implementation needs its
     `transmissions` at `qpos0`.
     """
-    above = _ancestry(m.body_parentid)
+    above = ancestry(m.body_parentid)
     pos, rotation = _body_frames(m)
     linear, angular = _jacobians(m, above, pos, rotation)
 
@@ -38,7 +39,7 @@ def constants(m: mjx.Model, transmissions: Transmissions | None = None) -> dict[
     )
     tendon_length, tendon_jacobian, moment = transmissions or _transmissions(m)
     # MuJoCo keeps a tendon's armature only where the tree's inertia has entries.
-    chained = _ancestry(m.dof_parentid)
+    chained = ancestry(m.dof_parentid)
     coupling = jnp.einsum("tv,t,tw->vw", tendon_jacobian, tendon_armature, tendon_jacobian)
     factor = jax.scipy.linalg.cho_factor(inertia + coupling * (chained | chained.T))
     inverse = jax.scipy.linalg.cho_solve(factor, jnp.eye(m.nv, dtype=inertia.dtype))
@@ -62,15 +63,6 @@ def constants(m: mjx.Model, transmissions: Transmissions | None = None) -> dict[
 def drives_only_joints(m: mjx.Model) -> bool:
     """Whether there are no tendons, and every actuator is on a joint."""
     return not m.ntendon and bool((m.actuator_trntype == mjx.TrnType.JOINT).all())
-
-
-def _ancestry(parents: np.ndarray) -> np.ndarray:
-    """`[i, j]`: whether j is i or above it, in a tree whose parents come first."""
-    above = np.eye(len(parents), dtype=bool)
-    for child, parent in enumerate(parents):
-        if parent >= 0:
-            above[child] |= above[parent]
-    return above
 
 
 def _matrices(quat: jax.Array) -> jax.Array:

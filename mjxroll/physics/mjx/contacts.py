@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from mjxroll.physics.contact_sensors import geoms_of
+from mjxroll.physics.body_tree import geoms_of
 from mjxroll.physics.interface import ContactQuery
 from mjxroll.physics.mjx.library import mjx
 

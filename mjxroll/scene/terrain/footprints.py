@@ -3,6 +3,8 @@
 import mujoco
 import numpy as np
 
+from mjxroll.physics.body_tree import free_bodies
+
 _REACH, _SLACK = 0.04, 0.02
 """In metres: how far reset noise may move a geom sideways, and downwards."""
 _MAX_POINTS_ALONG = 48
@@ -18,11 +20,10 @@ def footprints(model: mujoco.MjModel, qpos: np.ndarray, spacing: float) -> dict[
     mujoco.mj_kinematics(model, data)
     collides = (model.geom_contype | model.geom_conaffinity) > 0
     collides[np.concatenate([model.pair_geom1, model.pair_geom2])] = True
-    free = model.jnt_bodyid[model.jnt_type == int(mujoco.mjtJoint.mjJNT_FREE)]
     roots = model.body_rootid[model.geom_bodyid]
     return {
         int(body): _footprint(model, data, body, collides & (roots == body), spacing)
-        for body in free
+        for body in free_bodies(model)
     }
 
 

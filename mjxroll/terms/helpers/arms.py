@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import mujoco
 import numpy as np
 
-from mjxroll.physics.contact_sensors import in_subtrees
+from mjxroll.physics.body_tree import in_subtrees
 from mjxroll.physics.data_fields import start_state
 from mjxroll.view.frames import Frames
 from mjxroll.view.selections import Joints
