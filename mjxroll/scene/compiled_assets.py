@@ -1,4 +1,4 @@
-"""Copies meshes and textures from a compiled model's arrays into a spec."""
+"""Reads meshes and textures from a compiled model's arrays, and copies them into a spec."""
 
 from typing import Any
 
@@ -25,6 +25,12 @@ def mesh_arrays(model: Any, mesh: int) -> dict[str, np.ndarray]:
         for name, (span, field) in MESH_ARRAYS.items()
         if "texcoord" not in name or model.mesh_texcoordadr[mesh] >= 0
     }
+
+
+def mesh_triangles(model: mujoco.MjModel, mesh: int) -> np.ndarray:
+    """Returns the `[triangle, 3, 3]` corners of a mesh's faces."""
+    faces = model.mesh_face[model.mesh_faceadr[mesh] :][: model.mesh_facenum[mesh]]
+    return model.mesh_vert[model.mesh_vertadr[mesh] + faces]
 
 
 def texture_bytes(model: Any, texture: int) -> bytes:

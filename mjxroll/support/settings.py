@@ -69,3 +69,12 @@ def mapping(value: Any) -> dict[str, Any]:
     if not isinstance(value, Mapping):
         raise InputError(f"{value!r} is not valid here. Give a mapping of names to values.")
     return {str(key): item for key, item in value.items() if item is not None}
+
+
+def known_keys(value: Any, keys: Collection[str]) -> dict[str, Any]:
+    """Converts `value` as `mapping` does, and checks that it has only `keys`."""
+    given = mapping(value)
+    for key in given:
+        if key not in keys:
+            raise InputError(f"There is no key {key!r}. {suggest(key, keys)}")
+    return given

@@ -7,6 +7,7 @@ import numpy as np
 
 from mjxroll.physics import field_rows, model_fields
 from mjxroll.physics.unsupported import named
+from mjxroll.scene.transmissions import ON_A_JOINT
 
 # Field -> its element, and the field that says whether the compiler switched it on.
 _LIMITS = {
@@ -18,7 +19,6 @@ _LIMITS = {
     "actuator_forcerange": ("actuator", "actuator_forcelimited"),
     "actuator_actrange": ("actuator", "actuator_actlimited"),
 }
-_ON_JOINTS = (int(mujoco.mjtTrn.mjTRN_JOINT), int(mujoco.mjtTrn.mjTRN_JOINTINPARENT))
 _ON_TENDON = int(mujoco.mjtTrn.mjTRN_TENDON)
 
 
@@ -152,7 +152,7 @@ def _conventions(
 
 def _drives(model: mujoco.MjModel, field: str, rows: list[int], actuator: int) -> bool:
     """Whether the actuator is on one of these rows' joints or tendons."""
-    kinds = _ON_JOINTS if field.startswith("jnt") else (_ON_TENDON,)
+    kinds = ON_A_JOINT if field.startswith("jnt") else [_ON_TENDON]
     return model.actuator_trntype[actuator] in kinds and model.actuator_trnid[actuator, 0] in rows
 
 
@@ -161,7 +161,7 @@ def _loads(model: mujoco.MjModel, field: str, rows: list[int], actuator: int) ->
     if field == "actuator_gear":
         return actuator in _elements(model, field, rows)
     kind, target = model.actuator_trntype[actuator], model.actuator_trnid[actuator, :1]
-    prefix = "jnt_" if kind in _ON_JOINTS else "tendon_" if kind == _ON_TENDON else "site_"
+    prefix = "jnt_" if kind in ON_A_JOINT else "tendon_" if kind == _ON_TENDON else "site_"
     driven = field_rows.bodies(model, prefix, target)
     return field_rows.shares_a_tree(model, field_rows.bodies(model, field, rows), driven)
 

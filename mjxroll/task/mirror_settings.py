@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from typing import Any, Literal
 
 from mjxroll.support.arguments import convert
-from mjxroll.support.errors import InputError, suggest
-from mjxroll.support.settings import located
+from mjxroll.support.errors import InputError
+from mjxroll.support.settings import known_keys, located
 
 
 @dataclasses.dataclass(frozen=True)
@@ -18,9 +18,7 @@ class MirrorSettings:
     @classmethod
     def of(cls, given: Mapping[str, Any] | None) -> "MirrorSettings":
         fields, values = cls.__dataclass_fields__, {}
-        for name, value in (given or {}).items():
-            if name not in fields:
-                raise InputError(f"there is no key {name!r}. {suggest(name, fields)}")
+        for name, value in known_keys(given or {}, fields).items():
             with located(name):
                 values[name] = convert(fields[name].type, value)
         found = cls(**values)

@@ -10,6 +10,7 @@ import numpy as np
 from mjxroll.ops import rays
 from mjxroll.ops.height_fields import HeightField
 from mjxroll.physics import geom_forms
+from mjxroll.scene.compiled_assets import mesh_triangles
 from mjxroll.support.errors import InputError
 from mjxroll.view.frames import Geoms
 from mjxroll.view.world import World
@@ -54,9 +55,7 @@ def cast(world: World, origins: jax.Array, directions: jax.Array, unseen: np.nda
 
 
 def _mesh(world: World, mesh: int, origins: jax.Array, directions: jax.Array) -> jax.Array:
-    model = world.setup.compiled.model
-    faces = model.mesh_face[model.mesh_faceadr[mesh] :][: model.mesh_facenum[mesh]]
-    return rays.triangles(origins, directions, model.mesh_vert[model.mesh_vertadr[mesh] + faces])
+    return rays.triangles(origins, directions, mesh_triangles(world.setup.compiled.model, mesh))
 
 
 def _height_field(world: World, geom: int, origins: jax.Array, directions: jax.Array) -> jax.Array:

@@ -9,7 +9,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from mjxroll.support.errors import InputError
+from mjxroll.support.errors import InputError, is_key
 from mjxroll.task.binding import Container, Node, Number
 from mjxroll.view import conditions
 from mjxroll.view.view import View
@@ -82,8 +82,7 @@ def as_strong_arrays(tree: Any) -> Any:
             array = jnp.asarray(leaf)
         except (TypeError, ValueError):
             raise InputError(f"The term returned {leaf!r}. Return arrays or numbers.") from None
-        is_key = jnp.issubdtype(array.dtype, jax.dtypes.prng_key)
-        return array if is_key else jax.lax.convert_element_type(array, array.dtype)
+        return array if is_key(array) else jax.lax.convert_element_type(array, array.dtype)
 
     return jax.tree.map(convert, tree)
 

@@ -76,7 +76,7 @@ def test_names_pair_what_is_too_far_from_its_place():
     assert mirror.pairs["joint"]["shoulder_r"] == "shoulder_l"
     with pytest.raises(mr.InputError, match="no name in the model has 'left'"):
         mr.Mirror(mr.Env(mr.Task(BIPED, mirror={"pairs": {"left": "right"}})))
-    with pytest.raises(mr.InputError, match=r"mirror: there is no key 'axes'.*'axis'"):
+    with pytest.raises(mr.InputError, match=r"mirror: There is no key 'axes'.*'axis'"):
         mr.Task(BIPED, mirror={"axes": "y"})
 
 

@@ -7,7 +7,7 @@ import mujoco
 import numpy as np
 
 from mjxroll.support.errors import InputError, listing, suggest
-from mjxroll.support.settings import located, mapping, numbers, quaternion, scalar, word
+from mjxroll.support.settings import known_keys, located, mapping, numbers, quaternion, scalar, word
 
 ORIENTATIONS = ("quat", "euler", "xyaxes")
 AIMS = ("lookat", "target", "mode")
@@ -37,15 +37,6 @@ def add_each(
             with located("body"):
                 body = _body(spec, given.pop("body", "world"))
             add(spec, body, name, given)
-
-
-def known_keys(attributes: Any, keys: Collection[str]) -> dict[str, Any]:
-    """Returns `attributes` as a new dict, after checking that it has only `keys`."""
-    given = mapping(attributes)
-    for key in given:
-        if key not in keys:
-            raise InputError(f"There is no key {key!r}. {suggest(key, keys)}")
-    return given
 
 
 def pose(given: Mapping[str, Any]) -> tuple[np.ndarray, np.ndarray]:

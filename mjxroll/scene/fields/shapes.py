@@ -8,10 +8,10 @@ from typing import Any
 import mujoco
 
 from mjxroll.scene.fields.attributes import CONTACT_ATTRIBUTES, check_mass_counts, set_given
-from mjxroll.scene.fields.placement import NO_DEFAULTS, ORIENTATIONS, add_each, known_keys, pose
+from mjxroll.scene.fields.placement import NO_DEFAULTS, ORIENTATIONS, add_each, pose
 from mjxroll.scene.loading import shape_files
 from mjxroll.support.errors import InputError, listing
-from mjxroll.support.settings import located, numbers, word
+from mjxroll.support.settings import known_keys, located, numbers, word
 
 # Type -> what each number of its `size` is.
 _SIZES = {

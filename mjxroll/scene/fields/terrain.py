@@ -10,7 +10,8 @@ import numpy as np
 from mjxroll.scene.fields.floor import add_floor
 from mjxroll.scene.terrain.ground import FLOOR, NAME
 from mjxroll.scene.terrain.terrain import Terrain
-from mjxroll.support.errors import InputError, suggest
+from mjxroll.support.errors import InputError
+from mjxroll.support.settings import known_keys
 
 _PLANE = mujoco.mjtGeom.mjGEOM_PLANE
 _THICKNESS = 1.0
@@ -68,6 +69,4 @@ def _as_terrain(given: Any) -> Terrain:
             f"{given!r:.100} is not valid here. Give a Terrain, or a mapping of its fields: "
             f"{', '.join(known)}."
         )
-    for key in given.keys() - set(known):
-        raise InputError(f"There is no key {key!r}. {suggest(key, known)}")
-    return Terrain(**given)
+    return Terrain(**known_keys(given, known))

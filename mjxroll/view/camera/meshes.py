@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import mujoco
 import numpy as np
 
+from mjxroll.scene.compiled_assets import mesh_triangles
 from mjxroll.view.camera.lens import Frame, Lens
 from mjxroll.view.camera.vectors import Vector, along, dot, look_up, rotate, split, stored
 
@@ -30,7 +31,7 @@ class Meshes:
 
     def __init__(self, model: mujoco.MjModel, meshes: Mapping[int, int], textured: bool) -> None:
         ids = sorted({*meshes.values()})
-        faces = [model.mesh_faceadr[mesh] + _clusters(_corners(model, mesh)) for mesh in ids]
+        faces = [model.mesh_faceadr[mesh] + _clusters(mesh_triangles(model, mesh)) for mesh in ids]
         starts = np.cumsum([0, *map(len, faces)])
         own = [np.arange(*starts[ids.index(mesh) :][:2]) for mesh in meshes.values()]
         # Shapes with one mesh share its clusters.
@@ -143,11 +144,6 @@ def _enter(origin: Vector, direction: Vector, near: jax.Array, planes: jax.Array
     point = along(origin, direction, t)
     u, v = (dot(edge[:3], point) + edge[3] for edge in (first, second))
     return jnp.where((rate < 0) & (t > near) & (u >= 0) & (v >= 0) & (u + v <= 1), t, jnp.inf)
-
-
-def _corners(model: mujoco.MjModel, mesh: int) -> np.ndarray:
-    faces = model.mesh_face[model.mesh_faceadr[mesh] :][: model.mesh_facenum[mesh]]
-    return model.mesh_vert[model.mesh_vertadr[mesh] + faces]
 
 
 def _clusters(corners: np.ndarray) -> np.ndarray:
