@@ -7,12 +7,9 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from mjxroll import physics
-from mjxroll.env.building.probe import probe
 from mjxroll.scene.names import names_of
 from mjxroll.task.binding import Node
 from mjxroll.task.setup import Setup
-from mjxroll.task.task import Task
 
 
 class Description(str):
@@ -24,11 +21,6 @@ class Description(str):
 
 def describe(setup: Setup, backend: str) -> Description:
     return Description("\n".join(_lines(setup, backend)))
-
-
-def backend_problems(task: Task, backend: str) -> list[str]:
-    """Returns every reason why a back end cannot run the task, without compiling anything."""
-    return physics.problems(backend, probe(task, backend)[1])
 
 
 def observation_layout(setup: Setup) -> dict[str, dict[str, tuple[int, ...]]]:

@@ -3,6 +3,7 @@
 import importlib
 import importlib.util
 import os
+from types import ModuleType
 
 import jax
 import jax.extend.backend
@@ -40,7 +41,7 @@ def is_installed(backend: str) -> bool:
 
 def create(backend: str, plan: Plan, threads: int) -> Physics:
     """Builds a back end, or raises one error with every reason why it cannot run the plan."""
-    module = importlib.import_module(f"{__name__}.{backend}.backend")
+    module = _module(backend)
     if backend == "native":
         return module.Native(plan, threads)
     build = module.Mjx if backend == "mjx" else module.Warp
@@ -56,7 +57,7 @@ def problems(backend: str, plan: Plan) -> list[str]:
     """Every reason why a back end cannot run the plan, found without compiling."""
     if not is_installed(backend):
         return [_NO_WARP]
-    module = importlib.import_module(f"{__name__}.{backend}.backend")
+    module = _module(backend)
     if backend == "native" or not len(plan.forms):
         return module.problems(plan)
     return [
@@ -70,7 +71,7 @@ def cautions(backend: str, plan: Plan) -> list[str]:
     if backend == "native" or not is_installed(backend):
         return []
     plan = geom_slots.Slots(backend, plan).plan if len(plan.forms) else plan
-    return importlib.import_module(f"{__name__}.{backend}.backend").cautions(plan)
+    return _module(backend).cautions(plan)
 
 
 def usable_cores() -> int:
@@ -78,3 +79,7 @@ def usable_cores() -> int:
     if hasattr(os, "sched_getaffinity"):
         return len(os.sched_getaffinity(0))
     return os.cpu_count() or 1
+
+
+def _module(backend: str) -> ModuleType:
+    return importlib.import_module(f"{__name__}.{backend}.backend")

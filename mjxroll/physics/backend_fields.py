@@ -21,7 +21,7 @@ _IGNORED_BY_MJX = (
 _FRICTION_LOSS = {"dof_frictionloss": "dof_solimp", "tendon_frictionloss": "tendon_solimp_fri"}
 _NO_FRICTION = 1e-12
 _SKIPPED_IF_ZERO = {
-    "mjx": (*_FRICTION_LOSS,),
+    "mjx": tuple(_FRICTION_LOSS),
     "warp": (
         *_FRICTION_LOSS, "tendon_stiffness", "tendon_stiffnesspoly", "tendon_damping",
         "tendon_dampingpoly",
@@ -55,11 +55,11 @@ def problems(backend: str, plan: Plan) -> list[str]:
     return found
 
 
-def cautions(backend: str, plan: Plan) -> list[str]:
+def cautions_on_mjx(plan: Plan) -> list[str]:
     """Returns warnings about per-env fields that are simulated correctly for some values only."""
     model = plan.model
     terrain = (model.geom_type == _HFIELD) & ((model.geom_contype | model.geom_conaffinity) > 0)
-    if backend != "mjx" or "geom_size" not in plan.model_fields or not terrain.any():
+    if "geom_size" not in plan.model_fields or not terrain.any():
         return []
     return [
         f"MJX looks for contacts with the {named(model, 'geom', np.flatnonzero(terrain))}, a "

@@ -12,6 +12,8 @@ import pytest
 from jax.interpreters import partial_eval
 
 import mjxroll as mr
+from mjxroll import physics
+from mjxroll.env.building.probe import probe
 
 KEY = jax.random.key(0)
 BACKENDS = ["native", pytest.param("mjx", marks=pytest.mark.mjx)]
@@ -159,3 +161,7 @@ def operations(function, *arguments):
     traced = jax.make_jaxpr(function)(*arguments).jaxpr
     visit(partial_eval.dce_jaxpr(traced, [True] * len(traced.outvars))[0], ())
     return found
+
+
+def backend_problems(task, backend):
+    return physics.problems(backend, probe(task, backend)[1])

@@ -8,13 +8,23 @@ import jax
 import mujoco
 import numpy as np
 import pytest
-from toys import KEY, SLIDER, assert_same, box, envs, forwarded, idle, run, watching
+from toys import (
+    KEY,
+    SLIDER,
+    assert_same,
+    backend_problems,
+    box,
+    envs,
+    forwarded,
+    idle,
+    run,
+    watching,
+)
 
 import mjxroll as mr
 from mjxroll import physics
 from mjxroll import terms as T
 from mjxroll.cli.tasks import check_command
-from mjxroll.env.describe import backend_problems
 from mjxroll.physics.warp import buffer_sizes
 
 

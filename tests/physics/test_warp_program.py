@@ -6,12 +6,11 @@ import jax
 import mujoco
 import numpy as np
 import pytest
-from toys import KEY, SLIDER, forwarded, operations, watching
+from toys import KEY, SLIDER, backend_problems, forwarded, operations, watching
 
 import mjxroll as mr
 from mjxroll import physics
 from mjxroll import terms as T
-from mjxroll.env.describe import backend_problems
 from mjxroll.physics.warp import graph_modes
 
 pytestmark = [

@@ -9,6 +9,7 @@ import pytest
 from toys import KEY, run
 
 import mjxroll as mr
+from mjxroll import physics
 from mjxroll import terms as T
 from mjxroll.env.building.probe import probe
 from mjxroll.physics import backend_fields, field_values
@@ -270,8 +271,9 @@ def test_what_one_back_end_cannot_follow_is_named():
     </worldbody><contact><pair name="p" geom1="hills" geom2="ball"/></contact></mujoco>"""
     plan = plan_of(hills, T.randomize_size("ball", (1, 2)), T.randomize("pair_margin", add=(0, 1)))
     assert "'pair_margin' for the pair 'p'" in backend_fields.problems("mjx", plan)[0]
-    assert "geom 'hills', a height field" in backend_fields.cautions("mjx", plan)[0]
-    assert backend_fields.problems("warp", plan) == backend_fields.cautions("warp", plan) == []
+    assert "geom 'hills', a height field" in backend_fields.cautions_on_mjx(plan)[0]
+    assert backend_fields.problems("warp", plan) == []
+    assert not any("height field" in message for message in physics.cautions("warp", plan))
 
 
 def test_a_picture_normalises_a_stored_quaternion():

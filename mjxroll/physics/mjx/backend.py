@@ -14,8 +14,7 @@ from mjxroll.ops.tiles import tiled
 from mjxroll.physics import backend_fields, data_fields, differences
 from mjxroll.physics.interface import Fault, Fields, Physics, Plan, Stepped, is_sane
 from mjxroll.physics.mjx import constants as mjx_constants
-from mjxroll.physics.mjx import contact_limit, hulls
-from mjxroll.physics.mjx import supported as mjx_support
+from mjxroll.physics.mjx import contact_limit, hulls, supported
 from mjxroll.physics.mjx.contacts import contact_forces
 from mjxroll.physics.mjx.forward_only import forward_only
 from mjxroll.physics.mjx.integrators import integrate
@@ -47,15 +46,15 @@ def problems(plan: Plan) -> list[str]:
         for name in plan.model_fields
         if name not in {*traced, "geom_dataid"}
     ]
-    return [*mjx_support.problems(plan.model), *shared, *backend_fields.problems("mjx", plan)]
+    return [*supported.problems(plan.model), *shared, *backend_fields.problems("mjx", plan)]
 
 
 def cautions(plan: Plan) -> list[str]:
     """What this back end runs, but not as C MuJoCo does, or only after compiling for long."""
     return [
         *differences.on_mjx(plan.model),
-        *backend_fields.cautions("mjx", plan),
-        *mjx_support.dense_meshes(plan.model),
+        *backend_fields.cautions_on_mjx(plan),
+        *supported.dense_meshes(plan.model),
     ]
 
 

@@ -35,11 +35,7 @@ FINEST_TOLERANCE = 1e-6  # Warp's own floor for float32, which MJX does not pass
 
 def cautions(plan: Plan) -> list[str]:
     """What this back end runs, but not as C MuJoCo does, or not on the hardware that is there."""
-    return [
-        *differences.on_warp(plan.model),
-        *backend_fields.cautions("warp", plan),
-        *devices.unused_gpu(),
-    ]
+    return [*differences.on_warp(plan.model), *devices.unused_gpu()]
 
 
 class Warp(Physics):

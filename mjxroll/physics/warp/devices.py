@@ -12,9 +12,8 @@ _DEVICE_FILES = Path("/dev")
 
 def own_device() -> jax.Device:
     """A device that Warp can use. MJX would pick the job's first, which only process 0 reaches."""
-    return jax.local_devices(backend="cuda" if "cuda" in jax.extend.backend.backends() else "cpu")[
-        0
-    ]
+    platform = "cuda" if "cuda" in jax.extend.backend.backends() else "cpu"
+    return jax.local_devices(backend=platform)[0]
 
 
 def unused_gpu() -> list[str]:
