@@ -10,9 +10,7 @@ from jax.sharding import NamedSharding
 from jax.typing import ArrayLike
 
 from mjxroll.env import episodes
-from mjxroll.env.runtime.devices import (
-    check_divides,
-)
+from mjxroll.env.runtime.devices import check_divides
 from mjxroll.support.errors import MAX_COUNT, InputError, check_count
 from mjxroll.task.start_bank import StartBank
 from mjxroll.task.task import Task

@@ -18,28 +18,19 @@ from mjxroll.env import arguments, batching, episodes, stepping
 from mjxroll.env.building.backend_choice import choose_backend
 from mjxroll.env.describe import Description, describe, observation_spec
 from mjxroll.env.runtime import pickling, shutdown
-from mjxroll.env.runtime.devices import (
-    Devices,
-    as_device_tuple,
-    check_divides,
-    env_sharding,
-)
+from mjxroll.env.runtime.devices import Devices, as_device_tuple, check_divides, env_sharding
 from mjxroll.env.runtime.forks import refuse_forked
 from mjxroll.env.runtime.lifetime import MAX_PROGRAMS, Cache, Handle, jit_for, return_free_memory
 from mjxroll.env.state import State, tuned
 from mjxroll.env.stepping import Restarts
-from mjxroll.support import ctrl_c, memory
+from mjxroll.support import ctrl_c
 from mjxroll.support.errors import InputError, check_count, check_key
 from mjxroll.task.setup import Setup, read_only
 from mjxroll.task.task import Task
 from mjxroll.trajectory import Trajectory
-from mjxroll.view.camera.pictures import bytes_per_env
 
 _T = TypeVar("_T")
 
-# A step holds the state, the next one, and at least as much again on the way.
-_STATES_PER_STEP = 4
-_MIN_ENVS_CHECKED = 256
 _MAX_DERIVED_ENVS = 4
 
 
@@ -112,12 +103,8 @@ class Env:
         devices: Devices,
         restarts: Restarts | None = None,
     ) -> None:
-        self.task, self.backend = setup.task, backend
-        self.auto_reset, self.threads, self.devices = (
-            bool(auto_reset),
-            threads,
-            as_device_tuple(devices),
-        )
+        self.task, self.backend, self.auto_reset = setup.task, backend, bool(auto_reset)
+        self.threads, self.devices = threads, as_device_tuple(devices)
         self.sharding = sharding = env_sharding(self.devices)
         self.dt, self.max_steps, self.starts = setup.dt, setup.max_steps, setup.starts
         self.action_size, self.terrain = setup.action_size, setup.compiled.ground
@@ -302,8 +289,7 @@ class Env:
             jnp.asarray(groups, jnp.uint32),
             np.uint32(min(check_count("total_steps", total_steps, 0), 2**32 - 1)),
         )
-        if count >= _MIN_ENVS_CHECKED or self._setup.pixels:
-            self._check_fits(count, shared)
+        batching.check_fits(self._setup, self.sharding, count, self._create, shared)
         program = self._setup.program
         values = jnp.asarray(np.broadcast_to(program.values, (*envs, len(program.values))), float)
         return (
@@ -426,20 +412,6 @@ class Env:
         if state.reward.ndim:
             check_divides(len(state.reward), self.sharding)
         return state.reward.shape
-
-    def _check_fits(self, count: int, shared: tuple[Any, ...]) -> None:
-        """Raises if the batch cannot fit in memory, before allocating. `reset` reuses the trace."""
-        index = jax.ShapeDtypeStruct((count,), jnp.int32)
-        values = (count, len(self._setup.program.values))
-        state = self._create.eval_shape(
-            *shared, index, jax.ShapeDtypeStruct(values, jnp.result_type(float)), index
-        )
-        fix = "Use fewer envs (num_envs, --num-envs), or split them over more devices."
-        needed = [state] * _STATES_PER_STEP
-        if pixels := self._setup.pixels:
-            fix += " Or give the cameras a smaller width and height."
-            needed.append(jax.ShapeDtypeStruct((count, bytes_per_env(count, pixels)), np.uint8))
-        memory.check_fits(f"A step of {count:,} envs", needed, self.sharding, fix)
 
     def _action(self, state: State, action: ArrayLike) -> jax.Array:
         return arguments.floats("The action", action, (*self._batch_shape(state), self.action_size))

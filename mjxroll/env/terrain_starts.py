@@ -15,7 +15,7 @@ from mjxroll.task.setup import Setup
 from mjxroll.view.view import View
 from mjxroll.view.world import World
 
-_ROTA_LENGTH = 1000
+_KIND_ORDER_LENGTH = 1000
 
 
 def choose_patch(world: World) -> jax.Array | None:
@@ -24,19 +24,19 @@ def choose_patch(world: World) -> jax.Array | None:
     if ground is None:
         return None
     keys = rng.split_own_key(rng.as_key(clock.episode_key ^ salt("terrain")))
-    rota = jnp.asarray(_rota(ground))
+    kinds = jnp.asarray(_kind_order(ground))
     if setup.starts is not None:
         kind, level = _patch_under(world, ground)
     elif setup.task._patches_take_turns:
         kind, level = patch_in_turn(setup, turn(setup, clock))
     elif CURRICULUM in world.curricula:
         # A level says how good the policy is on one kind, so the env keeps its kind.
-        first = rng.below(rng.as_key(clock.root_key ^ salt("terrain")), len(rota))
+        first = rng.below(rng.as_key(clock.root_key ^ salt("terrain")), len(kinds))
         place = clock.env_index // setup.task.group_size // setup.compiled.variants
-        kind = rota[(first + place) % len(rota)]
+        kind = kinds[(first + place) % len(kinds)]
         level = jnp.clip(jnp.round(world.curricula[CURRICULUM]), 0, ground.levels - 1)
     else:
-        kind, level = rota[rng.below(keys[0], len(rota))], rng.below(keys[1], ground.levels)
+        kind, level = kinds[rng.below(keys[0], len(kinds))], rng.below(keys[1], ground.levels)
     return jnp.stack([kind.astype(jnp.int32), level.astype(jnp.int32)])
 
 
@@ -49,7 +49,7 @@ def patch_in_turn(setup: Setup, number: Any) -> tuple[Any, Any]:
     ground, number = setup.compiled.ground, number // setup.compiled.variants
     assert ground is not None
     lap, place = divmod(number, len(ground.kinds))
-    kind = (place + int(_rota(ground)[0])) % len(ground.kinds)
+    kind = (place + int(_kind_order(ground)[0])) % len(ground.kinds)
     return kind, ground.levels - 1 - (lap + place) % ground.levels
 
 
@@ -85,11 +85,11 @@ def _patch_under(world: World, ground: Ground) -> tuple[jax.Array, jax.Array]:
     return jnp.clip(at[1], 0, len(ground.kinds) - 1), jnp.clip(at[0], 0, ground.levels - 1)
 
 
-def _rota(ground: Ground) -> np.ndarray:
+def _kind_order(ground: Ground) -> np.ndarray:
     """Returns a sequence of kinds in which every stretch follows their shares."""
     shares = np.array(ground._layout.shares) / sum(ground._layout.shares)
     taken, order = np.zeros(len(shares)), []
-    for count in range(1, _ROTA_LENGTH + 1):
+    for count in range(1, _KIND_ORDER_LENGTH + 1):
         order.append(int(np.argmax(np.round(count * shares - taken, 9))))
         taken[order[-1]] += 1
     return np.array(order, np.int32)

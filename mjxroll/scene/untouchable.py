@@ -24,7 +24,7 @@ def warn_if_untouchable(
     (rigid, filtered), paired = filters.body_filters(spec), filters.explicit_pairs(spec)
     could = ~rigid & ~filtered
     touches = could & filters.masks_match(spec) | paired
-    solid = ~np.isin(np.arange(len(shapes)), list(visual))
+    collides = ~np.isin(np.arange(len(shapes)), list(visual))
     members = {where: np.array([x in own for x in shapes], bool) for where, own in added.items()}
 
     # A robot that collides only by <pair>s ignores anything new, although its floor may not.
@@ -33,21 +33,24 @@ def warn_if_untouchable(
     owners = [~np.any(list(members.values()), axis=0), *members.values()]
     robots = [own & moves for own in owners if not (own & moves & has_masks).any()]
     in_robot = np.any([np.zeros_like(moves), *robots], axis=0)
-    aloof = in_robot & paired.any(axis=0)
+    only_in_pairs = in_robot & paired.any(axis=0)
 
     for where, own in members.items():
-        if not (own & solid).any() and not any(map(_is_free, added[where])):
+        if not (own & collides).any() and not any(map(_is_free, added[where])):
             continue
-        others, touched = could[own].any(axis=0) & solid & ~own, touches[own].any(axis=0) & ~own
+        others, touched = could[own].any(axis=0) & collides & ~own, touches[own].any(axis=0) & ~own
         is_carried = (rigid[own] & in_robot & ~own).any()
         if not touched.any():
             what = "can touch nothing, as contype and conaffinity, or `collisions`, leave it out"
-        elif not is_carried and not (touched & aloof).any():
-            what, others = "cannot touch the robot, which collides only by <pair>s", others & aloof
+        elif not is_carried and not (touched & only_in_pairs).any():
+            what, others = (
+                "cannot touch the robot, which collides only by <pair>s",
+                others & only_in_pairs,
+            )
         else:
             continue
         if others.any():
-            mine, theirs = shapes[np.argmax(own * (1 + solid))], shapes[np.argmax(others)]
+            mine, theirs = shapes[np.argmax(own * (1 + collides))], shapes[np.argmax(others)]
             example = json.dumps({mine.name: [theirs.name]}, ensure_ascii=False)
             warnings.warn(
                 f"{where} {what}. List what it touches in the scene's `add_collisions`, such as "

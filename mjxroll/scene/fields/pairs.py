@@ -95,20 +95,20 @@ def _side(spec: mujoco.MjSpec, pattern: Pattern, names: list[str]) -> tuple[list
 
 def _add_pair(spec: mujoco.MjSpec, first: mujoco.MjsGeom, second: mujoco.MjsGeom) -> None:
     """Adds a `<pair>` with the parameters that MuJoCo would mix from those of its geoms."""
-    probe = mujoco.MjSpec()
-    probe.option.fricmix, probe.option.solmix = spec.option.fricmix, spec.option.solmix
+    scratch = mujoco.MjSpec()
+    scratch.option.fricmix, scratch.option.solmix = spec.option.fricmix, spec.option.solmix
     for geom in (first, second):
         own = {name: getattr(geom, name) for name in (*CONTACT_ATTRIBUTES, "adhesion")}
-        body = probe.worldbody.add_body()
+        body = scratch.worldbody.add_body()
         body.add_freejoint()
         body.add_geom(size=[1, 0, 0], **own | {"contype": 1, "conaffinity": 1})
-    model = probe.compile()
+    model = scratch.compile()
     data = mujoco.MjData(model)
     mujoco.mj_kinematics(model, data)
     mujoco.mj_collision(model, data)
     mixed = data.contact[0]
     spec.add_pair(
-        probe.default, geomname1=first.name, geomname2=second.name, condim=mixed.dim,
+        scratch.default, geomname1=first.name, geomname2=second.name, condim=mixed.dim,
         friction=mixed.friction, solref=mixed.solref, solimp=mixed.solimp, adhesion=mixed.adhesion,
         margin=first.margin + second.margin, gap=first.gap + second.gap,
     )  # fmt: skip

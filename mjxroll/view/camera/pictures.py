@@ -54,12 +54,12 @@ def take(world: World, camera: str | int, width: int, height: int, mode: Mode) -
     shot = Shot(_camera_id(world, camera), *sides, mode == "rgb")
     world.note_picture(width * height)
     varies = any(name in world.setup.model_fields for name in COLOUR_FIELDS)
-    scenery, draw = _prepared(world.setup.compiled, shot, varies)
+    scenery, render_env = _prepared(world.setup.compiled, shot, varies)
     fields = {name: world.read(name) for name in scenery.fields}
     sources = [world.active, *(x for k, x in fields.items() if k in world.model or k in world.data)]
     before, pictures = world.pictures.get(shot, ((), {}))
     if list(map(id, before)) != list(map(id, sources)):
-        pictures = draw(jnp.asarray(world.active), jax.lax.stop_gradient(fields))
+        pictures = render_env(jnp.asarray(world.active), jax.lax.stop_gradient(fields))
         world.pictures[shot] = sources, pictures
     return pictures[mode]
 
