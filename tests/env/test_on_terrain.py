@@ -292,3 +292,11 @@ def test_a_saved_recording_shows_the_terrain_and_the_scans_points(tmp_path):
     xy = episode.qpos[0, :2] + np.c_[slopes * depth[5], slopes[35] * depth[5]]
     np.testing.assert_allclose(episode.qpos[0, 2] + 3 - depth[5], ground(env.model, xy), atol=1e-3)
     assert np.ptp(depth[5]) > 0.02 and (rgb[..., 0] > 2.0 * rgb[..., 2]).sum() >= 6
+
+
+def test_a_model_whose_terrain_has_a_newer_format_is_refused():
+    (spec,) = mr.Scene(box(), terrain=mr.Terrain(["flat"], levels=1, patch_size=1.0)).build()
+    (layout,) = spec.texts
+    layout.data = layout.data.replace('"version": 1', '"version": 2, "tilt": 0.1')
+    with pytest.raises(mr.InputError, match=r"terrain of format 2.*Upgrade mjxroll"):
+        mr.Env(mr.Task(spec))

@@ -13,7 +13,9 @@ from mjxroll.ops import rotations
 from mjxroll.ops.height_fields import HeightField
 from mjxroll.scene.terrain.footprints import footprints
 from mjxroll.support.errors import InputError
+from mjxroll.support.files import check_format
 
+_VERSION = 1
 FLOOR = "floor"
 NAME = "mjxroll/terrain"
 """The name of the height field, and of the model's text that holds its layout."""
@@ -35,10 +37,16 @@ class TerrainLayout:
     patch_size: float
     cell_size: float
     base: float = 0.0
-    version: int = 1
+    version: int = _VERSION
 
     def to_text(self) -> str:
         return json.dumps(dataclasses.asdict(self))
+
+    @classmethod
+    def from_text(cls, text: bytes) -> "TerrainLayout":
+        fields = json.loads(text)
+        check_format("The model has a terrain", fields["version"], _VERSION)
+        return cls(**fields)
 
 
 class Ground:
@@ -75,7 +83,7 @@ class Ground:
         if (text := mujoco.mj_name2id(model, mujoco.mjtObj.mjOBJ_TEXT, NAME)) < 0:
             return None
         stored = model.text_data[model.text_adr[text] :][: model.text_size[text] - 1]
-        return cls(model, TerrainLayout(**json.loads(stored)), qpos)
+        return cls(model, TerrainLayout.from_text(stored), qpos)
 
     def height(self, xy: Any) -> jax.Array:
         """Returns the `[...]` heights of the ground at `[..., 2]` world positions, in m.
