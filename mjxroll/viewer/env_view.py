@@ -37,6 +37,7 @@ class EnvView:
         self._robot = np.flatnonzero(m.body_rootid == trees.argmax())
         camera = framing.fit(posed, Camera(), None, 1.0)
         _scale_contacts(m, camera.distance or 1.0, trees.max() or 1.0)
+        posed.pose(m.qpos0, {})
         self._pose(state)
         self.stage.look_through(camera)
 
@@ -87,7 +88,10 @@ class EnvView:
             if value.dtype.kind == "f" and isinstance(getattr(model, name, None), np.ndarray)
         }
         own = {name: np.asarray(x)[self.index] for name, x in (physical | state.scene).items()}
-        self._posed.pose(np.asarray(state.qpos)[self.index], own)
+        qpos = np.asarray(state.qpos)[self.index]
+        if any(np.isnan(x).any() for x in own.values()) or not np.isfinite(qpos).all():
+            return  # a slider can make every reset give NaN, and must still be there to move back
+        self._posed.pose(qpos, own)
         data.qvel[:], data.xfrc_applied[:] = np.asarray(state.qvel)[self.index], 0
         for name in state.sim.keys() & _INPUTS:
             getattr(data, name)[:] = np.asarray(state.sim[name])[self.index]

@@ -84,7 +84,6 @@ def test_a_replays_picture_changes_with_time_with_no_server(page, tmp_path):
     camera = mr.Camera(lookat=(0, 0, 0), distance=1.5, azimuth=90, elevation=-30)
     episode = mr.Episode.from_qpos(puck_env(), qpos, 0.5)
     (path,) = mr.save_video(tmp_path / "replay.html", episode, camera, quality="draft")
-    assert "<b>x" not in path.read_text("utf-8")
     page.context.set_offline(True)
     page.goto(path.as_uri() + COARSE)
     page.add_style_tag(content=".mantine-Notification-root { display: none }")
@@ -97,3 +96,7 @@ def test_a_replays_picture_changes_with_time_with_no_server(page, tmp_path):
     for fraction, side in ((0.8, 1), (0.2, -1)):  # a click on the bar also pauses
         bar.click(position={"x": fraction * bar.bounding_box()["width"], "y": 5})
         until(lambda: side_of_the_puck() == side)  # noqa: B023
+
+    page.get_by_label("Show scene tree").click()
+    page.get_by_text("world").first.wait_for()
+    assert page.get_by_text("**y**").count() == page.locator("b, strong").count() == 0

@@ -135,6 +135,13 @@ def test_step_pauses_and_the_plot_and_a_push_are_of_the_chosen_env(page):
     assert not page.panel.paused
 
 
+def test_a_pose_with_nan_leaves_the_last_picture(page):
+    state, stage = page.session.state, page.view.stage
+    page.view.draw(state.replace(qpos=state.qpos + 1))
+    page.view.draw(state.replace(qpos=state.qpos * np.nan))
+    assert stage.follows and np.allclose(stage.offset, [-1, -1, 0])
+
+
 def test_contacts_carry_the_weight_of_the_chosen_envs_own_mass():
     model = mr.Episode.from_qpos(
         '<mujoco><worldbody><geom type="plane" size="1 1 1"/><body><freejoint/>'
