@@ -16,7 +16,14 @@ import numpy as np
 
 from mjxroll.support import memory
 from mjxroll.support.errors import InputError, listing
-from mjxroll.support.files import PathLike, as_path, atomic_file, check_format, unreadable
+from mjxroll.support.files import (
+    PathLike,
+    as_path,
+    atomic_file,
+    check_format,
+    check_readable,
+    unreadable,
+)
 
 MAX_HEADER_BYTES = 64 << 20
 
@@ -68,6 +75,7 @@ def open_archive(path: PathLike, kind: str, version: int) -> Iterator["Archive"]
         if not as_path(path).is_file():
             fault = f"{path} is a folder" if as_path(path).is_dir() else f"There is no file {path}"
             raise InputError(f"{fault}. Give the path of a saved {kind}.")
+        check_readable(as_path(path))
         members = zipfile.ZipFile(as_path(path))
     with members:
         with _reading(path, kind):

@@ -18,6 +18,7 @@ PathLike = str | os.PathLike[str]
 
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, None)  # None: a short write, from NumPy
 _LOCK = ".in-use"
+_LFS_POINTER = b"version https://git-lfs"
 # `pathlib` drops the second slash, a scheme of one letter is a drive, and fsspec chains with "::".
 _URL = re.compile(r"([A-Za-z][A-Za-z0-9+.-]+(?:::[A-Za-z0-9+.-]+)*):(/+|\\+)(.*)", re.DOTALL)
 
@@ -40,6 +41,17 @@ def unreadable(path: PathLike, error: OSError) -> InputError:
     """Returns the error for a file that the operating system could not read."""
     fix = "Ask for access to it" if isinstance(error, PermissionError) else "Check the path"
     return InputError(f"Cannot read {path}: {error.strerror}. {fix}.")
+
+
+def check_readable(path: Path) -> None:
+    """Rejects a file that cannot be opened, or whose content Git LFS has not fetched."""
+    try:
+        with path.open("rb") as file:
+            start = file.read(len(_LFS_POINTER))
+    except OSError as error:
+        raise unreadable(path, error) from None
+    if start == _LFS_POINTER:
+        raise InputError(f"{path} is a Git LFS pointer, not the data. Run `git lfs pull`.")
 
 
 def check_format(what: str, version: int, newest: int) -> None:

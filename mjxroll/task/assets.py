@@ -13,16 +13,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from mjxroll.scene.loading.model_source import package_file
+from mjxroll.scene.loading.input_files import find
 from mjxroll.support.arguments import ASSET, Computed, members
 from mjxroll.support.errors import InputError, suggest
-from mjxroll.support.files import as_path, unreadable
-from mjxroll.support.paths import suggest_files
 
 FILE = "file"
 """In a mapping, the key of the path. The other keys are options of the class's `load`."""
 
-_PACKAGE_URL = "package://"
 _ARRAYS = (jax.Array, np.ndarray)
 
 
@@ -96,9 +93,9 @@ def _load_one(kind: type, value: Any) -> Any:
     if isinstance(value, Computed):
         raise InputError("An asset is loaded once, so a term is not valid here. Give a file.")
     if isinstance(value, str | os.PathLike):
-        value = _read(kind, _find(value), {})
+        value = _read(kind, find(value), {})
     elif isinstance(value, Mapping) and FILE in value:
-        value = _read(kind, _find(value[FILE]), {k: v for k, v in value.items() if k != FILE})
+        value = _read(kind, find(value[FILE]), {k: v for k, v in value.items() if k != FILE})
     if kind in _ARRAYS:
         return _shared_array(kind, value)
     if not isinstance(value, kind):
@@ -107,18 +104,6 @@ def _load_one(kind: type, value: Any) -> Any:
             f"file, or {{{FILE}: PATH}} with that file's options."
         )
     return value
-
-
-def _find(location: Any) -> Path:
-    if isinstance(location, str) and location.startswith(_PACKAGE_URL):
-        location = package_file(location.removeprefix(_PACKAGE_URL))
-    path = as_path(location)
-    if not os.path.isfile(path):
-        is_folder = os.path.isdir(path)
-        fault = f"{path} is a folder, not a file" if is_folder else f"There is no file {path}"
-        folder, name = (path, "") if is_folder else (path.parent, path.name)
-        raise InputError(f"{fault}. {suggest_files(folder, name, (Path(name).suffix.lower(),))}")
-    return path
 
 
 def _read(kind: type, path: Path, options: Mapping[str, Any]) -> Any:
@@ -137,8 +122,6 @@ def _read(kind: type, path: Path, options: Mapping[str, Any]) -> Any:
         return reader(path, **options)
     except InputError:
         raise
-    except PermissionError as error:
-        raise unreadable(path, error) from None
     except Exception as error:  # a user's `load`, or NumPy's, may raise anything on bad bytes
         raise InputError(
             f"Cannot read {path} ({type(error).__name__}: {error!s:.200}). Check that it holds "

@@ -145,7 +145,7 @@ def test_a_built_spec_a_compiled_model_and_a_pickle_keep_the_terrain():
         ({"kinds": {"a": {"heights": [0, 1]}}}, "at least 2 by 2"),
         ({"kinds": {"a": {"heights": [[0, 1], [np.nan, 0]]}}}, "NaN"),
         ({"kinds": {"a": {"heights": [[0, 1], [255, 0]]}}}, "limit is 100 m"),
-        ({"kinds": {"a": {"heights": "absent.png"}}}, "absent.png cannot be read"),
+        ({"kinds": {"a": {"heights": "absent.png"}}}, "no file absent.png"),
         ({"kinds": {"a": {"function": lambda x, y: x}}}, r"function\(x, y, difficulty, rng\)"),
         ({"kinds": {"a": {"function": lambda x, *_: x[0]}}}, r"shape \(80,\)"),
         ({"levels": 0}, "levels"),
