@@ -1,5 +1,6 @@
 """`Clip`: a motion for a robot to track, as joint positions at a fixed frame rate."""
 
+import collections
 import dataclasses
 import math
 from collections.abc import Mapping, Sequence
@@ -28,8 +29,9 @@ class Clip:
         qpos: `[frame, column]` positions in m and rad, with MuJoCo's (w, x, y, z) quaternions.
         fps: Frames per second.
         joints: The names of the columns' joints. A list names hinges and slides, which may follow
-            the 7 columns of a floating base. A mapping gives each joint's number of columns: 1, 4
-            for a ball joint, or 7 for a free one. By default, the columns are in the model's order.
+            the 7 columns of a floating base, with or without a name for that. A mapping gives each
+            joint's number of columns: 1, 4 for a ball joint, or 7 for a free one. By default, the
+            columns are in the model's order.
         body_pos: `[frame, body, 3]` world positions of the bodies in any order, if the source has
             them. They serve only to check the order of columns that have no names.
 
@@ -143,11 +145,13 @@ def _widths(joints: JointNames, columns: int) -> dict[str, int]:
     if isinstance(given, Mapping):
         widths = dict(given)
     else:
-        if repeated := sorted({name for name in given if given.count(name) > 1}):
+        if repeated := [name for name, count in collections.Counter(given).items() if count > 1]:
             raise InputError(f"The joints {listing(repeated)} repeat. Name each column once.")
         widths = dict.fromkeys(given, 1)
         if len(widths) + ROOT_WIDTH == columns:
             widths = {ROOT: ROOT_WIDTH, **widths}
+        elif given and len(given) - 1 + ROOT_WIDTH == columns:  # as a MuJoCo model lists its joints
+            widths[given[0]] = ROOT_WIDTH
     if not set(widths.values()) <= {1, 4, ROOT_WIDTH}:
         raise InputError(f"joints is {widths}. Give each joint 1, 4 or 7 columns.")
     if sum(widths.values()) != columns:

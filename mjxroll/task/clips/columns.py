@@ -1,4 +1,4 @@
-"""What the files of clips and the models that they are fitted to say about columns."""
+"""The columns of a clip: the widths of joints, and the frame rate of time stamps."""
 
 import mujoco
 import numpy as np
@@ -32,5 +32,10 @@ def frame_rate(times: np.ndarray) -> float:
         raise InputError(
             f"The times are uneven: {times[frame - 1]:g} is followed by {times[frame]:g}, and the "
             f"mean step is {period:g}. Resample the motion to a fixed frame rate."
+        )
+    if period >= 1:
+        raise InputError(
+            f"The times are {period:g} apart, which in seconds is 1 fps or less. Convert them to "
+            "seconds, or remove them and give the option fps."
         )
     return float(1 / period)

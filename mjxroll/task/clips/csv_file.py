@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from mjxroll.scene.loading.input_files import read_bytes
 from mjxroll.support.errors import InputError
 from mjxroll.support.settings import located
 from mjxroll.support.text import decode
@@ -18,7 +19,12 @@ from mjxroll.task.clips.columns import ROOT_WIDTH, UNIT_TOLERANCE, frame_rate
 Row = tuple[int, list[str]]
 """A line's number, and its cells."""
 
-_TIME = re.compile(r"(t|times?|timestamp|seconds)([ _]*[(\[]?s(ec)?[)\]]?)?", re.IGNORECASE)
+MAX_BYTES = 100_000_000
+
+_TIME = re.compile(
+    r"(t|times?|timestamp|seconds)([ _]*[(\[]?(?P<prefix>[mun]?)s(ec)?[)\]]?)?", re.IGNORECASE
+)
+_SECONDS = {"": 1.0, "m": 1e-3, "u": 1e-6, "n": 1e-9}
 _COUNTER = re.compile(r"|frames?([ _]?(id|index|number))?|index|step|unnamed: 0", re.IGNORECASE)
 # The last letter of a name such as qw, root_rot_x or "pos.z (m)" says which component it is.
 _COMPONENT = re.compile(r"(.*?)([wxyz])(\W*\(.*\))?", re.IGNORECASE)
@@ -35,8 +41,9 @@ def read(path: Path, quat: str | None) -> dict[str, Any]:
     Args:
         quat: The order of the base's quaternion, if the user has stated it.
     """
+    content = read_bytes(path, MAX_BYTES, "Split the motion, or save it as .npz.")
     with located(str(path)):
-        rows = _rows(decode(path.read_bytes()))
+        rows = _rows(decode(content))
         first = next((i for i, (_, cells) in enumerate(rows) if _is_data(cells)), None)
         if first is None:
             raise InputError("It has no rows of numbers. Give one line for each frame.")
@@ -133,9 +140,14 @@ def _numbers(row: Row, used: list[int], header: list[str] | None) -> list[float]
 
 
 def _named(header: list[str], table: np.ndarray, quat: str | None) -> dict[str, Any]:
-    times = [i for i, name in enumerate(header) if _TIME.fullmatch(name)]
-    kept = [i for i, name in enumerate(header) if i not in times and not _COUNTER.fullmatch(name)]
-    fps = frame_rate(table[:, times[0]]) if times else None
+    fps, kept = None, []
+    for column, (name, values) in enumerate(zip(header, table.T, strict=True)):
+        if time := _TIME.fullmatch(name):
+            fps = fps or frame_rate(values * _SECONDS[(time["prefix"] or "").lower()])
+        elif _COUNTER.fullmatch(name):
+            _check_counter(name, values)
+        else:
+            kept.append(column)
     names, table = [header[i] for i in kept], table[:, kept]
     if _counts(names):
         return _unnamed(table, quat) | {"fps": fps}
@@ -147,6 +159,17 @@ def _named(header: list[str], table: np.ndarray, quat: str | None) -> dict[str, 
     if quat is None:
         return {"qpos": table, "fps": fps, "joints": names}
     return {"qpos": _scalar_first(table, quat), "fps": fps, "joints": names[ROOT_WIDTH:]}
+
+
+def _check_counter(name: str, values: np.ndarray) -> None:
+    """Rejects rows that were sorted by another column, or partly deleted."""
+    steps = np.diff(values)
+    if (wrong := np.flatnonzero((steps <= 0) | ~np.isclose(steps, steps[:1], rtol=0.1))).size:
+        before, after = values[wrong[0] : wrong[0] + 2]
+        raise InputError(
+            f"In the column {name!r}, {before:g} is followed by {after:g}. Give every frame in "
+            "order, or remove that column."
+        )
 
 
 def _base_columns(names: list[str]) -> list[int]:

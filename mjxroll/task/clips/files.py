@@ -8,13 +8,14 @@ from typing import Any, Literal
 
 import numpy as np
 
+from mjxroll.scene.loading.input_files import find
 from mjxroll.support import memory
 from mjxroll.support.archive import damaged, load_archive
 from mjxroll.support.arguments import convert
 from mjxroll.support.errors import InputError, listing
-from mjxroll.support.files import PathLike, as_path, unreadable
-from mjxroll.support.paths import suggest_files
+from mjxroll.support.files import PathLike
 from mjxroll.support.settings import located
+from mjxroll.support.text import decode
 from mjxroll.task.clips import csv_file
 from mjxroll.task.clips.columns import ROOT_WIDTH, frame_rate, joint_widths
 
@@ -40,10 +41,7 @@ def read_recordings_with(load: Callable[[Path], Any]) -> None:
 
 def read(path: PathLike, *, fps: Any, joints: Any, quat: Any, episode: Any) -> Fields:
     """Returns the arguments of `Clip`, and a CSV file's `has_base`. Options are `Clip.load`'s."""
-    path = as_path(path)
-    if not path.is_file():
-        fix = suggest_files(path.parent, path.name, _SUFFIXES)
-        raise InputError(f"There is no clip file {path}. {fix}")
+    path = find(path, _SUFFIXES)
     if path.suffix.lower() not in _SUFFIXES:
         raise InputError(
             f"{path} is not a clip's file: its suffix is none of {listing(_SUFFIXES)}. Convert it, "
@@ -53,22 +51,17 @@ def read(path: PathLike, *, fps: Any, joints: Any, quat: Any, episode: Any) -> F
     with located(f"{path}: quat"):
         if convert(Literal["xyzw", "wxyz"] | None, quat) is not None and not is_text:
             raise InputError("Only a CSV file takes this option. Leave it out.")
-    try:
-        kind = None if is_text else _archive_kind(path)
-        if episode is not None and kind != "recording":
-            raise InputError(
-                f"{path} is not a recording, so it has no episodes. Leave episode out."
-            )
-        if kind == "recording":
-            recording = _load_recording(path)
-            with located(str(path)):
-                fields = of_episode(recording if episode is None else recording[episode])
-        elif kind is not None:
-            fields = _read_saved(path)
-        else:
-            fields = csv_file.read(path, quat) if is_text else _read_npz(path)
-    except OSError as error:
-        raise unreadable(path, error) from None
+    kind = None if is_text else _archive_kind(path)
+    if episode is not None and kind != "recording":
+        raise InputError(f"{path} is not a recording, so it has no episodes. Leave episode out.")
+    if kind == "recording":
+        recording = _load_recording(path)
+        with located(str(path)):
+            fields = of_episode(recording if episode is None else recording[episode])
+    elif kind is not None:
+        fields = _read_saved(path)
+    else:
+        fields = csv_file.read(path, quat) if is_text else _read_npz(path)
     with located(str(path)):
         rate = _agreed_rate(fields.get("fps"), fps, CSV_FPS if is_text else None)
     return fields | {"fps": rate} | ({} if joints is None else {"joints": joints})
@@ -111,7 +104,7 @@ def _archive_kind(path: Path) -> str | None:
     try:
         with zipfile.ZipFile(path) as members:
             names, size = members.namelist(), sum(x.file_size for x in members.infolist())
-    except zipfile.BadZipFile as error:
+    except Exception as error:  # bad bytes make zipfile raise many kinds
         raise damaged(path, error) from None
     if "header.json" in names:
         return "recording" if "poses/qpos.npy" in names else KIND
@@ -132,8 +125,6 @@ def _read_npz(path: Path) -> Fields:
     try:
         with np.load(path, allow_pickle=False) as file:
             names, arrays = file.files, {x: file[x] for x in _NPZ_ARRAYS if x in file}
-    except PermissionError:
-        raise
     except Exception as error:  # bad bytes make zipfile and NumPy raise a dozen kinds
         raise InputError(
             f"Cannot read {path} ({type(error).__name__}: {error!s:.200}). Save it again with "
@@ -154,7 +145,8 @@ def _read_npz(path: Path) -> Fields:
                 "`joint_pos`, `body_pos_w` and `body_quat_w`."
             )
         if "joint_names" in arrays:
-            fields["joints"] = arrays["joint_names"].astype(str).ravel().tolist()
+            given = arrays["joint_names"].ravel().tolist()
+            fields["joints"] = [decode(x, "utf-8") if isinstance(x, bytes) else x for x in given]
         return fields | {"fps": _stated_rate(arrays, fields["qpos"].shape[:1])}
 
 

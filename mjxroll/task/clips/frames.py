@@ -13,6 +13,7 @@ from mjxroll.support.settings import located
 from mjxroll.task.clips import matching
 from mjxroll.task.clips.clip import Clip
 
+MAX_STEPS = 1_000_000
 BODY_WIDTH = 13
 _ROUNDING = 1e-3
 """In steps. A last frame that a rounded frame rate puts just short of a step still counts."""
@@ -55,8 +56,7 @@ def fit(
         for index, clip in enumerate(clips):
             with located(clip._source or f"Clip {index}"):
                 parts.append(_fit_one(clip, model, dt, joints, bodies))
-        tables = (np.concatenate(table) for table in zip(*parts, strict=True))
-        qpos, qvel, moved = tables
+        qpos, qvel, moved = map(np.concatenate, zip(*parts, strict=True))
         known[key] = Frames(qpos, qvel, moved, np.array([len(part[0]) for part in parts]))
     return known[key]
 
@@ -64,6 +64,11 @@ def fit(
 def _fit_one(
     clip: Clip, model: mujoco.MjModel, dt: float, joints: Sequence[int], bodies: Sequence[int]
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    if clip.seconds > MAX_STEPS * dt:
+        raise InputError(
+            f"The clip lasts {clip.seconds:,.0f} s at {clip.fps:g} fps, and the limit is "
+            f"{MAX_STEPS:,} steps of {dt:g} s. Check its frame rate, or split it."
+        )
     steps = int(clip.seconds / dt + _ROUNDING)
     if not steps:
         raise InputError(

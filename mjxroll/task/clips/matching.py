@@ -20,6 +20,8 @@ _BODY_TOLERANCE = 0.015
 _SAME_GAP = 1e-4
 _PAST_LIMIT = 1.0
 """Retargeted motions pass a hinge's limits a little. This many radians mean a wrong column."""
+_FAR_ABOVE = 10.0
+"""In m. A base that is always this far above the model's own is probably in cm or mm."""
 
 
 def poses(clip: Clip, model: mujoco.MjModel, joints: Sequence[int]) -> np.ndarray:
@@ -36,6 +38,7 @@ def poses(clip: Clip, model: mujoco.MjModel, joints: Sequence[int]) -> np.ndarra
     else:
         qpos = _placed(clip, model, _by_position(clip.qpos.shape[1], model, joints))
     _check_hinges(qpos, model, joints)
+    _check_height(qpos, model, joints)
     return qpos
 
 
@@ -60,10 +63,8 @@ def _placed(clip: Clip, model: mujoco.MjModel, columns: _Columns) -> np.ndarray:
 
 def _by_name(named: Mapping[str, int], model: mujoco.MjModel, joints: Sequence[int]) -> _Columns:
     own = joint_widths(model)
-    names, firsts = (
-        list(own),
-        dict(zip(named, np.cumsum([0, *named.values()]).tolist(), strict=False)),
-    )
+    names = list(own)
+    firsts = dict(zip(named, np.cumsum([0, *named.values()]).tolist(), strict=False))
     spare = [name for name in named if name not in own]
     bases = [name for name in spare if named[name] == ROOT_WIDTH]
     lacking = [names[i] for i in joints if names[i] not in named]
@@ -171,4 +172,16 @@ def _check_hinges(qpos: np.ndarray, model: mujoco.MjModel, joints: Sequence[int]
                     f"The joint {list(joint_widths(model))[joint]!r} is at {angles[frame]:.3g} in "
                     f"frame {frame}, far outside its range of {low:.3g} to {high:.3g} rad. Convert "
                     "degrees to radians, and check the order of the columns."
+                )
+
+
+def _check_height(qpos: np.ndarray, model: mujoco.MjModel, joints: Sequence[int]) -> None:
+    for joint in joints:
+        if model.jnt_type[joint] == mujoco.mjtJoint.mjJNT_FREE:
+            z = model.jnt_qposadr[joint] + 2
+            if (lowest := qpos[:, z].min()) > model.qpos0[z] + _FAR_ABOVE:
+                warnings.warn(
+                    f"A clip's base is never below {lowest:.4g} m, and the model's is at "
+                    f"{model.qpos0[z]:.3g} m. If its positions are in cm or mm, convert them to m.",
+                    stacklevel=2,
                 )
