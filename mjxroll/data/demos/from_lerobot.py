@@ -4,6 +4,7 @@ import contextlib
 import functools
 import json
 import math
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,7 @@ import numpy as np
 from mjxroll.data.demos import lerobot_images
 from mjxroll.data.demos.dataset import Dataset, Feature, Size
 from mjxroll.support.errors import InputError, listing
-from mjxroll.support.files import check_format
+from mjxroll.support.files import check_format, check_readable
 
 INFO, PROVENANCE = "meta/info.json", "meta/mjxroll.json"
 PROVENANCE_VERSION = 1
@@ -64,10 +65,11 @@ def read(root: Path) -> Dataset:
         features = {
             key: _feature(frames, info, key, seen)
             for key, spec in specs.items()
-            if key.startswith("observation") and spec["dtype"] not in ("string", "language")
+            if key.startswith("observation") and _is_array(key, spec)
         }
         action_names = _names("action", specs["action"])
     with _reading(root, PROVENANCE):
+        groups = _groups(origin)
         # Our exports round their fps, but a tool may have resampled one since.
         is_rounded = "dt" in origin and max(1, round(1 / origin["dt"])) == fps
     has_reward = "next.reward" in specs
@@ -80,7 +82,7 @@ def read(root: Path) -> Dataset:
         action_names=action_names,
         reward=frames.numbers("next.reward")[is_step, 0] if has_reward else None,
         features=features,
-        groups=origin.get("observation_groups"),
+        groups=groups,
     )
 
 
@@ -100,10 +102,9 @@ class _Frames:
         self.last = np.flatnonzero(is_last)
         if (found := (len(self.last), len(episode))) != expected:
             raise InputError(
-                "{} lists {} episodes of {} frames, but data/ holds {} of {}. ".format(
-                    INFO, *expected, *found
-                )
-                + "Download or copy all of it again."
+                f"{INFO} lists {expected[0]} episodes of {expected[1]} frames, but data/ holds "
+                f"{found[0]} of {found[1]}. Remove any stray copy of a table, or download or copy "
+                "all of it again."
             )
         if len(gaps := np.flatnonzero((np.diff(self.frame) != 1) & ~is_last[:-1])):
             before, after = self.frame[gaps[0] : gaps[0] + 2]
@@ -179,6 +180,16 @@ def _origin(root: Path) -> dict[str, Any]:
     return origin
 
 
+def _groups(origin: dict[str, Any]) -> dict[str, dict[str, Any]] | None:
+    if (groups := origin.get("observation_groups")) is None:
+        return None
+    for name, group in groups.items():
+        keys = group.get("state"), *group.get("images", {}).values()
+        if not all(isinstance(key, str | None) for key in keys):
+            raise ValueError(f"the observation group {name!r} does not name features")
+    return groups
+
+
 def _endings(
     frames: _Frames, specs: dict[str, Any], origin: dict[str, Any]
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -192,8 +203,26 @@ def _endings(
     terminated = done & ~truncated
     with _reading(frames.root, PROVENANCE):
         if len(listed := origin.get("episodes", ())) == len(done):
-            terminated = np.array([bool(episode["terminated"]) for episode in listed])
+            terminated = np.array([episode["terminated"] for episode in listed])
+            if terminated.dtype != bool or terminated.ndim != 1:
+                raise ValueError("an episode's 'terminated' is not true or false")
+        elif origin:
+            warnings.warn(
+                f"{frames.root} has {len(done)} episodes, but its {PROVENANCE} lists "
+                f"{len(listed)}, so each that ends with next.done counts as terminated, even at a "
+                "time limit. Export the episodes that you want again.",
+                stacklevel=2,
+            )
     return terminated, (done | truncated) & ~terminated
+
+
+def _is_array(key: str, spec: dict[str, Any]) -> bool:
+    """Returns whether a feature is numbers or pictures of a fixed shape."""
+    if spec["dtype"] in ("string", "language") or None in (shape := list(spec["shape"])):
+        return False
+    if not all(type(size) is int and size >= 0 for size in shape):
+        raise ValueError(f"the shape of {key!r} is {spec['shape']!r}, not a list of whole numbers")
+    return True
 
 
 def _feature(frames: _Frames, info: dict[str, Any], key: str, seen: np.ndarray) -> Feature:
@@ -263,7 +292,7 @@ def _video_places(frames: _Frames, info: dict[str, Any], key: str) -> dict[int, 
     places = {}
     wanted = [f"videos/{key}/{name}" for name in ("chunk_index", "file_index", "from_timestamp")]
     for file in _tables(frames.root / "meta" / "episodes"):
-        with file.open("rb") as stream:
+        with _reading(frames.root, file.relative_to(frames.root)), file.open("rb") as stream:
             table = arrow().parquet.ParquetFile(stream).read(["episode_index", *wanted])
         for row in table.to_pylist():
             chunk, number, start = (row[name] for name in wanted)
@@ -272,7 +301,7 @@ def _video_places(frames: _Frames, info: dict[str, Any], key: str) -> dict[int, 
 
 
 @contextlib.contextmanager
-def _reading(root: Path, name: str) -> Iterator[None]:
+def _reading(root: Path, name: str | Path) -> Iterator[None]:
     """Converts any error in the block into one that names the dataset's file."""
     try:
         yield
@@ -280,9 +309,11 @@ def _reading(root: Path, name: str) -> Iterator[None]:
         raise
     except Exception as error:  # PyArrow, Pillow and ffmpeg each raise their own kinds
         what = f"it lacks {error}" if isinstance(error, KeyError) else str(error).split("\n")[0]
-        if not (root / name).exists():
+        if (root / name).is_file():
+            check_readable(root / name)
+        elif not (root / name).exists():
             what = "it does not exist"
         raise InputError(
-            f"cannot read {name} ({what[:200]}). Download or copy all of the dataset again; after "
-            "a git clone, run `git lfs pull`."
+            f"cannot read {name} ({what[:200]}). Correct it, or download or copy all of the "
+            "dataset again."
         ) from error

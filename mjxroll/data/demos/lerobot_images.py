@@ -33,7 +33,13 @@ def decoded(content: bytes, spec: Spec, size: Size | None) -> np.ndarray:
     """Decodes an image file."""
     image = Image.open(io.BytesIO(content), formats=("PNG", "JPEG", "TIFF", "WEBP"))
     _check_size(image.size, spec)
-    if not _is_depth(spec):
+    is_wide = image.mode.startswith(("I", "F"))
+    if is_wide != _is_depth(spec):
+        wanted = (
+            "8-bit pictures, as is_depth_map is not set" if is_wide else "16-bit or float depth"
+        )
+        raise ValueError(f"a feature has pictures of mode {image.mode}, but must have {wanted}")
+    if not is_wide:
         return resized(np.asarray(image.convert("RGB")), size)
     unit = _facts(spec).get("depth_unit") or ("m" if image.mode == "F" else "mm")
     return resized(np.asarray(image, np.float32) / {"m": 1, "mm": 1000}[unit], size)
@@ -47,8 +53,9 @@ def played(
 
     is_depth, shape, last = _is_depth(spec), form(spec)[0], max(wanted)
     pixels, dtype = ("gray12le", "<u2") if is_depth else ("rgb24", "u1")
+    command = [imageio_ffmpeg.get_ffmpeg_exe(), "-nostdin", "-noautorotate"]
     # With the format stated, ffmpeg cannot take the file for a playlist of other addresses.
-    command = [imageio_ffmpeg.get_ffmpeg_exe(), "-nostdin", "-f", "mp4", "-i", f"file:{path}"]
+    command += ["-f", "mp4", "-i", f"file:{path}"]
     # The filter goes by timestamps. Where LeRobot has joined episodes, the durations are wrong.
     command += f"-vf fps={fps} -frames:v {last + 1} -f rawvideo -pix_fmt {pixels} -".split()
     length = math.prod(shape) * np.dtype(dtype).itemsize

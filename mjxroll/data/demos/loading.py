@@ -92,10 +92,8 @@ class Rows:
             flags[where] = values
             return laid(flags)
 
-        ends, reward = (
-            np.cumsum(lengths),
-            np.zeros(len(action)) if data.reward is None else data.reward,
-        )
+        ends = np.cumsum(lengths)
+        reward = np.zeros(len(action)) if data.reward is None else data.reward
         fields: dict[str, Any] = {
             "action": laid(action),
             "reward": laid(reward.astype(float)),
