@@ -102,7 +102,7 @@ class EnvView:
 def _scale_contacts(model: mujoco.MjModel, distance: float, mass: float) -> None:
     """Sizes the markers for the camera's distance. The robot's weight is half of that long."""
     scale, size = model.vis.scale, distance / model.stat.meansize
-    scale.contactwidth, scale.contactheight = 0.016 * size, 0.002 * size
+    scale.contactwidth, scale.contactheight = 0.009 * size, 0.002 * size
     scale.forcewidth = 0.004 * size
     model.vis.map.force = distance * model.stat.meanmass / (mass * _GRAVITY)
     model.vis.rgba.contactpoint[:] = 1, 0.6, 0.1, 1
