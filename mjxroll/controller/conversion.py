@@ -48,23 +48,24 @@ def to_onnx(controller: Controller, readings: Mapping[str, np.ndarray]) -> Any:
 @jax.default_matmul_precision("highest")
 def _compare(controller: Controller, session: Any, first: dict[str, np.ndarray]) -> None:
     """Raises if ONNX Runtime, or another of the scene's variants, gives other outputs than JAX."""
-    run, rng, given = jax.jit(controller.unlimited), np.random.default_rng(0), first
+    run, rng, given = jax.jit(controller.unclipped), np.random.default_rng(0), first
     for _ in range(_CHECKED_STEPS):
         expected = run(given, 0)
+        is_finite = all(np.isfinite(x).all() for x in expected)  # else the two may rightly differ
         for variant in range(1, controller.variants):
             if _first_difference(expected, run(given, variant)):
                 raise InputError(
                     f"The controller for variant {variant} differs from that for variant 0, as "
                     "when their default poses differ. Keep only the robot's variant, with --set."
                 )
-        expected = controller.motors.limited(expected[0]), *expected[1:]
-        if name := _first_difference(expected, session.run(None, given)):
+        expected = controller.motors.clipped(expected[0]), *expected[1:]
+        if is_finite and (name := _first_difference(expected, session.run(None, given))):
             raise InputError(
                 f"The ONNX model's {name} differs from JAX's, so nothing was written. An operation "
                 "in a term or a network of your own may be converted wrongly: write it another way."
             )
         given = {name: _near(value, rng) for name, value in first.items()}
-        given[MEMORY] = np.asarray(expected[-1])
+        given[MEMORY] = np.asarray(expected[-1]) if is_finite else first[MEMORY]
 
 
 def _first_difference(expected: Any, found: Any) -> str | None:

@@ -16,17 +16,20 @@ from mjxroll.view.view import View
 _LATENCIES = {terms.delay: "steps", terms.delay_substeps: "substeps"}
 
 
-def deployed(task: Task, clocks: Collection[str] = ()) -> Task:
+def deployed(task: Task, delays: Mapping[str, int], clocks: Collection[str] = ()) -> Task:
     """Returns the task with no noise and no simulated latency. Every term keeps its path.
 
     Args:
+        delays: The path of a delay -> the steps of it to keep. Any other becomes 0.
         clocks: The paths of the terms that are to start as they do in a controller, whatever the
             env's random key is.
     """
 
     def change(term: Term, path: str) -> Term:
         if term.factory in _LATENCIES:
-            arguments = {**term.arguments, _LATENCIES[term.factory]: 0}
+            if path.startswith("commands."):
+                return term
+            arguments = {**term.arguments, _LATENCIES[term.factory]: delays.get(path, 0)}
             return dataclasses.replace(term, arguments=arguments)
         if any(f"{path}.".startswith(f"{clock}.") for clock in clocks):
             return dataclasses.replace(term, factory=_unseeded(term.factory))

@@ -5,9 +5,10 @@ from typing import Any
 
 from mjxroll.controller import conversion, metadata
 from mjxroll.controller.deployed_task import deployed
+from mjxroll.controller.latency import kept_delays
+from mjxroll.controller.origin import Origin
 from mjxroll.controller.program import Controller
 from mjxroll.controller.runtime import require
-from mjxroll.controller.source import Source
 from mjxroll.controller.unsensed import unsensed
 from mjxroll.data.recording.recording import versions
 from mjxroll.env import packing
@@ -16,7 +17,7 @@ from mjxroll.support.errors import InputError, listing
 from mjxroll.support.files import PathLike, as_path, atomic_file, check_writable
 from mjxroll.taskfile.config import Overrides
 from mjxroll.training.provenance import facts, task_record
-from mjxroll.view.world import Moment
+from mjxroll.view.world import Moment, World
 
 
 def export_controller(
@@ -49,24 +50,26 @@ def export_controller(
         raise InputError(f"{path}: a controller is exported as .onnx. Use that suffix.")
     check_writable(path, overwrite)
     onnx, _ = require("onnx"), require("jax2onnx")
-    source = Source.of(run, env, overrides)
-    own, state = source.start(deployed(source.env.task))
-    example = packing.unpack(own._setup, state, True)
-    example.moment = Moment.START
-    controller = Controller(example, source.policy)
+    origin = Origin.of(run, env, overrides)
+    own, example = _start(origin, {})
+    group = origin.policy._architecture.group.name
+    delays = kept_delays(example, origin.env._setup.program, group)
+    if any(delays.values()):
+        own, example = _start(origin, delays)
+    controller = Controller(example, origin.policy)
     with own._running():
         hidden, readings = unsensed(controller, example), controller.readings_at_start()
     model = conversion.to_onnx(controller, readings)
 
     folder = as_path(path).resolve().parent
-    origin = {
-        "path": task_record.relative(source.run.path.resolve(), folder),
+    stored = {
+        "path": task_record.relative(origin.run.path.resolve(), folder),
         "written_in": str(folder),
-        "checkpoint": int(as_path(source.run).name),
-        "policy": source.fingerprint,
+        "checkpoint": int(as_path(origin.run).name),
+        "policy": origin.fingerprint,
         "overrides": facts.written(overrides),
     }
-    described = metadata.describe(controller, example, unsensed=hidden, run=origin)
+    described = metadata.describe(controller, example, delays=delays, unsensed=hidden, run=stored)
     model.producer_name, model.producer_version = "mjxroll", versions()["mjxroll"]
     onnx.helper.set_model_props(model, metadata.properties(described, controller, example))
     with atomic_file(path, overwrite) as scratch:
@@ -78,4 +81,13 @@ def export_controller(
             "read them.",
             stacklevel=2,
         )
+    for caution in controller.cautions():
+        warnings.warn(caution, stacklevel=2)
     return described
+
+
+def _start(origin: Origin, delays: dict[str, int]) -> tuple[Env, World]:
+    env, state = origin.start(deployed(origin.env.task, delays))
+    world = packing.unpack(env._setup, state, True)
+    world.moment = Moment.START
+    return env, world

@@ -85,14 +85,19 @@ class Inputs:
     def needed(self, labels: Collection[Any]) -> list[Input]:
         """Returns the inputs that hold these labels."""
         paths = [path for path in self._readings if ("reading", path) in labels]
-        names, taken = {}, set(_RESERVED)
-        # A command keeps its own name, if an observation has the same.
-        for path in sorted(paths, key=lambda path: not path.startswith("commands.")):
+        wanted = {}
+        for path in paths:
             equals = (self._readings[x] for x, first in self._first.items() if first == path)
-            unnamed = self._readings[path].node.term.factory.__name__
-            wanted = next((one.name for one in equals if one.name), unnamed)
-            names[path] = path if wanted in taken else wanted
-            taken.add(wanted)
+            wanted[path] = next((one.name for one in equals if one.name), None)
+        kinds = {path: self._readings[path].node.term.factory.__name__ for path in paths}
+        unnamed = [kinds[path] for path in paths if wanted[path] is None]
+        names, taken = {}, set(_RESERVED)
+        # Commands keep their names first, and then observations. The rest have their terms'.
+        for path in sorted(paths, key=lambda x: (not x.startswith("commands."), not wanted[x])):
+            is_clear = wanted[path] or unnamed.count(kinds[path]) == 1
+            name = wanted[path] or kinds[path]
+            names[path] = name if is_clear and name not in taken else path
+            taken.add(names[path])
         found = [one for path in paths for one in self._inputs_of(path, names[path])]
         for field, factory in _STATE_TERMS.items():
             if joints := [i for i in range(len(self._joints)) if (field, i) in labels]:
@@ -134,10 +139,17 @@ class Inputs:
     def _inputs_of(self, path: str, name: str) -> Iterator[Input]:
         """Yields an input for each array of a reading."""
         reading, kind, names = self._readings[path], None, None
-        if reading.needs.selected and reading.node.section != "commands":
+        node = reading.node
+        # Only a built-in term is known to give one row for each element that it selects.
+        if (
+            reading.needs.selected
+            and node.section != "commands"
+            and _is_built_in(node)
+            and not node.children
+        ):
             kind, ids = reading.needs.selected
             names = View(self._example, "").select(kind, np.array(ids)).names
-        term, leaves = _raw_term(reading.node), self.shapes["reading", path]
+        term, leaves = raw_term(reading.node), self.shapes["reading", path]
         for part, (keys, leaf) in enumerate(jax.tree.leaves_with_path(leaves)):
             label = jax.tree_util.keystr(keys, simple=True, separator=".")
             dtype = "uint8" if leaf.dtype == np.uint8 else "float32"
@@ -154,7 +166,8 @@ class Inputs:
 
     def _state_labels(self, one: Input) -> list[tuple[str, int]]:
         ids = {joint.names[0]: index for index, joint in enumerate(self._joints)}
-        return [(one.name.removeprefix("joints."), ids[name]) for name in one.names or ()]
+        field = "qpos" if one.term["term"] == "joint_pos" else "qvel"
+        return [(field, ids[name]) for name in one.names or ()]
 
 
 def read(world: World, node: Node) -> Any:
@@ -166,7 +179,8 @@ def read(world: World, node: Node) -> Any:
     return as_strong_arrays(run_term(world, node))
 
 
-def _raw_term(node: Node) -> dict[str, Any]:
+def raw_term(node: Node) -> dict[str, Any]:
+    """Returns a reading's term as a task file writes it."""
     term = written_term(node.term)
     if node.term.factory is terms.joint_pos:
         term.pop("relative", None)
@@ -179,13 +193,16 @@ def _first_equal(example: World, reading: Reading, readings: Sequence[Reading]) 
     def identity(one: Reading) -> Any:
         node, numbers = one.node, example.setup.program.layout.numbers
         is_plain = node.section != "commands" and not any(
-            inner.term.factory._assets or inner.term.factory.__name__ not in terms.__all__
-            for inner in node.walk()
+            inner.term.factory._assets or not _is_built_in(inner) for inner in node.walk()
         )
         if not is_plain or node.remembers or Need.CHANCE in one.needs.others:
             return node.path
         inside = [x for x in numbers if x.path.startswith(f"{node.path}.")]
-        return _raw_term(node), [np.asarray(example.numbers)[x.span].tolist() for x in inside]
+        return raw_term(node), [np.asarray(example.numbers)[x.span].tolist() for x in inside]
 
     wanted = identity(reading)
     return next(one.node.path for one in readings if identity(one) == wanted)
+
+
+def _is_built_in(node: Node) -> bool:
+    return getattr(terms, node.term.factory.__name__, None) is node.term.factory

@@ -12,7 +12,7 @@ import numpy as np
 from mjxroll import terms
 from mjxroll.controller.motors import Motor
 from mjxroll.controller.program import Controller
-from mjxroll.controller.runtime import FORMAT, KIND, METADATA_KEY
+from mjxroll.controller.runtime import CHECKSUM_KEY, FORMAT, KIND, METADATA_KEY, checksum
 from mjxroll.support.printing import as_json
 from mjxroll.terms.helpers.argument_types import per_name
 from mjxroll.view.term_calls import run_term
@@ -54,7 +54,8 @@ def properties(metadata: dict[str, Any], controller: Controller, example: World)
         "command_names": commands,
     }
     rows = {key: _comma_separated(values) for key, values in flat.items() if values is not None}
-    return {METADATA_KEY: json.dumps(metadata), **rows}
+    text = json.dumps(metadata)
+    return {METADATA_KEY: text, CHECKSUM_KEY: checksum(text), **rows}
 
 
 def _action_scales(example: World, joints: list[Motor]) -> list[float] | None:

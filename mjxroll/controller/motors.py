@@ -13,8 +13,9 @@ import numpy as np
 
 from mjxroll import terms
 from mjxroll.ops.masks import put, take
+from mjxroll.physics.body_tree import in_subtrees
 from mjxroll.scene.actuator_types import ForceLaw
-from mjxroll.scene.transmissions import ON_A_JOINT, actuator_for, is_disabled
+from mjxroll.scene.transmissions import ON_A_JOINT, actuator_for, actuators_of, is_disabled
 from mjxroll.support.errors import InputError
 from mjxroll.task.binding import Node
 from mjxroll.terms.helpers.argument_types import per_name
@@ -50,6 +51,7 @@ class Motor:
     effort_limits: tuple[float, float] = _UNLIMITED
     target_limits: tuple[float, float] = _UNLIMITED
     passive_damping: float | None = None
+    gravity_compensation: bool = False
     time_constant: float = 0.0
     stall_effort: float = math.inf
     no_load_speed: float = math.inf
@@ -68,8 +70,8 @@ class Motors:
     def __init__(self, example: World) -> None:
         setup = example.setup
         model, roots = setup.compiled.model, setup.program.actions.values()
-        _check(example)
         written = set().union(*(setup.writers.get(("ctrl", root.path), ()) for root in roots))
+        _check(example, written)
         on_joints = _joint_actuators(model)
         others = [
             i for i in range(model.nactuator) if i not in on_joints and not is_disabled(model, i)
@@ -99,22 +101,24 @@ class Motors:
             if self.motors[index].quantity == "effort"
         }
         self.setpoints: dict[str, Node] = {}
-        self.modelled: dict[str, list[int]] = {}
+        self.with_motor_model: dict[str, list[int]] = {}
         """The path of each action term that has a motor model -> the indices of its motors."""
         for root in roots:
             self._take_motor_models(example, root)
-        for motor in self.motors:
-            if motor.quantity in ("position", "velocity"):
-                # Many models, such as Menagerie's Go1, state a drive's damping as the joint's.
-                motor.kd = (motor.kd or 0.0) + (motor.passive_damping or 0.0)
+        damped = set()
+        for motor in (x for x in self.motors if x.quantity in ("position", "velocity")):
+            # Many models, such as Menagerie's Go1, state a drive's damping as the joint's.
+            motor.passive_damping = 0.0 if motor.name in damped else motor.passive_damping
+            motor.kd = (motor.kd or 0.0) + (motor.passive_damping or 0.0)
+            damped.add(motor.name)
         start = self._from_controls(setup.compiled.start["ctrl"][0])
         for motor, target in zip(self.motors, start, strict=True):
             motor.held = None if motor.driven else float(np.clip(target, *motor.target_limits))
 
     def targets(self, ctrl: jax.Array, setpoints: Mapping[str, Any]) -> jax.Array:
-        """Returns the `[target]` targets, from `ctrl` and the values of the `modelled` terms."""
+        """Returns the targets, from `ctrl` and the `setpoints` that motor models take."""
         targets = self._from_controls(ctrl)
-        for path, indices in self.modelled.items():
+        for path, indices in self.with_motor_model.items():
             value = setpoints[path].value
             if isinstance(setpoints[path], ToolTarget):  # as a servo supplies the load
                 kp = np.array([self.motors[index].kp or math.inf for index in indices])
@@ -122,7 +126,7 @@ class Motors:
             targets = put(targets, np.array(indices), value)
         return targets
 
-    def limited(self, targets: jax.Array) -> jax.Array:
+    def clipped(self, targets: jax.Array) -> jax.Array:
         """Clips targets to the ranges that the simulated actuators followed."""
         low, high = np.array([motor.target_limits for motor in self.motors]).T
         return jnp.minimum(jnp.maximum(targets, low), high)
@@ -155,8 +159,8 @@ class Motors:
                 f"{root.where}: the actuator of {missing[0]!r} is not a plain motor, so its gains "
                 "cannot be stated. Give it `type: motor` in the scene's `actuators`."
             )
-        self.modelled[root.path] = [self._of_joint[joint] for joint in target.ids]
-        motors = [self.motors[index] for index in self.modelled[root.path]]
+        self.with_motor_model[root.path] = [self._of_joint[joint] for joint in target.ids]
+        motors = [self.motors[index] for index in self.with_motor_model[root.path]]
         for outer in models:
             if len(outer.children) > 1:
                 raise InputError(
@@ -177,8 +181,14 @@ class Motors:
             motor.target_limits = motor.effort_limits if target.quantity == "effort" else _UNLIMITED
 
 
-def _check(example: World) -> None:
+def _check(example: World, driven: set[int]) -> None:
     setup = example.setup
+    for node in (*setup.program.events_at("step"), *setup.program.events_at("observation")):
+        if setup.writers.get(("ctrl", node.path), frozenset()) - driven:
+            raise InputError(
+                f"{node.where} drives an actuator, and a controller has no events. Make it an "
+                f"action term that takes no action, or leave it out with --set {node.path}=null."
+            )
     for field, path in setup.writers:
         if path.startswith("actions.") and field != "ctrl":
             raise InputError(
@@ -229,6 +239,9 @@ def _joint_motor(example: World, actuator: int, written: set[int]) -> tuple[Moto
         span = efforts = _within(span, efforts)
     kp, kd = (0.0 - law.bias[1:3] * gear**2).tolist() if law.quantity != "effort" else (0.0, 0.0)
     joints = View(example, "").select("joint", joint)
+    others = actuators_of(model, joint[0])
+    gears = model.actuator_gear[model.actuator_outadr[others], 0]
+    damping = model.dof_damping[joints.dofadr[0]] + model.actuator_damping[others] @ gears**2
     motor = Motor(
         joints.names[0],
         law.quantity,
@@ -238,7 +251,8 @@ def _joint_motor(example: World, actuator: int, written: set[int]) -> tuple[Moto
         kd=kd,
         effort_limits=efforts,
         target_limits=span,
-        passive_damping=float(model.dof_damping[joints.dofadr[0]]),
+        passive_damping=float(damping),
+        gravity_compensation=bool(model.body_gravcomp[in_subtrees(model, joints.bodyid[0])].any()),
         time_constant=0.0 if law.dyntype == mujoco.mjtDyn.mjDYN_NONE else float(law.dynamics[0]),
     )
     return motor, (row, zero, one - zero)

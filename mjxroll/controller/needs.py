@@ -26,12 +26,14 @@ class Need(enum.Enum):
     CHANCE = "random numbers"
     VARIANT = "the scene's variant"
     EPISODE = "what only the simulator knows of an episode, such as a curriculum"
-    OWN = "its arguments or its carry"
+    TRAINING_STEPS = "s.total_steps"
+    ARGUMENTS = "the terms inside it"
+    CARRY = "its carry"
 
 
 @dataclasses.dataclass(frozen=True)
 class Needs:
-    """What a term's value and carry depend on.
+    """What a term's value depends on, now or through its carry.
 
     Attributes:
         fields: The state and data fields that a controller cannot know by itself.
@@ -52,9 +54,10 @@ class Needs:
     takes_pictures: bool
 
     @property
-    def is_outside(self) -> bool:
+    def needs_the_world(self) -> bool:
         """Whether it needs anything that a controller does not have."""
-        return bool(self.fields or self.model or self.others - {Need.ACTION, Need.STEPS, Need.OWN})
+        unknown = self.others & {Need.CHANCE, Need.VARIANT, Need.EPISODE}
+        return bool(self.fields or self.model or unknown)
 
 
 class _Watched(World):
@@ -82,13 +85,13 @@ def own_fields(setup: Setup) -> dict[str, Need]:
     return {field: need for field, need in own.items() if field not in {*stored, *written}}
 
 
-def needs_of(example: World, node: Node, *, whole: bool = False, steps: int | None = None) -> Needs:
+def needs_of(example: World, node: Node, *, whole: bool = False, step: int | None = None) -> Needs:
     """Traces a term.
 
     Args:
         example: A world at an episode's start.
         whole: Whether the terms inside it count too. Otherwise their values are given.
-        steps: The step of the episode to trace, where 0 is its start. By default, any later one.
+        step: The step of the episode to trace, where 0 is its start. By default, any later one.
     """
     setup = example.setup
     selected: set[tuple[str, tuple[int, ...]]] = set()
@@ -101,7 +104,8 @@ def needs_of(example: World, node: Node, *, whole: bool = False, steps: int | No
     clock = {k: getattr(example.clock, k) for k in ("env_index", "episode", "start_row", "patch")}
     tally = {k: getattr(example.tally, k) for k in ("episode_return", "_sums", "_metric_values")}
     data = {name: jnp.zeros(setup.data_shape(name)) for name in (*setup.kinematic, *setup.forces)}
-    flags = {path: x for path, x in example.carries.items() if ":" in path}  # of reached goals
+    terms = {one.path for one in setup.program.walk()}
+    flags = {k: v for k, v in example.carries.items() if k not in terms}  # of reached goals
     inputs: dict[Any, Any] = {
         **{("field", name): value for name, value in {**example.sim, **data}.items()},
         **{("model", name): value for name, value in example.model.items()},
@@ -111,7 +115,9 @@ def needs_of(example: World, node: Node, *, whole: bool = False, steps: int | No
         Need.CHANCE: {name: getattr(example.clock, name) for name in ("episode_key", "root_key")},
         Need.VARIANT: {"own_variant": example.variant},
         Need.EPISODE: (clock, tally, example.curricula, example.reward, flags),
-        Need.OWN: (arguments, {p: example.carries[p] for p in paths if p in example.carries}),
+        Need.TRAINING_STEPS: {"total_steps": example.clock.total_steps},
+        Need.ARGUMENTS: arguments,
+        Need.CARRY: {path: example.carries[path] for path in paths if path in example.carries},
     }
 
     def run(given: dict[Any, Any]) -> Any:
@@ -119,32 +125,32 @@ def needs_of(example: World, node: Node, *, whole: bool = False, steps: int | No
             return {k[1]: v for k, v in given.items() if isinstance(k, tuple) and k[0] == kind}
 
         clock, tally, curricula, reward, flags = given[Need.EPISODE]
-        known, carries = given[Need.OWN]
-        length = given[Need.STEPS] if steps is None else jnp.int32(steps)
+        known, carries = given[Need.ARGUMENTS], given[Need.CARRY]
+        counters = given[Need.CHANCE] | given[Need.VARIANT] | given[Need.TRAINING_STEPS]
+        length = given[Need.STEPS] if step is None else jnp.int32(step)
         world = _Watched(
             setup,
             {
-                "clock": example.clock.replace(
-                    **clock, **given[Need.CHANCE], **given[Need.VARIANT]
-                ),
+                "clock": example.clock.replace(**clock, **counters),
                 "tally": example.tally._replace(**tally, length=length),
                 "sim": {k: v for k, v in group("field").items() if k in data_fields.STATE},
                 "data": {k: v for k, v in group("field").items() if k in data},
                 "model": group("model"),
                 "commands": group("command"),
-                "carries": {} if steps == 0 else {**carries, **flags},
+                "carries": {} if step == 0 else {**carries, **flags},
                 "action": given[Need.ACTION],
                 "curricula": curricula,
                 "numbers": example.numbers,
             },
         )
         world.selected, world.pixels, world.reward = selected, pixels, reward
-        world.moment = Moment.START if steps == 0 else Moment.STEP
+        world.moment = Moment.START if step == 0 else Moment.STEP
         value = run_term(world, node, known=known)
         return value_of(value), [world.carries[path] for path in carries]
 
     traced, own = Traced.of(run, inputs), own_fields(setup)
-    found = union(traced.sources())
+    of_value, of_carry = map(union, traced.sources())
+    found = of_value | of_carry if Need.CARRY in of_value or step == 0 else of_value
 
     def named(kind: str) -> frozenset[str]:
         return frozenset(x[1] for x in found if isinstance(x, tuple) and x[0] == kind)

@@ -55,10 +55,14 @@ class PlainRobot:
         self._setpoints: np.ndarray | None = None
         for motor in drives:
             for actuator in actuators_of(model, self._joints[motor["name"]]):
-                model.actuator_gear[model.actuator_outadr[actuator]] = 0
+                if motor["quantity"] != "effort":
+                    model.actuator_damping[actuator] = 0
+                if model.actuator_ctrladr[actuator] not in self._controls:
+                    model.actuator_forcelimited[actuator] = True
+                    model.actuator_forcerange[actuator] = 0
         # As joint damping, `kd` is integrated implicitly, and stays stable at any timestep.
-        model.dof_damping[self._dofs[is_servo]] = passive[is_servo]
-        np.add.at(model.dof_damping, self._dofs, self._kd)
+        model.dof_damping[self._dofs[is_servo]] = 0
+        np.add.at(model.dof_damping, self._dofs[is_servo], kd[is_servo])
 
     def place(self, qpos: Any, qvel: Any) -> None:
         """Sets the state of the training model's joints."""

@@ -17,7 +17,7 @@ from mjxroll.controller.inputs import MEMORY, Input, Inputs
 from mjxroll.controller.motors import Motors
 from mjxroll.controller.needs import own_fields, value_of
 from mjxroll.controller.tracing import Traced, union
-from mjxroll.controller.wiring import Wiring
+from mjxroll.controller.wiring import READ_APART, Wiring
 from mjxroll.env.control import apply_action
 from mjxroll.env.state import WORLD_RULES
 from mjxroll.learn.policy import Policy
@@ -28,6 +28,8 @@ from mjxroll.view.view import View
 from mjxroll.view.world import Moment, World
 
 OUTPUTS = ("targets", "action", f"next_{MEMORY}")
+_OWN_SLOTS = ("steps", "action", "ctrl", "policy")
+"""What the memory holds besides the terms' carries."""
 _VARIANT, _MOCAP = ("variant",), ("mocap",)
 
 
@@ -59,9 +61,9 @@ class Controller:
         self._group = policy._architecture.group
         self.motors = Motors(example)
         self.wiring = Wiring(example, self._group.name, self.motors.setpoints.values())
-        self._offered = Inputs(example, self.wiring.readings)
+        self._candidates = Inputs(example, self.wiring.readings)
         given: dict[Any, Any] = {
-            **self._offered.shapes,
+            **self._candidates.shapes,
             _VARIANT: example.variant,
             _MOCAP: {k: v for k, v in example.sim.items() if k.startswith("mocap")},
         }
@@ -78,7 +80,7 @@ class Controller:
         }
         self._whole = Traced.of(self._step, given | {(MEMORY, k): v for k, v in slots.items()})
         needed = self._needed()
-        self.inputs: list[Input] = self._offered.needed(needed)
+        self.inputs: list[Input] = self._candidates.needed(needed)
         self._slots = {k: v for k, v in slots.items() if (MEMORY, k) in needed}
         sizes = [sum(x.size for x in jax.tree.leaves(slot)) for slot in self._slots.values()]
         ends = itertools.pairwise(np.cumsum([0, *sizes]).tolist())
@@ -89,16 +91,16 @@ class Controller:
 
     def __call__(self, given: Mapping[str, Any]) -> tuple[jax.Array, ...]:
         """Returns the `OUTPUTS`, for the `inputs` and the flat memory, by name."""
-        targets, *others = self.unlimited(given, 0)
-        return self.motors.limited(targets), *others
+        targets, *others = self.unclipped(given, 0)
+        return self.motors.clipped(targets), *others
 
-    def unlimited(self, given: Mapping[str, Any], variant: Any) -> tuple[jax.Array, ...]:
+    def unclipped(self, given: Mapping[str, Any], variant: Any) -> tuple[jax.Array, ...]:
         """The same for any variant, and before the targets are clipped."""
         values = jax.tree.map(
             lambda x: jnp.zeros(x.shape, x.dtype), list(self._whole.inputs.values())
         )
         labelled = dict(zip(self._whole.inputs, values, strict=True))
-        labelled |= self._offered.labelled(self.inputs, given) | {_VARIANT: jnp.int32(variant)}
+        labelled |= self._candidates.labelled(self.inputs, given) | {_VARIANT: jnp.int32(variant)}
         for name, (start, _) in self.memory.items():
             leaves, structure = jax.tree.flatten(self._slots[name])
             starts = itertools.accumulate((math.prod(x.shape) for x in leaves), initial=start)
@@ -111,9 +113,18 @@ class Controller:
         parts = jax.tree.leaves([slots[name] for name in self.memory])
         return targets, action, jnp.concatenate([x.ravel().astype(float) for x in parts if x.size])
 
+    def cautions(self) -> list[str]:
+        """Returns a sentence for each term that may not do what its author meant."""
+        unused = {one.node.path for one in self.wiring.readings} | {*self.wiring.clocks}
+        unused -= {one.path for one in self.inputs}
+        unused -= {
+            x for x in self.wiring.clocks for y in self.memory if f"{y}.".startswith(f"{x}.")
+        }
+        return [f"{k} {text}" for k, text in self.wiring.cautions.items() if k not in unused]
+
     def readings_at_start(self) -> dict[str, np.ndarray]:
         """Returns a plausible array for each of the `inputs`."""
-        return self._offered.at_start(self.inputs)
+        return self._candidates.at_start(self.inputs)
 
     def _needed(self) -> frozenset[Any]:
         """Returns the labels that the outputs depend on, now or through the memory."""
@@ -127,14 +138,13 @@ class Controller:
         if _MOCAP in needed:
             raise InputError(
                 f"{listing(node.path for node in self.wiring.kinematic)} needs the pose of a mocap "
-                "body, which a controller cannot compute. Read that in a term of its own, and "
-                "pass it as an argument. It then becomes an input."
+                f"body, which a controller cannot compute. {READ_APART}"
             )
         for path, slot in self._slots.items():
             if any(is_key(x) or x.dtype == np.uint32 for x in jax.tree.leaves(slot)):
                 raise InputError(
                     f"{path} keeps a key or a uint32 in its carry, which a controller's float32 "
-                    "memory cannot hold. Use s.key for random numbers, and int32 for counts."
+                    "memory cannot hold. Use s.key for random numbers, and floats for the rest."
                 )
 
     def _step(self, given: dict[Any, Any]) -> tuple[jax.Array, jax.Array, dict[str, Any]]:
@@ -150,7 +160,7 @@ class Controller:
         setpoints, known = {}, self._known(world, given)
         for path, node in self.motors.setpoints.items():
             setpoints[path] = run_term(world, node, known=known)
-            if path not in self.motors.modelled:
+            if path not in self.motors.with_motor_model:
                 apply_action(world, node, setpoints[path])
         ctrl = world.read("ctrl")
         slots = {
@@ -165,7 +175,7 @@ class Controller:
         """Runs the commands and the observations: at the start, if there is no memory."""
         world = self._world(given, memory)
         program, known = world.setup.program, self._known(world, given)
-        for name, node in sorted(program.commands.items(), key=lambda x: not x[1].before_events):
+        for name, node in program.commands_in_order():
             world.commands[name] = as_strong_arrays(value_of(run_term(world, node, known=known)))
         if memory is None:
             for node in self.motors.setpoints.values():
@@ -189,13 +199,13 @@ class Controller:
                 "curricula": example.curricula,
             },
         )
-        world.sim = {**self._offered.joint_state(given), **given[_MOCAP]}
+        world.sim = {**self._candidates.joint_state(given), **given[_MOCAP]}
         world.sim |= {name: world.start(name) for name in ("ctrl", "time")}
         world.moment = Moment.START if memory is None else Moment.STEP
         if memory is not None:
             world.tally = dataclasses.replace(world.tally, length=memory["steps"])
             world.action = memory["action"]
-            world.carries = {path: memory[path] for path in memory if "." in path}
+            world.carries = {path: slot for path, slot in memory.items() if path not in _OWN_SLOTS}
             world.sim["time"] += memory["steps"] * setup.dt
             if "ctrl" in own_fields(setup):
                 world.sim["ctrl"] = memory["ctrl"]
@@ -206,7 +216,7 @@ class Controller:
         known = {}
         for reading in self.wiring.readings:
             node = reading.node
-            known[node.path] = self._offered.value(node, given)
+            known[node.path] = self._candidates.value(node, given)
             if node.term.factory is terms.joint_pos and node.written["relative"]:
                 joints = View(world, node.path).joints(node.written["joints"])
                 known[node.path] -= joints.default_qpos

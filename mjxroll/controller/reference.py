@@ -7,11 +7,10 @@ from typing import Any
 import jax
 import numpy as np
 
-from mjxroll import terms
 from mjxroll.controller.deployed_task import deployed
 from mjxroll.controller.inputs import read
 from mjxroll.controller.motors import Motors
-from mjxroll.controller.source import Source
+from mjxroll.controller.origin import Origin
 from mjxroll.env import packing, stepping
 from mjxroll.env.control import act_and_simulate
 from mjxroll.env.state import State
@@ -21,7 +20,9 @@ from mjxroll.scene.terrain.terrain import Terrain
 from mjxroll.support.errors import InputError, suggest
 from mjxroll.task.patch import Patch
 from mjxroll.task.task import Task
+from mjxroll.task.term import Static, term
 from mjxroll.view.term_calls import run_term
+from mjxroll.view.view import View
 from mjxroll.view.world import Moment, World
 
 
@@ -36,24 +37,33 @@ class Reference:
 
     def __init__(
         self,
-        source: Source,
+        origin: Origin,
         metadata: Mapping[str, Any],
         commands: Mapping[str, Any],
         on_flat_ground: bool,
         seed: int,
     ) -> None:
-        task = _undisturbed(source, _held(metadata, commands), on_flat_ground)
-        self.env, state = source.start(deployed(task, metadata["clocks"]), seed)
+        task = _undisturbed(origin, _held(metadata, commands), on_flat_ground)
+        self.env, state = origin.start(deployed(task, metadata["delays"], metadata["clocks"]), seed)
         while state.settling:
             state = self.env.step(state, np.zeros(self.env.action_size))
-        self.state, self._policy, self._carry = state, source.policy, source.policy.initial_carry
+        self.state, self._policy, self._carry = state, origin.policy, origin.policy.initial_carry
         nodes = {node.path: node for node in self.env._setup.program.walk()}
+        self._check(metadata, nodes)
         self._inputs = [x | {"node": nodes[x["path"]]} for x in metadata["inputs"] if x["path"]]
         start = packing.unpack(self.env._setup, state, True)
         start.moment = Moment.START
         self.motors, self._follow = Motors(start), jax.jit(self._step)
         with self.env._running():
             self.readings = jax.device_get(jax.jit(lambda: self._read(start))())
+
+    def _check(self, metadata: Mapping[str, Any], nodes: Mapping[str, Any]) -> None:
+        paths = {entry["path"] for entry in metadata["inputs"] if entry["path"]}
+        if self.env.dt != metadata["dt"] or not paths <= nodes.keys():
+            raise InputError(
+                "The task has another dt, or other terms, than the controller was exported with. "
+                "Give the same env, or export it again."
+            )
 
     def follow(self, plain: Mapping[str, np.ndarray]) -> np.ndarray:
         """Returns mjxroll's targets for the latest state, and moves on to the state `plain`."""
@@ -65,10 +75,12 @@ class Reference:
     def _step(self, state: State, carry: jax.Array, plain: Mapping[str, Any]) -> tuple[Any, ...]:
         world = packing.unpack(self.env._setup, state, True)
         world.action, _, carry = self._policy(state.obs, carry=carry)
-        modelled = {path: self.motors.setpoints[path] for path in self.motors.modelled}
-        setpoints = {path: run_term(world.fork(), node) for path, node in modelled.items()}
+        with_motor_model = {
+            path: self.motors.setpoints[path] for path in self.motors.with_motor_model
+        }
+        setpoints = {path: run_term(world.fork(), node) for path, node in with_motor_model.items()}
         act_and_simulate(world)  # for the controls, and for the forces that terms read
-        targets = self.motors.limited(self.motors.targets(world.read("ctrl"), setpoints))
+        targets = self.motors.clipped(self.motors.targets(world.read("ctrl"), setpoints))
         world.apply(Patch(**plain))
         world.clock = world.clock.replace(total_steps=state.total_steps)  # schedules stand still
         unobserved = dict(world.carries)
@@ -87,7 +99,10 @@ def _held(metadata: Mapping[str, Any], commands: Mapping[str, Any]) -> dict[str,
     held = {}
     for name, value in commands.items():
         if name not in known:
-            raise InputError(f"The controller takes no command {name!r}. {suggest(name, known)}")
+            raise InputError(
+                f"There is no command {name!r} to hold, as an input that is one array. "
+                + suggest(name, known)
+            )
         shape = known[name]["shape"]
         try:
             held[name] = np.asarray_chkfinite(value, float).reshape(shape)
@@ -98,16 +113,23 @@ def _held(metadata: Mapping[str, Any], commands: Mapping[str, Any]) -> dict[str,
     return held
 
 
-def _undisturbed(source: Source, held: Mapping[str, np.ndarray], on_flat_ground: bool) -> Task:
+@term
+def _holding(s: View, value: Static[Any], dtype: str) -> np.ndarray:
+    return np.array(value, dtype)
+
+
+def _undisturbed(origin: Origin, held: Mapping[str, np.ndarray], on_flat_ground: bool) -> Task:
     """Returns the task with only the events that set a start or move a marker."""
-    setup, task = source.env._setup, source.env.task
+    setup, task = origin.env._setup, origin.env.task
     randomising = {path for field, path in setup.writers if field not in data_fields.STATE}
     events = {
         name: task.events[name]
         for name, node in setup.program.events.items()
         if node.traits.when in ("reset", "observation") and node.path not in randomising
     }
-    commands = {**task.commands, **{name: terms.constant(x.tolist()) for name, x in held.items()}}
+    commands = dict(task.commands)
+    for name, value in held.items():
+        commands[name] = _holding(value.tolist(), setup.shapes[f"commands.{name}"].dtype.name)
     model = task.model
     if on_flat_ground and setup.compiled.ground is not None:
         if not isinstance(model, Scene):

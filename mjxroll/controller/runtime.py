@@ -2,12 +2,15 @@
 
 import importlib
 import json
+import zlib
 from typing import Any
 
 from mjxroll.support.errors import InputError
 from mjxroll.support.files import PathLike, as_path, check_format, unreadable
 
 FORMAT, KIND, METADATA_KEY = 1, "controller", "mjxroll"
+CHECKSUM_KEY = "mjxroll_checksum"
+MAX_BYTES = 2**31
 
 
 def require(package: str) -> Any:
@@ -26,19 +29,32 @@ def open_session(model: bytes) -> Any:
     return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
 
 
+def checksum(text: str) -> str:
+    """Returns what shows that the metadata is as it was written."""
+    return f"{zlib.crc32(text.encode()):08x}"
+
+
 def open_controller(path: PathLike) -> tuple[Any, dict[str, Any]]:
     """Returns a controller's session and its metadata."""
     fix = "Give the file that mjxroll export RUN --controller writes."
     require("onnxruntime")
     try:
+        if as_path(path).stat().st_size > MAX_BYTES:
+            raise InputError(f"{path} is over 2 GB, the most that an ONNX file holds. {fix}")
         session = open_session(as_path(path).read_bytes())
-        metadata = json.loads(session.get_modelmeta().custom_metadata_map.get(METADATA_KEY, "{}"))
+        properties = session.get_modelmeta().custom_metadata_map
+        metadata = json.loads(properties.get(METADATA_KEY, "{}"))
+        kind = metadata.get("kind")
+    except InputError:
+        raise
     except OSError as error:
         raise unreadable(path, error) from None
     except Exception as error:  # ONNX Runtime's exceptions have no base class of their own
         raise InputError(f"{path} is damaged, or is not an ONNX model. {fix}") from error
-    if metadata.get("kind") != KIND:
-        what = "holds a policy alone" if metadata.get("kind") == "policy" else "is not a controller"
+    if kind != KIND:
+        what = "holds a policy alone" if kind == "policy" else "has no controller's metadata"
         raise InputError(f"{path} {what}. {fix}")
+    if properties.get(CHECKSUM_KEY) != checksum(properties[METADATA_KEY]):
+        raise InputError(f"{path}: its metadata has changed since it was written. Export it again.")
     check_format(str(path), metadata["version"], FORMAT)
     return session, metadata

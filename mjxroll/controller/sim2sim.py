@@ -1,6 +1,7 @@
 """`sim2sim`: runs a controller's file in a plain MuJoCo loop, and compares it with mjxroll."""
 
 import copy
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,10 +9,10 @@ import mujoco
 import numpy as np
 
 from mjxroll.controller.inputs import MEMORY
+from mjxroll.controller.origin import Origin
 from mjxroll.controller.plain_robot import PlainRobot
 from mjxroll.controller.reference import Reference
 from mjxroll.controller.runtime import open_controller
-from mjxroll.controller.source import Source
 from mjxroll.data.recording.episode import Episode, as_model, check_positive
 from mjxroll.env.env import Env
 from mjxroll.support.errors import InputError, check_count
@@ -61,14 +62,14 @@ def sim2sim(
     with located("commands"):
         commands = mapping(commands or {})
     other = None if model is None else as_model(model)
-    source = _source(path, metadata["run"], run, env)
-    steps = whole_steps(seconds or source.env.task.episode_seconds or _SECONDS, metadata["dt"])
+    origin = _origin(path, metadata["run"], run, env)
+    steps = whole_steps(seconds or origin.env.task.episode_seconds or _SECONDS, metadata["dt"])
     if steps > MAX_STEPS:
         raise InputError(
             f"That is {steps:,} steps, and the limit is {MAX_STEPS:,}. Give fewer seconds."
         )
     reference = Reference(
-        source, metadata, commands, other is not None, check_count("seed", seed, 0)
+        origin, metadata, commands, other is not None, check_count("seed", seed, 0)
     )
     with located("The other model"):
         robot = _robot(reference, metadata, other)
@@ -96,7 +97,7 @@ def sim2sim(
     scene = {name: np.stack([pose[name] for pose in poses]) for name in poses[0]}
     episode = Episode.from_qpos(robot.model, scene.pop("qpos"), metadata["dt"], scene=scene)
     report = {
-        "max_target_error": float(error),
+        "max_target_error": float(error) if episode.length else math.nan,
         "seconds": round(episode.seconds, 9),
         "ended_by": ended_by,
         "return": float(tally.episode_return),
@@ -110,29 +111,29 @@ def sim2sim(
     return report, episode
 
 
-def _source(
-    path: PathLike, origin: Mapping[str, Any], run: PathLike | None, env: Env | None
-) -> Source:
+def _origin(
+    path: PathLike, stored: Mapping[str, Any], run: PathLike | None, env: Env | None
+) -> Origin:
     """Finds the checkpoint that the controller was exported from."""
     if run is None:
         here = as_path(path).resolve().parent
-        places = task_record.candidates(here, origin["written_in"], origin["path"])
+        places = task_record.candidates(here, stored["written_in"], stored["path"])
         run = next((place for place in places if (place / run_files.RECORD).is_file()), None)
         if run is None:
             raise InputError(
                 f"{path} was exported from the run {places[-1]}, which is not there. Give its "
                 "folder with --run (run=...)."
             )
-    checkpoint = run_files.run_of(as_path(run)) / run_files.CHECKPOINTS / str(origin["checkpoint"])
-    source = None
+    checkpoint = run_files.run_of(as_path(run)) / run_files.CHECKPOINTS / str(stored["checkpoint"])
+    origin = None
     if checkpoint.is_dir():
-        source = Source.of(run, env, origin["overrides"], checkpoint.name)
-    if source is None or source.fingerprint != origin["policy"]:
+        origin = Origin.of(run, env, stored["overrides"], checkpoint.name)
+    if origin is None or origin.fingerprint != stored["policy"]:
         raise InputError(
             f"{checkpoint} is gone, or is not the policy that {path} was exported from. Give the "
             "right run, or export this one again."
         )
-    return source
+    return origin
 
 
 def _robot(

@@ -148,10 +148,7 @@ def advance_commands(world: World) -> None:
 
 
 def update_commands(world: World) -> None:
-    """Runs the command terms: those that come before the reset events, and then the others."""
-    for name, node in sorted(
-        world.setup.program.commands.items(), key=lambda item: not item[1].before_events
-    ):
+    for name, node in world.setup.program.commands_in_order():
         _run_command(world, name, node)
 
 

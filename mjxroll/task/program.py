@@ -96,6 +96,10 @@ class Program:
         """Whether any term runs between substeps."""
         return any(node.per_substep for node in (*self.actions.values(), *self.metrics.values()))
 
+    def commands_in_order(self) -> list[tuple[str, Node]]:
+        """Returns the commands that come before the reset events, and then the others."""
+        return sorted(self.commands.items(), key=lambda item: not item[1].before_events)
+
     def events_at(self, when: str) -> list[Node]:
         return [node for node in self.events.values() if node.traits.when == when]
 

@@ -16,7 +16,7 @@ from render_helpers import cli_fixture  # noqa: F401
 
 import mjxroll as mr
 from mjxroll import terms as T
-from mjxroll.controller import source
+from mjxroll.controller import origin
 from mjxroll.controller.program import Controller
 from mjxroll.training.checkpoints import checkpoints
 
@@ -38,8 +38,9 @@ def goal(s, carry):
 
 
 @mr.term
-def shaky(s, x):
-    return x + s.noise * jax.random.normal(s.key, x.shape)
+def shaky(s, carry, x):
+    bias = jax.random.normal(s.key, x.shape) if carry is None else carry
+    return x + s.noise * (bias + jax.random.normal(s.key, x.shape)), bias
 
 
 @mr.term
@@ -51,7 +52,7 @@ def arm_task(is_realistic, random_phase=False):
     """With a real robot's noise and latency, or as a controller should see it."""
 
     def late(x):
-        return T.delay(T.noise(x, 0.1), (1, 2)) if is_realistic else x
+        return T.delay(T.noise(x, 0.1), (1, 3)) if is_realistic else x
 
     reach = T.task_space("tip", ["elbow", "shoulder"], about="target", scale=0.02)
     speeds = T.joint_vel(["elbow", "shoulder"])
@@ -60,6 +61,8 @@ def arm_task(is_realistic, random_phase=False):
         "speeds": T.scale(shaky(speeds) if is_realistic else speeds, 0.1),
         "to_ball": T.difference(T.pos_world("ball"), T.pos_world(sites="tip")),
         "tip": T.rate(T.pos_world(sites="tip")),
+        "earlier": T.delay(T.joint_pos(JOINTS[::-1]), 5 if is_realistic else 3),
+        "older_action": T.delay(T.last_action(), 1),
         "mixed": all_in_one(),
         "targets": T.data_field("ctrl"),
         "goal": T.command("goal"),
@@ -137,7 +140,8 @@ def test_sim2sim_finds_a_controller_that_differs_from_its_task(monkeypatch, tmp_
         )
 
     env, path = mr.Env(task(0.5)), tmp_path / "c.onnx"
-    session, metadata = export(monkeypatch, path, env, lively_policy(env))
+    with pytest.warns(UserWarning, match="commands.phase starts at random and then advances"):
+        session, metadata = export(monkeypatch, path, env, lively_policy(env))
     assert metadata["unsensed"] == ["mass"]
     flat = session.get_modelmeta().custom_metadata_map
     assert [flat[key] for key in ("joint_names", "joint_stiffness", "joint_damping")] == [
@@ -218,7 +222,10 @@ def test_the_commands_take_a_first_release_run_to_a_checked_film(cli, tmp_path, 
     assert report["max_target_error"] < 1e-5 and report["seconds"] == 0.3
     assert len(Path(report["out"]).read_text().splitlines()) >= 7
     for more, message in [
-        (["--command", "gaol=1"], "no command 'gaol'. Did you mean 'goal'?"),
+        (
+            ["--command", "gaol=1"],
+            "no command 'gaol' to hold, as an input that is one array. Did you mean 'goal'?",
+        ),
         (["--command", "goal=1,nan,2"], "Give 3 finite numbers"),
         (["--command", "goal"], "such as velocity=0.5,0,0"),
         (["--seconds", "1e9"], "the limit is 1,000,000"),
@@ -239,7 +246,7 @@ def test_the_commands_take_a_first_release_run_to_a_checked_film(cli, tmp_path, 
 
 def test_a_number_that_the_learner_tuned_is_the_one_inside(monkeypatch, tmp_path):
     tuned = {"actions.push.scale": [0.25]}
-    monkeypatch.setattr(source, "tuned_in_training", lambda run: tuned)
+    monkeypatch.setattr(origin, "tuned_in_training", lambda run: tuned)
     task = mr.Run(RUN).env().task.replace(actions={"push": T.ctrl(scale=1.0)})
     metadata = mr.export_controller(tmp_path / "c.onnx", RUN, env=mr.Env(task))
     given = {"pos": [0.3, -0.2], "goal": [1, 0, 0], "memory": metadata["initial_memory"]}
@@ -256,8 +263,13 @@ def own_action(s, what: str):
         "sort": lambda: jax.pure_callback(np.sort, s.action, s.action, vmap_method="sequential"),
     }
     if what == "push":
-        return s.bodies("ball").set(xfrc_applied=s.take_action(6))
+        return s.bodies("ball").set(xfrc_applied=s.take_action(6)) | mr.Patch(ctrl=0)
     return s.take_action(3) + extra[what]()
+
+
+@mr.term
+def wave(s):
+    return s.actuators("wrist").set(ctrl=jnp.sin(s.data.time))
 
 
 OTHER_POSE = ARM.replace("-0.2 0.6", "-0.2 0.7")
@@ -271,6 +283,8 @@ MOTORS = mr.Scene(ARM, actuators={".*": {"type": "motor"}})
         (ARM, own_action("chance"), "actions.a: own_action samples random numbers"),
         (ARM, own_action("push"), "actions.a sets xfrc_applied"),
         (ARM, own_action("sort"), "Cannot convert the controller to ONNX: .*pure_callback"),
+        (ARM, T.position_action(scale=T.curriculum("level")), "--set actions.a.scale=VALUE"),
+        (ARM, T.position_action("elbow"), "events.wave drives an actuator"),
         (MOTORS, T.operational_space(T.task_space("tip", about="target")), "on every physics"),
         (MOTORS, T.pd(T.position_action(), T.ramp(1.0, 2.0, 9), 1.0), "computes its gains"),
         (mr.Scene(variants=[ARM, OTHER_POSE]), T.position_action(), "for variant 1 differs"),
@@ -285,7 +299,8 @@ def test_what_a_controller_cannot_do_is_refused_by_name(
     model, action, message, monkeypatch, tmp_path
 ):
     observations = {"policy": {"angles": T.joint_pos()}}
-    env = mr.Env(mr.Task(model, actions={"a": action}, observations=observations))
+    others = {"events": {"wave": wave()}, "curricula": {"level": T.constant()}}
+    env = mr.Env(mr.Task(model, actions={"a": action}, observations=observations, **others))
     with pytest.raises(mr.InputError, match=message):
         export(monkeypatch, tmp_path / "c.onnx", env, lively_policy(env))
     assert not list(tmp_path.iterdir())
@@ -302,3 +317,30 @@ def test_a_wrong_conversion_is_not_written(monkeypatch, tmp_path):
     with pytest.raises(mr.InputError, match="The ONNX model's targets differs from JAX's"):
         mr.export_controller(tmp_path / "c.onnx", RUN)
     assert not list(tmp_path.iterdir())
+
+
+@mr.term
+def training_clock(s):
+    return jnp.sin(s.total_steps * s.dt)
+
+
+@mr.term
+def effort_error(s):
+    return s.joints(JOINTS).qfrc_actuator - s.action
+
+
+def test_terms_that_may_not_do_what_was_meant_are_named(monkeypatch, tmp_path):
+    observations = {"clock": training_clock(), "error": effort_error(), "ramp": T.ramp(0.0, 1.0, 9)}
+    observations["gap"] = T.difference(T.joint_pos("elbow"), T.joint_pos("wrist"))
+    env = mr.Env(mr.Task(ARM, observations={"policy": observations}))
+    with pytest.warns(UserWarning) as caught:
+        _, metadata = export(monkeypatch, tmp_path / "c.onnx", env, lively_policy(env))
+    assert [str(one.message).split(",")[0] for one in caught if one.category is UserWarning] == [
+        "observations.policy.clock reads s.total_steps",
+        "observations.policy.error is an input as a whole",
+    ]
+    assert [(entry["name"], entry["names"]) for entry in metadata["inputs"]] == [
+        ("error", None),
+        ("observations.policy.gap.a", ["elbow"]),
+        ("observations.policy.gap.b", ["wrist"]),
+    ]

@@ -54,7 +54,8 @@ DRIVES = """
     <position name="cord" tendon="cord" kp="8" ctrlrange="-0.5 0.5"/>
     <position joint="geared" kp="3" kv="0.1" gear="-2" ctrlrange="-0.4 1" forcerange="-1 2"/>
     <general joint="own_units" biastype="affine" gainprm="2" biasprm="0.5 -10 -0.3"/>
-    <position joint="lagging" kp="10" timeconst="0.05"/>
+    <position joint="lagging" kp="10" timeconst="0.05" damping="0.4" armature="0.1"/>
+    <damper name="brake" joint="lagging" kv="1" ctrlrange="0 1"/>
     <velocity joint="wheel" kv="0.5" gear="1.5"/>
     <motor joint="weak" gear="3"/>
   </actuator>
@@ -94,16 +95,16 @@ def test_drives_made_from_the_metadata_move_as_the_models_own_actuators_do():
     motors, robot = plain_robot(env)
     assert [(motor.name, motor.quantity) for motor in motors.motors] == [
         ("geared", "position"), ("own_units", "position"), ("lagging", "position"),
-        ("wheel", "velocity"), ("weak", "effort"), ("cord", "ctrl"),
+        ("wheel", "velocity"), ("weak", "effort"), ("cord", "ctrl"), ("brake", "ctrl"),
     ]  # fmt: skip
     geared = motors.motors[0]
     assert (geared.kp, geared.kd, geared.passive_damping) == pytest.approx((12, 0.6, 0.2))
     assert (*geared.target_limits, *geared.effort_limits) == pytest.approx((-0.5, 0.2, -4, 2))
     data, rng = mujoco.MjData(env.model), np.random.default_rng(0)
     for step in range(30):
-        data.ctrl[:] = rng.uniform(-1.5, 1.5, 6) * (step > 0)
+        data.ctrl[:] = rng.uniform(-1.5, 1.5, 7) * (step > 0)
         mujoco.mj_step(env.model, data, 10)
-        assert robot.step(np.asarray(motors.limited(motors.targets(data.ctrl, {}))))
+        assert robot.step(np.asarray(motors.clipped(motors.targets(data.ctrl, {}))))
     assert np.abs(data.qpos).min() > 0.01
     np.testing.assert_allclose(robot.data.qpos, data.qpos, atol=4e-3)
 

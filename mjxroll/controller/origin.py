@@ -21,7 +21,7 @@ from mjxroll.training.run import Run
 
 
 @dataclasses.dataclass(frozen=True)
-class Source:
+class Origin:
     """One checkpoint of a run.
 
     Attributes:
@@ -37,7 +37,7 @@ class Source:
     @classmethod
     def of(
         cls, run: PathLike, env: Env | None, overrides: Overrides, steps: str | None = None
-    ) -> "Source":
+    ) -> "Origin":
         """Loads the checkpoint at `steps`, or else the one that `run` names."""
         if env is not None and not isinstance(env, Env):
             raise InputError(f"env is {env!r}. Give the Env that the run was trained on.")
