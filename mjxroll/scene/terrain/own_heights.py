@@ -123,9 +123,9 @@ def _has_gaps(image: Image.Image, grey: np.ndarray) -> bool:
 def _finite(heights: Any) -> np.ndarray:
     """Returns a copy as float64."""
     try:
-        array = np.ma.array(heights, float, copy=True).filled(np.nan)
+        array = np.asarray(np.ma.array(heights, float, copy=True).filled(np.nan))
     except (TypeError, ValueError):
         raise InputError(f"{heights!r:.100} is not valid here. Give heights in metres.") from None
     if not np.isfinite(array).all():
         raise InputError("Some heights are NaN, infinite or masked. Give finite ones, in metres.")
-    return np.asarray(array)
+    return array
