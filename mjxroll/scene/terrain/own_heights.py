@@ -123,7 +123,7 @@ def _has_gaps(image: Image.Image, grey: np.ndarray) -> bool:
 def _finite(heights: Any) -> np.ndarray:
     """Returns a copy as float64."""
     try:
-        array = np.asarray(np.ma.array(heights, float, copy=True).filled(np.nan))
+        array: np.ndarray = np.asarray(np.ma.array(heights, float, copy=True).filled(np.nan))
     except (TypeError, ValueError):
         raise InputError(f"{heights!r:.100} is not valid here. Give heights in metres.") from None
     if not np.isfinite(array).all():
