@@ -1,10 +1,11 @@
 """Steps a task for a long time with NaNs injected, from two threads that share one `Env`.
 
-    python benchmarks/soak.py quadruped --steps 20e6
+    python benchmarks/soak.py quadruped_rough --steps 20e6
 
-Each thread rolls out its own batch, adds to its own buffer and samples from it. The run fails if a
-NaN reaches a trajectory or a sample, if a corrupted step is marked valid, if a thread's first
-rounds differ from the same rounds run alone, or if the process's memory grows.
+Each thread rolls out its own batch with an untrained recurrent policy, adds to its own buffer and
+samples from it. The run fails if a NaN reaches a trajectory, a sample or the policy's memory, if a
+corrupted step is marked valid, if a thread's first rounds differ from the same rounds run alone, or
+if the process's memory grows.
 """
 
 import argparse
@@ -51,42 +52,46 @@ class Soak:
     def __init__(self, task: str, backend: str, num_envs: int, chance: float) -> None:
         events = {"events.spoil": T.every_step(spoil(chance))}
         self.env, self.num_envs = mr.make(task, backend, overrides=events), num_envs
-        self._random, self._chance = mr.random_policy(self.env), chance
+        small = {"network": "gru", "hidden": (16,), "memory_size": 16}
+        self._actor = mr.Policy.create(self.env, jax.random.key(0), **small)
+        self._actor, self._chance = self._actor.replace(deterministic=False), chance
         self._round = jax.jit(self._one_round, donate_argnums=1)
 
-    def _policy(self, obs: Any, key: jax.Array) -> tuple[jax.Array, dict[str, jax.Array]]:
+    def _policy(self, obs: Any, key: jax.Array, carry: jax.Array) -> tuple[Any, ...]:
         key, when = jax.random.split(key)
         corrupted = jax.random.bernoulli(when, self._chance, (self.num_envs,))
-        return jnp.where(corrupted[:, None], jnp.nan, self._random(obs, key)), {
-            "corrupted": corrupted
-        }
+        action, _, carry = self._actor(obs, key, carry)
+        return jnp.where(corrupted[:, None], jnp.nan, action), {"corrupted": corrupted}, carry
 
-    def _rollout(self, state: mr.State, key: jax.Array) -> tuple[mr.State, mr.Trajectory]:
-        return mr.rollout(self.env, state, self._policy, key, STEPS_PER_ROUND)
+    def _rollout(self, state: mr.State, carry: jax.Array, key: jax.Array) -> tuple[Any, ...]:
+        memory = {"carry": carry, "initial_carry": self._actor.initial_carry}
+        return mr.rollout(self.env, state, self._policy, key, STEPS_PER_ROUND, **memory)
 
-    def _one_round(self, state: mr.State, buffer: mr.Buffer, key: jax.Array) -> tuple[Any, ...]:
+    def _one_round(self, now: Any, buffer: mr.Buffer, key: jax.Array) -> tuple[Any, ...]:
         key, sample_key = jax.random.split(key)
-        state, traj = self._rollout(state, key)
+        state, traj, carry = self._rollout(*now, key)
         buffer = buffer.add(traj)
         sample = buffer.sample(sample_key, 256, length=4)
         corrupted = traj.extras["corrupted"]
         facts = {
-            "rounds_with_nans": ~all_finite((traj, sample, state.obs)),
+            "rounds_with_nans": ~all_finite((traj, sample, state.obs, carry)),
             "spoilt_actions_kept": (corrupted & traj.valid).sum()
             + sample.extras["corrupted"].sum(),
             "valid_steps": traj.valid.sum(),
             "episodes": traj.done.sum(),
         }
-        return state, buffer, facts
+        return (state, carry), buffer, facts
 
     def run(self, seed: int, rounds: int) -> dict[str, Any]:
         key = jax.random.key(seed)
         state = self.env.reset(key, self.num_envs, stagger=True)
-        buffer = mr.Buffer.like(jax.eval_shape(self._rollout, state, key)[1], 4 * STEPS_PER_ROUND)
+        now = state, jnp.tile(self._actor.initial_carry, (self.num_envs, 1))
+        buffer = mr.Buffer.like(jax.eval_shape(self._rollout, *now, key)[1], 4 * STEPS_PER_ROUND)
         counts: dict[str, int] = {}
         poses, peaks = [], []
         for index in range(rounds):
-            state, buffer, facts = self._round(state, buffer, jax.random.fold_in(key, index))
+            now, buffer, facts = self._round(now, buffer, jax.random.fold_in(key, index))
+            state = now[0]
             counts = {name: counts.get(name, 0) + int(fact) for name, fact in facts.items()}
             peaks.append(peak_megabytes())
             if index < ROUNDS_COMPARED:
@@ -122,7 +127,7 @@ def faults(result: dict[str, Any]) -> list[str]:
     peaks = result["peak_megabytes_by_fifth"]
     checks = {
         "Nothing was injected": result["diverged_by_state"] and result["diverged_by_action"],
-        "A NaN reached a trajectory, a sample or an observation": not result["rounds_with_nans"],
+        "A NaN reached a trajectory, a sample or the memory": not result["rounds_with_nans"],
         "A corrupted step was marked valid": not result["spoilt_actions_kept"],
         "The buffer's count differs from the number of valid steps": result["kept_by_buffer"]
         == result["valid_steps"],
@@ -136,7 +141,7 @@ def faults(result: dict[str, Any]) -> list[str]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("task", nargs="?", default="quadruped")
+    parser.add_argument("task", nargs="?", default="quadruped_rough")
     parser.add_argument("--backend", default="auto")
     parser.add_argument("--steps", type=float, default=20e6)
     parser.add_argument("--num-envs", type=int, default=256, help="in each thread")

@@ -20,6 +20,7 @@ import mjxroll as mr
 
 Reading = dict[str, float]
 
+TASK = str(Path(__file__).parent / "tasks" / "soak.yaml")
 TRAINING = {"steps": 64, "num_envs": 4, "rollout_steps": 8, "minibatches": 2, "hidden": (8,)}
 ALLOWED_GROWTH = {"megabytes": 0.1, "threads": 0.1, "mappings": 0.1}
 """As fractions, from the median of the second fifth of a part's readings to that of the last."""
@@ -74,7 +75,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--trainings", type=int, default=100, help="0, or at least 5")
     parser.add_argument("--envs", type=int, default=100, help="0, or at least 5")
-    parser.add_argument("--task", default="cartpole", help="the task to train")
+    parser.add_argument("--task", default=TASK, help="the task to train")
     parser.add_argument(
         "--robot", default="menagerie://unitree_g1/scene", help="the model to roll out"
     )

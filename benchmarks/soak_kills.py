@@ -27,20 +27,13 @@ import mjxroll as mr
 from mjxroll.training import logs
 from mjxroll.training.checkpoints import checkpoints, ranking, storage
 
-SETTINGS = {
-    "ppo": "{steps: 1_024_000, num_envs: 32, rollout_steps: 32, hidden: [32]}",
-    "sac": "{steps: 204_800, num_envs: 16, rounds: 16, gradient_steps: 1, batch_size: 64, "
-    "buffer_size: 50_000, hidden: [32], priority_alpha: 0.6}",
-}
+TASK = Path(__file__).parent / "tasks" / "soak.yaml"
 MIDDLE = ["training"] * 2 + ["saving"] * 4
 
 
 def start(learner: str, out: Path) -> subprocess.Popen[str]:
-    changes = f"train.{learner}={SETTINGS[learner]}", "train.checkpoint_seconds=0.3"
-    changes += ("train.video_seconds=2",)
-    command = [sys.executable, "-m", "mjxroll", "train", "cartpole", "--learner", learner]
+    command = [sys.executable, "-m", "mjxroll", "train", str(TASK), "--learner", learner]
     command += ["--backend", "native", "--resume", "--out", str(out)]
-    command += [word for change in changes for word in ("--set", change)]
     own_cache = os.environ | {"XDG_CACHE_HOME": str(out.parent), "JAX_PLATFORMS": "cpu"}
     return subprocess.Popen(
         command, env=own_cache, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True
@@ -131,7 +124,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
-    parser.add_argument("--learner", choices=SETTINGS, default="ppo")
+    parser.add_argument("--learner", choices=("ppo", "sac"), default="ppo")
     parser.add_argument("--seed", type=int, default=0, help="for the timing of the kills")
     options = parser.parse_args()
     learner, rng = options.learner, random.Random(options.seed)
