@@ -1,11 +1,16 @@
 """Tests compile many programs and run each briefly, so XLA is told to optimise less."""
 
+import compileall
 import gc
 import importlib.metadata
 import importlib.util
 import os
+import sys
+import tempfile
 
 import pytest
+import speed_ups
+from _pytest import runner
 from quick_tier import QUICK_FILES
 
 # As variables, these reach the processes that tests start too.
@@ -18,11 +23,22 @@ os.environ["JAX_ENABLE_COMPILATION_CACHE"] = "false"  # or the command would fil
 if importlib.metadata.version("jaxlib").startswith("0.10."):  # later versions refuse the first flag
     FLAGS = "--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
     os.environ.setdefault("XLA_FLAGS", FLAGS)
-
-# Tracing makes many objects, and a worker keeps its programs: collecting often would take a tenth.
-gc.set_threshold(100_000, 50, 100)
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its idle threads spin
 
 LONG_FILES = "devices", "docs", "train", "built_in_tasks", "gradients", "notebooks", "warp"
+
+
+def pytest_configure(config):
+    """Prepares `speed_ups` for the workers, and for the processes that tests start."""
+    if speed_ups.PROGRAMS in os.environ:
+        return
+    folder = tempfile.TemporaryDirectory(prefix="mjxroll-programs-", ignore_cleanup_errors=True)
+    config.add_cleanup(folder.cleanup)
+    os.environ[speed_ups.PROGRAMS] = folder.name
+    paths = os.path.dirname(speed_ups.__file__), os.environ.get("PYTHONPATH")
+    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
+    if sys.dont_write_bytecode:  # then each of those processes would compile the package anew
+        compileall.compile_dir(config.rootpath / "mjxroll", quiet=2)
 
 
 @pytest.hookimpl(tryfirst=True)  # before `-m` reads the marks
@@ -39,6 +55,20 @@ def pytest_collection_modifyitems(items):
             if item.get_closest_marker(backend):
                 item.add_marker("slow")
     items.sort(key=lambda item: item.path.stem.removeprefix("test_") not in LONG_FILES)
+
+
+def pytest_runtest_protocol(item, nextitem):
+    """Runs a test with room for a deep stack, and after a file's last test tidies the heap."""
+    runner.pytest_runtest_protocol(item, nextitem)
+    if nextitem is not None and nextitem.path != item.path:
+        gc.collect()
+        gc.freeze()  # so that later collections pass over what JAX keeps
+    return True
+
+
+# CPython maps and unmaps 16 kB whenever the stack crosses the end of a block, as tracing does all
+# the time. A frame of 1 MB gets a block of 2 MB, whose other half then holds all deeper frames.
+pytest_runtest_protocol.__code__ = pytest_runtest_protocol.__code__.replace(co_stacksize=2**17)
 
 
 def pytest_sessionfinish():

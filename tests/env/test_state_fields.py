@@ -42,7 +42,7 @@ def test_one_line_in_state_adds_a_field_to_resets_steps_substeps_and_pickles(tmp
     result = subprocess.run(
         [sys.executable, script, TESTS / released],
         cwd=tmp_path,
-        env={**os.environ, "PYTHONPATH": f"{tmp_path}{os.pathsep}{TESTS / 'helpers'}"},
+        env={**os.environ, "PYTHONPATH": os.pathsep.join([str(tmp_path), *sys.path])},
         capture_output=True,
         text=True,
     )

@@ -5,15 +5,12 @@ import socket
 import subprocess
 import sys
 
-import learn_helpers
 import on_two_processes
 import pytest
 from toys import assert_same
 
 import mjxroll as mr
 from mjxroll import physics
-
-HELPERS = os.path.dirname(learn_helpers.__file__)
 
 
 @pytest.mark.mjx
@@ -23,13 +20,13 @@ def test_a_training_starts_and_resumes_on_two_processes(tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as free:
         address = f"127.0.0.1:{free.getsockname()[1]}"
     logs = [tmp_path / f"{number}.log" for number in range(2)]
-    job = []
+    job, paths = [], os.pathsep.join(sys.path)
     try:
         for number, log in enumerate(logs):
             arguments = address, str(number), tmp_path, *backends
             with log.open("w") as errors:
                 command = [sys.executable, on_two_processes.__file__, *arguments]
-                variables = os.environ | {"JAX_PLATFORMS": "cpu", "PYTHONPATH": HELPERS}
+                variables = os.environ | {"JAX_PLATFORMS": "cpu", "PYTHONPATH": paths}
                 job.append(subprocess.Popen(command, env=variables, stderr=errors))
         # Process 0 would go on waiting for a process 1 that has failed.
         for process, log in reversed(list(zip(job, logs, strict=True))):

@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+import speed_ups
 from toys import KEY, SLIDER, assert_same, at_step, counter_task, step_number
 
 import mjxroll as mr
@@ -119,7 +120,9 @@ cli.main()
 
 
 @pytest.mark.parametrize("moment", ["compiling", "running"])
-def test_the_command_exits_with_130_and_one_line(moment):
+def test_the_command_exits_with_130_and_one_line(moment, monkeypatch):
+    if moment == "compiling":
+        monkeypatch.setenv(speed_ups.PROGRAMS, "")
     with child(COMMAND) as process:
         if moment == "running":
             process.stdout.readline()
