@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import viser
 
+from mjxroll.env.state import State
 from mjxroll.support.printing import printable
 from mjxroll.viewer.env_view import EnvView
 from mjxroll.viewer.inbox import Inbox
@@ -48,11 +49,11 @@ class Panel:
     def refresh(self, real_time_factor: float) -> None:
         """Updates the status, the plot, and the sliders of the commands that are not held."""
         session, index = self._session, self._view.index
-        episode = session.state.this_episode
-        seconds = np.asarray(episode.length)[index] * session.env.dt
         pace = "paused" if self.paused else f"{real_time_factor:.2f}x real time"
-        total = np.asarray(episode.episode_return)[index]
-        self._status.value = f"{seconds:.2f} s, return {total:.3g}, {pace}"
+        self._status.value = f"{_progress(session.state, index, session.env.dt)}, {pace}"
+        counts = {cause: np.asarray(x)[index] for cause, x in session.state.divergences.items()}
+        self._divergences.value = ", ".join(f"{cause}: {n}" for cause, n in counts.items() if n)
+        self._divergences.visible = any(counts.values())
         if isinstance(session.source, NewestPolicy):
             self._checkpoint.value = f"{session.source.steps:,} steps"
         for command in self._commands:
@@ -66,6 +67,7 @@ class Panel:
     def _add_playback(self) -> None:
         gui, connect, session = self._gui, self._inbox.connect, self._session
         self._status: Any = gui.add_text("Episode", "", disabled=True)
+        self._divergences: Any = gui.add_text("Divergences", "", disabled=True, visible=False)
         if isinstance(session.source, NewestPolicy):
             self._checkpoint: Any = gui.add_text("Checkpoint", "", disabled=True)
         connect(gui.add_button_group("Playback", ("Run", "Pause", "Step", "Reset")), self._press)
@@ -103,7 +105,8 @@ class Panel:
             ("Contacts", view, "contacts"),
             ("Overlays", view, "overlays"),
         ]
-        switches += [("Follow", view.stage, "follows")] * view.stage.follows
+        if view.stage.follows:
+            switches.append(("Follow", view.stage, "follows"))
         for label, owner, name in switches:
             checkbox = self._gui.add_checkbox(label, getattr(owner, name))
             self._inbox.connect(checkbox, functools.partial(setattr, owner, name))
@@ -122,3 +125,14 @@ class Panel:
             scales={"x": {"time": False}},
             height=180,
         )
+
+
+def _progress(state: State, index: int, dt: float) -> str:
+    """Describes one env's episode, or says why its clock stands still."""
+    if np.asarray(state.waiting)[index]:
+        return "Frozen until Reset"
+    if np.asarray(state.settling)[index]:
+        return "Settling"
+    episode = state.this_episode
+    steps, total = np.asarray(episode.length)[index], np.asarray(episode.episode_return)[index]
+    return f"{steps * dt:.2f} s, return {total:.3g}"

@@ -51,7 +51,7 @@ def play(
             the code that it names, as `Run.env` does.
         policy: "zero", "random", a run, or any policy that `rollout` takes. By default, that of
             the run in `source`, or else "zero". A run that is still training is followed from
-            checkpoint to checkpoint.
+            checkpoint to checkpoint. Give one with its own network as `Run(path, trust_code=True)`.
         num_envs: The number of envs to simulate. The page shows one at a time.
         seed: The random seed.
         deterministic: Whether a run's policy takes the most likely action instead of sampling one.
@@ -101,7 +101,9 @@ class Viewer:
         self.url, self._session, self._server = url, session, server
         self._stopping = threading.Event()
         self._error: Exception | None = None
-        jobs = [loop, *[self._follow] * isinstance(session.source, NewestPolicy)]
+        jobs = [loop]
+        if isinstance(session.source, NewestPolicy):
+            jobs.append(functools.partial(_follow, session.source))
         self._threads = [threading.Thread(target=self._run, args=[x], daemon=True) for x in jobs]
         for thread in self._threads:
             thread.start()
@@ -147,20 +149,20 @@ class Viewer:
             if in_notebook():  # where nothing waits for it
                 note(f"The viewer has stopped: {error!r}. Its stop() raises the error.")
 
-    def _follow(self, stopping: threading.Event) -> None:
-        """Runs in a thread of its own, since reading a checkpoint takes longer than a step."""
-        assert isinstance(self._session.source, NewestPolicy)
-        while not stopping.wait(_CHECKPOINT_PERIOD):
-            self._session.source.refresh()
+
+def _follow(newest: NewestPolicy, stopping: threading.Event) -> None:
+    """Runs in a thread of its own, since reading a checkpoint takes longer than a step."""
+    while not stopping.wait(_CHECKPOINT_PERIOD):
+        newest.refresh()
 
 
 def _policy(env: Env, given: Any, deterministic: bool) -> PolicyFunction | NewestPolicy:
-    if given is None or (isinstance(given, str) and given in STAND_INS):
-        return (
-            random_policy(env) if given == "random" else functools.partial(_zeros, env.action_size)
-        )
+    if given is None or given == "zero":
+        return functools.partial(_zeros, env.action_size)
+    if given == "random":
+        return random_policy(env)
     if isinstance(given, str | os.PathLike):
-        if not isinstance(given, Run) and not is_run(given):
+        if not is_run(given):
             raise InputError(
                 f"The policy {str(given)!r} is not a run's folder. Give one, or zero or random."
             )

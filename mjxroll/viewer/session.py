@@ -61,7 +61,8 @@ class Session:
         self.rewards: collections.deque[np.ndarray] = collections.deque(
             maxlen=max(2, round(_PLOT_SECONDS / env.dt))
         )
-        starts = [self._new_envs().commands for _ in range(-(-_COMMAND_SAMPLES // num_envs))]
+        batches = -(-_COMMAND_SAMPLES // num_envs) if env.task.commands else 0
+        starts = [self._new_envs().commands for _ in range(batches)]
         self.command_samples = {
             name: np.concatenate([np.reshape(each[name], (num_envs, -1)) for each in starts])
             for name in env.task.commands
@@ -95,10 +96,10 @@ class Session:
         self.state = self._new_envs()
         for name in self.command_samples:
             self.hold(name, self.held.get(name))
-        # A new state has no holds, so only its second episode starts with the held commands.
-        restarts = np.full(self._num_envs, bool(self.held))
         if self.command_samples:
-            self.state = self.env.reset_where(self.state, restarts)
+            # A new state has no holds, so its episode starts again, from the same stored start.
+            restarts = ~np.asarray(self.state.waiting) & bool(self.held)
+            self.state = self.env.reset_where(self.state, restarts, self.state.start_id)
 
     def tune(self, path: str, value: np.ndarray) -> None:
         """Sets one tunable parameter in every env."""

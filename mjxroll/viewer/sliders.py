@@ -30,9 +30,10 @@ class CommandSliders:
             self._hold: Any = gui.add_checkbox("Hold", False, hint="Untick to let the task choose.")
             inbox.connect(self._hold, lambda held: self._set(self._value if held else None))
             for entry, (label, values) in enumerate(zip(labels, samples.T, strict=True)):
-                low, high = float(values.min()), float(values.max())
+                finite = values[np.isfinite(values)].tolist() or [0.0]
+                low, high = min(finite), max(finite)
                 if self._is_whole:  # such as an index, which must stay among the task's own
-                    slider: Any = gui.add_slider(label, int(low), int(high), 1, int(low))
+                    slider: Any = gui.add_slider(label, low, high, 1, low)
                 else:
                     margin = (high - low) / 2 or max(abs(high), 1.0)
                     scale = _scale(low - margin, high + margin)

@@ -17,6 +17,7 @@ from render_helpers import cli_fixture  # noqa: F401
 from viewer_helpers import MARKUP, obey, puck_env
 
 import mjxroll as mr
+from mjxroll import terms as T
 from mjxroll.render.browser.server import serving
 from mjxroll.training import run_files
 from mjxroll.training.checkpoints import storage
@@ -60,10 +61,10 @@ def compilations():
         jax.monitoring.unregister_event_duration_listener(listen)
 
 
-@pytest.fixture
-def page():
+@contextlib.contextmanager
+def page_of(env):
     with serving() as server:
-        session, controls = Session(puck_env(), obey, 4, 0), Controls()
+        session, controls = Session(env, obey, 4, 0), Controls()
         view = EnvView(server, session.env.model, session.state)
         panel = Panel(server.gui, controls, session, view)
         with compilations() as compiled:
@@ -71,6 +72,12 @@ def page():
                 session=session, view=view, panel=panel, controls=controls, use=controls.use
             )
         assert compiled == []
+
+
+@pytest.fixture
+def page():
+    with page_of(puck_env()) as page:
+        yield page
 
 
 def test_a_held_command_is_what_the_policy_the_rewards_and_the_overlays_see(page):
@@ -140,6 +147,34 @@ def test_a_pose_with_nan_leaves_the_last_picture(page):
     page.view.draw(state.replace(qpos=state.qpos + 1))
     page.view.draw(state.replace(qpos=state.qpos * np.nan))
     assert stage.follows and np.allclose(stage.offset, [-1, -1, 0])
+
+
+def test_a_divergence_is_shown_with_its_cause(page):
+    shown = page.panel._divergences
+    page.session.add_velocity(0, np.array([np.nan, 0]))
+    page.session.step(), page.panel.refresh(1.0)
+    assert shown.visible and shown.value in ("state: 1", "instability: 1")
+    page.use("Playback", "Reset"), page.panel.refresh(1.0)
+    assert not shown.visible
+
+
+def test_reset_brings_back_stored_starts_that_ran_out_while_a_command_was_held():
+    starts = mr.StartBank.from_states(puck_env().reset(jax.random.key(0), 4), ids=[5, 6, 7, 8])
+    endless = mr.term(lambda s: np.array([np.inf, 0, 0], np.float32))  # it still gets sliders
+    env = puck_env().replace(
+        starts=starts,
+        start_order="once",
+        episode_seconds=0.02,
+        commands={"velocity": T.velocity(), "endless": endless()},
+    )
+    with page_of(env) as page:
+        page.use("forward", 0.9)
+        page.session.step(), page.panel.refresh(1.0)
+        assert page.panel._status.value.startswith("Frozen until Reset")
+        page.use("Playback", "Reset")
+        state = page.session.state
+    assert not state.waiting.any() and state.start_id.tolist() == [5, 6, 7, 8]
+    assert np.allclose(state.obs["policy"][:, 0], 0.9)
 
 
 def test_contacts_carry_the_weight_of_the_chosen_envs_own_mass():
