@@ -1,9 +1,6 @@
 """An episode as one HTML page, which holds viser's player, the meshes and every pose."""
 
-from collections.abc import Sequence
-from typing import Any
-
-import numpy as np
+from collections.abc import Callable, Iterable, Sequence
 
 from mjxroll.data.recording.episode import Episode
 from mjxroll.render import cameras, framing
@@ -12,7 +9,7 @@ from mjxroll.render.cameras import Camera, CameraLike
 from mjxroll.render.posed_model import PosedModel
 from mjxroll.render.quality import QUALITIES
 from mjxroll.render.renderer import pose_at, sample_poses
-from mjxroll.render.video.film import Film
+from mjxroll.render.video.film import Film, step_at
 from mjxroll.support.errors import InputError
 
 
@@ -47,22 +44,21 @@ class Replay:
     def __len__(self) -> int:
         return len(self._film)
 
-    def html(self, count: Any = iter) -> str:
+    def html(self, count: Callable[[Iterable], Iterable] = iter) -> str:
         """Returns the page. `count` wraps the iterable of frames, to show progress."""
         from mjxroll.render.browser.stage import Stage
 
         episode, camera, posed = self._episode, self._camera, PosedModel(self._episode.model)
         if isinstance(camera, Camera):
             camera = framing.fit(posed, camera, sample_poses(posed.model, [episode]), 4 / 3)
-        steps = np.minimum(self._film.times / episode.dt + 0.5, episode.length).astype(int)
         # viser records only through a server. This one has a loopback port until the page is made.
         with serving() as server:
             stage = Stage(server, posed, self._quality)
             posed.pose(*pose_at(episode, 0))
             stage.look_through(camera)
             recorder = server.get_scene_serializer()
-            for step in count(steps):
-                posed.pose(*pose_at(episode, step))
+            for time in count(self._film.times):
+                posed.pose(*pose_at(episode, step_at(episode, time)))
                 stage.draw(overlays=self._overlays)
                 recorder.insert_sleep(1 / self._film.fps)
             return recorder.as_html()

@@ -13,7 +13,7 @@ from mjxroll.render import cameras, limits
 from mjxroll.render.cameras import CameraLike
 from mjxroll.render.renderer import MODES, Mode, check_options, choose
 from mjxroll.render.video import layout
-from mjxroll.render.video.crew import Crew
+from mjxroll.render.video.crew import Crew, Shot
 from mjxroll.support.errors import InputError
 
 Caption = bool | str | Callable[[Episode, int], str]
@@ -120,8 +120,8 @@ class Film:
         empty = 0 if self._coloured else _EMPTY[self._mode]
         with Crew(shots, self._mode, self._options, pictures) as crew:
             self._renderer_name = crew.renderer_name
-            images = crew.render(itertools.chain.from_iterable(self._changes(tiles)))
-            for changes in self._changes(tiles):
+            images = crew.render(itertools.chain.from_iterable(self._changes(shots)))
+            for changes in self._changes(shots):
                 for index, step in changes:
                     tiles[index].show(next(images), step)
                 yield layout.tile([tile.image for tile in tiles], *self._grid, empty)
@@ -141,11 +141,11 @@ class Film:
             "renderer": self._renderer_name,
         }
 
-    def _changes(self, tiles: list["_Tile"]) -> Iterator[list[tuple[int, int]]]:
+    def _changes(self, shots: list[Shot]) -> Iterator[list[tuple[int, int]]]:
         """For each frame, the tiles that move on and their steps. A held pose is rendered once."""
-        shown = [-1] * len(tiles)
+        shown = [-1] * len(shots)
         for time in self.times:
-            steps = [tile.step_at(time) for tile in tiles]
+            steps = [step_at(episode, time) for episode, _ in shots]
             yield [(index, step) for index, step in enumerate(steps) if step != shown[index]]
             shown = steps
 
@@ -171,9 +171,6 @@ class _Tile:
         self._film, self._episode, self._label = film, episode, label
         self.image, self._typical_depth = np.zeros(0), 0.0
 
-    def step_at(self, time: float) -> int:
-        return min(math.floor(time / self._episode.dt + 0.5), self._episode.length)
-
     def show(self, image: np.ndarray, step: int) -> None:
         film = self._film
         if film._coloured and film._mode == "depth":
@@ -185,6 +182,11 @@ class _Tile:
         if film._caption:
             image = layout.captioned(image, film._text(self._episode, step, self._label))
         self.image = image
+
+
+def step_at(episode: Episode, time: float) -> int:
+    """Returns the index of the episode's pose that is nearest to `time`, in seconds."""
+    return min(math.floor(time / episode.dt + 0.5), episode.length)
 
 
 def as_episodes(episodes: Any) -> list[Episode]:
