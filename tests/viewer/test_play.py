@@ -198,7 +198,7 @@ def test_contacts_carry_the_weight_of_the_chosen_envs_own_mass():
             view.draw(state)
             (cone,) = (form for form in view.stage._shown - without if form.kind == -1)
             head = view.stage._handles[cone]
-            lengths.append(head.batched_positions[0, 2] + head.batched_scales[0, 2])
+            lengths.append((head.batched_positions + head.batched_scales - view.stage.offset)[0, 2])
     assert lengths[1] == pytest.approx(2 * lengths[0], rel=0.02)
 
 

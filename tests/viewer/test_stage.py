@@ -73,6 +73,16 @@ def test_a_geom_changes_its_place_size_colour_shape_and_material(server):
     assert len(own._handles) <= stage._MAX_SPARE + 3
 
 
+def test_a_followed_body_keeps_still_by_its_own_pose_while_the_ground_moves(server):
+    ball = '<geom type="plane" size="0 0 1"/><body name="b"><freejoint/><geom size="0.1"/></body>'
+    own, _, draw = stage_of(server, f"<mujoco><worldbody>{ball}</worldbody></mujoco>")
+    own.look_through(mr.Camera(track="b", lookat=(0, 0, 0), distance=1, azimuth=0, elevation=0))
+    floor, sphere = draw([1, 2, 3, 1, 0, 0, 0]).values()
+    assert sphere.name.startswith("/world/") and not own._world.position.any()
+    assert np.allclose(sphere.batched_positions, 0)
+    assert floor.name.startswith("/ground/") and np.allclose(own._ground.position, [-1, -2, -3])
+
+
 def test_an_arrow_overlay_ends_at_its_vector(server):
     draw = stage_of(server, MODEL)[2]
     drawn = draw(

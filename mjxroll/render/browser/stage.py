@@ -19,18 +19,19 @@ from mjxroll.render import cameras
 from mjxroll.render.browser import shapes
 from mjxroll.render.browser.shapes import Form, Instance, Shapes, as_bytes
 from mjxroll.render.cameras import Camera
-from mjxroll.render.posed_model import PosedModel
+from mjxroll.render.posed_model import GROUND, PosedModel
 from mjxroll.render.quality import Quality
 from mjxroll.render.raycast.flexes import Triangles
 
-_ROOT = "/world"
 _MAX_SPARE = 128
 
 
 class Stage:
     """One env in a viser scene.
 
-    A page's camera belongs to its user. So to follow a body, the world moves the other way.
+    A page's camera belongs to its user. So to follow a body, the world moves the other way. Only
+    the ground moves with a parent frame: viser shows a frame's move sooner than a mesh's new poses,
+    so a robot inside one would shake.
 
     Args:
         on_mesh: Called with each new handle that is not the ground.
@@ -49,8 +50,9 @@ class Stage:
     ) -> None:
         self._server, self._posed, self._on_mesh = server, posed, on_mesh
         self._shapes = Shapes(posed.model, quality)
-        self._root = server.scene.add_frame(_ROOT, show_axes=False)
-        self._names = (f"{_ROOT}/{number}" for number in itertools.count())
+        self._world = server.scene.add_frame("/world", show_axes=False)
+        self._ground = server.scene.add_frame("/ground", show_axes=False)
+        self._numbers = itertools.count()
         self._handles: dict[Form, Any] = {}
         self._sent: dict[Form, dict[str, np.ndarray]] = {}
         self._shown: set[Form] = set()
@@ -83,7 +85,7 @@ class Stage:
         scene = posed.visuals(aimed, geoms=True, decor=True, overlays=overlays, contacts=contacts)
         focus, shown = posed.focus(), set()
         with self._server.atomic():
-            self._root.position = self.offset
+            self._ground.position = self.offset
             for shape in scene.geoms[: scene.ngeom]:
                 if not shape.rgba[3] > 0:
                     continue
@@ -102,11 +104,11 @@ class Stage:
         every = itertools.chain.from_iterable(groups.values())
         pos, mat, scale, rgba = (np.array(x, np.float32) for x in zip(*every, strict=True))
         colours = as_bytes(rgba[:, :3].clip(0) ** 2.2)  # viser takes these as linear, not sRGB
-        quat, stop = _quaternions(mat), 0
+        moved, quat, stop = pos + self.offset.astype(np.float32), _quaternions(mat), 0
         for form, instances in groups.items():
             own = slice(stop, stop := stop + len(instances))
             props = {
-                "batched_positions": pos[own],
+                "batched_positions": pos[own] if form.kind == shapes.HFIELD else moved[own],
                 "batched_wxyzs": quat[own],
                 "batched_scales": scale[own],
             }
@@ -123,7 +125,7 @@ class Stage:
             self._sent[form] = props
 
     def _add(self, form: Form, props: dict[str, Any]) -> Any:
-        scene, name, mesh = self._server.scene, next(self._names), self._shapes.mesh(form)
+        scene, name, mesh = self._server.scene, self._name(form), self._shapes.mesh(form)
         props = {key: value.copy() for key, value in props.items()}  # viser writes into them
         props |= {"lod": "off", "cast_shadow": not form.translucent and form.kind != shapes.HFIELD}
         if form.tint is None:
@@ -144,7 +146,7 @@ class Stage:
             half_x, half_y, _ = self._posed.model.geom_size[shape.objid].tolist()
             lines = as_bytes(rgba[:3] + (0.2 if rgba[:3].mean() < 0.5 else -0.2))
             self._handles[form] = self._server.scene.add_grid(
-                next(self._names),
+                self._name(form),
                 2 * half_x or 10.0,
                 2 * half_y or 10.0,
                 infinite_grid=not (half_x and half_y),
@@ -163,17 +165,22 @@ class Stage:
         """Draws the flexes and skins, whose vertices are sent anew for each pose."""
         shown = set()
         for number in np.unique(triangles.ids).tolist():
-            vertices = triangles.corners[triangles.ids == number].reshape(-1, 3).astype(np.float32)
+            corners = triangles.corners[triangles.ids == number] + self.offset
+            vertices = corners.reshape(-1, 3).astype(np.float32)
             faces = np.arange(len(vertices), dtype=np.uint32).reshape(-1, 3)
             colour = tuple(as_bytes(triangles.colours[number]).tolist())
             shown.add(form := Form(int(mujoco.mjtGeom.mjGEOM_FLEX), number))
             if form not in self._handles:
                 self._handles[form] = self._server.scene.add_mesh_simple(
-                    next(self._names), vertices, faces, color=colour, side="double"
+                    self._name(form), vertices, faces, color=colour, side="double"
                 )
             handle = self._handles[form]
             handle.vertices, handle.faces, handle.color = vertices, faces, colour
         return shown
+
+    def _name(self, form: Form) -> str:
+        parent = self._ground if form.kind in GROUND else self._world
+        return f"{parent.name}/{next(self._numbers)}"
 
     def _show_only(self, shown: set[Form]) -> None:
         for form in shown ^ self._shown:
