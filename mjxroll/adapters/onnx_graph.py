@@ -118,8 +118,8 @@ def _require(is_supported: bool, eqn: Any, form: str = "") -> None:
     if not is_supported:
         raise InputError(
             f"Cannot export to ONNX: the policy uses the JAX primitive {eqn.primitive.name!r}"
-            f"{form and ' ' + form}, which mjxroll cannot convert. Use a network without it, or "
-            "run the policy in JAX with load_policy."
+            f"{form and ' ' + form}, which mjxroll cannot convert. Export the whole "
+            "controller, with --controller (export_controller): that converts far more."
         )
 
 

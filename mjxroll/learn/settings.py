@@ -73,9 +73,8 @@ class Settings:
         known = [field.name for field in dataclasses.fields(cls)]
         for name in values:
             if name not in (*known, *also):
-                raise InputError(
-                    f"There is no setting {cls._path}.{name}. {suggest(name, [*known, *also])}"
-                )
+                public = [x for x in dict.fromkeys([*known, *also]) if not x.startswith("_")]
+                raise InputError(f"There is no setting {cls._path}.{name}. {suggest(name, public)}")
         return cls(**{name: value for name, value in values.items() if name in known})
 
     def replace(self, **changes: Any) -> Self:

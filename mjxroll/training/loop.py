@@ -37,7 +37,7 @@ from mjxroll.training.hardware import advice, is_accelerated
 from mjxroll.training.monitor import Monitor
 from mjxroll.training.run import Run
 from mjxroll.training.run_files import RECORD
-from mjxroll.training.run_settings import LearnerChoice, resolve
+from mjxroll.training.run_settings import LearnerChoice, resolve, warn_of_unused
 
 
 @distributed.detecting_lost_processes()
@@ -105,6 +105,7 @@ def train(
     env, tree = _build(task, folder if resume else None, backend, overrides)
     earlier = _earlier(folder, overrides)
     run_settings, chosen = resolve(env.task, learner, settings, is_accelerated(env), *earlier)
+    warn_of_unused(overridden_paths(overrides), chosen)
     if run_settings.wandb is not None:
         wandb_log.library()
     if not distributed.is_leader():

@@ -3,7 +3,9 @@
 import dataclasses
 import inspect
 import math
-from collections.abc import Mapping, Sequence
+import re
+import warnings
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -127,7 +129,8 @@ def resolve(
     try:
         settings, kind, learners, on_accelerator = _of_the_task(finder, kind, learner)
     except InputError as error:
-        origin = task._origins.get("train")
+        named = re.search(r"train(\.\w+)+", str(error))
+        origin = (named and task._origins.get(named[0])) or task._origins.get("train")
         raise InputError(f"{origin}: {error}" if origin else str(error)) from None
     own = settings._values()
     kept = {x: earlier[x] for x in _KEPT_ON_RESUMING if x in earlier and x not in task.train}
@@ -151,6 +154,18 @@ def resolve(
     if settings.learner not in LEARNERS:
         protocol.check_values(chosen)
     return settings, chosen
+
+
+def warn_of_unused(overridden: Collection[str], learner: Learner) -> None:
+    """Warns of an override of a built-in learner's setting, when another learner is to run."""
+    for path in sorted(overridden):
+        others = LEARNERS.keys() - {learner._name}
+        if any(f"{path}.".startswith(f"train.{name}.") for name in others):
+            warnings.warn(
+                f"{path} has no effect, as the learner is {learner._name}. Its settings are under "
+                f"{learner._path}.",
+                stacklevel=3,
+            )
 
 
 def _named(learner: LearnerChoice, finder: _Finder, earlier: str) -> tuple[str, type[Learner]]:

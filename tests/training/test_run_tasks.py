@@ -1,6 +1,7 @@
 """A run keeps its task, however that was written, and commands take it up where it was left."""
 
 import json
+import sys
 
 import numpy as np
 import pytest
@@ -49,3 +50,11 @@ def test_a_rollout_of_its_policy_finds_schedules_where_training_left_them(run, c
 def test_check_reads_the_training_settings_too(cli):
     code, _, errors = cli("check", "cartpole", "--set", "train.ppo.entopy=1")
     assert code == 2 and "Did you mean 'entropy'" in errors
+
+
+def test_a_setting_that_cannot_take_effect_is_traced_to_its_override(cli, monkeypatch):
+    errors = cli("train", "cartpole", "--set", "train.ppo.window=8", "--out", "run")[2]
+    assert "cartpole.yaml" not in errors and "'_path'" not in errors and "window=8" in errors
+    monkeypatch.setattr("mjxroll.training.loop.Monitor", lambda *_: sys.exit(0))  # before training
+    errors = cli("train", "cartpole", "--set", "train.sac.discount=0.5", "--out", "run")[2]
+    assert "train.sac.discount has no effect, as the learner is ppo" in errors
