@@ -106,11 +106,11 @@ def test_a_new_object_each_episode_and_stored_starts_know_which(alone):
 def filmed(tmp_path_factory):
     """The toys' pictures from inside the step, and a recording that was saved and loaded."""
     eye = {mode: T.camera("eye", 48, 48, mode) for mode in ("rgb", "depth")}
-    env = mr.Env(mr.Task(scene(variants=TOYS), 0.02, 0.02, observations={"eye": eye}))
-    state = env.reset(KEY, len(TOYS))
+    env = mr.Env(mr.Task(scene(variants=TOYS), 0.02, 0.02))  # a step with cameras compiles slowly
+    pictures = env.replace(observations={"eye": eye}).reset(KEY, len(TOYS)).obs["eye"]
     path = tmp_path_factory.mktemp("toys") / "toys.npz"
-    mr.Recording(env, run(env, state, 1)[1]).save(path)
-    return state.obs["eye"], mr.Recording.load(path)
+    mr.Recording(env, run(env, env.reset(KEY, len(TOYS)), 1)[1]).save(path)
+    return pictures, mr.Recording.load(path)
 
 
 @pytest.mark.parametrize("renderer", ["opengl", "rays"])
