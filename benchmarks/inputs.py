@@ -27,6 +27,7 @@ from PIL import Image
 from scipy.spatial import ConvexHull
 
 import mjxroll as mr
+from mjxroll.controller.runtime import open_controller
 from mjxroll.data.demos import loading
 from mjxroll.task.clips import frames
 
@@ -118,8 +119,19 @@ def read_demos(path: Path) -> None:
         rows.observations(leaf, rows.slots)
 
 
+def write_controller(path: Path, weights: int) -> None:
+    settings = {
+        "steps": 64,
+        "num_envs": 4,
+        "rollout_steps": 16,
+        "hidden": (round(weights**0.5),) * 2,
+    }
+    quiet = {"eval_episodes": 0, "video_seconds": 0, "progress": False}
+    mr.export_controller(path, mr.train("cartpole", path.with_suffix(""), **settings, **quiet))
+
+
 write_filmed = functools.partial(write_demos, side=32)
-INPUTS: dict[str, tuple[Callable[..., None], Callable[[Path], None], str, int, str]] = {
+INPUTS: dict[str, tuple[Callable[..., None], Callable[[Path], Any], str, int, str]] = {
     "Clip, CSV": (write_clip, read_clip, ".csv", 3_000, "frames"),
     "Clip, npz": (write_clip, read_clip, ".npz", 3_000, "frames"),
     "Terrain, 16-bit PNG": (write_heights, read_heights, ".png", 2**20, "pixels"),
@@ -129,6 +141,7 @@ INPUTS: dict[str, tuple[Callable[..., None], Callable[[Path], None], str, int, s
     "Demonstrations, recording": (write_demos, read_demos, ".npz", 100, "episodes"),
     "Demonstrations, LeRobot": (write_demos, read_demos, "", 100, "episodes"),
     "Demonstrations, LeRobot with video": (write_filmed, read_demos, "", 20, "episodes"),
+    "Controller": (write_controller, open_controller, ".onnx", 1_000_000, "weights"),
 }
 
 

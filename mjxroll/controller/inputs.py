@@ -1,6 +1,7 @@
 """A controller's named inputs, and how their arrays become the values of terms."""
 
 import dataclasses
+import functools
 import itertools
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
@@ -12,6 +13,8 @@ import numpy as np
 from mjxroll import terms
 from mjxroll.controller.needs import Need
 from mjxroll.controller.wiring import Reading
+from mjxroll.scene.couplings import couplings_of
+from mjxroll.scene.transmissions import actuators_of
 from mjxroll.task.binding import Node
 from mjxroll.training.deployment.metadata import written_term
 from mjxroll.view.term_calls import as_strong_arrays, run_term
@@ -70,17 +73,36 @@ class Inputs:
 
     def joint_state(self, given: Mapping[Any, Any]) -> dict[str, jax.Array]:
         """Returns `qpos` and `qvel`."""
-        state = {}
-        for field, factory in _STATE_TERMS.items():
-            parts = [given[field, joint] for joint in range(len(self._joints))]
-            for path, reading in self._readings.items():
-                if reading.node.term.factory is factory and reading.needs.selected:
-                    joints, value = reading.needs.selected[1], given["reading", self._first[path]]
-                    if value.shape == (len(joints),):
-                        for index, joint in enumerate(joints):
-                            parts[joint] = value[index : index + 1]
-            state[field] = jnp.concatenate([jnp.zeros(0), *parts])
-        return state
+        model = self._example.setup.compiled.model
+        qpos, qvel = (self._read_joints(given, factory) for factory in _STATE_TERMS.values())
+        # A passive joint that mimics another has no encoder.
+        for one in couplings_of(model):
+            if model.eq_active0[one.equality] and not (
+                one.inverted or actuators_of(model, one.follower)
+            ):
+                rest = model.qpos0[model.jnt_qposadr[[one.leader, one.follower]]]
+                moved = qpos.get(one.leader, given["qpos", one.leader]) - rest[0]
+                speed = qvel.get(one.leader, given["qvel", one.leader])
+                curve = model.eq_data[one.equality, 4::-1]
+                follows, slope = (_polynomial(x, moved) for x in (curve, np.polyder(curve)))
+                qpos.setdefault(one.follower, rest[1] + follows)
+                qvel.setdefault(one.follower, slope * speed)
+        return {
+            field: jnp.concatenate(
+                [jnp.zeros(0), *(known.get(i, given[field, i]) for i in range(model.njnt))]
+            )
+            for field, known in (("qpos", qpos), ("qvel", qvel))
+        }
+
+    def _read_joints(self, given: Mapping[Any, Any], factory: Any) -> dict[int, jax.Array]:
+        """Returns each joint that a `joint_pos` or `joint_vel` reading holds -> its `[1]` value."""
+        found = {}
+        for reading in self._readings.values():
+            if reading.node.term.factory is factory and reading.needs.selected:
+                joints, value = reading.needs.selected[1], self.value(reading.node, given)
+                if value.shape == (len(joints),):
+                    found |= {joint: value[i : i + 1] for i, joint in enumerate(joints)}
+        return found
 
     def needed(self, labels: Collection[Any]) -> list[Input]:
         """Returns the inputs that hold these labels."""
@@ -206,3 +228,8 @@ def _first_equal(example: World, reading: Reading, readings: Sequence[Reading]) 
 
 def _is_built_in(node: Node) -> bool:
     return getattr(terms, node.term.factory.__name__, None) is node.term.factory
+
+
+def _polynomial(coefficients: np.ndarray, x: jax.Array) -> jax.Array:
+    """As `jnp.polyval`, whose loop would hide that most coefficients are 0."""
+    return functools.reduce(lambda y, c: y * x + c, coefficients.tolist(), jnp.zeros_like(x))

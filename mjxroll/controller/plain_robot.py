@@ -34,7 +34,7 @@ class PlainRobot:
         self._substeps = math.ceil(metadata["dt"] / model.opt.timestep - 1e-6)
         model.opt.timestep = metadata["dt"] / self._substeps
         names = _labels(trained, "joint")
-        self._joints = dict(zip(names, _same_joints(model, trained), strict=True))
+        self._joints = dict(zip(names, same_joints(model, trained), strict=True))
         self._state_rows = self._rows(names)
 
         motors = metadata["motors"]
@@ -156,7 +156,7 @@ def _labels(model: mujoco.MjModel, kind: str) -> list[str]:
     return [name or f"{kind}{i}" for i, name in enumerate(names_of(model, kind))]
 
 
-def _same_joints(model: mujoco.MjModel, trained: mujoco.MjModel) -> list[int]:
+def same_joints(model: mujoco.MjModel, trained: mujoco.MjModel) -> list[int]:
     """Returns each training joint's id in `model`: by its name, or else by its body's."""
     own, bodies, ids = names_of(model, "joint"), _labels(model, "body"), []
     trained_bodies = _labels(trained, "body")

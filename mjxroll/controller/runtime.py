@@ -6,7 +6,7 @@ import zlib
 from typing import Any
 
 from mjxroll.support.errors import InputError
-from mjxroll.support.files import PathLike, as_path, check_format, unreadable
+from mjxroll.support.files import PathLike, as_path, check_format, check_readable
 
 FORMAT, KIND, METADATA_KEY = 1, "controller", "mjxroll"
 CHECKSUM_KEY = "mjxroll_checksum"
@@ -38,17 +38,14 @@ def open_controller(path: PathLike) -> tuple[Any, dict[str, Any]]:
     """Returns a controller's session and its metadata."""
     fix = "Give the file that mjxroll export RUN --controller writes."
     require("onnxruntime")
+    check_readable(as_path(path))
+    if as_path(path).stat().st_size > MAX_BYTES:
+        raise InputError(f"{path} is over 2 GB, the most that an ONNX file holds. {fix}")
     try:
-        if as_path(path).stat().st_size > MAX_BYTES:
-            raise InputError(f"{path} is over 2 GB, the most that an ONNX file holds. {fix}")
         session = open_session(as_path(path).read_bytes())
         properties = session.get_modelmeta().custom_metadata_map
         metadata = json.loads(properties.get(METADATA_KEY, "{}"))
         kind = metadata.get("kind")
-    except InputError:
-        raise
-    except OSError as error:
-        raise unreadable(path, error) from None
     except Exception as error:  # ONNX Runtime's exceptions have no base class of their own
         raise InputError(f"{path} is damaged, or is not an ONNX model. {fix}") from error
     if kind != KIND:

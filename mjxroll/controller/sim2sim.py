@@ -10,7 +10,7 @@ import numpy as np
 
 from mjxroll.controller.inputs import MEMORY
 from mjxroll.controller.origin import Origin
-from mjxroll.controller.plain_robot import PlainRobot
+from mjxroll.controller.plain_robot import PlainRobot, same_joints
 from mjxroll.controller.reference import Reference
 from mjxroll.controller.runtime import open_controller
 from mjxroll.data.recording.episode import Episode, as_model, check_positive
@@ -24,6 +24,7 @@ from mjxroll.training.provenance import task_record
 
 MAX_STEPS = 1_000_000
 _SECONDS = 10.0
+_OTHER = "The other model"
 
 
 def sim2sim(
@@ -68,10 +69,13 @@ def sim2sim(
         raise InputError(
             f"That is {steps:,} steps, and the limit is {MAX_STEPS:,}. Give fewer seconds."
         )
+    if other is not None:
+        with located(_OTHER):
+            same_joints(other, origin.env.model)  # before anything compiles
     reference = Reference(
         origin, metadata, commands, other is not None, check_count("seed", seed, 0)
     )
-    with located("The other model"):
+    with located(_OTHER):
         robot = _robot(reference, metadata, other)
     sensors = {entry["name"]: robot.sensor(entry) for entry in metadata["inputs"]}
 

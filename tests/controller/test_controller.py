@@ -344,3 +344,25 @@ def test_terms_that_may_not_do_what_was_meant_are_named(monkeypatch, tmp_path):
         ("observations.policy.gap.a", ["elbow"]),
         ("observations.policy.gap.b", ["wrist"]),
     ]
+
+
+def test_a_passive_joint_that_mimics_another_is_no_input(monkeypatch, tmp_path):
+    mimic = (
+        '<equality><joint joint1="wrist" joint2="elbow" polycoef="0.1 -0.5 0.3 0 0"/></equality>'
+    )
+    model = re.sub(r'<position name="wrist".*?>|<keyframe>.*</keyframe>', "", ARM)
+    task = mr.Task(
+        model.replace("<actuator>", mimic + "<actuator>"),
+        observations={"policy": {"tip": all_in_one()}},
+    )
+    env = mr.Env(task)
+    policy = lively_policy(env)
+    session, metadata = export(monkeypatch, tmp_path / "c.onnx", env, policy)
+    assert [entry["names"] for entry in metadata["inputs"]] == 2 * [["shoulder", "elbow"]]
+    given = {"qpos": [0.2, 0.6], "qvel": [0.3, -1], "memory": metadata["initial_memory"]}
+    _, action, _ = session.run(None, {k: np.float32(v) for k, v in given.items()})
+    data, velocity = mujoco.MjData(env.model), np.empty(6)
+    data.qpos[:3], data.qvel[:3] = [0.2, 0.6, 0.1 - 0.3 + 0.108], [0.3, -1, 0.5 - 0.36]
+    mujoco.mj_forward(env.model, data)
+    mujoco.mj_objectVelocity(env.model, data, mujoco.mjtObj.mjOBJ_SITE, 0, velocity, 1)
+    np.testing.assert_allclose(action, policy(np.array([*velocity[3:], 0, 0, 1])), atol=1e-5)
