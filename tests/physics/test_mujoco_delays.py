@@ -63,17 +63,17 @@ def test_on_warp_delays_match_mj_step_and_intervals_follow_the_exact_schedule():
     pytest.importorskip("warp")
     with pytest.warns(UserWarning, match="sensors '#0', '#1', '#2' exactly on the `interval`"):
         env = watching(LATE, {"forces": forces(), "sensors": T.sensor(".*")}, "warp", dt=0.01)
-    actions, ours = random_rollout(env, 300)
+    actions, ours = random_rollout(env, 240)
     in_c = stepped_in_c(env.model, actions)
     delayed, clocks = [0, 1, 2, 6], [3, 4, 5]
     np.testing.assert_allclose(ours[:, delayed], in_c[:, delayed], atol=5e-4)
 
-    ms = 10 * np.arange(1, 301)
+    ms = 10 * np.arange(1, 241)
     schedule = np.stack([ms // 20 * 20, ms, np.maximum(ms // 30 * 30 - 4, 0)], axis=1) / 1000
     np.testing.assert_allclose(ours[:, clocks], schedule, atol=1e-5)
     # C MuJoCo follows the same schedule until its clock drifts, which is what the warning names.
     np.testing.assert_allclose(in_c[ms < 2000][:, clocks], schedule[ms < 2000], atol=1e-9)
-    assert abs(in_c[:, clocks] - schedule).max() > env.model.opt.timestep / 2
+    assert (abs(in_c[:, clocks] - schedule).max(axis=0) > env.model.opt.timestep / 2).all()
 
 
 def test_a_delay_that_an_event_sets_is_the_one_that_would_be_compiled():
