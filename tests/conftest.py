@@ -25,7 +25,11 @@ if importlib.metadata.version("jaxlib").startswith("0.10."):  # later versions r
     os.environ.setdefault("XLA_FLAGS", FLAGS)
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its idle threads spin
 
-LONG_FILES = "devices", "docs", "train", "built_in_tasks", "gradients", "notebooks", "warp"
+LONG_FILES = """
+devices docs train built_in_tasks gradients notebooks warp physics_options field_sweep cameras
+processes_on_backends ctrl_c pixels own_code pinching ray_casting state_change browser play
+""".split()  # noqa: SIM905
+CURVES = {}
 
 
 def pytest_configure(config):
@@ -82,6 +86,25 @@ def quick_kernels(request):
         import warp
 
         warp.config.optimization_level = 0
+
+
+@pytest.fixture(autouse=True)
+def quick_curves(request, monkeypatch):
+    """Draws each kind of learning curve once, since that takes longer than a small training."""
+    if request.path.parent.name not in ("learn", "training"):
+        return
+    from mjxroll.training import plots
+
+    def as_png(figure, draw=plots.as_png):
+        kind = [text.get_text() for legend in figure.legends for text in legend.get_texts()]
+        for axes in figure.axes:
+            points = tuple(min(len(line.get_ydata()), 2) for line in axes.lines)
+            kind.append((axes.get_title(), axes.get_yscale(), points))
+        if tuple(kind) not in CURVES:
+            CURVES[tuple(kind)] = draw(figure)
+        return CURVES[tuple(kind)]
+
+    monkeypatch.setattr(plots, "as_png", as_png)
 
 
 @pytest.fixture
