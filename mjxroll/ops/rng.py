@@ -21,6 +21,7 @@ def as_key(words: jax.Array) -> jax.Array:
     return jax.random.wrap_key_data(words, impl="threefry2x32")
 
 
+@jax.jit
 def fold_words(words: jax.Array, data: Any) -> jax.Array:
     """Folds the integer `data` into key words. As a Feistel network, it has no collisions."""
 
