@@ -56,8 +56,9 @@ def play_command(
     trust_code: flags.TrustCode = False,
 ) -> None:
     """Run a policy in real time, and watch and steer it in a browser. Ctrl-C stops it."""
+    from mjxroll.data.rollout import STAND_INS
     from mjxroll.training.run import Run
-    from mjxroll.viewer.play import STAND_INS, is_run, play
+    from mjxroll.viewer.play import is_run, play
 
     check_installed()
     run = Run(source, trust_code=True) if is_run(source) else None

@@ -58,7 +58,8 @@ def rollout_command(
         Path | None,
         option(
             "POLICY",
-            f"A run folder, written by train. Without TASK: {flags.RUNS_CODE} Or {own_policy.HELP}",
+            f"zero, random, or a run folder that train wrote. Without TASK: {flags.RUNS_CODE} Or "
+            + own_policy.HELP,
             "--policy",
             show_default="random actions",
         ),
@@ -97,10 +98,11 @@ def rollout_command(
     if suffix in (None, ".npz", ".jsonl"):
         refuse_unused({"--camera": camera}, "is for pictures. Give an --out such as video.mp4.")
     reference = str(run) if run is not None and own_policy.is_reference(run) else None
-    if reference is not None:
-        run = None
+    stand_in = str(run) if str(run) in rollouts.STAND_INS and not os.path.isdir(str(run)) else None
+    if reference or stand_in:
         if task is None:
-            raise InputError(f"--policy {reference} has no task of its own. Give a TASK too.")
+            raise InputError(f"--policy {run} has no task of its own. Give a TASK too.")
+        run = None
     if run is None:
         refuse_unused(
             {"--sample": sample}, "samples a trained policy's actions. Give --policy RUN too."
@@ -111,7 +113,8 @@ def rollout_command(
         env, policy, total_steps = trained(run, task, backend, overrides or [], sample, trust_code)
     else:
         env, total_steps = make(str(task), backend, overrides=overrides or []), 0
-        policy = own_policy.import_policy(reference) if reference else rollouts.random_policy(env)
+        untrained = rollouts.STAND_INS[stand_in or "random"]
+        policy = own_policy.import_policy(reference) if reference else untrained(env)
     for name in camera or ():
         cameras.resolve(env.model, name)  # now, rather than after the rollout
     if steps is None:
@@ -126,7 +129,9 @@ def rollout_command(
         say(_format_report(report))
     report["out"] = None
     if out is not None:
-        recording = Recording(env, traj, metadata={"seed": seed, "policy": reference or run})
+        recording = Recording(
+            env, traj, metadata={"seed": seed, "policy": reference or stand_in or run}
+        )
         report["out"], sentence = _save(recording, out, camera, overwrite)
         if not as_json:
             say(sentence)

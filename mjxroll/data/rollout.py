@@ -106,6 +106,15 @@ def random_policy(env: Env) -> PolicyFunction:
     return _RandomPolicy(axes, *(tuple(x.tolist()) for x in (low, high, env.action_bins)))
 
 
+def _zero_policy(env: Env) -> PolicyFunction:
+    zeros = (0,) * env.action_size
+    return _RandomPolicy(jax.tree.leaves(env.observation_spec)[0].ndim, zeros, zeros, zeros)
+
+
+STAND_INS = {"zero": _zero_policy, "random": random_policy}
+"""The name of each policy that needs no training -> the function that makes it for an env."""
+
+
 @dataclasses.dataclass(frozen=True)
 class _RandomPolicy:
     """Compares by value, so that two random policies for one env share a compiled rollout."""

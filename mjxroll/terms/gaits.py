@@ -19,7 +19,7 @@ from mjxroll.terms.helpers.argument_types import PerName, per_name
 from mjxroll.terms.helpers.foot_lifts import LEVELS, foot_lifts, foot_poses
 from mjxroll.terms.helpers.legs import feet_down, is_commanded_to_move
 from mjxroll.terms.helpers.quantities import above_ground
-from mjxroll.terms.helpers.selectors import select_frames, select_joints, select_sites_or_bodies
+from mjxroll.terms.helpers.selectors import select_feet, select_frames, select_joints
 from mjxroll.view.frames import Frames
 from mjxroll.view.view import View
 
@@ -103,7 +103,7 @@ def gait_swing(
 
     Args:
         clock: The name of a `gait_clock` command.
-        sites: The feet: sites, or bodies if no site matches.
+        sites: The feet: sites, or else the bodies or the geoms that match.
         height: How far a foot rises in mid-swing, in m.
         rest: The height of a foot that stands on the ground, in m. By default, its height in the
             model's start pose.
@@ -111,7 +111,7 @@ def gait_swing(
         offsets: Each foot's lead over the clock, in cycles. By default, they are evenly spaced.
         duty: The fraction of a cycle that a foot is on the ground.
     """
-    feet = select_sites_or_bodies(s, sites)
+    feet = select_feet(s, sites)
     arc = height * jnp.sin(np.pi * _swing_progress(s, clock, feet, offsets, duty))
     target = arc + (_start_heights(s, feet) if rest is None else rest)
     return jnp.exp(-jnp.sum((above_ground(s, feet.xpos) - target) ** 2) / std**2)
@@ -136,7 +136,7 @@ def gait_lift(
 
     Args:
         clock: The name of a `gait_clock` command.
-        sites: The feet: sites, or bodies if no site matches.
+        sites: The feet: sites, or else the bodies or the geoms that match.
         joints: The action's joints. By default, all that have an actuator.
         height: How far a foot rises in mid-swing, in m.
         offsets: Each foot's lead over the clock, in cycles. By default, they are evenly spaced.
@@ -145,7 +145,7 @@ def gait_lift(
     Returns:
         `[joint]`, in rad or m.
     """
-    compiled, feet = s._world.setup.compiled, select_sites_or_bodies(s, sites)
+    compiled, feet = s._world.setup.compiled, select_feet(s, sites)
     if compiled.variants > 1:
         raise InputError("The scene's variants may have different legs. Use a scene without any.")
     if not height > 0:

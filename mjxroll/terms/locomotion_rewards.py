@@ -21,7 +21,7 @@ from mjxroll.terms.helpers.legs import (
     velocity_command,
 )
 from mjxroll.terms.helpers.quantities import above_ground, steps_since
-from mjxroll.terms.helpers.selectors import select_frames, select_sites_or_bodies
+from mjxroll.terms.helpers.selectors import select_feet, select_frames
 from mjxroll.terms.rewards import joint_deviation_cost
 from mjxroll.view.view import View
 
@@ -178,10 +178,10 @@ def feet_clearance_cost(s: View, sites: Pattern, target: float = 0.1) -> jax.Arr
     """Penalises moving feet at the wrong height: `sum(|z - target| * horizontal speed)`, in m²/s.
 
     Args:
-        sites: The feet: sites, or bodies if no site matches.
+        sites: The feet: sites, or else the bodies or the geoms that match.
         target: The height `z` of a swinging foot above the ground under it, in m.
     """
-    feet = select_sites_or_bodies(s, sites)
+    feet = select_feet(s, sites)
     error = jnp.abs(above_ground(s, feet.xpos) - target)
     return jnp.sum(error * rotations.norm(feet.linvel_world[:, :2]))
 

@@ -11,7 +11,7 @@ from rich import console, progress
 from mjxroll.support.printing import in_notebook, note
 from mjxroll.training.logs import Row, recent_return
 
-_SECONDS_PER_LINE, _EPISODES_SHOWN = 10.0, 30
+_SECONDS_PER_LINE, _EPISODES_SHOWN, _METRICS_SHOWN = 10.0, 30, 2
 
 
 class Monitor(contextlib.ExitStack):
@@ -69,5 +69,13 @@ class Monitor(contextlib.ExitStack):
 
 def _line(rows: Sequence[Row]) -> str:
     recent = recent_return(rows, _EPISODES_SHOWN)
-    shown = "-" if recent is None else f"{recent:.4g}"
-    return "{steps:,} steps, {steps_per_second:,.0f} steps/s, return ".format(**rows[-1]) + shown
+    parts = ["{steps:,} steps, {steps_per_second:,.0f} steps/s".format(**rows[-1])]
+    parts.append("return -" if recent is None else f"return {recent:.4g}")
+    # Until the first episodes time out, the return counts only failures, and this counts all steps.
+    if (reward := rows[-1].get("reward_mean")) is not None:
+        parts.append(f"reward {reward:.3g} a step")
+    for name in [name for name in rows[-1] if name.startswith("metrics/")][:_METRICS_SHOWN]:
+        values = (row[name] for row in reversed(rows) if row.get(name) is not None)
+        if (value := next(values, None)) is not None:
+            parts.append(f"{name.removeprefix('metrics/')} {value:.3g}")
+    return ", ".join(parts)

@@ -8,10 +8,7 @@ import threading
 from collections.abc import Callable
 from typing import Any, Self
 
-import jax
-import jax.numpy as jnp
-
-from mjxroll.data.rollout import PolicyFunction, random_policy
+from mjxroll.data.rollout import STAND_INS, PolicyFunction
 from mjxroll.env.env import Env
 from mjxroll.env.make import make
 from mjxroll.env.state import State
@@ -25,9 +22,6 @@ from mjxroll.taskfile.config import built_in_tasks
 from mjxroll.training.run import Run
 from mjxroll.viewer.newest_policy import NewestPolicy
 from mjxroll.viewer.session import Session
-
-STAND_INS = ("zero", "random")
-"""The policies that need no training."""
 
 _CHECKPOINT_PERIOD, _WAIT_PERIOD = 2.0, 0.2  # seconds
 
@@ -157,10 +151,8 @@ def _follow(newest: NewestPolicy, stopping: threading.Event) -> None:
 
 
 def _policy(env: Env, given: Any, deterministic: bool) -> PolicyFunction | NewestPolicy:
-    if given is None or given == "zero":
-        return functools.partial(_zeros, env.action_size)
-    if given == "random":
-        return random_policy(env)
+    if given is None or (isinstance(given, str) and given in STAND_INS):
+        return STAND_INS[given or "zero"](env)
     if isinstance(given, str | os.PathLike):
         if not is_run(given):
             raise InputError(
@@ -172,7 +164,3 @@ def _policy(env: Env, given: Any, deterministic: bool) -> PolicyFunction | Newes
     if isinstance(given, Policy):
         given.check(env)
     return given
-
-
-def _zeros(size: int, obs: Any, key: jax.Array) -> jax.Array:
-    return jnp.zeros((len(jax.tree.leaves(obs)[0]), size))

@@ -165,14 +165,20 @@ def test_a_foot_rests_at_its_start_height_over_a_terrain_whose_floor_is_lower():
         (mr.Scene(BIPED, pose={".*_(hip|ankle)_pitch": -0.3, ".*_knee_pitch": 0.6}), FEET, True),
         (BIPED.replace('knee_pitch" axis', 'knee_pitch" range="-130 0" axis'), FEET, True),
         (mr.load_task("quadruped").model, ["FL", "FR", "RL", "RR"], False),
+        (
+            mr.Scene(BIPED, pose={".*_(hip|ankle)_pitch": -0.3, ".*_knee_pitch": 0.6}),
+            ["l_heel", "r_heel"],
+            False,
+        ),
     ],
-    ids=["bent", "straight", "point feet"],
+    ids=["bent", "straight", "point feet", "geoms"],
 )
 def test_a_lift_takes_each_foot_straight_up_along_the_arc(model, feet, is_level):
     seen = {"policy": {"x": T.gait_lift("clock", feet, height=0.06, duty=0.6)}}
     env = mr.Env(mr.Task(model, 0.02, commands={"clock": T.gait_clock()}, observations=seen))
     state, data = env.reset(KEY, 64), mujoco.MjData(env.model)
-    frames = [(data.body if is_level else data.site)(name) for name in feet]
+    kind = data.body if is_level else data.site if env.model.nsite else data.geom
+    frames = list(map(kind, feet))
 
     def poses(offsets):
         data.qpos[:] = state.qpos[0]

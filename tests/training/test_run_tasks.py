@@ -9,6 +9,7 @@ from learn_helpers import write_task
 from render_helpers import cli_fixture  # noqa: F401
 
 import mjxroll as mr
+from mjxroll.training import monitor
 
 OVERRIDES = {
     "model": {"model": None, "parts": {"toy": "puck.xml"}},
@@ -58,3 +59,15 @@ def test_a_setting_that_cannot_take_effect_is_traced_to_its_override(cli, monkey
     monkeypatch.setattr("mjxroll.training.loop.Monitor", lambda *_: sys.exit(0))  # before training
     errors = cli("train", "cartpole", "--set", "train.sac.discount=0.5", "--out", "run")[2]
     assert "train.sac.discount has no effect, as the learner is ppo" in errors
+
+
+def test_a_rollout_takes_zero_actions(cli):
+    arguments = "--policy", "zero", "--num-envs", 1, "--steps", 3, "--out", "still.npz"
+    assert cli("rollout", "cartpole", *arguments)[0] == 0
+    assert mr.Recording.load("still.npz")[0].action.tolist() == [[0]] * 3
+
+
+def test_the_progress_line_has_the_reward_and_the_latest_metrics():
+    row = {"steps": 8, "steps_per_second": 2, "reward_mean": 0.25, "episodes": 1}
+    rows = [row | {"return_mean": x, "metrics/error": x} for x in (3.0, None)]
+    assert monitor._line(rows) == "8 steps, 2 steps/s, return 3, reward 0.25 a step, error 3"

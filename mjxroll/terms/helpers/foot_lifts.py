@@ -21,8 +21,8 @@ def foot_poses(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Returns the feet's positions and flat rotation matrices at `data.qpos`."""
     mujoco.mj_kinematics(model, data)
-    pos, mat = (data.site_xpos, data.site_xmat) if feet.kind == "site" else (data.xpos, data.xmat)
-    return pos[feet.ids], mat[feet.ids]
+    prefix = "" if feet.kind == "body" else f"{feet.kind}_"
+    return getattr(data, f"{prefix}xpos")[feet.ids], getattr(data, f"{prefix}xmat")[feet.ids]
 
 
 def foot_lifts(

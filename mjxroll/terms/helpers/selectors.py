@@ -33,3 +33,13 @@ def select_sites_or_bodies(s: View, pattern: Pattern) -> Frames:
         with contextlib.suppress(InputError):
             return s.bodies(pattern)
         raise
+
+
+def select_feet(s: View, pattern: Pattern) -> Frames:
+    """Selects the sites that match, or else the bodies, or else the geoms."""
+    try:
+        return select_sites_or_bodies(s, pattern)
+    except InputError as error:
+        with contextlib.suppress(InputError):
+            return s.geoms(pattern)
+        raise InputError(f"{error} No body or geom matches either.") from None
