@@ -43,7 +43,7 @@ def check_command(
     overrides: OverridesFlag = None,
     as_json: AsJson = False,
 ) -> None:
-    """Show a task's terms, joint order and shapes, and which back ends can run it."""
+    """Show a task's terms, joint order, bodies and shapes, and which back ends can run it."""
     loaded, auto = load_task(task, overrides or ()), physics.resolve("auto")
     if loaded.train:
         from mjxroll.training import run_settings
@@ -75,6 +75,8 @@ def check_command(
             "substeps": setup.substeps,
             "max_steps": setup.max_steps,
             "joints": names_of(plan.model, "joint"),
+            "bodies": names_of(plan.model, "body"),
+            "fused_links": setup.compiled.fused.names,
             "actions": [name for claim in setup.claims.values() for name in claim.names],
             "observations": observation_layout(setup),
             "terms": {node.path: node.term.factory.__name__ for node in setup.program.walk()},

@@ -63,6 +63,9 @@ def _lines(setup: Setup, backend: str) -> Iterator[str]:
     for kind in ("joint", "actuator"):
         names = (name or f"(unnamed {kind} {i})" for i, name in enumerate(names_of(model, kind)))
         yield f"  {kind} order: {', '.join(names) or 'none'}"
+    yield f"  bodies: {', '.join(filter(None, names_of(model, 'body')[1:])) or 'none with a name'}"
+    if setup.compiled.fused.names:
+        yield f"  links fused into their parents: {', '.join(setup.compiled.fused.names)}"
     if setup.model_fields:
         yield f"  per env: {', '.join(setup.model_fields)}"
 

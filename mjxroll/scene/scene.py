@@ -21,7 +21,7 @@ from mjxroll.scene.fields.options import apply_options, authored_options
 from mjxroll.scene.fields.pairs import add_collisions, add_excludes
 from mjxroll.scene.fields.shapes import add_geoms, add_sites, is_shape, shape_spec
 from mjxroll.scene.fields.terrain import ensure_floor, set_terrain
-from mjxroll.scene.loading import shape_files
+from mjxroll.scene.loading import compiler_settings, shape_files
 from mjxroll.scene.loading.model_source import ModelSource, compile_copy, load_model
 from mjxroll.scene.terrain.terrain import Terrain
 from mjxroll.scene.untouchable import warn_if_untouchable
@@ -53,6 +53,7 @@ class Part:
             and None leaves its joints as they are.
         keyframe: The name of the keyframe that the part starts in. The default is its first
             keyframe, or `qpos0` if it has none.
+        compiler: As a `Scene`'s `compiler`, for this part's model, but without `fusestatic`.
     """
 
     model: ModelSource | Mapping[str, Any] | None = None
@@ -64,6 +65,7 @@ class Part:
     site: str | None = None
     free: bool | None = None
     keyframe: str | None = None
+    compiler: Mapping[str, Any] | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -82,6 +84,9 @@ class Scene:
             `menagerie://` URL, or an `MjSpec`.
         variants: Several models with the same bodies and joints, given in place of `model`. Their
             shapes and materials may differ. The task's `variant_order` gives them out.
+        compiler: Attributes of MJCF's `<compiler>` that override those of `model` as it loads:
+            `discardvisual`, `balanceinertia`, `boundinertia`, `boundmass`, `inertiafromgeom` and
+            `fusestatic`. `{"discardvisual": False}` keeps a URDF's visuals. A part has its own.
         parts: The robots and objects to add, as name -> `Part`.
         floor: Whether to add a ground plane named `floor` at height 0, a light and a sky.
         terrain: A `Terrain`, or a mapping of its fields. It replaces the plane named `floor` and
@@ -122,6 +127,7 @@ class Scene:
     model: ModelSource | None = None
     _: dataclasses.KW_ONLY
     variants: Sequence[ModelSource] = ()
+    compiler: Mapping[str, Any] | None = None
     parts: Mapping[str, Part] = dataclasses.field(default_factory=dict)
     floor: bool = False
     terrain: Terrain | Mapping[str, Any] | None = None
@@ -158,11 +164,13 @@ class Scene:
         if self.model is None and not self.variants and not parts:
             raise InputError("The scene is empty. Give it a `model`, or `parts`.")
         sources = {"model": _sources(self, required=False)}
+        compilers = {"model": _compiler(self, sources["model"])}
         for name, part in parts.items():
             with located(f"parts.{name}"):
                 if not isinstance(part, Part):
                     raise InputError(f"{part!r} is not a Part. Write Part(model=...).")
                 sources[f"parts.{name}"] = _sources(part, required=True)
+                compilers[f"parts.{name}"] = _compiler(part, sources[f"parts.{name}"])
         counts = {where: len(each) for where, each in sources.items() if len(each) > 1}
         if len(set(counts.values())) > 1:
             listed = ", ".join(f"{where} has {count}" for where, count in counts.items())
@@ -172,7 +180,7 @@ class Scene:
             )
         variants = range(max(counts.values(), default=1))
         specs = {
-            where: [_load_spec(each[i % len(each)], where) for i in variants]
+            where: _load_specs(each, len(variants), where, compilers[where])
             for where, each in sources.items()
         }
         for where in counts:
@@ -288,13 +296,49 @@ def _sources(owner: Scene | Part, required: bool) -> list[Any]:
     return sources
 
 
-def _load_spec(source: Any, where: str) -> mujoco.MjSpec:
+def _compiler(owner: Scene | Part, sources: list[Any]) -> dict[str, Any]:
+    """Returns the validated `compiler`. An attribute that could have no effect is refused."""
+    settings = compiler_settings.checked(owner.compiler)
+    for name in settings:
+        if isinstance(owner, Scene):
+            if sources[0] is None and name != "fusestatic":
+                raise InputError(
+                    f"compiler.{name}: It applies to the scene's `model`, and there is none. "
+                    "Put it in the part's own `compiler`."
+                )
+        elif name == "fusestatic":
+            raise InputError(
+                "compiler.fusestatic: MuJoCo fuses the bodies of a whole scene, or none. "
+                "Put it in the scene's `compiler`."
+            )
+        elif all(map(is_shape, sources)):
+            raise InputError(
+                f"compiler.{name}: It applies to a model, and this part is a single shape. "
+                "Leave it out."
+            )
+    return settings
+
+
+def _load_specs(
+    sources: list[Any], variants: int, where: str, compiler: Mapping[str, Any]
+) -> list[mujoco.MjSpec]:
+    """Loads a spec for each variant. A single source is loaded repeatedly, and warns only once."""
+    specs = [_load_spec(source, where, compiler) for source in sources]
+    with warnings.catch_warnings(action="ignore"):
+        return specs + [
+            _load_spec(sources[0], where, compiler) for _ in range(len(specs), variants)
+        ]
+
+
+def _load_spec(source: Any, where: str, compiler: Mapping[str, Any]) -> mujoco.MjSpec:
     if source is None:
-        return mujoco.MjSpec.from_string('<mujoco model="scene"/>')
+        spec = mujoco.MjSpec.from_string('<mujoco model="scene"/>')
+        compiler_settings.apply(spec, compiler)
+        return spec
     with located(where):
         if where != "model" and is_shape(source):
             return shape_spec(source, where.removeprefix("parts."))
-        if isinstance(spec := load_model(source), mujoco.MjSpec):
+        if isinstance(spec := load_model(source, compiler), mujoco.MjSpec):
             return spec
         raise InputError(
             "A compiled model (an MjModel or an .mjb file) cannot be edited. Give XML or an MjSpec."

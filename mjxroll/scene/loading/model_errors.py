@@ -24,10 +24,17 @@ _FIXES = {
         "MuJoCo reads binary STL only, so convert it. If the file is a Git LFS pointer, run "
         "git lfs pull."
     ),
-    "no decoder found for mesh": "Convert the mesh to OBJ or binary STL.",
+    "no decoder found for mesh": (
+        "Convert the mesh to OBJ or binary STL. If it is a URDF's visual, `compiler: "
+        "{discardvisual: true}` in its scene or part leaves the visuals out."
+    ),
     "inertia must": (
-        "Correct the <inertial>, or let MuJoCo do it with <compiler balanceinertia='true' "
-        "boundinertia='1e-6'/>, which in a URDF goes in a <mujoco> element inside <robot>."
+        "Correct the <inertial>, or let MuJoCo do it: give the model's scene or part the field "
+        "`compiler`, as in {model: FILE, compiler: {balanceinertia: true, boundinertia: 1e-6}}."
+    ),
+    "mass and inertia of moving bodies": (
+        "Give the body an <inertial> or a geom, or give the model's scene or part the field "
+        "`compiler`, as in {model: FILE, compiler: {boundmass: 0.001, boundinertia: 1e-6}}."
     ),
     "could not find decoder": "A <model> needs a file whose name ends in .xml, in lower case.",
     "already included": "Include each file once; <attach> can repeat a model.",

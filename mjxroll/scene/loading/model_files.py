@@ -2,19 +2,21 @@
 
 import codecs
 import contextlib
+import functools
 import html
 import io
 import os
 import re
 import tempfile
 import urllib.parse
+import warnings
 import zipfile
 from collections.abc import Iterator
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 
 import mujoco
 
-from mjxroll.support.errors import InputError
+from mjxroll.support.errors import InputError, listing
 from mjxroll.support.files import unreadable
 from mjxroll.support.paths import resolve_path
 from mjxroll.support.text import UNDECODED, decode
@@ -32,6 +34,8 @@ _COMMENT = re.compile(r"<!--.*?(?:-->|\Z)", re.DOTALL)
 _REFERENCE = re.compile(r"<(include|model)\s[^<>]*?\bfile\s*=\s*(?:\"([^\"]*)\"|'([^']*)')")
 _XACRO = re.compile(r"<xacro:\w+")
 _ASSET_URL = re.compile(r"(package|file):/+(.*)")
+_OBJ_FACE = re.compile(rb"\n[ \t]*f[ \t]")
+_OBJ_GROUP = re.compile(rb"\n[ \t]*[og][ \t]")
 
 
 def xml_text(content: bytes, where: str) -> str:
@@ -90,6 +94,35 @@ def check_meshes(spec: mujoco.MjSpec, folder: Path) -> None:
                     f"{path} begins with a byte-order mark, which hides its first line from "
                     "MuJoCo. Save it as UTF-8 without one."
                 )
+
+
+def warn_of_lost_faces(spec: mujoco.MjSpec, folder: Path, where: str) -> None:
+    """Gives one warning that names the OBJ files of which MuJoCo reads only the first object."""
+    files: dict[str, None] = {}
+    for mesh in (mesh for mesh in spec.meshes if mesh.file.lower().endswith(".obj")):
+        name = PureWindowsPath(mesh.file).name if spec.strippath else mesh.file
+        path = folder / spec.meshdir / name
+        with contextlib.suppress(OSError):
+            status = path.stat()
+            if _has_several_objects(path, status.st_mtime_ns, status.st_size):
+                files[str(path.relative_to(folder) if path.is_relative_to(folder) else path)] = None
+    if files:
+        warnings.warn(
+            f"{where}: MuJoCo reads the faces of only the first object or group in an OBJ file, "
+            f"and these have several: {listing(files)}. Each is drawn as a fragment, and collides "
+            "as one convex hull. Delete its `o` and `g` lines to draw it whole, or give each piece "
+            "its own file and geom to make the pieces collide separately.",
+            stacklevel=2,
+        )
+
+
+@functools.lru_cache(maxsize=4096)
+def _has_several_objects(path: Path, modified: int, size: int) -> bool:
+    """Returns whether an `o` or `g` line lies between two faces. The numbers key the cache."""
+    content = path.read_bytes()
+    face = _OBJ_FACE.search(content)
+    group = face and _OBJ_GROUP.search(content, face.end())
+    return bool(group and _OBJ_FACE.search(content, group.end()))
 
 
 def resolve_urls(spec: mujoco.MjSpec, folder: Path) -> None:

@@ -5,13 +5,14 @@ import importlib.util
 import os
 import re
 import warnings
+from collections.abc import Mapping
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import mujoco
 import numpy as np
 
-from mjxroll.scene.loading import model_files
+from mjxroll.scene.loading import compiler_settings, model_files
 from mjxroll.scene.loading.model_errors import reporting
 from mjxroll.support.errors import InputError, listing, suggest
 from mjxroll.support.files import unreadable
@@ -32,19 +33,23 @@ def is_path(source: str) -> bool:
     return not _is_xml(source) and not _URL.match(source)
 
 
-def load_model(source: ModelSource) -> mujoco.MjSpec | mujoco.MjModel:
+def load_model(
+    source: ModelSource, compiler: Mapping[str, Any] | None = None
+) -> mujoco.MjSpec | mujoco.MjModel:
     """Returns a copy of the model that the caller may edit.
 
     The copy is an `MjSpec`, unless the source was already compiled. Files and XML text are
-    test-compiled, and any error in them raises an `InputError`.
+    test-compiled, and any error in them raises an `InputError`. `compiler` is the result of
+    `compiler_settings.checked`, and overrides the model's own settings.
     """
+    compiler = compiler or {}
     if isinstance(source, mujoco.MjModel):
         return copy.copy(source)
     if isinstance(source, mujoco.MjSpec):
         with reporting(f"The model {source.modelname!r}"):
-            return _bake_total_mass(source.copy())
+            return _configured(source.copy(), compiler)
     if isinstance(source, os.PathLike):
-        return _load_file(Path(source))
+        return _load_file(Path(source), compiler)
     if not isinstance(source, str) or not source.strip():
         raise InputError(
             f"{source!r} is not a model. Give a file's path, XML text, an MjSpec or an MjModel."
@@ -52,15 +57,18 @@ def load_model(source: ModelSource) -> mujoco.MjSpec | mujoco.MjModel:
     if _is_xml(source):
         text, where = source.lstrip("\ufeff"), "The model's XML"
         model_files.check_xml(text, where, Path.cwd())
+        text = compiler_settings.edit_text(text, compiler)
         with reporting(where, text, Path.cwd()):
-            return _validated(mujoco.MjSpec.from_string(text), Path.cwd())
+            spec = _validated(mujoco.MjSpec.from_string(text), Path.cwd(), compiler, text)
+        model_files.warn_of_lost_faces(spec, Path.cwd(), where)
+        return spec
     url = _URL.match(source)
     if url is None:
-        return _load_file(Path(source))
+        return _load_file(Path(source), compiler)
     if url[1] == "package":
-        return _load_file(package_file(url[2]))
+        return _load_file(package_file(url[2]), compiler)
     if url[1] == "menagerie":
-        return _load_file(_menagerie_file(url[2]))
+        return _load_file(_menagerie_file(url[2]), compiler, is_curated=True)
     raise InputError(
         f"Cannot load {source!r}: the only URLs are package://name/file and menagerie://robot. "
         "Download the model and give its path."
@@ -83,7 +91,10 @@ def _is_xml(source: str) -> bool:
     return source.lstrip("\ufeff \t\r\n").startswith("<")
 
 
-def _load_file(path: Path) -> mujoco.MjSpec | mujoco.MjModel:
+def _load_file(
+    path: Path, compiler: Mapping[str, Any], is_curated: bool = False
+) -> mujoco.MjSpec | mujoco.MjModel:
+    """Loads a file. One that `is_curated` is not for the user to edit, so its meshes never warn."""
     # Absolute, since meshes are read at each compile, perhaps from another working folder.
     path = Path(os.path.expanduser(path)).absolute()
     content = _read(path)
@@ -95,14 +106,20 @@ def _load_file(path: Path) -> mujoco.MjSpec | mujoco.MjModel:
         model_files.check_archive(content, where)
         with reporting(where):
             name = str(path.with_suffix(suffix))
-            return _validated(mujoco.MjSpec.from_file(name, assets={name: content}), path.parent)
+            spec = mujoco.MjSpec.from_file(name, assets={name: content})
+            return _validated(spec, path.parent, compiler)
     text = model_files.xml_text(content, where)
     model_files.check_xml(text, where, path.parent)
+    text = compiler_settings.edit_text(text, compiler)
     # MuJoCo picks its reader by a lower-case suffix, so the text gets a name that has one, in the
     # same folder, where includes and meshes are looked for.
     name = where if path.suffix == ".xml" else f"{where}.xml"
     with reporting(where, text, path.parent):
-        return _validated(mujoco.MjSpec.from_file(name, include={name: text.encode()}), path.parent)
+        spec = mujoco.MjSpec.from_file(name, include={name: text.encode()})
+        spec = _validated(spec, path.parent, compiler, text)
+    if not is_curated:
+        model_files.warn_of_lost_faces(spec, path.parent, where)
+    return spec
 
 
 def _read(path: Path) -> bytes:
@@ -174,12 +191,22 @@ def _missing_package_message(package: str) -> str:
     return f"needs the Python package {package!r}, which is not installed. {fix}"
 
 
-def _validated(spec: mujoco.MjSpec, folder: Path) -> mujoco.MjSpec:
+def _validated(
+    spec: mujoco.MjSpec, folder: Path, compiler: Mapping[str, Any], text: str = ""
+) -> mujoco.MjSpec:
     """Resolves assets and test-compiles, while an error can still name the model's file."""
     model_files.resolve_urls(spec, folder)
     model_files.check_meshes(spec, folder)
-    spec = _bake_total_mass(spec)
+    spec = _configured(spec, compiler, text)
     _compile_quietly(spec)
+    return spec
+
+
+def _configured(spec: mujoco.MjSpec, compiler: Mapping[str, Any], text: str = "") -> mujoco.MjSpec:
+    compiler_settings.apply(spec, compiler, text)
+    spec = _bake_total_mass(spec)
+    if "fusestatic" in compiler:  # which baking turns off
+        spec.compiler.fusestatic = compiler["fusestatic"]
     return spec
 
 
