@@ -243,8 +243,9 @@ for flags in [*{names}, "x.png --width 4"]:
 def test_overwriting_never_deletes_a_folder_of_other_things(tmp_path, no_drawing):
     (tmp_path / "x").mkdir()
     (tmp_path / "x" / "notes.txt").write_text("mine")
-    with pytest.raises(InputError, match="did not write"):
-        save_video(tmp_path / "x.png", sweep(1), overwrite=True)
+    for overwrite in (False, True):
+        with pytest.raises(InputError, match=r"did not write.*Choose another name\.$"):
+            save_video(tmp_path / "x.png", sweep(1), overwrite=overwrite)
 
 
 def test_only_a_leftover_sidecar_is_replaced_unasked(tmp_path):

@@ -23,15 +23,15 @@ def check_folder(path: PathLike, overwrite: bool, is_ours: Callable[[Path], bool
     path = as_path(path)
     with writing(path):
         empty = path.is_dir() and not any(path.iterdir())
-    check_writable(path, overwrite or empty)
+    check_writable(path, overwrite=True)
     if os.path.lexists(path) and not empty and not (path.is_dir() and is_ours(path)):
         raise InputError(
-            f"{path} holds things that mjxroll did not write there, and overwriting would delete "
-            "them. Choose another name."
+            f"The output is the folder {path}, but that already exists with contents that mjxroll "
+            "did not write, and is never overwritten. Choose another name."
         )
     if path.resolve() == Path.cwd():
         raise InputError(f"{path} is the working folder. Give the name of a new folder.")
-    return path
+    return check_writable(path, overwrite or empty)
 
 
 @contextlib.contextmanager
