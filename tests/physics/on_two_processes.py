@@ -22,8 +22,9 @@ def train(backend, out, stops, devices=None):
         num_envs=2, rollout_steps=4, epochs=1, minibatches=1, hidden=(4,), schedule="constant"
     )
     for steps in stops:
-        resume = steps != stops[0]
-        run = mr.train(env, out, learner=learner, resume=resume, steps=steps, **SETTINGS)
+        # A new budget would be a new learner, whose programs are traced again.
+        options = {"steps": STEPS, "callback": lambda row, _, stop=steps: row["steps"] == stop}
+        run = mr.train(env, out, learner=learner, resume=steps != stops[0], **options, **SETTINGS)
     return run
 
 
