@@ -96,7 +96,7 @@ class Inputs:
 
     def _read_joints(self, given: Mapping[Any, Any], factory: Any) -> dict[int, jax.Array]:
         """Returns each joint that a `joint_pos` or `joint_vel` reading holds -> its `[1]` value."""
-        found = {}
+        found: dict[int, jax.Array] = {}
         for reading in self._readings.values():
             if reading.node.term.factory is factory and reading.needs.selected:
                 joints, value = reading.needs.selected[1], self.value(reading.node, given)
