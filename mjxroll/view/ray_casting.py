@@ -31,7 +31,9 @@ def cast(world: World, origins: jax.Array, directions: jax.Array, unseen: np.nda
     forms = geom_forms.forms(model, variants)
     ids, materials = forms[:, 0], forms[:, 3]
     alphas = variants.get("geom_rgba", model.geom_rgba[None])[:, ids, 3].max(axis=0)
-    is_visible = np.where(materials < 0, alphas, np.append(model.mat_rgba[:, 3], 0)[materials]) > 0
+    is_visible = (
+        np.where(materials < 0, alphas, np.append(model.mat_rgba[:, 3], [0])[materials]) > 0
+    )
     forms = np.unique(forms[is_visible & ~np.isin(model.geom_bodyid[ids], unseen), :3], axis=0)
     _check_can_be_seen(model, forms, len(origins))
     nearest = jnp.full(len(origins), jnp.inf)

@@ -36,8 +36,8 @@ def limited(m: Any, limit: int) -> Any:
     return m.replace(
         nnumeric=m.nnumeric + 1,
         names=m.names + _NUMERIC.encode() + b"\0",
-        name_numericadr=np.append(m.name_numericadr, len(m.names)),
-        numeric_adr=np.append(m.numeric_adr, m.nnumeric),
+        name_numericadr=np.append(m.name_numericadr, [len(m.names)]),
+        numeric_adr=np.append(m.numeric_adr, [m.nnumeric]),
         numeric_data=np.insert(m.numeric_data, m.nnumeric, limit),  # MJX reads it by the id
     )
 

@@ -35,7 +35,7 @@ def _velocities(m: Any, cdof: jax.Array, qvel: jax.Array) -> tuple[jax.Array, ja
     """`cvel` and `cdof_dot`, as `mj_comVel` gives them."""
     # Row i sums the motions from the world down to degree of freedom i. Row -1 is the world.
     sums = jnp.concatenate([cdof * qvel[:, None], jnp.zeros((1, 6), cdof.dtype)])
-    parent = np.append(m.dof_parentid, -1)
+    parent = np.append(m.dof_parentid, [-1])
     while (parent >= 0).any():  # each round doubles how far up the tree a sum reaches
         sums, parent = sums + sums[parent], parent[parent]
 

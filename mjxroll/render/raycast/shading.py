@@ -81,7 +81,7 @@ class Surfaces:
         m = self._posed.model
         rgba = self._posed.colours()
         role = int(mujoco.mjtTextureRole.mjTEXROLE_RGB)
-        self._texture = np.append(m.mat_texid[:, role], -1)[m.geom_matid]
+        self._texture = np.append(m.mat_texid[:, role], [-1])[m.geom_matid]
         colours = rgba[:, :3] * self._means[self._texture]
         self._colours = np.vstack([colours, np.zeros(3)]).astype(np.float32)
         self._grounds = np.flatnonzero(np.isin(m.geom_type, GROUND) & (m.geom_group < 3))

@@ -85,7 +85,7 @@ def _model_arrays(setup: Setup) -> Iterator[tuple[str, np.ndarray]]:
     yield "stat.meaninertia", np.array([model.stat.meaninertia])
     yield "text_data", np.frombuffer(model.text_data, np.uint8)
     if _has_sensor(model, "RANGEFINDER"):  # rays pass through a geom that cannot be seen
-        alphas = np.append(model.mat_rgba[:, 3], 0)[model.geom_matid]
+        alphas = np.append(model.mat_rgba[:, 3], [0])[model.geom_matid]
         yield "invisible geoms", np.where(model.geom_matid < 0, model.geom_rgba[:, 3], alphas) == 0
     if compiled.variants > 1:
         for name in ("qpos", "qvel", "act", "ctrl", "mocap_pos", "mocap_quat"):

@@ -114,7 +114,7 @@ def render(scenery: Scenery, shot: Shot, fields: Mapping[str, Any]) -> dict[str,
     shapes = stored(visibility.Shapes(frames, split(scenery.sizes(fields)), shown))
     nearest = functools.partial(visibility.nearest, scenery, lens, shapes)
     if not shot.in_colour:
-        hits, ids = nearest(lens.near), np.append(scenery.ids, -1).astype(np.int32)
+        hits, ids = nearest(lens.near), np.append(scenery.ids, [-1]).astype(np.int32)
         return {"depth": hits.depth, "segmentation": look_up(ids, hits.shape)}
     shader = Shader(scenery, lens, shapes, fields, eye, axes)
     if scenery.is_translucent:

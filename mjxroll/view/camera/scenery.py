@@ -76,7 +76,7 @@ class Scenery:
         extents = [_EXTENTS.get(kind, (0, 1, 2)) for kind in types.tolist()]
         self._extents = np.arange(len(types))[:, None], np.array(extents, int).reshape(-1, 3)
         role = int(mujoco.mjtTextureRole.mjTEXROLE_RGB)
-        self.textures = np.append(model.mat_texid[:, role], -1)[self.materials]
+        self.textures = np.append(model.mat_texid[:, role], [-1])[self.materials]
         skies = np.flatnonzero(model.tex_type == int(mujoco.mjtTexture.mjTEXTURE_SKYBOX))
         self.sky = int(skies[0]) if skies.size else -1
         self.atlas = Atlas(model, [*self.textures.tolist(), self.sky] if in_colour else [])

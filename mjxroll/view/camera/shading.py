@@ -50,7 +50,7 @@ class Shader:
         self._scenery, self._lens, self._axes = scenery, lens, axes
         self._lights = lights.in_view(scenery.model, fields, eye, axes)
         model, kinds = scenery.model, scenery.kinds
-        is_flat = np.append(model.tex_type, 0)[scenery.textures] == int(
+        is_flat = np.append(model.tex_type, [0])[scenery.textures] == int(
             mujoco.mjtTexture.mjTEXTURE_2D
         )
         is_cube = ~is_flat & ~scenery.has_own_uv
