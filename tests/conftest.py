@@ -5,6 +5,7 @@ import gc
 import importlib.metadata
 import importlib.util
 import os
+import signal
 import sys
 import tempfile
 
@@ -105,6 +106,14 @@ def quick_curves(request, monkeypatch):
         return CURVES[tuple(kind)]
 
     monkeypatch.setattr(plots, "as_png", as_png)
+
+
+@pytest.fixture
+def hears_ctrl_c():
+    """A shell starts its background jobs with SIGINT ignored."""
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, inherited)
 
 
 @pytest.fixture

@@ -197,10 +197,7 @@ def test_an_exception_comes_out_as_itself(env, start, kind):
         assert traceback.extract_tb(error.__traceback__)[-1].name == "fails_later"
 
 
-def test_ctrl_c_stops_a_rollout(env, start, request):
-    # A shell starts its background jobs with SIGINT ignored.
-    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
-    request.addfinalizer(lambda: signal.signal(signal.SIGINT, inherited))
+def test_ctrl_c_stops_a_rollout(env, start, hears_ctrl_c):
     timer = threading.Timer(0.05, os.kill, (os.getpid(), signal.SIGINT))
 
     def f(obs):

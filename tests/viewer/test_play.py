@@ -269,6 +269,7 @@ def until(condition):
     pytest.fail("It never happened.")
 
 
+@pytest.mark.usefixtures("hears_ctrl_c")
 def test_the_command_follows_a_run_without_recompiling_until_ctrl_c(run, cli, monkeypatch):
     wait, seen = mr.Viewer.wait, {}
 
