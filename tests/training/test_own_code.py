@@ -242,4 +242,6 @@ def test_distillation_uses_only_public_names():
     imports = [x for x in nodes if isinstance(x, ast.ImportFrom) and x.module.startswith("mjxroll")]
     assert imports and {alias.name for x in imports for alias in x.names} <= set(mr.__all__)
     attributes = {x.attr for x in nodes if isinstance(x, ast.Attribute)}
-    assert {name for name in attributes if name.startswith("_")} == {"__post_init__"}
+    own = {*vars(distill.Distill), *distill.DistillState.__annotations__}
+    own -= {*dir(mr.Learner), *mr.LearnerState.__dataclass_fields__}
+    assert {name for name in attributes - own if name.startswith("_")} == {"__post_init__"}
