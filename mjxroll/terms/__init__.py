@@ -189,7 +189,6 @@ from mjxroll.terms.tracking.rewards import (
     track_body_linvel,
     track_body_pos,
     track_body_rotation,
-    track_joint_pos,
 )
 
 __all__ = [
@@ -375,7 +374,6 @@ __all__ = [
     "track_body_linvel",
     "track_body_pos",
     "track_body_rotation",
-    "track_joint_pos",
     "track_linvel",
     "track_yaw_rate",
     "truncation",

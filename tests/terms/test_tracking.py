@@ -19,7 +19,7 @@ from mjxroll.task.program import Program
 
 BODIES = ["foot", "base", "shin"]
 REWARDS = ["anchor_pos", "anchor_rotation", "body_pos", "body_rotation", "body_linvel"]
-REWARDS += ["body_angvel", "joint_pos"]
+REWARDS += ["body_angvel"]
 
 # With no forces, its parts glide and spin about one axis for ever, so physics replays a clip.
 TOP = """
@@ -122,7 +122,6 @@ def test_terms_follow_their_formulas_after_a_start_with_noise_on_top():
             "body_rotation": (yaw * aim * rot.inv()).as_rotvec()[1:] / 0.4,
             "body_linvel": (speed - vel)[1:, 3:],
             "body_angvel": (speed - vel)[1:, :3] / 3.14,
-            "joint_pos": (qpos - state.qpos[i])[7:, None] / 0.3,
         }
         wanted = {f"track_{k}": np.exp(-np.mean(np.sum(v**2, axis=1))) for k, v in errors.items()}
         wanted |= {

@@ -4,16 +4,13 @@ import jax
 import jax.numpy as jnp
 
 from mjxroll.ops import rotations
-from mjxroll.ops.masks import take
 from mjxroll.scene.names import Pattern
 from mjxroll.task.term import term
-from mjxroll.terms.helpers.selectors import select_joints
 from mjxroll.terms.tracking.reference import (
     anchor_target,
     angle_errors,
     body_targets,
     position_errors,
-    reference,
     relative_targets,
 )
 from mjxroll.view.view import View
@@ -97,21 +94,6 @@ def track_body_angvel(
     """
     targets = body_targets(s, command, bodies)
     return _closeness(rotations.norm(targets.angvel - targets.robot.angvel_world), std)
-
-
-@term
-def track_joint_pos(
-    s: View, command: str, joints: Pattern | None = None, *, std: float = 0.3
-) -> jax.Array:
-    """Rewards keeping the joints at the clip's positions.
-
-    Args:
-        command: The name of a `motion` command.
-        joints: The hinges and slides. By default, all that have an actuator.
-        std: The error at which the reward falls to `1/e`, in rad or m.
-    """
-    chosen = select_joints(s, joints)
-    return _closeness(take(reference(s, command).qpos, chosen.qposadr) - chosen.qpos, std)
 
 
 def _closeness(errors: jax.Array, std: float) -> jax.Array:
