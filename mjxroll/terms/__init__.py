@@ -105,7 +105,7 @@ from mjxroll.terms.observations import (
     quat_world,
     rotation_6d,
 )
-from mjxroll.terms.overlays import draw_axes, draw_point, draw_velocity
+from mjxroll.terms.overlays import draw_point, draw_velocity
 from mjxroll.terms.randomization.appearance import (
     randomize_camera,
     randomize_light,
@@ -227,7 +227,6 @@ __all__ = [
     "delayed_reward",
     "difference",
     "distance",
-    "draw_axes",
     "draw_height_scan",
     "draw_motion",
     "draw_point",

@@ -20,7 +20,7 @@ from mjxroll.support.settings import count
 from mjxroll.task.patch import Patch
 from mjxroll.task.term import term
 from mjxroll.terms.helpers.argument_types import Bounds, Distribution, Floats, Range
-from mjxroll.terms.helpers.quantities import following_the_ground, position_and_orientation
+from mjxroll.terms.helpers.quantities import following_the_ground
 from mjxroll.terms.helpers.sampling import interpolate, sample, sample_steps
 from mjxroll.view.view import View
 
@@ -310,9 +310,17 @@ def move_mocap(
     """
     if pos is None and quat is None:
         raise InputError("Give pos, quat or both.")
-    pos, quat = position_and_orientation(pos, quat)
-    given = {"mocap_pos": pos, "mocap_quat": quat}
-    return s.bodies(body).one().set(**{k: v for k, v in given.items() if v is not None})
+    new = {}
+    if pos is not None:
+        pos = jnp.ravel(pos)
+        if len(pos) not in (3, 7):
+            raise InputError(f"pos has {len(pos)} numbers. Give 3, or 7 for a pose.")
+        new["mocap_pos"], quat = pos[:3], pos[3:] if quat is None and len(pos) == 7 else quat
+    if quat is not None:
+        if jnp.size(quat) != 4:
+            raise InputError(f"quat has {jnp.size(quat)} numbers. Give 4: w, x, y and z.")
+        new["mocap_quat"] = rotations.normalize(jnp.ravel(quat))
+    return s.bodies(body).one().set(**new)
 
 
 def _sample_wrench(key: jax.Array, bodies: int, force: Bounds, torque: Bounds) -> jax.Array:

@@ -7,15 +7,13 @@ import jax.numpy as jnp
 
 from mjxroll import overlay
 from mjxroll.ops import rotations
-from mjxroll.support.errors import InputError
 from mjxroll.task.term import Static, term
-from mjxroll.terms.helpers.quantities import command_vector, position_and_orientation
+from mjxroll.terms.helpers.quantities import command_vector
 from mjxroll.view.view import View
 
 Color = Static[Sequence[float]]
 
 _GREEN, _BLUE = (0.1, 0.8, 0.3, 0.6), (0.15, 0.4, 0.95, 0.8)
-_AXIS_COLORS = (0.9, 0.15, 0.15, 1.0), (0.1, 0.8, 0.3, 1.0), (0.15, 0.4, 0.95, 1.0)
 _ARROW_RADIUS = 0.012
 
 
@@ -34,27 +32,6 @@ def draw_point(
         `[12]`, one overlay row.
     """
     return overlay.sphere(jnp.ravel(x)[:3], radius, jnp.array(rgba))
-
-
-@term
-def draw_axes(
-    s: View, pos: jax.Array, quat: jax.Array | None = None, *, length: Static[float] = 0.1
-) -> jax.Array:
-    """Marks a pose, such as a goal, with red, green and blue arrows for its x, y and z axes.
-
-    Args:
-        pos: A term that gives a `[3]` position in m, or a `[7]` pose, in the world frame.
-        quat: A term that gives a quaternion `[w, x, y, z]`, which overrides that of a pose.
-        length: The length of each arrow, in m.
-
-    Returns:
-        `[3, 12]`, three overlay rows.
-    """
-    pos, quat = position_and_orientation(pos, quat)
-    if quat is None:
-        raise InputError("pos is only a position. Give quat too, or a pose of 7 numbers.")
-    axes = zip(rotations.to_world(quat, length * jnp.eye(3)), _AXIS_COLORS, strict=True)
-    return jnp.stack([overlay.arrow(pos, axis, length / 25, jnp.array(c)) for axis, c in axes])
 
 
 @term

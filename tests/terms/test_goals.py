@@ -54,7 +54,7 @@ def chase():
             "progress": T.progress_reward(T.distance(T.pos_world("cart"), GOAL), "goal"),
         },
         events={"marker": T.at_observation(T.move_mocap("marker", GOAL))},
-        overlays={"goal": T.draw_axes(GOAL, [1.0, 0.0, 0.0, 1.0])},
+        overlays={"goal": T.draw_point(GOAL)},
     )
     return run(env, env.reset(KEY, 8), 40)[1]
 
@@ -84,7 +84,6 @@ def test_markers_show_the_observed_goal_at_a_reset_after_settling_and_on_every_s
     np.testing.assert_array_equal(seen["marker"], goal)
     np.testing.assert_array_equal(scene["mocap_pos"], goal)
     np.testing.assert_array_equal(scene["overlays"][..., :1, 1:4], goal)
-    np.testing.assert_allclose(scene["overlays"][0, 0, 0, 4:7], [0, 0.1, 0], atol=1e-6)
     np.testing.assert_allclose(seen["depth"], 5 - np.sqrt(9 - goal[..., :1] ** 2), atol=1e-3)
 
 

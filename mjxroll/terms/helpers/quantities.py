@@ -1,7 +1,5 @@
 """Quantities that observations, rewards and terminations have in common."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 
@@ -84,15 +82,3 @@ def command_vector(s: View, command: str, meaning: str) -> jax.Array:
             "another command."
         )
     return value[:3]
-
-
-def position_and_orientation(pos: jax.Array | None, quat: jax.Array | None) -> tuple[Any, Any]:
-    """Splits a term's `pos`, which may be a pose, and `quat`. What was not given is None."""
-    if pos is not None:
-        pos = jnp.ravel(pos)
-        if len(pos) not in (3, 7):
-            raise InputError(f"pos has {len(pos)} numbers. Give 3, or 7 for a pose.")
-        pos, quat = pos[:3], pos[3:] if quat is None and len(pos) == 7 else quat
-    if quat is not None and jnp.size(quat) != 4:
-        raise InputError(f"quat has {jnp.size(quat)} numbers. Give 4: w, x, y and z.")
-    return pos, None if quat is None else rotations.normalize(jnp.ravel(quat))
