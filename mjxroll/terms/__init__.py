@@ -61,7 +61,7 @@ from mjxroll.terms.events import (
     reset_joints,
     reset_root,
 )
-from mjxroll.terms.flexes.terms import flex_load, flex_pos, flex_touching, flex_vel, reset_flex
+from mjxroll.terms.flexes.terms import flex_load, flex_pos, flex_vel, reset_flex
 from mjxroll.terms.gaits import gait_clock, gait_contact, gait_lift, gait_swing
 from mjxroll.terms.locomotion_rewards import (
     bounce_cost,
@@ -248,7 +248,6 @@ __all__ = [
     "feet_slip_cost",
     "flex_load",
     "flex_pos",
-    "flex_touching",
     "flex_vel",
     "gait_clock",
     "gait_contact",

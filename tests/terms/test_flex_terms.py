@@ -150,8 +150,8 @@ def test_contacts_with_a_flex_are_mujocos(backend):
         "load": T.flex_load("cloth"),
         "pos": T.flex_pos("cloth"),
         "vel": T.flex_vel("cloth"),
-        "pressed": T.flex_touching("cloth", bodies="block"),
-        "kicked": T.flex_touching("cloth", "leg"),
+        "pressed": T.outside(T.flex_load("cloth", bodies="block"), high=0.1),
+        "kicked": T.outside(T.flex_load("cloth", "leg"), high=0.1),
     }
     env = watching(world(TABLE, CLOTH, BLOCK), terms, backend, dt=0.002)
     state, forces = stepped_once(env)

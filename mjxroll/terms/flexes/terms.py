@@ -15,11 +15,9 @@ from mjxroll.task.patch import Patch
 from mjxroll.task.term import term
 from mjxroll.terms.flexes.placement import displaced
 from mjxroll.terms.helpers.argument_types import Bounds
-from mjxroll.terms.helpers.quantities import in_contact
 from mjxroll.terms.helpers.sampling import sample
 from mjxroll.terms.helpers.selectors import select_frames
 from mjxroll.view.flex_points import points_of
-from mjxroll.view.frames import Contacts
 from mjxroll.view.view import View
 
 Vertices = int | Sequence[int] | None
@@ -54,25 +52,6 @@ def flex_vel(s: View, flex: str, vertices: Vertices = None) -> jax.Array:
 
 
 @term
-def flex_touching(
-    s: View,
-    flex: str,
-    geoms: Pattern | None = None,
-    *,
-    bodies: Pattern | None = None,
-    threshold: float = 0.1,
-) -> jax.Array:
-    """Returns whether a flex touched some geoms or bodies in any substep of the last control step.
-
-    Args:
-        flex: The flex.
-        geoms, bodies: The elements whose contacts count. By default, all geoms.
-        threshold: The load from all of them together above which it is in contact, in N.
-    """
-    return in_contact(_contacts(s, flex, geoms, bodies), threshold)[0]
-
-
-@term
 def flex_load(
     s: View, flex: str, geoms: Pattern | None = None, *, bodies: Pattern | None = None
 ) -> jax.Array:
@@ -87,7 +66,9 @@ def flex_load(
     Returns:
         A scalar, in N.
     """
-    return _contacts(s, flex, geoms, bodies).load.mean()
+    is_given = geoms is not None or bodies is not None
+    others = select_frames(s, geoms=geoms, bodies=bodies) if is_given else None
+    return s.flexes(flex).one().contacts(others).load.mean()
 
 
 @term(when="reset")
@@ -130,9 +111,3 @@ def _chosen(values: jax.Array, vertices: Vertices) -> jax.Array:
             f"{len(values) - 1}."
         )
     return values[rows]
-
-
-def _contacts(s: View, flex: str, geoms: Pattern | None, bodies: Pattern | None) -> Contacts:
-    is_given = geoms is not None or bodies is not None
-    others = select_frames(s, geoms=geoms, bodies=bodies) if is_given else None
-    return s.flexes(flex).one().contacts(others)
