@@ -35,9 +35,9 @@ commands:
       - ".*_(shoulder_roll|elbow|wrist_yaw)_link"
     random_start_share: {term: curriculum, name: random_starts}
 
-# An evaluation freezes this at 0, and so plays each clip from its first frame.
+# 0 in the first episode, then 1. An evaluation freezes it at 0, and so plays each clip from its start.
 curricula:
-  random_starts: {term: after_first_episode}
+  random_starts: {term: level, up: 1, step: 1}
 
 # The action corrects the clip's joint positions, so an untrained policy already follows them.
 actions:

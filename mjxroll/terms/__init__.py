@@ -164,7 +164,7 @@ from mjxroll.terms.terminations import (
     truncation,
 )
 from mjxroll.terms.terrain import draw_height_scan, height_scan, off_terrain, origin, terrain_level
-from mjxroll.terms.tracking.commands import after_first_episode, motion
+from mjxroll.terms.tracking.commands import motion
 from mjxroll.terms.tracking.endings import (
     motion_body_error,
     motion_end,
@@ -195,7 +195,6 @@ __all__ = [
     "action_acc_cost",
     "action_cost",
     "action_rate_cost",
-    "after_first_episode",
     "air_time",
     "alive",
     "angle_between",

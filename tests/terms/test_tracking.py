@@ -161,7 +161,7 @@ def test_starts_gather_before_failures_and_evaluations_play_whole_clips():
             rewards={},
             observations={"policy": {"cart": T.joint_pos()}},
             terminations={"end": T.motion_end("m"), "stumble": stumbles()},
-            curricula={"inside": T.after_first_episode()},
+            curricula={"inside": T.level(up=1, step=1)},
             recorders={"start": where()},
         )
     )

@@ -110,16 +110,6 @@ def motion(
     return Command(value, placed), {"start": (index, first), "failures": failures}
 
 
-@term
-def after_first_episode(s: View, carry: Any) -> tuple[float, jax.Array]:
-    """A curriculum that is 0 in an env's first episode, and 1 from then on.
-
-    Evaluations freeze curricula, so there it stays 0. As a motion's `random_start_share`, it trains
-    from random frames, and evaluates from a clip's start.
-    """
-    return float(carry is not None), jnp.zeros(())
-
-
 def _driven_joints(s: View, bodies: Sequence[int], joints: Pattern | None) -> np.ndarray:
     """The robot is every kinematic tree that has one of `bodies`."""
     model = s.mj_model
