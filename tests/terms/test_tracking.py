@@ -153,7 +153,7 @@ def slide(steps):
 
 def test_starts_gather_before_failures_and_evaluations_play_whole_clips():
     share = T.curriculum("inside")
-    command = T.motion([slide(100), slide(100)], "cart", "cart", random_start_share=share, lead=0.4)
+    command = T.motion([slide(100), slide(100)], "cart", "cart", random_start_share=share)
     env = mr.Env(
         task(
             SLIDER,
@@ -178,7 +178,7 @@ def test_starts_gather_before_failures_and_evaluations_play_whole_clips():
 
     np.testing.assert_allclose(counts(1.0), 1 / 8, atol=0.05)
     weighted = counts(0.3)
-    assert weighted[5] > 0.3 and weighted.min() > 0.3 / 8  # frame 40 of the second clip
+    assert weighted[5] > 0.3 and weighted.min() > 0.3 / 8  # frame 35 of the second clip
 
     result = mr.evaluate(env, still, KEY, 12, num_envs=4)
     assert set(result.lengths) == {60, 100}

@@ -21,7 +21,7 @@ from mjxroll.view.view import View
 from mjxroll.view.world import spans
 
 
-def _check(s: View, lead: Any, **arguments: Any) -> None:
+def _check(s: View, **arguments: Any) -> None:
     if s._world.setup.compiled.ground is not None:
         raise InputError("A clip's feet do not follow a terrain. Give the scene a flat floor.")
     if s._world.setup.starts is not None:
@@ -29,8 +29,6 @@ def _check(s: View, lead: Any, **arguments: Any) -> None:
     for name in ("random_start_share", "uniform_share"):
         if isinstance(share := arguments[name], float) and not 0 <= share <= 1:
             raise InputError(f"{name} is {share:g}. Give a probability, from 0 to 1.")
-    if isinstance(lead, float) and not 0 <= lead < np.inf:
-        raise InputError(f"lead is {lead:g}. Give 0 or more seconds.")
 
 
 def _refuse_mirror(*_: Any, **__: Any) -> None:
@@ -48,7 +46,6 @@ def motion(
     joints: Pattern | None = None,
     random_start_share: float = 1.0,
     uniform_share: float = 0.3,
-    lead: float = 0.5,
 ) -> tuple[Command, Any]:
     """Plays a motion clip, one frame in each step, and starts each episode at one of its frames.
 
@@ -64,8 +61,8 @@ def motion(
         random_start_share: The probability that an episode starts at a random frame. Otherwise it
             starts at the first frame of a random clip, so 0 always plays a whole clip.
         uniform_share: The least fraction of the random starts that is uniform over all frames. The
-            rest go to where this env's recent episodes terminated. 1 turns that off.
-        lead: How long before such a termination to start, in s.
+            rest begin half a second before the frames at which this env's recent episodes
+            terminated. 1 turns that off.
 
     Returns:
         The frame to reach by the end of the coming step: its `clip`, `frame`, `qpos` and `qvel`,
@@ -83,8 +80,7 @@ def motion(
     index, first = start if carry is None else tree_where(s.steps == 0, start, carry["start"])
     last = jnp.asarray(table.lengths - 1)[index]
     now = jnp.minimum(first + s.steps, last)
-    practise = now - jnp.round(lead / s.dt).astype(jnp.int32)
-    after = starts.recorded(failures, s.terminated_early, index, practise)
+    after = starts.updated_failures(failures, s.terminated_early, index, now)
     failures = jnp.where(s.terminated | s.truncated, after, failures)
 
     offset = jnp.asarray(np.cumsum(table.lengths) - table.lengths)[index]

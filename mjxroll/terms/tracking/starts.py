@@ -14,6 +14,8 @@ from mjxroll.ops import rng
 
 MAX_BINS = 64
 _BIN_SECONDS = 0.5
+_LEAD_SECONDS = 0.5
+"""How long before a failure to start, so that the policy can still avoid it."""
 _FORGETTING = 0.1
 """The weight of the newest episode, so that the record covers about the last ten."""
 
@@ -56,13 +58,13 @@ class Starts:
             jnp.where(inside, start - jnp.asarray(self._firsts)[clip], 0),
         )
 
-    def recorded(
+    def updated_failures(
         self, failures: jax.Array, failed: jax.Array, clip: jax.Array, frame: jax.Array
     ) -> jax.Array:
-        """Returns the record after an episode. If it `failed`, `frame` is the one to practise."""
-        start = jnp.asarray(self._firsts)[clip] + jnp.clip(
-            frame, 0, jnp.asarray(self.lengths)[clip] - 2
-        )
+        """Returns the failure rate of each bin, after an episode that ended at `frame`."""
+        earlier = frame - round(_LEAD_SECONDS / self.dt)
+        last = jnp.asarray(self.lengths)[clip] - 2
+        start = jnp.asarray(self._firsts)[clip] + jnp.clip(earlier, 0, last)
         here = np.arange(self.bins) == _below((start + 0.5) / self.count, self.bins)
         return failures + _FORGETTING * ((here & failed) - failures)
 
