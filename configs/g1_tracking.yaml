@@ -53,7 +53,7 @@ observations:
     target_vel: &target_vel {term: motion_joint_vel, command: motion}
     anchor_velocity: &anchor_velocity {term: motion_anchor_vel, command: motion}
     anchor_pos: {term: noise, x: &anchor_pos {term: motion_anchor_pos, command: motion}, uniform: 0.05}
-    anchor_rotation: {term: noise, x: &anchor_rotation {term: motion_anchor_rotation, command: motion}, uniform: 0.05}
+    anchor_orientation: {term: noise, x: &anchor_orientation {term: motion_anchor_orientation, command: motion}, uniform: 0.05}
     linvel: {term: noise, x: &linvel {term: linvel_local, bodies: pelvis}, uniform: 0.2}
     angvel: {term: noise, x: &angvel {term: angvel_local, bodies: pelvis}, uniform: 0.2}
     gravity: {term: noise, x: &gravity {term: projected_gravity, bodies: pelvis}, uniform: 0.05}
@@ -65,7 +65,7 @@ observations:
     progress: {term: motion_progress, command: motion}
     anchor_velocity: *anchor_velocity
     anchor_pos: *anchor_pos
-    anchor_rotation: *anchor_rotation
+    anchor_orientation: *anchor_orientation
     body_offsets: {term: motion_body_offsets, command: motion}
     linvel: *linvel
     angvel: *angvel
@@ -76,18 +76,18 @@ observations:
 
 rewards:
   anchor_pos: {term: track_anchor_pos, command: motion, std: 0.3, weight: 0.5}
-  anchor_rotation: {term: track_anchor_rotation, command: motion, std: 0.4, weight: 0.5}
+  anchor_orientation: {term: track_anchor_orientation, command: motion, std: 0.4, weight: 0.5}
   body_pos: {term: track_body_pos, command: motion, std: 0.15, weight: 1.5}
-  body_rotation: {term: track_body_rotation, command: motion, std: 0.4, weight: 1}
+  body_orientation: {term: track_body_orientation, command: motion, std: 0.4, weight: 1}
   body_linvel: {term: track_body_linvel, command: motion, std: 1, weight: 1}
   body_angvel: {term: track_body_angvel, command: motion, std: 3.14, weight: 1}
   limits: {term: joint_limit_cost, soft: 0.98, weight: -2}
   action_rate: {term: action_rate_cost, weight: -0.02}
 
 terminations:
-  anchor_height: {term: motion_height_off, command: motion, distance: 0.25}
-  anchor_tilt: {term: motion_tilt_off, command: motion, angle: 0.8}
-  limb_height: {term: motion_height_off, command: motion, bodies: ".*_(ankle_roll|wrist_yaw)_link", distance: 0.25}
+  anchor_height: {term: motion_height_outside, command: motion, distance: 0.25}
+  anchor_tilt: {term: motion_tilt_outside, command: motion, angle: 0.8}
+  limb_height: {term: motion_height_outside, command: motion, bodies: ".*_(ankle_roll|wrist_yaw)_link", distance: 0.25}
   clip_end: {term: motion_end, command: motion}
 
 events:

@@ -18,7 +18,7 @@ from mjxroll.task.clips import frames
 from mjxroll.task.program import Program
 
 BODIES = ["foot", "base", "shin"]
-REWARDS = ["anchor_pos", "anchor_rotation", "body_pos", "body_rotation", "body_linvel"]
+REWARDS = ["anchor_pos", "anchor_orientation", "body_pos", "body_orientation", "body_linvel"]
 REWARDS += ["body_angvel"]
 
 # With no forces, its parts glide and spin about one axis for ever, so physics replays a clip.
@@ -55,7 +55,7 @@ def task(model, command, **fields):
 @pytest.mark.parametrize("backend", ["native", "mjx", "warp"])
 def test_an_exact_replay_has_no_error_and_is_truncated_at_the_last_frame(backend):
     clips = [gliding(6, 1.0), gliding(3, -2.0)]
-    endings = {"end": T.motion_end("m"), "off": T.motion_height_off("m", distance=1e-3)}
+    endings = {"end": T.motion_end("m"), "off": T.motion_height_outside("m", distance=1e-3)}
     env = mr.Env(task(TOP, T.motion(clips, "base", "rotor"), terminations=endings), backend)
     state = env.reset(KEY, 16)
     motion = jax.device_get(state.commands["m"])
@@ -90,18 +90,20 @@ def bodies_at(qpos, qvel):
 
 def test_terms_follow_their_formulas_after_a_start_with_noise_on_top():
     clip = mr.Clip(dance(), 50)
-    names = ["joint_pos", "joint_vel", "anchor_pos", "anchor_rotation", "anchor_vel"]
-    names += ["body_offsets", "progress", "height_off", "body_error"]
+    names = ["joint_pos", "joint_vel", "anchor_pos", "anchor_orientation", "anchor_vel"]
+    names += ["body_offsets", "progress", "height_outside", "body_error"]
     seen = {name: getattr(T, f"motion_{name}")("m") for name in names}
-    seen["foot_off"] = T.motion_height_off("m", "foot", distance=0.1)
-    seen["tilt_off"] = T.motion_tilt_off("m", angle=0.4)
+    seen["foot_off"] = T.motion_height_outside("m", "foot", distance=0.1)
+    seen["tilt_off"] = T.motion_tilt_outside("m", angle=0.4)
     seen |= {f"track_{name}": getattr(T, f"track_{name}")("m") for name in REWARDS}
     noise = T.reset_root("base", pos=(-0.4, 0.4), euler=([-0.5, -0.5, -3], [0.5, 0.5, 3]))
     fields = {"observations": {"seen": seen}, "keep_as_dict": "seen", "events": {"noise": noise}}
     env = mr.Env(task(ROBOT, T.motion(clip, "head", BODIES), **fields))
     state = jax.device_get(env.reset(KEY, 12))
     table = frames.fit([clip], MODEL, 0.02, range(4), [1])
-    assert all(len(set(state.obs["seen"][x])) == 2 for x in ("height_off", "foot_off", "tilt_off"))
+    assert all(
+        len(set(state.obs["seen"][x])) == 2 for x in ("height_outside", "foot_off", "tilt_off")
+    )
 
     for i, frame in enumerate(state.commands["m"].frame):
         start, qpos, qvel = table.qpos[frame - 1], table.qpos[frame], table.qvel[frame]
@@ -117,9 +119,9 @@ def test_terms_follow_their_formulas_after_a_start_with_noise_on_top():
         ups = [x[0].inv().apply([0, 0, 1]) for x in (rot, aim)]
         errors = {
             "anchor_pos": (goal[:1] - pos[:1]) / 0.3,
-            "anchor_rotation": (aim * rot.inv()).as_rotvec()[:1] / 0.4,
+            "anchor_orientation": (aim * rot.inv()).as_rotvec()[:1] / 0.4,
             "body_pos": offsets / 0.3,
-            "body_rotation": (yaw * aim * rot.inv()).as_rotvec()[1:] / 0.4,
+            "body_orientation": (yaw * aim * rot.inv()).as_rotvec()[1:] / 0.4,
             "body_linvel": (speed - vel)[1:, 3:],
             "body_angvel": (speed - vel)[1:, :3] / 3.14,
         }
@@ -128,11 +130,11 @@ def test_terms_follow_their_formulas_after_a_start_with_noise_on_top():
             "joint_pos": qpos[7:],
             "joint_vel": qvel[6:],
             "anchor_pos": rot[0].inv().apply(goal[0] - pos[0]),
-            "anchor_rotation": (rot[0].inv() * aim[0]).as_matrix().T[:2].ravel(),
+            "anchor_orientation": (rot[0].inv() * aim[0]).as_matrix().T[:2].ravel(),
             "anchor_vel": aim[0].inv().apply([speed[0, 3:], speed[0, :3]]).ravel(),
             "body_offsets": rot[0].inv().apply(offsets),
             "progress": frame / 50,
-            "height_off": abs(goal[0, 2] - pos[0, 2]) > 0.25,
+            "height_outside": abs(goal[0, 2] - pos[0, 2]) > 0.25,
             "foot_off": abs(goal[1, 2] - pos[1, 2]) > 0.1,
             "tilt_off": np.arccos(ups[0] @ ups[1]) > 0.4,
             "body_error": np.linalg.norm(offsets, axis=1).mean(),

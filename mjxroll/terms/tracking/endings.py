@@ -28,7 +28,7 @@ def motion_end(s: View, command: str) -> jax.Array:
 
 
 @term
-def motion_height_off(
+def motion_height_outside(
     s: View, command: str, bodies: Pattern | None = None, *, distance: float = 0.25
 ) -> jax.Array:
     """Returns whether a body is too far above or below its height in the clip.
@@ -43,7 +43,7 @@ def motion_height_off(
 
 
 @term
-def motion_tilt_off(s: View, command: str, *, angle: float = 0.8) -> jax.Array:
+def motion_tilt_outside(s: View, command: str, *, angle: float = 0.8) -> jax.Array:
     """Returns whether the anchor's tilt is too far from the clip's. Its yaw does not count.
 
     Args:

@@ -48,7 +48,7 @@ def motion_anchor_pos(s: View, command: str) -> jax.Array:
 
 
 @term
-def motion_anchor_rotation(s: View, command: str) -> jax.Array:
+def motion_anchor_orientation(s: View, command: str) -> jax.Array:
     """Returns `[6]`: the x and y axes of the anchor's target, in the frame of the robot's anchor.
 
     Args:

@@ -28,7 +28,7 @@ def track_anchor_pos(s: View, command: str, *, std: float = 0.3) -> jax.Array:
 
 
 @term
-def track_anchor_rotation(s: View, command: str, *, std: float = 0.4) -> jax.Array:
+def track_anchor_orientation(s: View, command: str, *, std: float = 0.4) -> jax.Array:
     """Rewards keeping the anchor at the clip's orientation in the world.
 
     Args:
@@ -53,7 +53,7 @@ def track_body_pos(
 
 
 @term
-def track_body_rotation(
+def track_body_orientation(
     s: View, command: str, bodies: Pattern | None = None, *, std: float = 0.4
 ) -> jax.Array:
     """Rewards the bodies' orientations, after turning the clip to the anchor's yaw.
