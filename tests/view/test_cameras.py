@@ -22,7 +22,7 @@ VARIED = {
     "colour": T.randomize_color("can|ring"),
     "material": T.randomize_material("paint", rgb=(0.2, 1), emission=(0, 0.3)),
     "light": T.randomize_light(direction=(-0.5, 0.5), brightness=(0.5, 1.3), ambient=(0, 0.2)),
-    "camera": T.randomize_camera(".*", pos=(-0.04, 0.04), euler=(-0.1, 0.1), fov=(0.8, 1.2)),
+    "camera": T.randomize_camera(".*", pos=(-0.04, 0.04), euler=(-0.1, 0.1), fovy=(0.8, 1.2)),
 }
 
 
@@ -311,9 +311,9 @@ AIMED = '<camera name="aimed" mode="targetbody" target="world"/>'
         (body(after=ROPE), T.camera("eye"), "cannot draw the tendon 'rope'"),
         (body(CLOTH), T.camera("eye", mode="depth"), "cannot draw the flex 'cloth'"),
         (body().replace("<geom", '<geom group="3"'), T.camera(0, mode="depth"), "see nothing"),
-        (body(), T.randomize_camera("eye"), "Give bounds for pos or euler or fov"),
-        (body(), T.randomize_camera("eye", fov=(1.2, 0.8)), "low bound first"),
-        (body(), T.randomize_camera("eye", fov=(-1, 0)), "Give factors above 0"),
+        (body(), T.randomize_camera("eye"), "Give bounds for pos or euler or fovy"),
+        (body(), T.randomize_camera("eye", fovy=(1.2, 0.8)), "low bound first"),
+        (body(), T.randomize_camera("eye", fovy=(-1, 0)), "Give factors above 0"),
         (body(AIMED), T.randomize_camera(".*", euler=(0, 1)), "cannot turn the camera 'aimed'"),
     ],
 )
@@ -325,7 +325,7 @@ def test_what_cannot_be_drawn_is_refused_by_name(model, term, message):
 
 
 def test_the_field_of_view_is_scaled_alike_for_every_kind_of_camera():
-    wider = {"wider": T.randomize_camera("tracking|lens|flat", fov=(1.25, 1.25))}
+    wider = {"wider": T.randomize_camera("tracking|lens|flat", fovy=(1.25, 1.25))}
     env = mr.Env(mr.Task(SHOP, events=wider))
     state, renderer = env.reset(KEY), mr.Renderer(env, renderer="rays", **SIZE)
     for camera in "tracking", "lens", "flat":

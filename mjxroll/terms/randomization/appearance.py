@@ -29,10 +29,10 @@ _AIMED = [
 _FOV_LIMITS = (0.01, 179.0)  # degrees
 
 
-def _check_camera(s: View, fov: Any = None, **arguments: Any) -> None:
-    check_bounds(s, fov=fov, **arguments)
-    if isinstance(fov, tuple) and isinstance(fov[0], float | int) and fov[0] <= 0:
-        raise InputError(f"fov is {list(fov)}. Give factors above 0, such as [0.9, 1.1].")
+def _check_camera(s: View, fovy: Any = None, **arguments: Any) -> None:
+    check_bounds(s, fovy=fovy, **arguments)
+    if isinstance(fovy, tuple) and isinstance(fovy[0], float | int) and fovy[0] <= 0:
+        raise InputError(f"fovy is {list(fovy)}. Give factors above 0, such as [0.9, 1.1].")
 
 
 @term(when="reset", check=_check_camera)
@@ -42,7 +42,7 @@ def randomize_camera(
     *,
     pos: Bounds | None = None,
     euler: Bounds | None = None,
-    fov: Bounds | None = None,
+    fovy: Bounds | None = None,
 ) -> Patch:
     """Randomises the poses and the fields of view of cameras, to model calibration error.
 
@@ -50,11 +50,11 @@ def randomize_camera(
         cameras: The cameras to change.
         pos: Bounds on an offset along the axes of the camera's body, in m.
         euler: Bounds on rotations about the camera's own x (right), y (up) and z axes, in rad.
-        fov: Bounds on a factor on the vertical field of view. A camera with a `sensorsize` gets the
-            focal lengths that have that effect.
+        fovy: Bounds on a factor on the vertical field of view. A camera with a `sensorsize` gets
+            the focal lengths that have that effect.
     """
     chosen = s.select("camera", cameras)
-    sampled, new = _samples(s, chosen, pos=(pos, 3), euler=(euler, 3), fov=(fov, 1)), {}
+    sampled, new = _samples(s, chosen, pos=(pos, 3), euler=(euler, 3), fovy=(fovy, 1)), {}
     if pos is not None:
         new["pos"] = chosen.nominal("pos") + sampled["pos"]
     if euler is not None:
@@ -62,13 +62,13 @@ def randomize_camera(
         new["quat"] = rotations.multiply(
             chosen.nominal("quat"), rotations.from_euler(sampled["euler"])
         )
-    if fov is not None:
-        model, fovy = s.mj_model, chosen.nominal("fovy")
+    if fovy is not None:
+        model, nominal = s.mj_model, chosen.nominal("fovy")
         is_flat = chosen.projection == int(mujoco.mjtProjection.mjPROJ_ORTHOGRAPHIC)
-        scaled = fovy * sampled["fov"][:, 0]
+        scaled = nominal * sampled["fovy"][:, 0]
         new["fovy"] = jnp.where(is_flat, scaled, scaled.clip(*_FOV_LIMITS))
         if model.cam_sensorsize[chosen.ids].any():
-            zoom = jnp.tan(jnp.radians(fovy) / 2) / jnp.tan(jnp.radians(new["fovy"]) / 2)
+            zoom = jnp.tan(jnp.radians(nominal) / 2) / jnp.tan(jnp.radians(new["fovy"]) / 2)
             new["intrinsic"] = chosen.nominal("intrinsic").at[:, :2].multiply(zoom[:, None])
     return chosen.set(**new)
 

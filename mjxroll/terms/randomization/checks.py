@@ -18,7 +18,7 @@ from mjxroll.view.view import View
 
 _OPERATIONS: dict[str, Any] = {"set": lambda _, bound: bound, "scale": np.multiply, "add": np.add}
 _BOUNDS = (
-    "set", "scale", "add", "kp", "kv", "rgb", "pos", "euler", "fov", "direction", "brightness",
+    "set", "scale", "add", "kp", "kv", "rgb", "pos", "euler", "fovy", "direction", "brightness",
     "tint", "ambient", "specular", "shininess", "emission",
 )  # fmt: skip
 
