@@ -75,7 +75,7 @@ def gait_contact(
     Args:
         clock: The name of a `gait_clock` command.
         geoms, bodies: The feet. Give exactly one of the two.
-        against: Counts only contacts with these geoms, such as the floor. By default, with any.
+        against: Counts only contacts with these geoms or flexes. By default, with anything.
         offsets: Each foot's lead over the clock, in cycles. By default, they are evenly spaced.
         duty: The fraction of a cycle that a foot is on the ground.
     """

@@ -15,12 +15,11 @@ from mjxroll.scene.names import Pattern
 from mjxroll.task.term import term
 from mjxroll.terms.helpers.legs import (
     CONTACT_NEWTONS,
-    feet_contacts,
     feet_down,
     is_commanded_to_move,
     velocity_command,
 )
-from mjxroll.terms.helpers.quantities import above_ground, steps_since
+from mjxroll.terms.helpers.quantities import above_ground, contacts_against, steps_since
 from mjxroll.terms.helpers.selectors import select_feet, select_frames
 from mjxroll.terms.rewards import joint_deviation_cost
 from mjxroll.view.view import View
@@ -137,7 +136,7 @@ def feet_air_time(
 
     Args:
         geoms, bodies: The feet. Give exactly one of the two.
-        against: Counts only contacts with these geoms, such as the floor. By default, with any.
+        against: Counts only contacts with these geoms or flexes. By default, with anything.
         least: The air time below which a landing is penalised, in s.
         most: The air time beyond which the reward stops growing, in s.
         command: The name of a velocity command. If given, the reward is 0 while it says to stand.
@@ -201,10 +200,10 @@ def feet_slip_cost(
 
     Args:
         geoms, bodies: The feet. Give exactly one of the two.
-        against: Counts only contacts with these geoms, such as the floor. By default, with any.
+        against: Counts only contacts with these geoms or flexes. By default, with anything.
     """
     feet = select_frames(s, geoms=geoms, bodies=bodies)
-    down = feet_contacts(s, feet, against).load[-1] > CONTACT_NEWTONS
+    down = contacts_against(s, feet, against).load[-1] > CONTACT_NEWTONS
     return jnp.sum(jnp.where(down[:, None], feet.linvel_world[:, :2] ** 2, 0))
 
 
@@ -225,12 +224,12 @@ def feet_landing_cost(
 
     Args:
         geoms, bodies: The feet. Give exactly one of the two.
-        against: Counts only contacts with these geoms, such as the floor. By default, with any.
+        against: Counts only contacts with these geoms or flexes. By default, with anything.
         allowed: The force that costs nothing, in N.
     """
     feet = select_frames(s, geoms=geoms, bodies=bodies)
     if carry is None:  # a foot that starts on the ground has not landed
         return jnp.zeros(()), jnp.ones(len(feet), bool)
-    excess = jnp.maximum(feet_contacts(s, feet, against).peak - allowed, 0)
+    excess = jnp.maximum(contacts_against(s, feet, against).peak - allowed, 0)
     down = feet_down(s, feet, against)
     return jnp.sum(jnp.where(down & ~carry, excess, 0)), down

@@ -6,8 +6,8 @@ import jax
 
 from mjxroll.ops import rotations
 from mjxroll.scene.names import Pattern
-from mjxroll.terms.helpers.quantities import command_vector, in_contact
-from mjxroll.view.frames import Contacts, Frames
+from mjxroll.terms.helpers.quantities import command_vector, contacts_against, in_contact
+from mjxroll.view.frames import Frames
 from mjxroll.view.view import View
 
 CONTACT_NEWTONS = 1.0
@@ -15,13 +15,9 @@ _STANDING_NORM = 0.05
 """A velocity command whose norm is at most this means "stand still"."""
 
 
-def feet_contacts(s: View, feet: Frames, against: Pattern | None) -> Contacts:
-    return feet.contacts(None if against is None else s.geoms(against))
-
-
 def feet_down(s: View, feet: Frames, against: Pattern | None = None) -> jax.Array:
     """Returns `[foot]`: whether each was in contact in any substep."""
-    return in_contact(feet_contacts(s, feet, against), CONTACT_NEWTONS)
+    return in_contact(contacts_against(s, feet, against), CONTACT_NEWTONS)
 
 
 def velocity_command(s: View, command: str) -> jax.Array:

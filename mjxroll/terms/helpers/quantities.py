@@ -21,14 +21,16 @@ def contact_forces(
     """Returns the forces on `geoms` or `bodies`, from `against` or `subtree`, else from all."""
     if against is not None and subtree is not None:
         raise InputError("Give at most one of against, against_subtree.")
-    if against is not None:
-        return _contacts_against(s, select_frames(s, geoms=geoms, bodies=bodies), against)
-    others = None if subtree is None else s.bodies(subtree).subtree
-    return select_frames(s, geoms=geoms, bodies=bodies).contacts(others)
+    elements = select_frames(s, geoms=geoms, bodies=bodies)
+    if subtree is not None:
+        return elements.contacts(s.bodies(subtree).subtree)
+    return contacts_against(s, elements, against)
 
 
-def _contacts_against(s: View, elements: Frames, against: Pattern) -> Contacts:
-    """Returns the contacts with the geoms that match, and with flexes that are named exactly."""
+def contacts_against(s: View, elements: Frames, against: Pattern | None) -> Contacts:
+    """Returns the contacts with the geoms that match and the flexes named exactly, or with all."""
+    if against is None:
+        return elements.contacts()
     names = [against] if isinstance(against, str) else list(against)
     only_flexes = set(flex_names(s.mj_model)) - {"", *names_of(s.mj_model, "geom")}
     if not (flexes := [name for name in names if name in only_flexes]):
