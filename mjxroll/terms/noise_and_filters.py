@@ -4,7 +4,6 @@ They nest, as in `history(delay(noise(x, 0.01), 2), 3)`. Their memory restarts w
 """
 
 import dataclasses
-import warnings
 from typing import Any
 
 import jax
@@ -17,7 +16,7 @@ from mjxroll.support.settings import count
 from mjxroll.task.term import Term, term
 from mjxroll.terms.helpers.argument_types import Floats
 from mjxroll.terms.motor_models import dc_motor, operational_space, pd
-from mjxroll.view.targets import ToolTarget
+from mjxroll.view.targets import ToolTarget, warn_once
 from mjxroll.view.view import View
 
 MAX_STORED_VALUES = 1_000_000
@@ -68,11 +67,11 @@ def _warn_of_delayed_feedback(s: View, x: Any, **arguments: Any) -> None:
     ((_, amount),) = arguments.items()
     motor = _innermost_motor_model(x)
     if motor is not None and np.any(np.asarray(amount) != 0):
-        warnings.warn(
-            f"{s.path}: a delay around {motor}(...) delays its feedback too, which can make "
-            f"the joints unstable. To delay only the setpoint, write "
+        warn_once(
+            s,
+            f"a delay around {motor}(...) delays its feedback too, which can make the joints "
+            "unstable. To delay only the setpoint, write "
             f"{motor}(delay_substeps(..., {amount}), ...).",
-            stacklevel=2,
         )
 
 

@@ -1,6 +1,5 @@
 """Checks of the randomisation terms' arguments, which run once when the `Env` is built."""
 
-import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -14,6 +13,7 @@ from mjxroll.scene.names import Pattern
 from mjxroll.support.errors import InputError, listing
 from mjxroll.task import field_warnings
 from mjxroll.task.term import Term
+from mjxroll.view.targets import warn_once
 from mjxroll.view.view import View
 
 _OPERATIONS: dict[str, Any] = {"set": lambda _, bound: bound, "scale": np.multiply, "add": np.add}
@@ -27,7 +27,7 @@ def check_bounds(s: View, distribution: str = "uniform", **arguments: Any) -> No
     """Rejects bounds in the wrong order, and log-uniform bounds that are not positive."""
     for name in _BOUNDS:
         bounds = arguments.get(name)
-        if bounds is None or distribution == "gaussian" or not _is_constant(bounds):
+        if bounds is None or distribution == "gaussian" or not is_constant(bounds):
             continue
         if np.any(np.greater(*bounds)):
             raise InputError(f"{name} is {list(bounds)}. Give the low bound first.")
@@ -57,7 +57,7 @@ def check_friction(s: View, geoms: Pattern, pairs: bool = False, **arguments: An
     )
     overrides = can_collide & ~paired & (wins | (priority > priority[mine]))
     if (others := np.setdiff1d(np.nonzero(overrides)[1], chosen.ids)).size:
-        _warn(
+        warn_once(
             s,
             f"the friction of {listing(s.select('geom', others).names)} will override the "
             "randomised friction, since a contact takes the friction of the geom with the higher "
@@ -65,7 +65,7 @@ def check_friction(s: View, geoms: Pattern, pairs: bool = False, **arguments: An
             "randomise both.",
         )
     if paired.any() and not pairs:
-        _warn(
+        warn_once(
             s,
             "an explicit contact pair will override the randomised friction of "
             f"{listing(np.array(chosen.names)[paired.any(axis=1)].tolist())}. Use "
@@ -94,7 +94,7 @@ def check_values(
     highest = _at_bound(nominal, arguments, 0 if is_gaussian else 1)
     is_clipped = field in field_values.POSITIVE | field_values.NON_NEGATIVE
     if is_clipped and (is_sampled & (highest < 0) & (nominal >= 0)).any():
-        _warn(s, f"{field} cannot be negative, but these bounds make it negative. Raise them.")
+        warn_once(s, f"{field} cannot be negative, but these bounds make it negative. Raise them.")
     if field in ("actuator_delay", "sensor_delay"):
         kind = field.partition("_")[0]
         _check_delays(s, kind, rows, np.broadcast_to(highest, rows.shape))
@@ -102,7 +102,7 @@ def check_values(
     if field in ("geom_rgba", "mat_rgba") and casts_rays:
         toggles = (_at_bound(nominal, arguments, 0) <= 0) & (highest <= 0)
         if (is_sampled & (toggles != (nominal == 0)))[:, 3].any():
-            _warn(
+            warn_once(
                 s,
                 "rays pass through geoms that are fully transparent in the compiled model, and "
                 f"ignore an env's own {field}. Leave the alpha out, with columns=[0, 1, 2].",
@@ -114,9 +114,11 @@ def _check_disabled_features(s: View, field: str, rows: np.ndarray, raised: np.n
     model = s.mj_model
     message = field_warnings.switched_off(model, field, rows, only_if_all=False)
     if message and not field_warnings.switched_off(model, field, rows, only_if_all=True):
-        _warn(s, message)
+        warn_once(s, message)
     if field == "flex_yield" and not message and raised.any():
-        _warn(s, "flex_yield has no effect where it is 0 in the model. Leave those columns out.")
+        warn_once(
+            s, "flex_yield has no effect where it is 0 in the model. Leave those columns out."
+        )
     if (switches := field_values.state_switches(model, field)) is not None:
         entries, columns = np.nonzero(switches[rows] & raised)
         if entries.size:
@@ -135,7 +137,7 @@ def _check_delays(s: View, kind: str, rows: np.ndarray, longest: np.ndarray) -> 
         period = np.maximum(period, model.sensor_interval[rows, 0])
     needed = np.ceil(longest / period - 1e-6)
     if (short := (samples > 0) & (needed > samples)).any():
-        _warn(
+        warn_once(
             s,
             f"the history of the {named(model, kind, rows[short])} is too short for a delay of "
             f"{longest[short].max():g} s, which MuJoCo would shorten. Set nsample to at least "
@@ -146,14 +148,11 @@ def _check_delays(s: View, kind: str, rows: np.ndarray, longest: np.ndarray) -> 
 def _at_bound(nominal: np.ndarray, arguments: Mapping[str, Any], end: int) -> np.ndarray:
     """Returns the values at the low (0) or high (1) bound; `nominal` if a term gives the bounds."""
     for name, operation in _OPERATIONS.items():
-        if (bounds := arguments.get(name)) is not None and _is_constant(bounds):
+        if (bounds := arguments.get(name)) is not None and is_constant(bounds):
             return np.asarray(operation(nominal, (np.min, np.max)[end](bounds[end])))
     return nominal
 
 
-def _is_constant(bounds: Any) -> bool:
+def is_constant(bounds: Any) -> bool:
+    """Returns whether the bounds are plain numbers, with no term among them."""
     return not any(isinstance(leaf, Term) for leaf in jax.tree.leaves(bounds))
-
-
-def _warn(s: View, message: str) -> None:
-    warnings.warn(f"{s.path}: {message}", stacklevel=3)

@@ -13,11 +13,11 @@ from mjxroll.scene.names import Pattern
 from mjxroll.scene.transmissions import actuator_for
 from mjxroll.support.errors import InputError, listing
 from mjxroll.task.patch import Patch
-from mjxroll.task.term import Term, term
+from mjxroll.task.term import term
 from mjxroll.terms.helpers.argument_types import Bounds, Distribution
 from mjxroll.terms.helpers.sampling import sample
 from mjxroll.terms.motor_models import motor_models
-from mjxroll.terms.randomization.checks import check_bounds
+from mjxroll.terms.randomization.checks import check_bounds, is_constant
 from mjxroll.view.targets import warn_once
 from mjxroll.view.view import View
 
@@ -51,7 +51,7 @@ def _check_gains(s: View, actuators: Pattern, **arguments: Any) -> None:
         )
     for name, has_it in zip(("kp", "kv"), has_gain.T, strict=True):
         bounds = arguments[name]
-        is_scheduled = any(isinstance(leaf, Term) for leaf in jax.tree.leaves(bounds))
+        is_scheduled = not is_constant(bounds)
         if not is_scheduled and np.min(bounds[0]) < 0:
             raise InputError(
                 f"{name} is {list(bounds)}, but a gain cannot be negative. Give factors, such as "
