@@ -63,9 +63,7 @@ def pd(
     else:
         _warn_of_missing_gains(s, "kv", kv, joints)
         effort = damping * (target.value - joints.qvel)
-    _warn_of_delayed_motors(s, joints)
-    limit = per_name(effort_limit, joints.names, np.inf)
-    return JointTarget.of(joints, "effort", jnp.clip(effort, -limit, limit))
+    return _feedback_efforts(s, joints, effort, effort_limit)
 
 
 def _check_springs(s: View, **arguments: Any) -> None:
@@ -124,9 +122,7 @@ def operational_space(
     posture_kp = per_name(posture_kp, joints.names, 0.0)
     posture = spring(posture_kp, joints.default_qpos - joints.qpos, joints.qvel)
     effort = arms.inverse_dynamics(s, tip, joints, spring(gains, error, velocity), posture)
-    _warn_of_delayed_motors(s, joints)
-    limit = per_name(effort_limit, joints.names, np.inf)
-    return JointTarget.of(joints, "effort", jnp.clip(effort, -limit, limit))
+    return _feedback_efforts(s, joints, effort, effort_limit)
 
 
 @term(per_substep=True, check=_check_limits)
@@ -205,7 +201,8 @@ def _warn_of_missing_gains(s: View, name: str, gain: PerName, joints: Joints) ->
             )
 
 
-def _warn_of_delayed_motors(s: View, joints: Joints) -> None:
+def _feedback_efforts(s: View, joints: Joints, effort: jax.Array, limit: PerName) -> JointTarget:
+    """Clips a feedback controller's efforts, and warns if its motors would delay them."""
     model = s.mj_model
     motors = [actuator_for(model, joint, "effort") for joint in joints.ids]
     is_delayed = [motor is not None and model.actuator_delay[motor] > 0 for motor in motors]
@@ -216,3 +213,5 @@ def _warn_of_delayed_motors(s: View, joints: Joints) -> None:
             "which delays pd's feedback too and can make the joints unstable. To delay only "
             "the setpoint, set that to 0 and write pd(delay_substeps(...), ...).",
         )
+    limit = per_name(limit, joints.names, np.inf)
+    return JointTarget.of(joints, "effort", jnp.clip(effort, -limit, limit))

@@ -59,8 +59,7 @@ class JointTarget:
     def to_patch(self, s: View) -> Patch:
         """Returns the `ctrl` patch for this target, to combine with a patch of other fields."""
         joints, model = self.joints(s), s.mj_model
-        pairs = zip(self.ids, joints.names, strict=True)
-        ids = np.array([self._actuator(s, joint, name) for joint, name in pairs])
+        ids = self._actuators(s)
         actuators, laws = s.select("actuator", ids), [ForceLaw.of(model, i) for i in ids]
         gear, gain = actuators.nominal("gear")[:, 0], actuators.nominal("gainprm")[:, 0]
         if self.quantity == "effort":
@@ -74,6 +73,10 @@ class JointTarget:
             ctrl = jnp.where(has_own_units, converted, ctrl)
         rows = model.actuator_ctrladr[ids] + [law.control_index for law in laws]
         return patch_of(Write("ctrl", tuple(rows.tolist()), jnp.asarray(ctrl, float)))
+
+    def _actuators(self, s: View) -> np.ndarray:
+        pairs = zip(self.ids, self.joints(s).names, strict=True)
+        return np.array([self._actuator(s, joint, name) for joint, name in pairs])
 
     def _actuator(self, s: View, joint: int, name: str) -> int:
         model = s.mj_model
@@ -112,9 +115,7 @@ class ToolTarget(JointTarget):
 
     def to_patch(self, s: View) -> Patch:
         """Moves each servo's setpoint just far enough for it to supply the `load`."""
-        model = s.mj_model
-        pairs = zip(self.ids, self.joints(s).names, strict=True)
-        ids = np.array([self._actuator(s, joint, name) for joint, name in pairs])
+        model, ids = s.mj_model, self._actuators(s)
         servos = s.select("actuator", ids)
         stiffness = -servos.nominal("biasprm")[:, 1] * servos.nominal("gear")[:, 0] ** 2
         is_spring = np.array([ForceLaw.of(model, i).type in ("position", "pid") for i in ids])
