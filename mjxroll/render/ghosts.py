@@ -6,6 +6,7 @@ import mujoco
 import numpy as np
 
 from mjxroll import overlay
+from mjxroll.physics.body_tree import in_subtrees
 from mjxroll.physics.mujoco_warnings import quiet
 from mjxroll.support.errors import InputError
 
@@ -62,8 +63,4 @@ def ghosts_in(
 
 def _moves_with(model: mujoco.MjModel, root: int) -> np.ndarray:
     """Returns `[nbody]`: the subtree's bodies that a joint moves. Others would hide their twins."""
-    inside, jointed = np.arange(model.nbody) == root, model.body_jntnum > 0
-    for body, parent in enumerate(model.body_parentid):
-        inside[body] |= inside[parent]
-        jointed[body] |= jointed[parent]
-    return inside & jointed
+    return in_subtrees(model, root) & in_subtrees(model, np.flatnonzero(model.body_jntnum))

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, Literal, Self
+from typing import Any, Self
 
 import jax
 import mujoco
@@ -21,8 +21,7 @@ from mjxroll.render.quality import QUALITIES, Quality
 from mjxroll.render.raycast.ray_caster import RayCaster
 from mjxroll.support import memory
 from mjxroll.support.errors import InputError, suggest
-
-Mode = Literal["rgb", "depth", "segmentation"]
+from mjxroll.view.camera.pictures import Mode as Mode
 
 MODES = {"rgb": ((3,), np.uint8), "depth": ((), np.float32), "segmentation": ((), np.int32)}
 """Each mode's axes after height and width, and its dtype."""

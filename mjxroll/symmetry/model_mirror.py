@@ -11,6 +11,7 @@ from scipy import optimize
 from scipy.spatial import distance
 
 from mjxroll.scene.names import names_of
+from mjxroll.scene.transmissions import control_bounds
 from mjxroll.support.errors import InputError, listing
 from mjxroll.symmetry import permutation
 
@@ -94,7 +95,7 @@ class ModelMirror:
         return {
             "qpos": qpos,
             "qvel": rng.normal(0, rng.choice([0.3, 3]), model.nv),
-            "ctrl": rng.uniform(*self._control_ranges()),
+            "ctrl": rng.uniform(*control_bounds(self.model)),
             "act": rng.uniform(0, 1, model.na) * self._of_act().any(axis=1),
             "mocap_pos": data.mocap_pos + rng.normal(0, 0.3, data.mocap_pos.shape),
             "mocap_quat": quats / np.linalg.norm(quats, axis=1, keepdims=True),
@@ -225,13 +226,9 @@ class ModelMirror:
             put(qvel, v + 3, spin)
         return Reflection(qpos.round(12)), Reflection(qvel.round(12))
 
-    def _control_ranges(self) -> np.ndarray:
-        limited = self.model.actuator_ctrllimited.astype(bool)
-        return np.where(limited, self.model.actuator_ctrlrange.T, [[-1.0], [1.0]])
-
     def _control_map(self) -> Reflection:
         """Pairs the controls by what they do, so that every kind of actuator is covered."""
-        model, (low, high) = copy.copy(self.model), self._control_ranges()
+        model, (low, high) = copy.copy(self.model), control_bounds(self.model)
         model.opt.disableflags |= int(mujoco.mjtDisableBit.mjDSBL_GRAVITY)
         model.opt.disableflags |= int(mujoco.mjtDisableBit.mjDSBL_CLAMPCTRL)
         model.opt.disableflags |= int(mujoco.mjtDisableBit.mjDSBL_FRICTIONLOSS)

@@ -5,13 +5,11 @@ Quaternions are `[w, x, y, z]`. A term that takes `bodies` and `sites` needs exa
 and returns a row for each matching element.
 """
 
-import itertools
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import mujoco
-import numpy as np
 
 from mjxroll.ops import rotations
 from mjxroll.scene.names import Pattern
@@ -153,11 +151,10 @@ def modulo_cube(s: View, x: jax.Array) -> jax.Array:
     Returns:
         `[..., 4]`: of those 24, the quaternion of the smallest rotation, with `w >= 0`.
     """
+    from scipy.spatial.transform import Rotation  # slow to import
+
     _check_quaternions(x)
-    # The symmetries are the quaternions with 1, 2 or 4 entries of equal size, and the rest zero.
-    signs = np.array([q for q in itertools.product((-1, 0, 1), repeat=4) if q > (0, 0, 0, 0)])
-    signs = signs[np.count_nonzero(signs, axis=1) != 3]
-    turns = jnp.asarray(signs / np.linalg.norm(signs, axis=1, keepdims=True), float)
+    turns = jnp.asarray(Rotation.create_group("O").as_quat(scalar_first=True), float)
     nearest = turns[jnp.abs(jnp.sum(x[..., None, :] * turns, axis=-1)).argmax(axis=-1)]
     return rotations.positive(rotations.multiply(x, rotations.inverse(nearest)))
 

@@ -109,11 +109,7 @@ class Frames(Selection):
             joints: A selection of hinges and slides, such as `s.joints("arm.*")`.
         """
         model, dofs = self._model, joints.scalar().dofadr
-        moves = np.zeros((len(self), len(dofs)), bool)
-        for row, body in enumerate(self._bodies):
-            while body:
-                moves[row] |= model.dof_bodyid[dofs] == body
-                body = model.body_parentid[body]
+        moves = np.array([in_subtrees(model, body)[self._bodies] for body in joints.bodyid]).T
         axes = jnp.where(moves[..., None], take(self._world.read("cdof"), dofs), 0)
         linear = axes[..., 3:] + jnp.cross(axes[..., :3], self._lever(self.xpos)[:, None])
         return jnp.concatenate([linear, axes[..., :3]], axis=-1).swapaxes(1, 2)

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from mjxroll.ops.rotations import norm
 from mjxroll.physics.body_tree import ancestry
 from mjxroll.physics.mjx.added_mass import added_mass
 from mjxroll.physics.mjx.library import mjx
@@ -52,7 +53,7 @@ def constants(m: mjx.Model, transmissions: Transmissions | None = None) -> dict[
         "dof_M0": jnp.diag(inertia),
         "tendon_length0": tendon_length,
         "tendon_invweight0": jnp.sum(tendon_jacobian @ inverse * tendon_jacobian, axis=1),
-        "actuator_acc0": _norm(moment @ inverse),
+        "actuator_acc0": norm(moment @ inverse),
         "geom_rbound": rbound,
         "geom_aabb": aabb,
         "geom_fluid": _fluid(m),
@@ -67,7 +68,7 @@ def drives_only_joints(m: mjx.Model) -> bool:
 
 def _matrices(quat: jax.Array) -> jax.Array:
     """`[n, 3, 3]` from `[n, 4]`."""
-    quat = quat / _norm(quat)[:, None]
+    quat = quat / norm(quat)[:, None]
     w, vector = quat[:, 0, None, None], quat[:, 1:]
     skew = jnp.cross(jnp.eye(3, dtype=quat.dtype), vector[:, None])
     return jnp.eye(3, dtype=quat.dtype) + 2 * (w * skew + skew @ skew)
@@ -201,18 +202,12 @@ def _bounds(m: mjx.Model) -> tuple[jax.Array, jax.Array]:
     for shape, radius, half_sizes in (
         (shapes.SPHERE, x, (x, x, x)),
         (shapes.CAPSULE, x + y, (x, x, x + y)),
-        (shapes.CYLINDER, _norm(m.geom_size[:, :2]), (x, x, y)),
+        (shapes.CYLINDER, norm(m.geom_size[:, :2]), (x, x, y)),
         (shapes.ELLIPSOID, m.geom_size.max(axis=1), (x, y, z)),
-        (shapes.BOX, _norm(m.geom_size), (x, y, z)),
+        (shapes.BOX, norm(m.geom_size), (x, y, z)),
     ):
         if (chosen := m.geom_type == shape).any():
             rbound = jnp.where(chosen, radius, rbound)
             box = jnp.pad(jnp.stack(half_sizes, axis=1), ((0, 0), (3, 0)))
             aabb = jnp.where(chosen[:, None], box, aabb)
     return rbound, aabb
-
-
-def _norm(vectors: jax.Array) -> jax.Array:
-    """Along the last axis, with a finite gradient at zero."""
-    squared = jnp.sum(vectors**2, axis=-1)
-    return jnp.where(squared > 0, jnp.sqrt(jnp.where(squared > 0, squared, 1)), 0)

@@ -13,6 +13,7 @@ from PIL import Image
 
 from mjxroll.render.opengl import meshes
 from mjxroll.render.quality import Quality
+from mjxroll.view.camera.textures import texture_image
 
 _GEOM = mujoco.mjtGeom
 SPHERE, BOX, CYLINDER, CAPSULE, ELLIPSOID, ARROW, MESH, SDF, HFIELD, PLANE = (
@@ -186,10 +187,6 @@ def _round_mesh(kind: int) -> trimesh.Trimesh:
 
 def _mean_texture(model: mujoco.MjModel, material: int) -> np.ndarray:
     texture = model.mat_texid[material, int(mujoco.mjtTextureRole.mjTEXROLE_RGB)]
-    mean = np.ones(4)
-    if texture >= 0:
-        channels = model.tex_nchannel[texture]
-        size = model.tex_height[texture] * model.tex_width[texture] * channels
-        texels = model.tex_data[model.tex_adr[texture] :][:size].reshape(-1, channels)
-        mean[:3] = texels[:, : 3 if channels >= 3 else 1].mean(axis=0) / 255
-    return mean
+    if texture < 0:
+        return np.ones(4)
+    return np.append(texture_image(model, texture).mean(axis=(0, 1)) / 255, 1)
