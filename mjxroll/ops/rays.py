@@ -1,4 +1,4 @@
-"""Where rays meet shapes, as MuJoCo's `mj_ray` finds it, for every back end.
+"""Where rays meet meshes and height fields, as MuJoCo's `mj_ray` finds it, for every back end.
 
 Rays are given in the shape's own frame, as `[..., 3]` origins and unit directions. Each function
 returns the `[...]` distances to the first surface ahead, or infinity where there is none.
@@ -16,46 +16,6 @@ Array = jax.Array
 
 _TINY = 1e-12
 _CELLS_PER_LEG = 16
-
-
-def plane(origin: Array, direction: Array, size: Array) -> Array:
-    """A plane is seen only from above, and only as far as its size, unless that is 0."""
-    t = _divide(-origin[..., 2], direction[..., 2])
-    reach = jnp.abs(origin[..., :2] + t[..., None] * direction[..., :2])
-    is_within = ((size[..., :2] <= 0) | (reach <= size[..., :2])).all(axis=-1)
-    return _first((t, (direction[..., 2] < 0) & is_within))
-
-
-def sphere(origin: Array, direction: Array, size: Array) -> Array:
-    return _first(*_unit_sphere(origin / size[..., :1], direction / size[..., :1]))
-
-
-def ellipsoid(origin: Array, direction: Array, size: Array) -> Array:
-    return _first(*_unit_sphere(origin / size, direction / size))
-
-
-def capsule(origin: Array, direction: Array, size: Array) -> Array:
-    radius, hits = size[..., :1], _tube(origin, direction, size)
-    for side in (1, -1):
-        centre = side * size[..., 1:2] * np.array([0, 0, 1])
-        for t, is_real in _unit_sphere((origin - centre) / radius, direction / radius):
-            z = origin[..., 2] + t * direction[..., 2]
-            hits.append((t, is_real & (side * z >= size[..., 1])))
-    return _first(*hits)
-
-
-def cylinder(origin: Array, direction: Array, size: Array) -> Array:
-    hits = _tube(origin, direction, size)
-    for side in (1, -1):
-        t = _divide(side * size[..., 1] - origin[..., 2], direction[..., 2])
-        across = origin[..., :2] + t[..., None] * direction[..., :2]
-        hits.append((t, _dot(across, across) <= size[..., 0] ** 2))
-    return _first(*hits)
-
-
-def box(origin: Array, direction: Array, size: Array) -> Array:
-    near, far = _slabs(origin, direction, -size, size)
-    return _first((near, near <= far), (far, near <= far))
 
 
 def triangles(origin: Array, direction: Array, corners: np.ndarray) -> Array:
@@ -86,8 +46,10 @@ def height_field(origin: Array, direction: Array, size: np.ndarray, field: Heigh
     surface = ends[0] + (ends[1] - ends[0]) * jnp.clip(_divide(gaps[0], gaps[0] - gaps[1]), 0, 1)
     # A ray that begins under the surface meets the sides or the base, coming in or going out.
     is_under = (near <= far) & ~starts_above
-    base = box(origin + np.array([0, 0, size[3] / 2]), direction, size[[0, 1, 3]] * [1, 1, 0.5])
-    return _first((surface, is_found), (near, is_under), (far, is_under), (base, is_under))
+    enters, leaves = _slabs(origin, direction, low, high * np.array([1, 1, 0]))
+    meets_base = is_under & (enters <= leaves)
+    walls = (near, is_under), (far, is_under), (enters, meets_base), (leaves, meets_base)
+    return _first((surface, is_found), *walls)
 
 
 def _bracket(
@@ -118,25 +80,6 @@ def _bracket(
 def _gap(origin: Array, direction: Array, t: Array, field: HeightField) -> Array:
     point = origin + t[..., None] * direction
     return point[..., 2] - field.at(point[..., :2])
-
-
-def _tube(origin: Array, direction: Array, size: Array) -> list[tuple[Array, Array]]:
-    radius, half = size[..., :1], size[..., 1]
-    return [
-        (t, is_real & (jnp.abs(origin[..., 2] + t * direction[..., 2]) <= half))
-        for t, is_real in _unit_sphere(origin[..., :2] / radius, direction[..., :2] / radius)
-    ]
-
-
-def _unit_sphere(origin: Array, direction: Array) -> list[tuple[Array, Array]]:
-    """Returns both crossings, and whether they exist. Float32 needs them from the closest point."""
-    speed = _dot(direction, direction)
-    closest = _divide(-_dot(origin, direction), speed)
-    miss = origin + closest[..., None] * direction
-    squared = _divide(1 - _dot(miss, miss), speed)
-    is_real = (squared > 0) & (speed > _TINY)
-    half = jnp.sqrt(jnp.where(is_real, squared, 1))
-    return [(closest - half, is_real), (closest + half, is_real)]
 
 
 def _slabs(origin: Array, direction: Array, low: Any, high: Any) -> tuple[Array, Array]:

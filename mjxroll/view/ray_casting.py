@@ -12,17 +12,15 @@ from mjxroll.ops.height_fields import HeightField
 from mjxroll.physics import geom_forms
 from mjxroll.scene.compiled_assets import mesh_triangles
 from mjxroll.support.errors import InputError
+from mjxroll.view.camera.primitives import ELLIPSOID, ENTRY, EXTENTS, HFIELD, MESH, PLANE, SPHERE
+from mjxroll.view.camera.vectors import split
 from mjxroll.view.frames import Geoms
 from mjxroll.view.world import World
 
 MAX_TRIANGLE_TESTS = 2_000_000
 """For one env: each ray is tested against every triangle of every mesh that it can see."""
 
-_PRIMITIVES = {
-    int(getattr(mujoco.mjtGeom, f"mjGEOM_{shape.__name__.upper()}")): shape
-    for shape in (rays.plane, rays.sphere, rays.capsule, rays.ellipsoid, rays.cylinder, rays.box)
-}
-_MESH, _HFIELD = int(mujoco.mjtGeom.mjGEOM_MESH), int(mujoco.mjtGeom.mjGEOM_HFIELD)
+_PRIMITIVES = (SPHERE, *ENTRY)
 
 
 def cast(world: World, origins: jax.Array, directions: jax.Array, unseen: np.ndarray) -> jax.Array:
@@ -44,9 +42,9 @@ def cast(world: World, origins: jax.Array, directions: jax.Array, unseen: np.nda
         starts = jnp.sum((origins - geoms.xpos[:, None])[..., None] * axes, axis=-2)
         ways = jnp.sum(directions[..., None] * axes, axis=-2)
         if kind in _PRIMITIVES:
-            hits = _PRIMITIVES[kind](starts, ways, geoms.size[:, None])
+            hits = _primitive(kind, starts, ways, geoms.size[:, None])
         else:
-            asset, which = (_mesh, assets) if kind == _MESH else (_height_field, ids)
+            asset, which = (_mesh, assets) if kind == MESH else (_height_field, ids)
             hits = jnp.stack([asset(world, *one) for one in zip(which, starts, ways, strict=True)])
         if variants.keys() & geom_forms.FIELDS:
             hits = jnp.where(
@@ -54,6 +52,16 @@ def cast(world: World, origins: jax.Array, directions: jax.Array, unseen: np.nda
             )
         nearest = jnp.minimum(nearest, hits.min(axis=0))
     return jnp.where(jnp.isinf(nearest), -1, nearest)
+
+
+def _primitive(kind: int, origins: jax.Array, directions: jax.Array, size: jax.Array) -> jax.Array:
+    """Returns the distances to the first surface ahead. Unlike a camera, a ray sees the inside."""
+    entry = ENTRY[ELLIPSOID if kind == SPHERE else kind]
+    half = tuple(size[..., axis] for axis in EXTENTS.get(kind, range(3)))
+    t = entry(split(origins), split(directions), half)
+    if kind != PLANE:  # a line leaves a convex shape where its reverse enters
+        t = jnp.where(t >= 0, t, -entry(split(origins), split(-directions), half))
+    return jnp.where(t >= 0, t, jnp.inf)
 
 
 def _mesh(world: World, mesh: int, origins: jax.Array, directions: jax.Array) -> jax.Array:
@@ -74,9 +82,9 @@ def _height_field(world: World, geom: int, origins: jax.Array, directions: jax.A
 
 def _check_can_be_seen(model: mujoco.MjModel, forms: np.ndarray, count: int) -> None:
     types, fix = forms[:, 1], "Leave `exclude` out."
-    if model.nflex or not np.isin(types, [*_PRIMITIVES, _MESH, _HFIELD]).all():
+    if model.nflex or not np.isin(types, [*_PRIMITIVES, MESH, HFIELD]).all():
         raise InputError(f"Rays that exclude bodies cannot see flexes or SDF geoms. {fix}")
-    faces = int(model.mesh_facenum[forms[types == _MESH, 2]].sum())
+    faces = int(model.mesh_facenum[forms[types == MESH, 2]].sum())
     if count * faces > MAX_TRIANGLE_TESTS:
         raise InputError(
             f"{count:,} rays would each be tested against {faces:,} triangles, and the limit is "

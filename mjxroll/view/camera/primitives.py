@@ -60,6 +60,8 @@ ENTRY: dict[int, Callable[[Vector, Vector, Vector], Any]] = {
     BOX: _box,
 }
 """Type -> the depth at which a ray's line enters the shape, or infinity."""
+EXTENTS = {SPHERE: (0, 0, 0), CAPSULE: (0, 0, 1), CYLINDER: (0, 0, 1)}
+"""Type -> the entries of MuJoCo's size that are its half-extents, if not the three in order."""
 
 
 def normal(kind: Any, kinds: Collection[int], point: Vector, size: Vector) -> Vector:
@@ -108,7 +110,7 @@ def _through_ball(origin: Vector, direction: Vector, radius: Any) -> tuple[Any, 
     closest = -dot(origin, direction) * slowness
     miss = along(origin, direction, closest)
     room = radius**2 - dot(miss, miss)
-    half = jnp.sqrt(jnp.maximum(room, 0) * slowness)
+    half = jnp.sqrt(jnp.maximum(room * slowness, TINY))  # a finite gradient, even for a miss
     return closest - half, closest + half, room > 0
 
 

@@ -13,7 +13,13 @@ from mjxroll.support.errors import InputError
 from mjxroll.view.camera import lights
 from mjxroll.view.camera.height_fields import HeightPyramid
 from mjxroll.view.camera.meshes import Meshes
-from mjxroll.view.camera.primitives import CAPSULE, CYLINDER, ELLIPSOID, HFIELD, MESH, SPHERE
+from mjxroll.view.camera.primitives import (
+    ELLIPSOID,
+    EXTENTS,
+    HFIELD,
+    MESH,
+    SPHERE,
+)
 from mjxroll.view.camera.textures import Atlas
 from mjxroll.view.camera.vectors import product
 
@@ -26,8 +32,6 @@ COLOUR_FIELDS = ("geom_rgba", "site_rgba", "mat_rgba")
 _DEFAULT_COLOUR = np.array([0.5, 0.5, 0.5, 1])
 _DEFAULT_MATERIAL = {"emission": 0.0, "specular": 0.5, "shininess": 0.5, "texrepeat": 1.0}
 _SAME_AS = {SPHERE: ELLIPSOID, int(mujoco.mjtGeom.mjGEOM_SDF): MESH}
-# Type -> the entries of MuJoCo's size that are its half-extents.
-_EXTENTS = {SPHERE: (0, 0, 0), CAPSULE: (0, 0, 1), CYLINDER: (0, 0, 1)}
 
 
 class Scenery:
@@ -73,7 +77,7 @@ class Scenery:
             )
 
         self.kinds = np.array([_SAME_AS.get(kind, kind) for kind in types.tolist()], np.int32)
-        extents = [_EXTENTS.get(kind, (0, 1, 2)) for kind in types.tolist()]
+        extents = [EXTENTS.get(kind, (0, 1, 2)) for kind in types.tolist()]
         self._extents = np.arange(len(types))[:, None], np.array(extents, int).reshape(-1, 3)
         role = int(mujoco.mjtTextureRole.mjTEXROLE_RGB)
         self.textures = np.append(model.mat_texid[:, role], [-1])[self.materials]
