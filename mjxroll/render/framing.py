@@ -39,7 +39,7 @@ def fit(posed: PosedModel, camera: Camera, poses: Sequence[Pose] | None, aspect:
         posed.pose(qpos, scene)
         geoms = np.column_stack([d.geom_xpos, m.geom_rbound])
         spheres.append(np.vstack([geoms, np.column_stack([d.flexvert_xpos, flex_radii])]))
-        shown.append(np.append(posed.solids(), np.ones(m.nflexvert, bool)))
+        shown.append(np.append(posed.visible_geoms(), np.ones(m.nflexvert, bool)))
         path.append(d.subtree_com[body or 0].copy())
     bounds, is_visible, centres = np.array(spheres), np.array(shown), np.array(path)
 

@@ -23,14 +23,14 @@ def ghosts_in(
     rows: np.ndarray,
     model: mujoco.MjModel,
     data: mujoco.MjData,
-    solids: np.ndarray,
+    visible: np.ndarray,
     spare: list[mujoco.MjData],
 ) -> list[Ghost]:
     """Returns the visible ghosts among overlay rows.
 
     Args:
         data: The model's own pose, whose mocap bodies the ghosts share.
-        solids: `[ngeom]`, the geoms that are drawn.
+        visible: `[ngeom]`, the geoms that are drawn.
         spare: Data to pose the ghosts in, which is kept from frame to frame. It grows as needed.
     """
     ghosts: list[Ghost] = []
@@ -48,7 +48,7 @@ def ghosts_in(
                 f"{model.nq} positions and {model.nbody} bodies. Give overlay.ghost the model's "
                 "whole qpos and one of its body ids, and return all its rows."
             )
-        geoms = np.flatnonzero(solids & _moves_with(model, int(body))[model.geom_bodyid])
+        geoms = np.flatnonzero(visible & _moves_with(model, int(body))[model.geom_bodyid])
         if not len(geoms):
             continue
         if len(spare) == len(ghosts):

@@ -93,7 +93,7 @@ class PosedModel:
         rgba[inherits] = m.mat_rgba[m.geom_matid[inherits]]
         return rgba
 
-    def solids(self) -> np.ndarray:
+    def visible_geoms(self) -> np.ndarray:
         """`[ngeom]`: the geoms that are drawn, less the ground."""
         m = self.model
         return ~np.isin(m.geom_type, GROUND) & (m.geom_group < 3) & (self.colours()[:, 3] > 0)
@@ -108,7 +108,9 @@ class PosedModel:
         """The posed copies of the model that the overlays hold. They last until the next call."""
         if not (self._overlays[:, overlay.KIND] == overlay.GHOST).any():
             return []
-        return ghosts_in(self._overlays, self.model, self.data, self.solids(), self._ghost_data)
+        return ghosts_in(
+            self._overlays, self.model, self.data, self.visible_geoms(), self._ghost_data
+        )
 
     def visuals(
         self,

@@ -13,7 +13,7 @@ import mjxroll as mr
 from mjxroll import Renderer
 from mjxroll.render import renderer as renderer_module
 from mjxroll.render.opengl import gl_context
-from mjxroll.render.video import crew
+from mjxroll.render.video import renderer_pool
 from mjxroll.support.errors import InputError
 
 UNSET = {k: v for k, v in os.environ.items() if k not in ("MUJOCO_GL", "PYOPENGL_PLATFORM")}
@@ -109,8 +109,8 @@ def test_a_long_film_is_rendered_on_several_threads_with_the_same_frames(monkeyp
         return real(*arguments, **options)
 
     monkeypatch.setattr(mr.Renderer, "render", render)
-    monkeypatch.setattr(crew, "usable_cores", lambda: 3)
-    monkeypatch.setattr(crew, "_PICTURES_PER_THREAD", 4)
+    monkeypatch.setattr(renderer_pool, "usable_cores", lambda: 3)
+    monkeypatch.setattr(renderer_pool, "_PICTURES_PER_THREAD", 4)
     model = mr.make("cartpole").model
     poses = np.linspace([-1, 0], [1, 3], 14)
     episodes = [mr.Episode.from_qpos(model, qpos, dt=0.04) for qpos in (poses, poses[:5] * -1)]
@@ -119,6 +119,6 @@ def test_a_long_film_is_rendered_on_several_threads_with_the_same_frames(monkeyp
     assert len(threads - {threading.get_ident()}) > 1
     next(iter(film))  # a film that is left unfinished ends its threads
     assert not [x for x in threading.enumerate() if x.name.startswith("mjxroll-film")]
-    monkeypatch.setattr(crew, "usable_cores", lambda: 1)
+    monkeypatch.setattr(renderer_pool, "usable_cores", lambda: 1)
     np.testing.assert_array_equal(together, np.stack(list(film)))
     assert len(np.unique(together, axis=0)) == 14

@@ -31,7 +31,7 @@ class Bundle:
         origin, axes: The point, and the camera's axes as columns.
         directions: `[n, 3]`, in the world.
         x, y: The slope of each column's rays, and of each row's.
-        spread: The angle between neighbouring rays.
+        pixel_angle: The angle between neighbouring rays.
         near, far: The clipping planes, as reaches.
         setback: How far `origin` is behind an orthographic camera.
     """
@@ -41,7 +41,7 @@ class Bundle:
     directions: np.ndarray
     x: np.ndarray
     y: np.ndarray
-    spread: float
+    pixel_angle: float
     near: float
     far: float
     setback: float
@@ -57,10 +57,10 @@ class Bundle:
         across = (x[:, None] * axes[:, 0] + axes[:, 2]).ravel()
         origin = view.camera_to_world[:3, 3] - setback * axes[:, 2]
         near, far = view.near + setback, view.far + setback
-        spread, rows = float(y[1] - y[0]) if height > 1 else 1.0, max(1, _BAND // width)
+        pixel_angle, rows = float(y[1] - y[0]) if height > 1 else 1.0, max(1, _BAND // width)
         for band in np.split(y, range(rows, height, rows)):
             directions = (np.tile(band[:, None] * axes[:, 1], width) + across).reshape(-1, 3)
-            yield cls(origin, axes, directions, x, band, spread, near, far, setback)
+            yield cls(origin, axes, directions, x, band, pixel_angle, near, far, setback)
 
     def take(self, rays: np.ndarray | slice) -> "Bundle":
         """Some of the rays."""

@@ -33,10 +33,10 @@ class Lighting:
 
         casters = [i for i, light in enumerate(lights) if light.castshadow and not light.headlight]
         casters.sort(key=lambda i: lights[i].type != _DIRECTIONAL)
-        solids = posed.solids()
-        self._caster = casters[0] if shadows and casters and solids.any() else None
+        visible = posed.visible_geoms()
+        self._caster = casters[0] if shadows and casters and visible.any() else None
         if self._caster is not None:
-            centres, radii = posed.data.geom_xpos[solids], posed.model.geom_rbound[solids]
+            centres, radii = posed.data.geom_xpos[visible], posed.model.geom_rbound[visible]
             self._centre = (centres.min(axis=0) + centres.max(axis=0)) / 2
             self._radius = (np.linalg.norm(centres - self._centre, axis=1) + radii).max()
 
@@ -130,7 +130,7 @@ class Surfaces:
         # Where a pixel spans many texels it gets their mean, or the distance would shimmer.
         above = max(abs((bundle.origin - centre) @ frame[:, 2]), 1e-6)
         slant = np.maximum(reach / above, 1)
-        repeats = reach * (bundle.spread * per_metre.max())
+        repeats = reach * (bundle.pixel_angle * per_metre.max())
         level = np.frexp(repeats * np.sqrt(slant) * _SIDE)[1].clip(0, _LEVELS - 1)
         index = _LEVEL_STARTS.take(level) + (v >> level) * (_SIDE >> level) + (u >> level)
         texels = self._pyramids[texture]

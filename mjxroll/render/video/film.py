@@ -13,7 +13,7 @@ from mjxroll.render import cameras, limits
 from mjxroll.render.cameras import CameraLike
 from mjxroll.render.renderer import MODES, Mode, check_options, choose
 from mjxroll.render.video import layout
-from mjxroll.render.video.crew import Crew, Shot
+from mjxroll.render.video.renderer_pool import RendererPool, Shot
 from mjxroll.support.errors import InputError
 
 Caption = bool | str | Callable[[Episode, int], str]
@@ -118,9 +118,9 @@ class Film:
         tiles = [_Tile(self, shot[0], label) for shot, label in zip(shots, labels, strict=True)]
         pictures = sum(min(len(self), episode.length + 1) for episode, _ in shots)
         empty = 0 if self._coloured else _EMPTY[self._mode]
-        with Crew(shots, self._mode, self._options, pictures) as crew:
-            self._renderer_name = crew.renderer_name
-            images = crew.render(itertools.chain.from_iterable(self._changes(shots)))
+        with RendererPool(shots, self._mode, self._options, pictures) as pool:
+            self._renderer_name = pool.renderer_name
+            images = pool.render(itertools.chain.from_iterable(self._changes(shots)))
             for changes in self._changes(shots):
                 for index, step in changes:
                     tiles[index].show(next(images), step)

@@ -1,4 +1,4 @@
-"""`Crew`: renders a film's pictures in order, several at a time.
+"""`RendererPool`: renders a film's pictures in order, several at a time.
 
 Software OpenGL transforms a scene's vertices on one thread, and that is most of a robot's picture.
 """
@@ -24,7 +24,7 @@ Shot = tuple[Episode, CameraLike]
 _MAX_THREADS, _PICTURES_PER_THREAD = 4, 60
 
 
-class Crew(contextlib.ExitStack):
+class RendererPool(contextlib.ExitStack):
     """A context with a set of renderers for each thread, one for each model among the `shots`.
 
     Attributes:
@@ -37,7 +37,7 @@ class Crew(contextlib.ExitStack):
         super().__init__()
         self._shots, self._mode, self._options, self._pictures = shots, mode, options, pictures
 
-    def __enter__(self) -> "Crew":
+    def __enter__(self) -> "RendererPool":
         with contextlib.ExitStack() as stack:
             first = self._open(stack)
             self._cameras = self._fitted_cameras(first)
