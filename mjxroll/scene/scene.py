@@ -41,7 +41,7 @@ class Part:
             attributes, such as `{"type": "box", "size": [0.02, 0.02, 0.02], "mass": 0.1}` or
             `{"mesh": "mug.obj", "scale": 0.5, "texture": "mug.png"}`, or the path of a mesh file.
         variants: Several models with the same bodies and joints, given in place of `model`. Their
-            shapes and materials may differ. The task's `variant_order` gives them out.
+            shapes and materials may differ. The task's `variant_order` assigns them to envs.
         prefix: Text added before the name of each of the part's elements. The default is the part's
             name and a slash, or nothing for a single shape; "" keeps the names.
         pos: The position of the part's origin, `[3]`, in metres.
@@ -83,7 +83,7 @@ class Scene:
         model: The base model, whose names get no prefix: a file path, XML text, a `package://` or
             `menagerie://` URL, or an `MjSpec`.
         variants: Several models with the same bodies and joints, given in place of `model`. Their
-            shapes and materials may differ. The task's `variant_order` gives them out.
+            shapes and materials may differ. The task's `variant_order` assigns them to envs.
         compiler: Attributes of MJCF's `<compiler>` that override those of `model` as it loads:
             `discardvisual`, `balanceinertia`, `boundinertia`, `boundmass`, `inertiafromgeom` and
             `fusestatic`. `{"discardvisual": False}` keeps a URDF's visuals. A part has its own.

@@ -97,8 +97,8 @@ class Task:
         train: The settings for `train` and its learners.
         mirror: How the model's two sides pair up, if `Mirror` cannot find that itself: its `axis`,
             `pairs` of parts of names, and a `tolerance`.
-        variant_order: How the scene's variants are given out: "fixed", where the envs take them in
-            turn and keep them, or "random", anew for each episode.
+        variant_order: How the scene's variants are assigned to envs: "fixed", round-robin and
+            permanently, or "random", sampled for each episode.
     """
 
     model: ModelSource | Scene

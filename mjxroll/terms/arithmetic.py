@@ -217,7 +217,7 @@ def _reordered(value: jax.Array, _: Any, x: Any, signs: Any, order: Any) -> jax.
 def mirrors_as(
     s: View, x: jax.Array, signs: int | Sequence[int] = 1, order: Sequence[int] | None = None
 ) -> jax.Array:
-    """Returns `x` as it is, and says that its mirror image is `signs * x[order]`, for symmetry.
+    """Returns `x` unchanged, and declares its left-right mirror image as `signs * x[order]`.
 
     Only a value that the state does not decide needs it, such as a `uniform` goal or a gait's
     phase.

@@ -93,7 +93,7 @@ def speed_level(
     after one that terminated. An evaluation keeps it at `start`: tune that to 1 for full speed.
 
     Args:
-        metric: The name of a metric that is low when the robot does as it is told.
+        metric: The name of a metric that measures the tracking error.
         error: The value of that metric below which an episode is a success.
         start: The factor in an env's first episode, and the lowest.
         step: How much the factor rises or falls.

@@ -179,7 +179,7 @@ def reset_joints(
 
 @term(when="reset")
 def reset_in_ring(s: View, joints: Pattern, pos: Bounds, distance: Range) -> Patch:
-    """Sets joints to a uniform point in a box, among those at some distance from zero.
+    """Samples joint positions uniformly from a box, rejecting those whose norm is out of range.
 
     With two slides, it places a goal in a disc, or an object clear of its goal. It takes the first
     of 32 samples that is in range, or else the one that is nearest to being so.

@@ -217,7 +217,7 @@ def feet_landing_cost(
     against: Pattern | None = None,
     allowed: float = 0.0,
 ) -> tuple[jax.Array, jax.Array]:
-    """Penalises stamping: the contact force beyond `allowed`, summed over the feet that land.
+    """Penalises hard landings: the contact force beyond `allowed`, summed over landing feet.
 
     It takes the largest force of any substep, in the control step in which a foot comes down. The
     value is in N, and is not multiplied by `dt`.

@@ -97,7 +97,7 @@ def operational_space(
         kp, rotation_kp: The stiffness for a unit of inertia, in 1/s²: one number, or `[3]`.
         posture_kp: The same for the pull to the default pose, in the directions that leave the tool
             still, for all joints or per joint.
-        damping_ratio: 1 reaches the target soonest without overshooting.
+        damping_ratio: The damping ratio. 1 is critical damping, which does not overshoot.
         effort_limit: The largest magnitude of the effort, in N m or N, for all joints or per joint.
 
     Returns:

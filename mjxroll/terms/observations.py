@@ -128,7 +128,7 @@ def quat_world(
 
 @term
 def rotation_6d(s: View, x: jax.Array) -> jax.Array:
-    """Converts quaternions to six numbers that never jump, as a quaternion's sign does.
+    """Converts quaternions to the continuous 6D representation, which has no sign flips.
 
     Args:
         x: A term that gives `[..., 4]` quaternions, such as `quat_world` or `quat_in_frame`.
@@ -143,7 +143,7 @@ def rotation_6d(s: View, x: jax.Array) -> jax.Array:
 
 @term
 def modulo_cube(s: View, x: jax.Array) -> jax.Array:
-    """Maps the 24 orientations in which a cube has the same shape to one, so they are learned once.
+    """Reduces orientations by the 24 symmetries of a cube, so that equivalent ones look alike.
 
     Args:
         x: A term that gives `[..., 4]` quaternions, such as `quat_world`.

@@ -109,7 +109,7 @@ def terrain_level(
 
     Args:
         body: The robot's base.
-        metric: The name of a metric that is low when the robot does as it is told.
+        metric: The name of a metric that measures the tracking error.
         error: The value of that metric below which an episode is a success.
         distance: How far the robot must get from its origin along x or y, in m.
         start: The fraction of the levels, from the easiest up, on which envs begin at random.

@@ -1,6 +1,6 @@
 """These events randomise what pictures show: a camera term's, and the `Renderer`'s too.
 
-Each sample is uniform and is applied to the nominal value. What is given no bounds is left alone.
+Each sample is uniform and is applied to the nominal value. A property with no bounds is unchanged.
 For the colours of single geoms, see `randomize_color`.
 """
 

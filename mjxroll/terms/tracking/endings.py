@@ -1,4 +1,4 @@
-"""When an episode of motion tracking ends, and how well it went."""
+"""These are the terminations and the metrics for following a `motion` command."""
 
 import jax
 import jax.numpy as jnp
@@ -71,7 +71,7 @@ def motion_body_error(s: View, command: str, bodies: Pattern | None = None) -> j
 
 @term
 def motion_finished(s: View, command: str) -> jax.Array:
-    """A metric: whether the episode reached the clip's last frame without terminating.
+    """Returns whether the episode reached the clip's last frame without terminating, as a metric.
 
     Args:
         command: The name of a `motion` command.

@@ -1,4 +1,4 @@
-"""What a policy sees of a `motion` command: the frame to reach by the end of the coming step."""
+"""These terms observe a `motion` command: the frame to reach by the end of the coming step."""
 
 import jax
 import jax.numpy as jnp
