@@ -71,7 +71,8 @@ class ActorCritic(Learner):
             PPO, "adaptive" moves it to keep the policy's steps near `target_kl`.
         max_grad_norm: Each network's gradient is clipped to this global norm.
         network, critic_network: "mlp"; for PPO, "gru" or "lstm"; or a Flax module of your own, as
-            its class or "module:name". By default, the critic's is of the actor's kind.
+            its class or "module:name", or with arguments as `{"network": Net, "depth": 4}`. By
+            default, the critic's is of the actor's kind.
         hidden, critic_hidden: The widths of the actor's and the critic's hidden layers. By default,
             the critic's are the actor's.
         activation: The hidden layers' activation: "tanh", "relu", "elu" or "silu".

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import warnings
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
@@ -12,11 +13,11 @@ import numpy as np
 from mjxroll.env.env import Env
 from mjxroll.learn import actors, recurrence
 from mjxroll.learn.inputs import ObservationGroup
-from mjxroll.learn.networks import CONV_CHANNELS, Activation, Blueprint, NetworkChoice
+from mjxroll.learn.networks import CONV_CHANNELS, NO_ARGUMENTS, Activation, Blueprint, frozen
+from mjxroll.learn.settings import as_written
 from mjxroll.support.errors import InputError
 from mjxroll.symmetry.mirror import Mirror
 from mjxroll.symmetry.permutation import SignedPermutation
-from mjxroll.task.term_modules import reference_to
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,6 +35,7 @@ class Architecture:
             symmetric.
         chunk, action_steps: The number of actions that the network predicts at once, and how many
             of them are taken before the next prediction.
+        arguments: Those that only a user's own network takes.
     """
 
     group: ObservationGroup
@@ -46,7 +48,7 @@ class Architecture:
     bins: tuple[int, ...]
     open_below: tuple[int, ...] = ()
     open_above: tuple[int, ...] = ()
-    network: NetworkChoice = "mlp"
+    network: str | Callable[..., Any] = "mlp"
     layer_norm: bool = False
     memory_size: int = 128
     max_std: float | None = None
@@ -55,6 +57,7 @@ class Architecture:
     conv_channels: tuple[int, ...] = CONV_CHANNELS
     chunk: int = 1
     action_steps: int = 1
+    arguments: Mapping[str, Any] = NO_ARGUMENTS
 
     @classmethod
     def of(cls, env: Env, **network: Any) -> "Architecture":
@@ -98,14 +101,13 @@ class Architecture:
         )
 
     def to_json(self) -> dict[str, Any]:
-        network = self.network if isinstance(self.network, str) else reference_to(self.network)
-        return dataclasses.asdict(dataclasses.replace(self, network=network))
+        return as_written(dataclasses.asdict(self))
 
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> "Architecture":
         """The inverse of `to_json`, except that a user's network stays a "module:name"."""
         group = ObservationGroup.from_json(saved["group"])
-        rest: dict[str, Any] = {k: tuple(v) if isinstance(v, list) else v for k, v in saved.items()}
+        rest = {name: frozen(value) for name, value in saved.items()}
         for name in ("obs_mirror", "action_mirror"):
             rest[name] = saved.get(name) and SignedPermutation.of(**saved[name])
         return cls(**{**rest, "group": group})
@@ -113,7 +115,7 @@ class Architecture:
     @property
     def blueprint(self) -> Blueprint:
         layers = self.hidden, self.activation, self.layer_norm, self.memory_size
-        return Blueprint(self.network, *layers, self.conv_channels, self.group)
+        return Blueprint(self.network, *layers, self.conv_channels, self.group, self.arguments)
 
     @property
     def outputs(self) -> int:

@@ -123,7 +123,7 @@ class Clone(Learner):
         group = ObservationGroup.of(env, self.policy_group, f"{self._path}.policy_group")
         names = ("network", "hidden", "activation", "layer_norm", "conv_channels")
         layers = {name: getattr(self, name) for name in names}
-        if is_recurrent(Blueprint(**layers, memory_size=1).build(1)):
+        if is_recurrent(Blueprint.checked(self._path, group, **layers, memory_size=1).build(1)):
             raise InputError(
                 f"{self._path}.network is recurrent, but cloning learns from single observations. "
                 "Use a feed-forward network, and give the observations a `history`."

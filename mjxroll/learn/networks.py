@@ -5,7 +5,7 @@ import functools
 import inspect
 import math
 import typing
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, Literal, Protocol
 
@@ -13,10 +13,12 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
+from flax.core import FrozenDict
 
 from mjxroll.learn.encoder import Encoded, EncodedRecurrent, Encoder
 from mjxroll.learn.inputs import ObservationGroup
 from mjxroll.learn.recurrence import carry_size, initial_carry, is_recurrent, step
+from mjxroll.learn.settings import evaluated, is_plain
 from mjxroll.support.arguments import convert
 from mjxroll.support.errors import InputError, check_count, listing, suggest
 from mjxroll.support.settings import located
@@ -24,7 +26,8 @@ from mjxroll.task.term_modules import import_reference, reference_to
 from mjxroll.trajectory import PyTree
 
 Activation = Literal["tanh", "relu", "elu", "silu"]
-NetworkChoice = str | Callable[..., Any]
+NetworkChoice = str | Mapping[str, Any] | Callable[..., Any]
+"""A network's name or code; or a mapping with that under "network", and its own arguments."""
 Child = Callable[[], nn.Module]
 
 _ACTIVATIONS: dict[str, Callable[[jax.Array], jax.Array]] = {
@@ -37,6 +40,7 @@ _CELLS = {"gru": nn.GRUCell, "lstm": nn.OptimizedLSTMCell}
 _OFFERED = ("hidden", "activation", "layer_norm", "memory_size")
 BUILT_IN = ("mlp", *_CELLS)
 CONV_CHANNELS = (16, 32, 32)
+NO_ARGUMENTS: Mapping[str, Any] = FrozenDict()
 
 
 class Network(Protocol):
@@ -44,8 +48,9 @@ class Network(Protocol):
 
     Give its class, or a function that returns one. That is called with `outputs`, the size of the
     result, and with those of the settings `hidden`, `activation`, `layer_norm` and `memory_size`
-    that it names as arguments. The input `x` is `[..., inputs]`, normalised. Each image in it has
-    become 128 features, unless `conv_channels` is empty.
+    that it names as arguments. To give it others, write `{"network": Net, "depth": 4}`. The input
+    `x` is `[..., inputs]`, normalised. Each image in it has become 128 features, unless
+    `conv_channels` is empty.
 
     A feed-forward network is `__call__(x) -> y`. A recurrent one has `initial_carry`, and is
     `__call__(carry, x) -> (carry, y)`, like Flax's cells. Its only variables are its `params`.
@@ -100,18 +105,22 @@ class Blueprint:
 
     Attributes:
         group: What the network sees. Its images pass through an encoder with `conv_channels`.
+        arguments: Those that only a user's own network takes.
     """
 
-    network: NetworkChoice
+    network: str | Callable[..., Any]
     hidden: tuple[int, ...]
     activation: Activation
     layer_norm: bool
     memory_size: int
     conv_channels: tuple[int, ...] = CONV_CHANNELS
     group: ObservationGroup | None = None
+    arguments: Mapping[str, Any] = NO_ARGUMENTS
 
     @classmethod
-    def checked(cls, where: str, group: ObservationGroup, **given: Any) -> "Blueprint":
+    def checked(
+        cls, where: str, group: ObservationGroup, network: NetworkChoice, **given: Any
+    ) -> "Blueprint":
         values: dict[str, Any] = {"group": group}
         kinds = typing.get_type_hints(cls)
         for name, value in given.items():
@@ -121,8 +130,8 @@ class Blueprint:
                     for size in np.ravel(values[name]).tolist():
                         check_count("A layer's width", size)
         with located(f"{where}: network"):
-            values["network"] = network_named(values["network"])
-        return cls(**values)
+            network = network_named(network)
+        return cls(code_of(network), **values, arguments=_arguments_of(network))
 
     def child(self, outputs: int, last_gain: float = 1.0, suffix: str = "") -> Child:
         """Returns a function that adds the network to the Flax module that calls it.
@@ -148,12 +157,12 @@ class Blueprint:
         takes = inspect.signature(self.network).parameters
         offered = {name: getattr(self, name) for name in _OFFERED if name in takes}
         try:
-            module = self.network(outputs=outputs, **offered)
+            module = self.network(outputs=outputs, **offered, **self.arguments)
         except TypeError as error:
             raise InputError(
                 f"Cannot create the network {reference_to(self.network)}: {error}. It must take "
                 "`outputs`, and may take hidden, activation, layer_norm and memory_size. Give any "
-                "other argument a default."
+                "other argument a default, or a value: {network: module:name, argument: value}."
             ) from error
         if not isinstance(module, nn.Module):
             raise InputError(
@@ -204,7 +213,13 @@ class Blueprint:
 
 
 def network_named(choice: Any) -> NetworkChoice:
-    """Returns a built-in network's name as it is, and imports a "module:name"."""
+    """Checks a choice, and returns it hashable, with any "module:name" imported."""
+    if isinstance(choice, Mapping):
+        if "network" not in choice:
+            raise InputError("It names no network. Write {network: module:name, argument: value}.")
+        network, given = network_named(choice["network"]), _arguments_of(choice)
+        arguments = {name: _checked_argument(network, name, given[name]) for name in given}
+        return frozen({"network": network, **arguments}) if arguments else network
     if isinstance(choice, str) and ":" in choice:
         choice = import_reference(choice, [Path.cwd()])
     if isinstance(choice, str) and choice not in BUILT_IN:
@@ -218,6 +233,45 @@ def network_named(choice: Any) -> NetworkChoice:
             "function that returns a module."
         )
     return choice
+
+
+def code_of(choice: Any) -> Any:
+    """Returns a network's name or code, without its arguments."""
+    return choice.get("network") if isinstance(choice, Mapping) else choice
+
+
+def frozen(value: Any) -> Any:
+    """Returns plain values in a hashable form, since a network is static under `jit`."""
+    if isinstance(value, Mapping):
+        return FrozenDict({key: frozen(item) for key, item in value.items()})
+    return tuple(map(frozen, value)) if isinstance(value, list | tuple) else value
+
+
+def _arguments_of(choice: NetworkChoice) -> Mapping[str, Any]:
+    given = choice if isinstance(choice, Mapping) else {}
+    return frozen({name: value for name, value in given.items() if name != "network"})
+
+
+def _checked_argument(network: Any, name: str, value: Any) -> Any:
+    """Returns an argument converted to its annotation, as a term's is."""
+    if not callable(network) or name in ("outputs", *_OFFERED):
+        raise InputError(
+            f"{name!r} is not valid here. Only a network of your own takes arguments, and the "
+            f"learner gives it `outputs` and its own settings {listing(_OFFERED)}."
+        )
+    takes = inspect.signature(network).parameters
+    own = [x for x in takes if x not in ("outputs", *_OFFERED, "parent", "name")]
+    if name in own:
+        with located(name):
+            value = convert(evaluated(takes[name].annotation, network), value)
+    elif not any(each.kind is each.VAR_KEYWORD for each in takes.values()):
+        raise InputError(f"{reference_to(network)} has no argument {name!r}. {suggest(name, own)}")
+    if not is_plain(value):
+        raise InputError(
+            f"{name} is {value!r:.100}, which a run cannot store. Give numbers, text, or lists or "
+            "mappings of those."
+        )
+    return value
 
 
 def _dense(width: int, gain: float, index: int) -> nn.Dense:

@@ -48,7 +48,10 @@ class Settings:
 
     @classmethod
     def _annotations(cls) -> dict[str, Any]:
-        return {field.name: _resolved(cls, field) for field in dataclasses.fields(cls)}
+        def owner(name: str) -> type:
+            return next(base for base in cls.__mro__ if name in inspect.get_annotations(base))
+
+        return {x.name: evaluated(x.type, owner(x.name)) for x in dataclasses.fields(cls)}
 
     @classmethod
     def _paths(cls) -> list[str]:
@@ -86,25 +89,33 @@ class Settings:
 
     def _as_mapping(self) -> dict[str, Any]:
         """Returns the settings as plain values, as a task file would hold them."""
-        values = dataclasses.asdict(self)
-        return {name: _plain(value) for name, value in values.items()}
+        return as_written(dataclasses.asdict(self))
 
 
-def _plain(value: Any) -> Any:
+def as_written(value: Any) -> Any:
+    """Returns a setting's value as a task file would hold it."""
+    if isinstance(value, Mapping):
+        return {key: as_written(item) for key, item in value.items()}
     if isinstance(value, tuple):
-        return list(map(_plain, value))
+        return list(map(as_written, value))
     if isinstance(value, Path):
         return str(value)
     return reference_to(value) if callable(value) else value
 
 
-def _resolved(cls: type, field: dataclasses.Field[Any]) -> Any:
-    """Returns a field's type, which is text under `from __future__ import annotations`."""
-    if not isinstance(field.type, str):
-        return field.type
-    owner = next(base for base in cls.__mro__ if field.name in inspect.get_annotations(base))
+def is_plain(value: Any) -> bool:
+    """Returns whether a value is numbers and text, which a run can store and read back."""
+    if isinstance(value, tuple | list | Mapping):
+        return all(map(is_plain, value.values() if isinstance(value, Mapping) else value))
+    return isinstance(value, int | float | str | None)
+
+
+def evaluated(annotation: Any, owner: Any) -> Any:
+    """Returns an annotation's type, which is text under `from __future__ import annotations`."""
+    if not isinstance(annotation, str):
+        return annotation
     try:
-        return eval(field.type, dict(vars(inspect.getmodule(owner) or builtins)))
+        return eval(annotation, dict(vars(inspect.getmodule(owner) or builtins)))
     except NameError:
         return Any
 

@@ -4,7 +4,7 @@ It uses only public names, so it also shows how to write a learner of your own.
 """
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, Literal
 
@@ -71,7 +71,7 @@ class Distill(Learner):
     minibatches: int = setting(8, 1)
     learning_rate: float = setting(3e-3, strict=True)
     max_grad_norm: float = setting(1.0, strict=True)
-    network: str | Callable[..., Any] = "mlp"
+    network: str | Mapping[str, Any] | Callable[..., Any] = "mlp"
     hidden: tuple[int, ...] = setting((128, 128), 1)
     activation: Literal["tanh", "relu", "elu", "silu"] = "tanh"
     layer_norm: bool = False

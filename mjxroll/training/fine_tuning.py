@@ -199,6 +199,7 @@ def _structure(own: Architecture) -> facts.Facts:
         "activation": own.activation,
         "max_std": own.max_std,
         "chunk": own.chunk,
+        **{f"network.{name}": str(value) for name, value in own.arguments.items()},
     }
     if own.group.images:
         shapes = (f"{kind}{list(own.group.shapes[index])}" for index, kind in own.group.images)

@@ -14,9 +14,11 @@ from mjxroll.data.buffer.buffer import Buffer
 from mjxroll.env.env import Env
 from mjxroll.env.state import State
 from mjxroll.learn.learner import Learner, LearnerState, placed
+from mjxroll.learn.networks import code_of
 from mjxroll.learn.policy import Policy
 from mjxroll.learn.ppo import PPO
 from mjxroll.learn.sac import SAC
+from mjxroll.learn.settings import is_plain
 from mjxroll.support.errors import InputError, is_key, listing
 from mjxroll.training import logs
 from mjxroll.training.checkpoints.leaves import by_name
@@ -43,21 +45,13 @@ def check_class(kind: Any, name: str) -> type[Learner]:
 def check_values(learner: Learner) -> None:
     """Raises if a run could not store one of the learner's settings, and read it back."""
     for name, value in learner._values().items():
-        if not (_is_plain(value) or (callable(value) and name in learner._code())):
+        is_code = callable(code_of(value)) and name in learner._code()
+        if not (is_plain(value) or isinstance(value, Path) or is_code):
             raise InputError(
                 f"{learner._path}.{name} is a {type(value).__name__}, which a run cannot store. "
                 "Use numbers, text, paths, or lists or mappings of numbers and text. For a "
                 "function or a class, annotate the setting as Callable."
             )
-
-
-def _is_plain(value: Any, is_inside: bool = False) -> bool:
-    if isinstance(value, tuple | list | dict):
-        items = value.values() if isinstance(value, dict) else value
-        return all(_is_plain(item, True) for item in items)
-    return isinstance(value, int | float | str | None) or (
-        isinstance(value, Path) and not is_inside
-    )
 
 
 def jitted(function: Callable[..., Any], env: Env, learner: Learner, **options: Any) -> Any:

@@ -19,6 +19,7 @@ from mjxroll.data.recording.recording import versions
 from mjxroll.env.env import Env
 from mjxroll.learn.architecture import Architecture
 from mjxroll.learn.learner import Learner
+from mjxroll.learn.networks import code_of
 from mjxroll.support import distributed, files
 from mjxroll.support.errors import InputError
 from mjxroll.task.term_modules import folder_of
@@ -215,7 +216,8 @@ class _Dumper(yaml.SafeDumper):
 
 def _where_its_code_is(folder: Path, learner: Learner, policy: Architecture) -> Record | None:
     """Returns the folders of a user's own learner and networks, relative to the run's."""
-    code = filter(callable, (type(learner), policy.network, *learner._values().values()))
+    settings = map(code_of, learner._values().values())
+    code = filter(callable, (type(learner), policy.network, *settings))
     found = sorted({task_record.relative(x, folder) for x in map(folder_of, code) if x})
     return {"folders": found, "written_in": str(folder)} if found else None
 

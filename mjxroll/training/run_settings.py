@@ -101,9 +101,16 @@ class _Finder:
             with located(f"{path or kind._path}.{name}"):
                 if name in code and isinstance(value, str) and ":" in value:
                     found[name] = import_reference(value, folders)
+                elif name in code and isinstance(value, Mapping):
+                    found[name] = self._with_network(value, f"{path}.{name}")
                 elif name in paths and isinstance(value, str):
                     found[name] = resolve_path(folders[0], str(as_path(value)))
         return found
+
+    def _with_network(self, choice: Mapping[str, Any], path: str) -> Mapping[str, Any]:
+        if not (isinstance(name := choice.get("network"), str) and ":" in name):
+            return choice
+        return {**choice, "network": import_reference(name, self.folders(f"{path}.network"))}
 
 
 def resolve(
