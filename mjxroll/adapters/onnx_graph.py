@@ -4,6 +4,7 @@ To export a network that needs another primitive, add it to `_ELEMENTWISE` or `_
 """
 
 import itertools
+import string
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -169,6 +170,10 @@ def _reduce_sum(graph: _Graph, eqn: Any, x: Value) -> str:
     return graph.add("ReduceSum", x, np.array(eqn.params["axes"], int), keepdims=0)
 
 
+def _reduce_max(graph: _Graph, eqn: Any, x: Value) -> str:
+    return graph.add("ReduceMax", x, axes=eqn.params["axes"], keepdims=0)
+
+
 def _integer_pow(graph: _Graph, eqn: Any, x: Value) -> str:
     return graph.add("Pow", x, np.array(float(eqn.params["y"])))
 
@@ -205,11 +210,17 @@ def _gather(graph: _Graph, eqn: Any, x: Value, starts: Value) -> str:
     return graph.add("Gather", x, indices, axis=last)
 
 
-def _dot_general(graph: _Graph, eqn: Any, x: Value, matrix: Value) -> str:
-    ranks = [var.aval.ndim for var in eqn.invars]
-    is_dense = eqn.params["dimension_numbers"] == (((ranks[0] - 1,), (0,)), ((), ()))
-    _require(is_dense and ranks[1] == 2, eqn, "for more than `x @ matrix`")
-    return graph.add("MatMul", x, matrix)
+def _dot_general(graph: _Graph, eqn: Any, x: Value, y: Value) -> str:
+    letters = iter(string.ascii_lowercase)
+    left, right = ([next(letters) for _ in var.aval.shape] for var in eqn.invars)
+    summed, batch = eqn.params["dimension_numbers"]
+    if (summed, batch, len(right)) == (((len(left) - 1,), (0,)), ((), ()), 2):
+        return graph.add("MatMul", x, y)  # more runtimes have it than Einsum
+    for one, other in (*zip(*summed, strict=True), *zip(*batch, strict=True)):
+        right[other] = left[one]
+    free = [axis for axis in left + right if (axis in left) != (axis in right)]
+    terms = map("".join, (left, right, [left[i] for i in batch[0]] + free))
+    return graph.add("Einsum", x, y, equation="{},{}->{}".format(*terms))
 
 
 def _select_n(graph: _Graph, eqn: Any, which: Value, *cases: Value) -> str:
@@ -233,7 +244,7 @@ _ACTIVATIONS = {"relu": "Relu", "elu": "Elu", "softplus": "Softplus"}
 _ELEMENTWISE = {
     "add": "Add", "sub": "Sub", "mul": "Mul", "div": "Div", "neg": "Neg", "max": "Max",
     "min": "Min", "tanh": "Tanh", "logistic": "Sigmoid", "exp": "Exp", "sqrt": "Sqrt",
-    "abs": "Abs", "erf": "Erf",
+    "abs": "Abs", "erf": "Erf", "stop_gradient": "Identity",
 }  # fmt: skip
 _RULES: dict[str, Callable[..., str]] = {
     "argmax": _argmax,
@@ -244,6 +255,7 @@ _RULES: dict[str, Callable[..., str]] = {
     "gather": _gather,
     "integer_pow": _integer_pow,
     "pad": _pad,
+    "reduce_max": _reduce_max,
     "reduce_sum": _reduce_sum,
     "reshape": _reshape,
     "rsqrt": lambda graph, eqn, x: graph.add("Reciprocal", graph.add("Sqrt", x)),

@@ -91,7 +91,6 @@ def test_constants_are_folded_and_unused_results_are_dropped():
         (lambda x: x / x.shape[0], "primitive 'dim_as_value'"),
         (lambda x: x.reshape(-1, 2, 2)[:, np.array([1, 0])], "'gather' for more than"),
         (lambda x: x[:, np.array([9])], "'gather' with an index out of range"),
-        (lambda x: jnp.einsum("bi,ji->bj", x, np.eye(4)), "'dot_general' for more than"),
     ],
 )
 def test_what_cannot_be_converted_is_rejected_by_name(function, message):
