@@ -1,5 +1,6 @@
 """Matches name patterns against a model's elements, and returns their ids."""
 
+import difflib
 import re
 import unicodedata
 from collections.abc import Collection, Mapping, Sequence
@@ -20,6 +21,9 @@ HIDDEN = "mjxroll/"
 """The prefix of elements that the library adds to a model. No pattern matches them."""
 
 _Value = TypeVar("_Value")
+
+_TYPO = 0.75
+"""A name that is less like the model's than this was probably written for another robot."""
 
 # A repeated group that is itself one repeat, as in (.*)* or (\w+)+, takes exponential time.
 _NESTED_QUANTIFIER = re.compile(
@@ -56,6 +60,11 @@ def names_of(model: mujoco.MjModel, kind: str) -> list[str]:
     """Returns the name of every element of a `kind` ("joint", "body", ...); "" if unnamed."""
     of = KINDS[kind]
     return [mujoco.mj_id2name(model, of.object, i) or "" for i in range(getattr(model, of.size))]
+
+
+def labels_of(model: mujoco.MjModel, kind: str) -> list[str]:
+    """Like `names_of`, but an unnamed element is called by its id, such as "joint3"."""
+    return [name or f"{kind}{i}" for i, name in enumerate(names_of(model, kind))]
 
 
 def flex_names(model: mujoco.MjModel) -> list[str]:
@@ -105,7 +114,14 @@ def _match_one(
     if found := [i for i in matching if i not in exact_only]:
         return found
     rule = " (patterns match hinges and slides only)" if matching and kind == "joint" else ""
-    raise InputError(f"No {kind} matches {pattern!r}{rule}. {suggest(pattern, visible.values())}")
+    fix = suggest(pattern, visible.values())
+    if not (matching or difflib.get_close_matches(pattern, visible.values(), cutoff=_TYPO)):
+        fix += (
+            " If it is from a task that your file extends, replace it in that task's terms with "
+            f"`names: {{{pattern!r}: YOURS}}`, or drop that task's scene with `model: "
+            "{inherit: []}`."
+        )
+    raise InputError(f"No {kind} matches {pattern!r}{rule}. {fix}")
 
 
 def _composed(name: str) -> str:
