@@ -15,16 +15,25 @@ from matplotlib.figure import Figure
 from mjxroll.support.errors import InputError
 from mjxroll.training.logs import Row
 
-_SMOOTHED_SHARE, _DWARFS = 0.03, 10
+_SMOOTHED_FRACTION, _DWARFS = 0.03, 10
+_COLUMNS, _MAX_METRICS = 3, 9
 _ROWS, _MAX_LABELS, _LONGEST_LABEL = 20, 40, 32
 _AS_TEXT: dict[str, Any] = {"parse_math": False, "usetex": False}
 
 
 def learning_curve(rows: Sequence[Row], title: str = "") -> Figure:
-    """Plots the training and evaluation returns, the episodes' length, and each reward term."""
-    figure = Figure(figsize=(13, 3.6), layout="constrained")
-    returns, lengths, terms = figure.subplots(1, 3)
-    for axes, name in (returns, "return_mean"), (lengths, "length_mean"):
+    """Plots the returns, the episodes' length and each reward term, and below them the metrics."""
+    rows = list(map(_with_success_rate, rows))
+    metrics = dict.fromkeys(name for row in rows for name in row if name.startswith("metrics/"))
+    shown = sorted(metrics, key=lambda name: name != "metrics/success")[:_MAX_METRICS]
+    heights = [3.6] + [2.4] * math.ceil(len(shown) / _COLUMNS)
+    figure = Figure(figsize=(13, sum(heights)), layout="constrained")
+    grid = figure.add_gridspec(len(heights), _COLUMNS, height_ratios=heights)
+    returns, lengths, terms, *below = (figure.add_subplot(grid[i]) for i in range(3 + len(shown)))
+    for axes, name in zip(below, shown, strict=True):
+        axes.set_ylabel(_short(name.partition("/")[2]), **_AS_TEXT)
+    means = zip([returns, lengths, *below], ["return_mean", "length_mean", *shown], strict=True)
+    for axes, name in means:
         axes.plot(*_series(rows, name), color="C0", alpha=0.25, linewidth=0.8)
         axes.plot(*_series(rows, name, smooth=True), color="C0", label="training")
     lengths.set(ylabel="episode length (steps)", ylim=(0, None))
@@ -46,11 +55,19 @@ def learning_curve(rows: Sequence[Row], title: str = "") -> Figure:
         # Set afterwards, since a legend drops a label that begins with an underscore.
         for label, name in zip(legend.get_texts(), names, strict=False):
             label.set(text=_short(name.partition("/")[2]), **_AS_TEXT)
-    for axes in (returns, lengths, terms):
+    for axes in figure.axes:
         axes.set(xlabel="steps")
         axes.xaxis.set_major_formatter(ticker.EngFormatter(sep=""))
         axes.spines[["top", "right"]].set_visible(False)
     return figure
+
+
+def _with_success_rate(row: Row) -> Row:
+    """A task may define success by a termination, of which the log has only a count."""
+    if row.get("endings/success") is None:
+        return row
+    rate = row["endings/success"] / row["episodes"] if row["episodes"] else None
+    return {**row, "metrics/success": rate}
 
 
 def _compress_outliers(axes: Axes) -> None:
@@ -106,7 +123,7 @@ def _short(name: str) -> str:
 def _series(rows: Sequence[Row], name: str, smooth: bool = False) -> tuple[np.ndarray, np.ndarray]:
     points = [(row["steps"], row[name]) for row in rows if row.get(name) is not None]
     steps, values = np.array(points, float).reshape(-1, 2).T
-    if smooth and (width := int(_SMOOTHED_SHARE * len(values))) > 1:
+    if smooth and (width := int(_SMOOTHED_FRACTION * len(values))) > 1:
         window = np.ones(width)
         counts = np.convolve(np.ones_like(values), window, "same")
         values = np.convolve(values, window, "same") / counts

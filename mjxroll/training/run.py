@@ -120,7 +120,7 @@ class Run:
         return self._env(None, backend, overrides)
 
     def plot(self) -> "Figure":
-        """Returns a Matplotlib figure of the return, the episodes' length and each reward term."""
+        """Returns a Matplotlib figure of the return, episode length, reward terms and metrics."""
         from mjxroll.training.plots import learning_curve
 
         return learning_curve(self.history, self._record["name"])
