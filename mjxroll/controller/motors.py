@@ -55,6 +55,7 @@ class Motor:
     time_constant: float = 0.0
     stall_effort: float = math.inf
     no_load_speed: float = math.inf
+    braking_limits: tuple[float, float] = _UNLIMITED
 
 
 class Motors:
@@ -173,6 +174,9 @@ class Motors:
                 for motor, value in zip(motors, values.tolist(), strict=True):
                     if name == "effort_limit":
                         motor.effort_limits = _within(motor.effort_limits, (-value, value))
+                        # The curve comes after pd's limit, and may brake harder than that.
+                        if outer.term.factory is terms.dc_motor:
+                            motor.braking_limits = _within(motor.braking_limits, (-value, value))
                     else:
                         setattr(motor, "kd" if name == "kv" else name, value)
         for motor in motors:
@@ -250,6 +254,7 @@ def _joint_motor(example: World, actuator: int, written: set[int]) -> tuple[Moto
         kp=kp,
         kd=kd,
         effort_limits=efforts,
+        braking_limits=efforts,
         target_limits=span,
         passive_damping=float(damping),
         gravity_compensation=bool(model.body_gravcomp[in_subtrees(model, joints.bodyid[0])].any()),

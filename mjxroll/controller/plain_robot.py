@@ -48,8 +48,9 @@ class PlainRobot:
         )
         is_servo = self._quantity != "effort"
         self._kd = np.where(is_servo, kd - passive, 0)
-        self._limits = (
-            np.array([motor["effort_limits"] for motor in drives], float).reshape(-1, 2).T
+        self._limits, self._braking_limits = (
+            np.array([x.get(key, x["effort_limits"]) for x in drives], float).reshape(-1, 2).T
+            for key in ("effort_limits", "braking_limits")
         )
         self._response = 1 - np.exp(-model.opt.timestep / np.maximum(lag, 1e-12))
         self._setpoints: np.ndarray | None = None
@@ -101,7 +102,8 @@ class PlainRobot:
         effort -= self._kd * velocity
         # No limit is NaN here, which `fmax` and `fmin` ignore.
         speed = np.nan_to_num(velocity / self._top_speed)
-        for low, high in ((self._stall * (-1 - speed), self._stall * (1 - speed)), self._limits):
+        curve = self._stall * (-1 - speed), self._stall * (1 - speed)
+        for low, high in (self._limits, curve, self._braking_limits):
             effort = np.fmin(np.fmax(effort, low), high)
         return effort + self._kd * velocity  # the joint's damping takes this part away again
 
