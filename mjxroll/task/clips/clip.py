@@ -89,7 +89,8 @@ class Clip:
                 `Recording`; or a file that `save` wrote.
             fps: The frame rate, for a file that does not state it. A CSV file's default is 30.
             joints: The names of the columns' joints, as for `Clip`. They replace the file's own.
-            quat: The order of the base's quaternion in a CSV file whose header does not say it.
+            quat: The order of the base's quaternion, if the file does not say it. By default,
+                "xyzw" in a CSV file and "wxyz" in an `.npz`.
             episode: Which episode of a recording to take, if it has several.
         """
         fields = files.read(path, fps=fps, joints=joints, quat=quat, episode=episode)

@@ -1,4 +1,6 @@
-"""The columns of a clip: the widths of joints, and the frame rate of time stamps."""
+"""The columns of a clip: the widths of joints, the base's quaternion, and the time stamps."""
+
+import warnings
 
 import mujoco
 import numpy as np
@@ -14,12 +16,56 @@ UNIT_TOLERANCE = 0.02
 
 _JITTER = 0.25
 """How far a time stamp may be from its place, in frames. Files round them."""
+_UPRIGHT, _CLEARLY = 0.8, 0.2
+"""A mean cosine of the base's tilt, and a difference between two that is not by chance."""
 
 
 def joint_widths(model: mujoco.MjModel) -> dict[str, int]:
     """Returns name -> number of `qpos` columns. An unnamed joint is named by its id."""
     names = [name or f"joint{i}" for i, name in enumerate(names_of(model, "joint"))]
     return dict(zip(names, np.diff([*model.jnt_qposadr, model.nq]).tolist(), strict=True))
+
+
+def has_base(table: np.ndarray) -> bool:
+    """Returns whether `[frame, column]` positions have a quaternion where a floating base does."""
+    if table.ndim != 2 or not len(table) or table.shape[1] < ROOT_WIDTH:
+        return False
+    lengths = np.linalg.norm(table[:, 3:ROOT_WIDTH], axis=1)
+    return bool(np.median(np.abs(lengths - 1)) < UNIT_TOLERANCE)
+
+
+def scalar_first(table: np.ndarray, stated: str | None, usual: str) -> np.ndarray:
+    """Returns `table` with its base's quaternion as (w, x, y, z).
+
+    Args:
+        stated: The order in `table`, "xyzw" or "wxyz", if the user has given it.
+        usual: The order to assume otherwise, unless the motion suggests the other one.
+    """
+    if table.ndim != 2 or table.shape[1] < ROOT_WIDTH:
+        raise InputError(f"Its shape is {table.shape}, which holds no base. Leave quat out.")
+    quats = {order: table[:, [3 + order.index(x) for x in "wxyz"]] for order in ("xyzw", "wxyz")}
+    quat = quats.pop(stated or usual)
+    ((other, instead),) = quats.items()
+    if stated is None and _uprightness(instead) > _UPRIGHT:
+        fix = f"Say which is meant, with the option quat: {usual} or {other}."
+        if _uprightness(instead) > _uprightness(quat) + _CLEARLY:
+            raise InputError(
+                f"Read as {usual}, the base's quaternion tips it over, and as {other} it keeps it "
+                f"upright. {fix}"
+            )
+        # The identity, (0, 0, 0, 1), is also upright when it is misread: a half turn about z.
+        if np.abs(instead[:, 0]).mean() > _UPRIGHT > np.abs(quat[:, 0]).mean():
+            warnings.warn(
+                f"Read as {usual}, a clip's base mostly faces backwards, and as {other} it "
+                f"faces forwards. It is read as {usual}. {fix}",
+                stacklevel=2,
+            )
+    return np.hstack([table[:, :3], quat, table[:, ROOT_WIDTH:]])
+
+
+def _uprightness(quat: np.ndarray) -> float:
+    """Returns the mean cosine of the tilt."""
+    return float(np.mean(1 - 2 * (quat[:, 1] ** 2 + quat[:, 2] ** 2)))
 
 
 def frame_rate(times: np.ndarray) -> float:

@@ -14,13 +14,14 @@ from mjxroll.scene.loading.input_files import read_bytes
 from mjxroll.support.errors import InputError
 from mjxroll.support.settings import located
 from mjxroll.support.text import decode
-from mjxroll.task.clips.columns import ROOT_WIDTH, UNIT_TOLERANCE, frame_rate
+from mjxroll.task.clips.columns import ROOT_WIDTH, frame_rate, has_base, scalar_first
 
 Row = tuple[int, list[str]]
 """A line's number, and its cells."""
 
 MAX_BYTES = 100_000_000
 
+_ORDER = "xyzw"
 _TIME = re.compile(
     r"(t|times?|timestamp|seconds)([ _]*[(\[]?(?P<prefix>[mun]?)s(ec)?[)\]]?)?", re.IGNORECASE
 )
@@ -31,7 +32,6 @@ _COMPONENT = re.compile(r"(.*?)([wxyz])(\W*\(.*\))?", re.IGNORECASE)
 _OF_THE_BASE = re.compile(r"(root|base|pelvis|position|pos|p|[\W_])*", re.IGNORECASE)
 _COMMENT = re.compile(r"#(?!N/A|[A-Z/0]+[!?])")  # but not a spreadsheet's error, such as #REF!
 _BLANK = ' \t,;|"\x1a'
-_UPRIGHT, _CLEARLY = 0.8, 0.2
 _MINUSES = str.maketrans("\N{MINUS SIGN}\N{EN DASH}", "--")
 
 
@@ -158,7 +158,7 @@ def _named(header: list[str], table: np.ndarray, quat: str | None) -> dict[str, 
         return {"qpos": table[:, base + joints], "fps": fps, "joints": [names[i] for i in joints]}
     if quat is None:
         return {"qpos": table, "fps": fps, "joints": names}
-    return {"qpos": _scalar_first(table, quat), "fps": fps, "joints": names[ROOT_WIDTH:]}
+    return {"qpos": scalar_first(table, quat, _ORDER), "fps": fps, "joints": names[ROOT_WIDTH:]}
 
 
 def _check_counter(name: str, values: np.ndarray) -> None:
@@ -192,29 +192,6 @@ def _base_columns(names: list[str]) -> list[int]:
 
 def _unnamed(table: np.ndarray, quat: str | None) -> dict[str, Any]:
     """A table with no quaternion in its place is a fixed robot's."""
-    if quat is None and not _has_quaternion(table):
+    if quat is None and not has_base(table):
         return {"qpos": table}
-    qpos = _scalar_first(table, quat or "xyzw")
-    if quat is None and _uprightness(table) > max(_UPRIGHT, _uprightness(qpos) + _CLEARLY):
-        raise InputError(
-            "Read as (x, y, z, w), columns 4 to 7 tip the base over, and as (w, x, y, z) they "
-            "keep it upright. Say which is meant, with the option quat: xyzw or wxyz."
-        )
-    return {"qpos": qpos, "has_base": True}
-
-
-def _scalar_first(table: np.ndarray, order: str) -> np.ndarray:
-    if table.shape[1] < ROOT_WIDTH:
-        raise InputError(f"It has {table.shape[1]} columns, too few for a base. Leave quat out.")
-    quat = table[:, [3 + order.index(letter) for letter in "wxyz"]]
-    return np.hstack([table[:, :3], quat, table[:, ROOT_WIDTH:]])
-
-
-def _has_quaternion(table: np.ndarray) -> bool:
-    lengths = np.linalg.norm(table[:, 3:ROOT_WIDTH], axis=1)
-    return table.shape[1] >= ROOT_WIDTH and bool(np.median(np.abs(lengths - 1)) < UNIT_TOLERANCE)
-
-
-def _uprightness(qpos: np.ndarray) -> float:
-    """Returns the mean cosine of the base's tilt."""
-    return float(np.mean(1 - 2 * (qpos[:, 4] ** 2 + qpos[:, 5] ** 2)))
+    return {"qpos": scalar_first(table, quat, _ORDER), "has_base": True}

@@ -17,7 +17,7 @@ from mjxroll.support.files import PathLike
 from mjxroll.support.settings import located
 from mjxroll.support.text import decode
 from mjxroll.task.clips import csv_file
-from mjxroll.task.clips.columns import ROOT_WIDTH, frame_rate, joint_widths
+from mjxroll.task.clips.columns import ROOT_WIDTH, frame_rate, has_base, joint_widths, scalar_first
 
 KIND, VERSION = "clip", 1
 CSV_FPS = 30.0
@@ -48,10 +48,10 @@ def read(path: PathLike, *, fps: Any, joints: Any, quat: Any, episode: Any) -> F
             "or read it yourself and give Clip(qpos, fps)."
         )
     is_text = path.suffix.lower() in _TEXT_SUFFIXES
-    with located(f"{path}: quat"):
-        if convert(Literal["xyzw", "wxyz"] | None, quat) is not None and not is_text:
-            raise InputError("Only a CSV file takes this option. Leave it out.")
     kind = None if is_text else _archive_kind(path)
+    with located(f"{path}: quat"):
+        if convert(Literal["xyzw", "wxyz"] | None, quat) is not None and kind is not None:
+            raise InputError("A file that mjxroll saved has a known order. Leave this option out.")
     if episode is not None and kind != "recording":
         raise InputError(f"{path} is not a recording, so it has no episodes. Leave episode out.")
     if kind == "recording":
@@ -61,7 +61,7 @@ def read(path: PathLike, *, fps: Any, joints: Any, quat: Any, episode: Any) -> F
     elif kind is not None:
         fields = _read_saved(path)
     else:
-        fields = csv_file.read(path, quat) if is_text else _read_npz(path)
+        fields = csv_file.read(path, quat) if is_text else _read_npz(path, quat)
     with located(str(path)):
         rate = _agreed_rate(fields.get("fps"), fps, CSV_FPS if is_text else None)
     return fields | {"fps": rate} | ({} if joints is None else {"joints": joints})
@@ -121,7 +121,7 @@ def _read_saved(path: Path) -> Fields:
     return found | {"body_pos": arrays.get("body_pos")}
 
 
-def _read_npz(path: Path) -> Fields:
+def _read_npz(path: Path, quat: str | None) -> Fields:
     try:
         with np.load(path, allow_pickle=False) as file:
             names, arrays = file.files, {x: file[x] for x in _NPZ_ARRAYS if x in file}
@@ -144,6 +144,8 @@ def _read_npz(path: Path) -> Fields:
                 f"It holds {listing(names) or 'nothing'}. A clip needs `qpos`, or else "
                 "`joint_pos`, `body_pos_w` and `body_quat_w`."
             )
+        if quat is not None or has_base(fields["qpos"]):
+            fields["qpos"] = scalar_first(fields["qpos"], quat, "wxyz")
         if "joint_names" in arrays:
             given = arrays["joint_names"].ravel().tolist()
             fields["joints"] = [decode(x, "utf-8") if isinstance(x, bytes) else x for x in given]
@@ -151,7 +153,7 @@ def _read_npz(path: Path) -> Fields:
 
 
 def _of_beyond_mimic(arrays: Mapping[str, np.ndarray]) -> Fields:
-    """The first body is the base, and its quaternion is (w, x, y, z)."""
+    """The first body is the base."""
     joints, pos, quat = (arrays[name] for name in ("joint_pos", "body_pos_w", "body_quat_w"))
     bodies = (*joints.shape[:1], *pos.shape[1:2])
     if joints.ndim != 2 or (pos.shape, quat.shape) != ((*bodies, 3), (*bodies, 4)) or not pos.size:
