@@ -228,7 +228,7 @@ DAMAGES = {
         root, with_column("action", [[0.0], [0.0] * 3] * 5)
     ),
     "finds 10 frames, and 209 are needed": lambda root: edit_table(
-        root, with_column("timestamp", np.arange(10.0) + 1)
+        root, with_column("timestamp", np.arange(10) / 20 + 9.55)
     ),
     "pictures are 96x64, not 64x96": lambda root: edit_info(
         root, lambda x: x["features"]["observation.images.front"].update(shape=[96, 64, 3])

@@ -21,6 +21,7 @@ PROVENANCE_VERSION = 1
 
 _VERSIONS = ("v2.0", "v2.1", "v3.0")
 _PICTURES = ("image", "video")
+_FPS_TOLERANCE = 0.02  # a real robot's clock jitters, and files round their timestamps
 
 
 def arrow() -> Any:
@@ -51,6 +52,8 @@ def read(root: Path) -> Dataset:
         if "action" not in specs:
             raise InputError(f"it has no feature 'action', only {listing(specs)}. Rename one.")
     frames = _Frames(root, specs, expected)
+    if "timestamp" in specs:
+        _check_timestamps(frames, fps)
     last = frames.last
     terminated, truncated = _endings(frames, specs, origin)
     is_step = np.ones(len(frames.episode), bool)
@@ -148,6 +151,16 @@ class _Frames:
             with _reading(self.root, name), file.open("rb") as stream:
                 column = arrow().parquet.ParquetFile(stream).read([key])[key]
             yield name, column
+
+
+def _check_timestamps(frames: _Frames, fps: float) -> None:
+    steps = np.diff(frames.numbers("timestamp")[:, 0].astype(float))
+    steps = np.delete(steps, frames.last[:-1])  # those from one episode to the next
+    if steps.size and not math.isclose(period := steps.mean(), 1 / fps, rel_tol=_FPS_TOLERANCE):
+        raise InputError(
+            f"the fps in {INFO} is {fps:g}, which is a frame every {1 / fps:.4g} s, but its "
+            f"timestamps are {period:.4g} s apart on average. Correct whichever is wrong."
+        )
 
 
 def _tables(folder: Path) -> list[Path]:
