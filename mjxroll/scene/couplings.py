@@ -6,6 +6,10 @@ from typing import Any, NamedTuple
 import mujoco
 import numpy as np
 
+from mjxroll.physics.mujoco_warnings import quiet
+from mjxroll.scene.names import labels_of
+from mjxroll.scene.transmissions import control_bounds
+
 UNMOVED, MOVED, PINNED = 0, 1, 2
 """How a joint was placed. A pinned one keeps its position, whatever its leader does."""
 
@@ -14,6 +18,10 @@ FIELDS = ("qpos0", "eq_data")
 
 _OFF = int(mujoco.mjtDisableBit.mjDSBL_EQUALITY) | int(mujoco.mjtDisableBit.mjDSBL_CONSTRAINT)
 _ROUNDING = 1e-6
+_COLLAPSED, _TIGHT = 0.25, 0.02
+"""A follower's error under load, as a fraction of its range: one to warn of, and one to aim at."""
+_SLIDES_ONLY = 2
+"""The `body_simple` of a body whose constraints MuJoCo scales by its mass, without armature."""
 
 
 class Coupling(NamedTuple):
@@ -146,3 +154,42 @@ def follow_in(model: mujoco.MjModel, data: mujoco.MjData, placed: Mapping[int, i
         data.qpos[model.jnt_qposadr[joint]] = qpos[joint]
         data.qvel[model.jnt_dofadr[joint]] = qvel[joint]
     return moved
+
+
+def soft_couplings(model: mujoco.MjModel) -> Iterator[str]:
+    """Yields a warning for each equality that gives way when an object stops its passive joint.
+
+    An equality's stiffness is proportional to its joints' inertia, which is tiny for a finger.
+    """
+    for one in couplings_of(model):
+        joints = [model.eq_obj1id[one.equality], model.eq_obj2id[one.equality]]
+        if not (one.linear and model.eq_active0[one.equality] and model.jnt_limited[joints[0]]):
+            continue
+        load, held = _load_and_hold(model, one.equality, joints)
+        if 0 < held < load:
+            inertia = 2 / model.dof_invweight0[model.jnt_dofadr[joints]].sum()
+            wanted = float(f"{inertia * load / held * _COLLAPSED / _TIGHT:.1g}")
+            fix = f"both joints `armature: {wanted:g}`, in the scene's `joints`"
+            if _SLIDES_ONLY in model.body_simple[model.jnt_bodyid[joints]]:
+                fix = f"both links `mass: {wanted:g}`, in the model's file"
+            follower, leader = (labels_of(model, "joint")[joint] for joint in joints)
+            yield (
+                f"The joint {follower!r} mimics {leader!r}, but their links are so light that it "
+                f"gives way by over {_COLLAPSED:.0%} of its range under the actuator's full force, "
+                f"as in a grasp. Give {fix}."
+            )
+
+
+def _load_and_hold(model: mujoco.MjModel, equality: int, joints: list[int]) -> tuple[float, float]:
+    """Returns the most that actuators load an equality, and its force once it has collapsed."""
+    data, loads = mujoco.MjData(model), []
+    data.qpos = rest_position(model)
+    data.qpos[model.jnt_qposadr[joints[0]]] += _COLLAPSED * np.ptp(model.jnt_range[joints[0]])
+    for data.ctrl in control_bounds(model):
+        with quiet:
+            mujoco.mj_forward(model, data)
+        # Actuators that push both fingers alike, as through a tendon, put no load on it.
+        on_follower, on_leader = data.qfrc_actuator[model.jnt_dofadr[joints]]
+        loads.append(abs(on_follower - on_leader / model.eq_data[equality, 1]))
+    row = (data.efc_type == int(mujoco.mjtConstraint.mjCNSTR_EQUALITY)) & (data.efc_id == equality)
+    return max(loads), float(np.abs(data.efc_D * data.efc_aref)[row].sum())
