@@ -5,7 +5,6 @@ import warnings
 from collections.abc import Sequence
 from typing import Any
 
-import mujoco
 import numpy as np
 
 from mjxroll.data.demos.dataset import is_picture
@@ -13,13 +12,11 @@ from mjxroll.data.recording import columns
 from mjxroll.data.recording.episode import Episode
 from mjxroll.render.cameras import unique_names
 from mjxroll.render.video.folders import safe_name
-from mjxroll.scene.names import names_of
+from mjxroll.scene.names import labels_of
 from mjxroll.support.errors import InputError, listing
 
 STATE, ENVIRONMENT_STATE = "observation.state", "observation.environment_state"
 IMAGES = "observation.images"
-
-_QPOS_SIZES = {mujoco.mjtJoint.mjJNT_FREE: 7, mujoco.mjtJoint.mjJNT_BALL: 4}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -86,9 +83,9 @@ def group_of(episode: Episode, name: str) -> columns.Group:
             f"Choose from {listing(dict.fromkeys(['qpos', *groups]))}, with --state (state=)."
         )
     model, names = episode.model, []
-    for index, joint in enumerate(names_of(model, "joint")):
-        joint, size = joint or f"joint{index}", _QPOS_SIZES.get(model.jnt_type[index])
-        names += columns.names_of([(joint, size)]) if size else [joint]
+    sizes = np.diff([*model.jnt_qposadr, model.nq])
+    for joint, size in zip(labels_of(model, "joint"), sizes, strict=True):
+        names += columns.names_of([(joint, size)]) if size > 1 else [joint]
     return columns.Group(episode.qpos.astype(np.float32), names, {})
 
 

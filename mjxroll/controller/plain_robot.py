@@ -9,11 +9,10 @@ import mujoco
 import numpy as np
 
 from mjxroll.physics.mujoco_warnings import quiet
-from mjxroll.scene.names import KINDS, names_of
+from mjxroll.scene.names import KINDS, labels_of, names_of
 from mjxroll.scene.transmissions import actuators_of
 from mjxroll.support.errors import InputError, suggest
 
-_QPOS_WIDTHS, _QVEL_WIDTHS = (7, 4, 1, 1), (6, 3, 1, 1)
 _NUMBERS = ("kp", "kd", "passive_damping", "stall_effort", "no_load_speed", "time_constant")
 _DIVERGED = ("BADQPOS", "BADQVEL", "BADQACC", "BADCTRL")
 
@@ -33,7 +32,7 @@ class PlainRobot:
         self.model, self.data = model, mujoco.MjData(model)
         self._substeps = math.ceil(metadata["dt"] / model.opt.timestep - 1e-6)
         model.opt.timestep = metadata["dt"] / self._substeps
-        names = _labels(trained, "joint")
+        names = labels_of(trained, "joint")
         self._joints = dict(zip(names, same_joints(model, trained), strict=True))
         self._state_rows = self._rows(names)
 
@@ -136,11 +135,8 @@ class PlainRobot:
         """Returns the rows of `qpos` and of `qvel`, for the training model's joints."""
         model, ids = self.model, [self._joints[name] for name in names]
         return tuple(
-            np.array([starts[i] + k for i in ids for k in range(widths[model.jnt_type[i]])], int)
-            for starts, widths in (
-                (model.jnt_qposadr, _QPOS_WIDTHS),
-                (model.jnt_dofadr, _QVEL_WIDTHS),
-            )
+            np.array([row for i in ids for row in range(*starts[i : i + 2])], int)
+            for starts in ([*model.jnt_qposadr, model.nq], [*model.jnt_dofadr, model.nv])
         )
 
 
@@ -154,14 +150,10 @@ _FRAME_READINGS: dict[str, Callable[[dict[str, np.ndarray]], np.ndarray]] = {
 }
 
 
-def _labels(model: mujoco.MjModel, kind: str) -> list[str]:
-    return [name or f"{kind}{i}" for i, name in enumerate(names_of(model, kind))]
-
-
 def same_joints(model: mujoco.MjModel, trained: mujoco.MjModel) -> list[int]:
     """Returns each training joint's id in `model`: by its name, or else by its body's."""
-    own, bodies, ids = names_of(model, "joint"), _labels(model, "body"), []
-    trained_bodies = _labels(trained, "body")
+    own, bodies, ids = names_of(model, "joint"), labels_of(model, "body"), []
+    trained_bodies = labels_of(trained, "body")
     for joint, name in enumerate(names_of(trained, "joint")):
         body, kind = trained.jnt_bodyid[joint], trained.jnt_type[joint]
         found = own.index(name) if name and name in own else -1
@@ -181,7 +173,7 @@ def same_joints(model: mujoco.MjModel, trained: mujoco.MjModel) -> list[int]:
 
 def _control_rows(model: mujoco.MjModel, names: Sequence[str]) -> np.ndarray:
     """Returns the rows of `ctrl`. An actuator with several controls is named once for each."""
-    own, rows = _labels(model, "actuator"), []
+    own, rows = labels_of(model, "actuator"), []
     for index, name in enumerate(names):
         if name not in own or model.actuator_ctrlnum[own.index(name)] != names.count(name):
             raise InputError(f"It has no actuator like {name!r}. {suggest(name, own)}")

@@ -5,7 +5,7 @@ import warnings
 import mujoco
 import numpy as np
 
-from mjxroll.scene.names import names_of
+from mjxroll.scene.names import labels_of
 from mjxroll.support.errors import InputError
 
 ROOT, ROOT_WIDTH = "", 7
@@ -22,8 +22,8 @@ _UPRIGHT, _CLEARLY = 0.8, 0.2
 
 def joint_widths(model: mujoco.MjModel) -> dict[str, int]:
     """Returns name -> number of `qpos` columns. An unnamed joint is named by its id."""
-    names = [name or f"joint{i}" for i, name in enumerate(names_of(model, "joint"))]
-    return dict(zip(names, np.diff([*model.jnt_qposadr, model.nq]).tolist(), strict=True))
+    widths = np.diff([*model.jnt_qposadr, model.nq]).tolist()
+    return dict(zip(labels_of(model, "joint"), widths, strict=True))
 
 
 def has_base(table: np.ndarray) -> bool:
