@@ -3,12 +3,10 @@
 import json
 from typing import Any
 
-from mjxroll.data.recording.recording import versions
-from mjxroll.support.errors import InputError
-from mjxroll.support.files import PathLike, as_path, atomic_file, check_writable
+from mjxroll.controller.runtime import METADATA_KEY, check_destination, write_model
+from mjxroll.support.files import PathLike
 
 FORMAT = 1
-METADATA_KEY = "mjxroll"
 
 
 def export_onnx(path: PathLike, run: PathLike, *, overwrite: bool = False) -> dict[str, Any]:
@@ -29,17 +27,13 @@ def export_onnx(path: PathLike, run: PathLike, *, overwrite: bool = False) -> di
         The metadata that a robot's controller needs, such as `dt` and the layout of the
         observations. The model holds it too, as JSON under the key "mjxroll".
     """
-    try:
-        import onnx
-    except ImportError:
-        raise InputError("Exporting needs ONNX. Run: pip install onnx") from None
+    check_destination(path, "policy", overwrite)
+    import onnx
+
     from mjxroll.adapters import onnx_graph
     from mjxroll.training.deployment.stored_metadata import stored_deployment
     from mjxroll.training.run import Run
 
-    if as_path(path).suffix.lower() != ".onnx":
-        raise InputError(f"{path}: a policy is exported as .onnx. Use that suffix.")
-    check_writable(path, overwrite)
     saved = Run(run)
     policy = saved.policy()
     metadata = {"kind": "policy", "version": FORMAT, **stored_deployment(saved)}
@@ -51,11 +45,7 @@ def export_onnx(path: PathLike, run: PathLike, *, overwrite: bool = False) -> di
         onnx_graph.to_graph(policy._act_on_flat, "policy", inputs, outputs),
         opset_imports=[onnx.helper.make_opsetid("", onnx_graph.OPSET)],
         ir_version=onnx_graph.IR_VERSION,
-        producer_name="mjxroll",
-        producer_version=versions()["mjxroll"],
     )
-    onnx.helper.set_model_props(model, {METADATA_KEY: json.dumps(metadata)})
     onnx.checker.check_model(model, full_check=True)
-    with atomic_file(path, overwrite) as scratch:
-        scratch.write_bytes(model.SerializeToString())
+    write_model(path, model, {METADATA_KEY: json.dumps(metadata)}, overwrite)
     return metadata

@@ -13,6 +13,7 @@ import numpy as np
 import onnx
 from jax.extend import core
 
+from mjxroll.controller.tracing import CALLS
 from mjxroll.support.errors import InputError
 
 OPSET, IR_VERSION = 13, 7  # old enough for the runtimes that are installed on robots
@@ -98,10 +99,10 @@ def _convert(graph: _Graph, traced: core.ClosedJaxpr, inputs: Sequence[Value]) -
 
 def _convert_equation(graph: _Graph, eqn: Any, inputs: list[Value]) -> list[Value]:
     name = eqn.primitive.name
-    if name in _CALLS:
+    if name in CALLS:
         if eqn.params.get("name") in _ACTIVATIONS and len(inputs) == 1:
             return [graph.add(_ACTIVATIONS[eqn.params["name"]], *inputs)]
-        return _convert(graph, eqn.params[_CALLS[name]], inputs)
+        return _convert(graph, eqn.params[CALLS[name]], inputs)
     sizes = [eqn.params.get("dim"), *(n for var in eqn.outvars for n in var.aval.shape)]
     if not any(map(jax.export.is_symbolic_dim, sizes)) and str not in map(type, inputs):
         return [np.asarray(x) for x in jax.tree.leaves(eqn.primitive.bind(*inputs, **eqn.params))]
@@ -237,8 +238,6 @@ def _convert_element_type(graph: _Graph, eqn: Any, x: Value) -> str:
     return x if old == new and isinstance(x, str) else graph.add("Cast", x, to=new)
 
 
-_CALLS = {"jit": "jaxpr", "custom_jvp_call": "call_jaxpr"}
-"""The primitives that only call a function -> the parameter that holds it."""
 _ACTIVATIONS = {"relu": "Relu", "elu": "Elu", "softplus": "Softplus"}
 """The functions of `jax.nn` that are several primitives in JAX, and one operator in ONNX."""
 _ELEMENTWISE = {

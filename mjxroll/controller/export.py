@@ -8,13 +8,12 @@ from mjxroll.controller.deployed_task import deployed
 from mjxroll.controller.latency import kept_delays
 from mjxroll.controller.origin import Origin
 from mjxroll.controller.program import Controller
-from mjxroll.controller.runtime import require
+from mjxroll.controller.runtime import KIND, check_destination, require, write_model
 from mjxroll.controller.unsensed import unsensed
-from mjxroll.data.recording.recording import versions
 from mjxroll.env import packing
 from mjxroll.env.env import Env
-from mjxroll.support.errors import InputError, listing
-from mjxroll.support.files import PathLike, as_path, atomic_file, check_writable
+from mjxroll.support.errors import listing
+from mjxroll.support.files import PathLike, as_path
 from mjxroll.taskfile.config import Overrides
 from mjxroll.training.provenance import facts, task_record
 from mjxroll.view.world import Moment, World
@@ -46,10 +45,8 @@ def export_controller(
     Returns:
         The metadata, which the model holds too, as JSON under the key "mjxroll".
     """
-    if as_path(path).suffix.lower() != ".onnx":
-        raise InputError(f"{path}: a controller is exported as .onnx. Use that suffix.")
-    check_writable(path, overwrite)
-    onnx, _ = require("onnx"), require("jax2onnx")
+    check_destination(path, KIND, overwrite)
+    require("jax2onnx")
     origin = Origin.of(run, env, overrides)
     own, example = _start(origin, {})
     group = origin.policy._architecture.group.name
@@ -70,10 +67,7 @@ def export_controller(
         "overrides": facts.written(overrides),
     }
     described = metadata.describe(controller, example, delays=delays, unsensed=hidden, run=stored)
-    model.producer_name, model.producer_version = "mjxroll", versions()["mjxroll"]
-    onnx.helper.set_model_props(model, metadata.properties(described, controller, example))
-    with atomic_file(path, overwrite) as scratch:
-        scratch.write_bytes(model.SerializeToString())
+    write_model(path, model, metadata.properties(described, controller, example), overwrite)
     if hidden:
         warnings.warn(
             f"The policy reads {listing(hidden)}, which a robot's own sensors cannot measure. "

@@ -1,12 +1,21 @@
-"""Opens a controller's file with ONNX Runtime."""
+"""Writes an ONNX file, and opens a controller's with ONNX Runtime."""
 
 import importlib
 import json
 import zlib
+from collections.abc import Mapping
 from typing import Any
 
+from mjxroll.data.recording.recording import versions
 from mjxroll.support.errors import InputError
-from mjxroll.support.files import PathLike, as_path, check_format, check_readable
+from mjxroll.support.files import (
+    PathLike,
+    as_path,
+    atomic_file,
+    check_format,
+    check_readable,
+    check_writable,
+)
 
 FORMAT, KIND, METADATA_KEY = 1, "controller", "mjxroll"
 CHECKSUM_KEY = "mjxroll_checksum"
@@ -14,11 +23,27 @@ MAX_BYTES = 2**31
 
 
 def require(package: str) -> Any:
-    """Imports a package of the `controller` extra."""
+    """Imports a package of the `onnx` or the `controller` extra."""
     try:
         return importlib.import_module(package)
     except ImportError:
-        raise InputError(f"Controllers need {package}. Run: pip install {package}") from None
+        raise InputError(f"This needs {package}. Run: pip install {package}") from None
+
+
+def check_destination(path: PathLike, kind: str, overwrite: bool) -> None:
+    """Raises, before any work, if a "policy" or a "controller" cannot be written there."""
+    if as_path(path).suffix.lower() != ".onnx":
+        raise InputError(f"{path}: a {kind} is exported as .onnx. Use that suffix.")
+    check_writable(path, overwrite)
+    require("onnx")
+
+
+def write_model(path: PathLike, model: Any, properties: Mapping[str, str], overwrite: bool) -> None:
+    """Writes a `ModelProto` with its metadata, atomically."""
+    model.producer_name, model.producer_version = "mjxroll", versions()["mjxroll"]
+    require("onnx").helper.set_model_props(model, properties)
+    with atomic_file(path, overwrite) as scratch:
+        scratch.write_bytes(model.SerializeToString())
 
 
 def open_session(model: bytes) -> Any:

@@ -9,7 +9,7 @@ import numpy as np
 from jax.extend import core
 from jax.interpreters import partial_eval
 
-_CALLS = {"jit": "jaxpr", "custom_jvp_call": "call_jaxpr", "custom_vjp_call": "call_jaxpr"}
+CALLS = {"jit": "jaxpr", "custom_jvp_call": "call_jaxpr", "custom_vjp_call": "call_jaxpr"}
 """The primitives that only call a function -> the parameter that holds it."""
 _IDENTITIES = ("optimization_barrier", "stop_gradient")
 _PICKS = ("gather", "dynamic_slice")
@@ -86,8 +86,8 @@ def _fold(closed: core.ClosedJaxpr, inputs: Sequence[Any]) -> list[Any]:
 
 def _fold_equation(eqn: Any, inputs: list[Any]) -> list[Any]:
     name, known = eqn.primitive.name, [not isinstance(x, jax.core.Tracer) for x in inputs]
-    if name in _CALLS:
-        return _fold(eqn.params[_CALLS[name]], inputs)
+    if name in CALLS:
+        return _fold(eqn.params[CALLS[name]], inputs)
     if name in _IDENTITIES:
         return inputs
     if all(known):
