@@ -47,13 +47,13 @@ def of_tally(tally: np.ndarray, frames: int) -> Stats:
 
 def _of_pixels(histogram: np.ndarray, frames: int) -> Stats:
     """Of each channel, from 0 to 1 and shaped `[3, 1, 1]`."""
-    levels, share = np.arange(256) / 255, histogram / histogram.sum(axis=1, keepdims=True)
-    mean, seen, below = share @ levels, histogram > 0, share.cumsum(axis=1)
+    levels, fraction = np.arange(256) / 255, histogram / histogram.sum(axis=1, keepdims=True)
+    mean, seen, below = fraction @ levels, histogram > 0, fraction.cumsum(axis=1)
     stats = {
         "min": levels[seen.argmax(axis=1)],
         "max": levels[255 - seen[:, ::-1].argmax(axis=1)],
         "mean": mean,
-        "std": np.sqrt((share * (levels - mean[:, None]) ** 2).sum(axis=1)),
+        "std": np.sqrt((fraction * (levels - mean[:, None]) ** 2).sum(axis=1)),
         **{name: levels[(below >= q).argmax(axis=1)] for name, q in _QUANTILES.items()},
     }
     return {k: value.reshape(3, 1, 1).tolist() for k, value in stats.items()} | {"count": [frames]}

@@ -41,7 +41,7 @@ class Independent:
 
     def sample(self, key: jax.Array) -> jax.Array:
         one, other = jax.random.split(key)
-        gaussian = self.mean + jnp.exp(self.log_std) * jax.random.normal(one, self.mean.shape)
+        gaussian = self.mean + self.std * jax.random.normal(one, self.mean.shape)
         return self._joined(gaussian, self.logits + jax.random.gumbel(other, self.logits.shape))
 
     def sample_and_log_prob(self, key: jax.Array) -> tuple[jax.Array, jax.Array]:
@@ -101,7 +101,7 @@ class Squashed:
     def sample_and_log_prob(self, key: jax.Array) -> tuple[jax.Array, jax.Array]:
         """Returns a reparameterised sample and its log-probability, both differentiable."""
         noise = jax.random.normal(key, self.mean.shape)
-        unsquashed = self.mean + jnp.exp(self.log_std) * noise
+        unsquashed = self.mean + self.std * noise
         sample, log_derivative = self._squashed(unsquashed)
         return sample, _gaussian_log_prob(noise, self.log_std) - log_derivative.sum(-1)
 

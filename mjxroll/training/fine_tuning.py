@@ -18,15 +18,13 @@ from mjxroll.learn.policy import Policy
 from mjxroll.support.errors import InputError
 from mjxroll.support.settings import located
 from mjxroll.training import run_files
-from mjxroll.training.added_observations import kept_inputs, widened
+from mjxroll.training.added_observations import Arrays, kept_inputs, widened
 from mjxroll.training.checkpoints import state_change, storage
 from mjxroll.training.checkpoints.leaves import by_name, name_of
 from mjxroll.training.deployment.metadata import deployment
 from mjxroll.training.distill import Distill
 from mjxroll.training.provenance import facts
 from mjxroll.training.run import Run, learner_block
-
-Arrays = dict[str, np.ndarray]
 
 _INPUTS = "the number of observations"
 _OF_VALUES = ("critic_group", "normalize_returns", "atoms", "value_range")

@@ -48,7 +48,8 @@ def load(
         action = data.action
         if env is not None:
             matching.check_rate(data, env)
-            action, specs = matching.action(data, env), matching.specs(env, groups)
+            action = matching.action(data, env)
+            specs = _chosen(env.observation_spec, groups, "the task has no observation group")
             _check_room(data, specs)
             obs = {group: matching.observations(data, env, group) for group in specs}
         elif episodes is not None:
@@ -118,12 +119,12 @@ class Rows:
         return result
 
 
-def _chosen(known: Any, names: Sequence[str] | None) -> Any:
+def _chosen(known: Any, names: Sequence[str] | None, fault: str = "it has no observation") -> Any:
     if names is None:
         return known
     for name in (names := [names] if isinstance(names, str) else names):
         if name not in known:
-            raise InputError(f"it has no observation {name!r}. {suggest(name, known)}")
+            raise InputError(f"{fault} {name!r}. {suggest(name, known)}")
     return {name: known[name] for name in names}
 
 

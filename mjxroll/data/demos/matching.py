@@ -12,7 +12,7 @@ from mjxroll import terms
 from mjxroll.data.demos.dataset import Dataset, Feature, is_picture
 from mjxroll.data.recording import columns
 from mjxroll.env.env import Env
-from mjxroll.support.errors import InputError, listing, suggest
+from mjxroll.support.errors import InputError, listing
 
 
 def check_rate(data: Dataset, env: Env) -> None:
@@ -46,16 +46,6 @@ def action(data: Dataset, env: Env) -> np.ndarray:
                 f"from 0 to {env.action_bins[entry] - 1}. Remove `bins` from the task's action."
             )
     return values
-
-
-def specs(env: Env, groups: Sequence[str] | str | None) -> dict[str, Any]:
-    """Returns the part of `env.observation_spec` for these groups, or for all of them."""
-    known = env.observation_spec
-    names = [groups] if isinstance(groups, str) else list(known if groups is None else groups)
-    for name in names:
-        if name not in known:
-            raise InputError(f"the task has no observation group {name!r}. {suggest(name, known)}")
-    return {name: known[name] for name in names}
 
 
 def observations(data: Dataset, env: Env, group: str) -> Any:
@@ -153,7 +143,8 @@ def _images(data: Dataset, env: Env, group: str, leaf: columns.Leaf) -> np.ndarr
     where = f"observations.{group}.{leaf.label}"
     if not (found := [key for key in keys if key in pictures]):
         fix = "Name the term after one of them." if pictures else "Record or export with images."
-        raise InputError(f"it has no images for {where}, {_among(pictures)}. {fix}")
+        others = f"only {listing(pictures)}" if pictures else "or any others"
+        raise InputError(f"it has no images for {where}, {others}. {fix}")
     key = next((x for x in found if _is_same_kind(pictures[x], leaf.value)), found[0])
     _warn_of_another_group(data, key, group)
     feature, shape = pictures[key], leaf.value.shape
@@ -169,10 +160,6 @@ def _images(data: Dataset, env: Env, group: str, leaf: columns.Leaf) -> np.ndarr
         f"its {key!r} is {_shown(feature)}, but {where} is {_shown(leaf.value)}. Pictures are only "
         "resized: give the term the same mode, and the same ratio of width to height."
     )
-
-
-def _among(pictures: dict[str, Feature]) -> str:
-    return f"only {listing(pictures)}" if pictures else "or any others"
 
 
 def _is_same_kind(feature: Feature, spec: Any) -> bool:

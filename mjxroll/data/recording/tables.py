@@ -14,7 +14,7 @@ from urllib.parse import quote, unquote
 import jax
 import numpy as np
 
-from mjxroll.support.errors import InputError, listing
+from mjxroll.support.errors import InputError, is_key, listing
 from mjxroll.trajectory import Trajectory, succeeded
 
 Tables = dict[str, np.ndarray]
@@ -198,7 +198,7 @@ def _on_host(traj: Trajectory) -> Trajectory:
 def _numpy(leaf: Any) -> np.ndarray:
     if isinstance(leaf, jax.core.Tracer):
         raise InputError("Recording cannot be made under jit. Return the trajectory, then record.")
-    if isinstance(leaf, jax.Array) and jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key):
+    if isinstance(leaf, jax.Array) and is_key(leaf):
         leaf = jax.random.key_data(leaf)
     array = np.asarray(leaf)
     # bfloat16 and other non-NumPy dtypes would be saved as raw bytes.

@@ -20,11 +20,10 @@ from mjxroll.training.deployment.action_formulas import NO_FORMULA
 from mjxroll.training.provenance import facts
 from mjxroll.training.run import Run
 
-Metadata = dict[str, Any]
 _Arrays = dict[str, np.ndarray]
 
 
-def stored_deployment(run: Run) -> Metadata:
+def stored_deployment(run: Run) -> dict[str, Any]:
     """Returns the run's deployment metadata, without anything that was untrue in training."""
     metadata = copy.deepcopy(run._record["deployment"])
     is_first_form = "action_terms" not in metadata
