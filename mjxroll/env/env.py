@@ -92,7 +92,8 @@ class Env:
             refuse_forked()
         setup = setup.with_physics(physics.create(backend, plan, threads or _threads_each(devices)))
         self._assemble(setup, backend, auto_reset, threads, devices)
-        return_free_memory()
+        if self.model.nmesh:
+            return_free_memory()
 
     def _assemble(
         self,

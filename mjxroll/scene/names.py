@@ -152,7 +152,7 @@ def _reject_flexes(model: mujoco.MjModel, pattern: Pattern, names: list[str], ki
         if name and name in flexes and name not in names:
             raise InputError(
                 f"{name!r} is a flex, and this takes a {kind}. To read it, use flex_pos or "
-                "flex_touching, or name it in a contact term's `against`; to "
+                "flex_load, or name it in a contact term's `against`; to "
                 f"randomise it, use a field of its own: randomize('flex_friction', {name!r}, ...)."
             )
 

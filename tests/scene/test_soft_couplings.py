@@ -48,3 +48,8 @@ def test_the_warning_comes_with_the_collapse_and_its_advice_ends_it(kind, multip
     assert "'right' mimics 'left'" in warning and error_in_a_grasp(model) > 0.25
     model = gripper(kind, multiplier, strong, **yaml.safe_load(warning.split("`")[1]))
     assert not list(soft_couplings(model)) and error_in_a_grasp(model) < 0.03
+
+
+def test_building_an_env_gives_the_warning():
+    with pytest.warns(UserWarning, match="'right' mimics 'left'"):
+        mr.Env(mr.Task(gripper("revolute", 1, 2)))

@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Iterator, Mapping
 
 from mjxroll.physics.history import rings
+from mjxroll.scene.couplings import soft_couplings
 from mjxroll.support.errors import listing
 from mjxroll.task.binding import Node
 from mjxroll.task.field_warnings import incomplete_writes
@@ -19,6 +20,7 @@ def warn_of_likely_mistakes(setup: Setup, skipped_links: Mapping[str, list[str]]
         *_overridden_options(setup),
         *_unused_variants(setup),
         *_short_history(setup),
+        *soft_couplings(setup.compiled.model),
         *_skipped_links(skipped_links),
     ):
         warnings.warn(message, stacklevel=2)
