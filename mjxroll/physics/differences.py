@@ -1,6 +1,6 @@
-"""Options that MJX or Warp accepts, and with which it does not simulate what C MuJoCo does.
+"""What MJX or Warp accepts, and does not simulate as C MuJoCo does.
 
-Each is a warning, and only for a model on which the option has an effect.
+Each is a warning, and only for a model on which it has an effect.
 """
 
 from collections.abc import Iterator
@@ -27,6 +27,7 @@ def on_mjx(model: mujoco.MjModel) -> Iterator[str]:
     pairs = _colliding_pairs(model)
     yield from _unconverged("MJX", model, pairs)
     yield from _convex_flags("MJX", model, pairs)
+    yield from _unseen_cylinders(model)
     has_friction = model.dof_frictionloss.any() or model.tendon_frictionloss.any()
     if model.opt.noslip_iterations and (pairs or has_friction) and not _is_off(model, "constraint"):
         yield (
@@ -97,6 +98,21 @@ def _reads_flag(model: mujoco.MjModel, pair: tuple[int, int], flag: str) -> bool
     )
     touches_at_a_point = not shapes.isdisjoint({"sphere", "ellipsoid"})
     return not has_own_collider and not (flag == "multiccd" and touches_at_a_point)
+
+
+def _unseen_cylinders(model: mujoco.MjModel) -> Iterator[str]:
+    is_ray = model.sensor_type == int(mujoco.mjtSensor.mjSENS_RANGEFINDER)
+    is_ray &= model.sensor_objtype == int(mujoco.mjtObj.mjOBJ_SITE)
+    casters = model.site_bodyid[model.sensor_objid[is_ray]]
+    material_alphas = np.append(model.mat_rgba[:, 3], [0])[model.geom_matid]
+    is_seen = np.where(model.geom_matid < 0, model.geom_rgba[:, 3], material_alphas) > 0
+    is_seen &= (model.geom_bodyid[:, None] != casters).any(axis=1)
+    is_cylinder = model.geom_type == int(mujoco.mjtGeom.mjGEOM_CYLINDER)
+    if (geoms := np.flatnonzero(is_seen & is_cylinder)).size and not _is_off(model, "sensor"):
+        yield (
+            f"MJX's rangefinders pass through cylinders, here the {named(model, 'geom', geoms)}. "
+            "Use `ray_distances` with `exclude`, whose rays do hit them, or use another back end."
+        )
 
 
 def _warp_free_bodies(model: mujoco.MjModel) -> Iterator[str]:
