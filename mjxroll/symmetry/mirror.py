@@ -9,8 +9,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy
 from jax.typing import ArrayLike
-from scipy import optimize
 
 from mjxroll.env.env import Env
 from mjxroll.scene.names import names_of
@@ -208,7 +208,9 @@ def _fit_action(setup: Setup, model: ModelMirror, samples: Any) -> SignedPermuta
     change = {name: value[:size] - value[size:] for name, value in found.items()}
     own, image = (_unit_rows(_flat(x)) for x in (change, model.state(change)))
     alike = own @ image.T
-    everyone, source = optimize.linear_sum_assignment(np.abs(alike) + 1e-9 * np.eye(size), True)
+    everyone, source = scipy.optimize.linear_sum_assignment(
+        np.abs(alike) + 1e-9 * np.eye(size), True
+    )
     sign = np.where(alike[everyone, source] < 0, -1, 1)
     # A bin's index mirrors about the middle one, and anything else about 0.
     middle = np.where(setup.action("bins"), neutral, 0)

@@ -7,8 +7,7 @@ from typing import Any
 
 import mujoco
 import numpy as np
-from scipy import optimize
-from scipy.spatial import distance
+import scipy
 
 from mjxroll.scene.names import names_of
 from mjxroll.scene.transmissions import control_bounds
@@ -132,7 +131,9 @@ class ModelMirror:
 
     def _has_mocap_twin(self) -> np.ndarray:
         places = self._data.mocap_pos
-        return np.isclose(distance.cdist(places * self.flip, places), 0, atol=1e-6).any(axis=1)
+        return np.isclose(
+            scipy.spatial.distance.cdist(places * self.flip, places), 0, atol=1e-6
+        ).any(axis=1)
 
     def _pair_elements(self) -> Arrays:
         model, data = self.model, self._data
@@ -143,7 +144,7 @@ class ModelMirror:
             depth[body] = depth[model.body_parentid[body]] + model.body_jntnum[body]
 
         def apart(places: np.ndarray) -> np.ndarray:
-            return distance.cdist(places * self.flip, places)
+            return scipy.spatial.distance.cdist(places * self.flip, places)
 
         def differ(labels: np.ndarray, mirrored: np.ndarray | None = None) -> np.ndarray:
             return _DIFFERENT * ((labels if mirrored is None else mirrored)[:, None] != labels)
@@ -178,7 +179,7 @@ class ModelMirror:
         model = self.model
         labels = 2 * model.geom_type + ((model.geom_contype | model.geom_conaffinity) > 0)
         sizes = np.sort(model.geom_size, axis=1)
-        return _DIFFERENT * (labels[:, None] != labels) + distance.cdist(sizes, sizes)
+        return _DIFFERENT * (labels[:, None] != labels) + scipy.spatial.distance.cdist(sizes, sizes)
 
     def _assign(self, kind: str, cost: np.ndarray, near: float) -> np.ndarray:
         """Returns each element's partner: the one that `pairs` names, or else the nearest."""
@@ -192,7 +193,7 @@ class ModelMirror:
                 cost[index, names.index(other)] = 0 if is_possible else _DIFFERENT
         everyone = np.arange(len(cost))
         ties = 1e-9 * np.square(everyone[:, None] - everyone) / max(len(cost), 1) ** 2
-        partner = optimize.linear_sum_assignment(np.minimum(cost, 2 * near) + ties)[1]
+        partner = scipy.optimize.linear_sum_assignment(np.minimum(cost, 2 * near) + ties)[1]
         fits = (cost[everyone, partner] <= near) & (partner[partner] == everyone)
         return np.where(fits & fits[partner], partner, -1)
 
@@ -247,7 +248,9 @@ class ModelMirror:
         effects /= np.maximum(np.linalg.norm(effects, axis=1, keepdims=True), 1e-30)
         alike = effects @ self.qvel(effects).T
         idle = np.diag(~effects.any(axis=1))
-        rows, source = optimize.linear_sum_assignment(1e-9 * np.eye(model.nu) + abs(alike), True)
+        rows, source = scipy.optimize.linear_sum_assignment(
+            1e-9 * np.eye(model.nu) + abs(alike), True
+        )
         match = (alike + idle)[rows, source]
         owners = np.repeat(np.arange(model.nactuator), model.actuator_ctrlnum)
         if lonely := owners[(np.abs(match) < 0.9) | (source[source] != rows)].tolist():

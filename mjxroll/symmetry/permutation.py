@@ -6,8 +6,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from scipy import optimize
-from scipy.spatial import distance
+import scipy  # it loads its subpackages, which are slow to import, when they are first used
 
 _TIE = 1e-6
 _ROUNDING = 1e-6
@@ -50,14 +49,16 @@ def fit(own: np.ndarray, image: np.ndarray) -> tuple[SignedPermutation, np.ndarr
         for samples, centre in zip((own, image), centres, strict=True)
     ]
     deviation = np.maximum(np.abs(centred[1]).mean(axis=1), _ROUNDING)
-    costs = np.stack([distance.cdist(centred[1], s * centred[0], "cityblock") for s in (1, -1)])
+    costs = np.stack(
+        [scipy.spatial.distance.cdist(centred[1], s * centred[0], "cityblock") for s in (1, -1)]
+    )
     costs = np.minimum(costs / len(own) / deviation[:, None], 2)
     # Of entries that fit equally well, take one that needs no offset, and then the nearest.
     shifts = np.abs(centres[1][:, None] - np.array([1, -1])[:, None, None] * centres[0])
     is_shifted = shifts > 0.05 * deviation[:, None]
     apart = np.square(everyone[:, None] - everyone) / size**2
     ranked = costs + 0.01 * is_shifted + _TIE * apart
-    source = optimize.linear_sum_assignment(ranked.min(axis=0))[1]
+    source = scipy.optimize.linear_sum_assignment(ranked.min(axis=0))[1]
     flips = ranked.argmin(axis=0)[everyone, source]
     sign = 1 - 2 * flips
     offset = np.where(
