@@ -12,6 +12,7 @@ import importlib.machinery
 import io
 import os
 import sys
+import threading
 
 PROGRAMS = "MJXROLL_TEST_PROGRAMS"
 """The variable that names the shared folder. If it is empty, a process compiles everything."""
@@ -32,9 +33,22 @@ class _CompilerFinder:
             # The function is private, so other versions of JAX are left alone.
             if (0, 10, 2) <= sys.modules["jaxlib.version"].__version_info__ < (0, 11):
                 module.backend_compile_and_load = _shared(module.backend_compile_and_load)
+                module.mlir.make_ir_context = _reused(module.mlir.make_ir_context)
 
         spec.loader.exec_module = exec_module
         return spec
+
+
+def _reused(make_context):
+    """Making an MLIR context takes longer than lowering a small program in it."""
+    local = threading.local()
+
+    def make_ir_context():
+        if not getattr(local, "left", None):  # a context keeps every constant, so none lasts long
+            local.left = [make_context()] * 30
+        return local.left.pop()
+
+    return make_ir_context
 
 
 def _shared(compile_anew):
