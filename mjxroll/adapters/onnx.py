@@ -13,9 +13,10 @@ def export_onnx(path: PathLike, run: PathLike, *, overwrite: bool = False) -> di
     """Exports a run's deterministic policy as an ONNX model.
 
     The model's input is `obs`: raw (not normalised) observations, float32 `[batch, observation]`.
-    Its output is `action`: float32 `[batch, action]`, as `env.step` takes it. A recurrent policy
-    also takes `carry` and returns `next_carry`, float32 `[batch, size]`. Each episode begins with
-    the metadata's `initial_carry`. Exporting runs no code from the run's folder.
+    Its output is `action`: float32 `[batch, action]`, as `env.step` takes it. A policy with memory
+    or action chunks also takes `carry` and returns `next_carry`, float32 `[batch, size]`. Each
+    episode begins with the metadata's `initial_carry`. Exporting runs no code from the run's
+    folder.
 
     Args:
         path: The file to write. Its suffix must be `.onnx`.

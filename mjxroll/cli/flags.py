@@ -29,7 +29,11 @@ RUNS_CODE = (
 TaskName = Annotated[str, typer.Argument(metavar="TASK", help=TASK_HELP)]
 BackendFlag = Annotated[
     str,
-    option("NAME", "The physics back end: native, mjx, warp, or auto (native on a CPU, else mjx)."),
+    option(
+        "NAME",
+        "The physics back end: native, mjx, warp or auto. auto is native on a CPU and mjx on an "
+        "accelerator, or warp on an NVIDIA GPU if mjx refuses the task.",
+    ),
 ]
 OverridesFlag = Annotated[
     list[str] | None,

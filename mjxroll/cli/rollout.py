@@ -50,8 +50,8 @@ def rollout_command(
         Path | None,
         option(
             "PATH",
-            "The output file: .mp4, .gif, .png or .jsonl for the best episode, or .npz for a "
-            "recording.",
+            "The output file: .mp4, .gif, .png, .html or .jsonl for the best episode, or .npz "
+            "for a recording.",
         ),
     ] = None,
     run: Annotated[
