@@ -36,6 +36,11 @@ def batch_of(envs: int) -> Iterator[None]:
         _envs.reset(token)
 
 
+def promised_envs() -> int:
+    """The number of envs that `batch_of` has promised, or 0."""
+    return _envs.get()
+
+
 def update_where(condition: Any, update: Callable[[], _Tree], old: _Tree) -> _Tree:
     """Returns `update()` if `condition` is true for this env, and otherwise `old`.
 

@@ -6,6 +6,7 @@ import mujoco
 import numpy as np
 
 from mjxroll import physics
+from mjxroll.ops.tiles import batch_of
 from mjxroll.physics import data_fields
 from mjxroll.physics.interface import Plan
 from mjxroll.scene.fields.options import apply_options
@@ -146,7 +147,8 @@ def stepped(backend, model):
         return np.stack([_in_c_mujoco(model, env) for env in range(ENVS)])
     engine = physics.create(backend, plan_of(model), None)
     step = jax.jit(jax.vmap(lambda state: engine.step(state, {}, jnp.array(True), SUBSTEPS)))
-    state, data, fault, _ = step(jax.tree.map(jnp.asarray, starts(model)))
+    with batch_of(ENVS):  # as an `Env` does
+        state, data, fault, _ = jax.device_get(step(starts(model)))
     assert not fault.any()
     return np.hstack([state["qpos"], state["qvel"], state["act"], *data.values()])
 

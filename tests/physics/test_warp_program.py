@@ -88,6 +88,21 @@ def test_a_control_step_is_its_substeps_and_the_cheap_stages_and_resets_take_one
     ]
 
 
+def test_a_step_is_traced_for_the_whole_batch_only(monkeypatch):
+    from mjxroll.physics.warp.backend import Warp
+
+    sizes, real = [], Warp._step_all
+
+    def counting(self, substeps, state, *arguments):
+        sizes.append(len(state["qpos"]))
+        return real(self, substeps, state, *arguments)
+
+    monkeypatch.setattr(Warp, "_step_all", counting)
+    env, *arguments = step_of(mr.Task(SLIDER), 2)
+    jax.eval_shape(env.step, *arguments)
+    assert sizes == [2]
+
+
 def test_a_motor_model_passes_one_data_from_substep_to_substep():
     actions = {"drive": T.pd(T.position_action(), kp=20, kv=1)}
     env, *arguments = step_of(mr.Task(SLIDER, 0.02, actions=actions, observations=TOP))

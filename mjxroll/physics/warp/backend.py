@@ -108,7 +108,9 @@ class Warp(Physics):
     def _capture_with(self, mode: Any) -> None:
         """Sets the graph mode, and makes the functions whose traces depend on it."""
         self._model = self._model.tree_replace({"opt._impl.graph_mode": mode})
-        self._steps = functools.cache(lambda n: for_one_env(functools.partial(self._step_all, n)))
+        self._steps = functools.cache(
+            lambda n: for_one_env(functools.partial(self._step_all, n), always_mapped=True)
+        )
         self._refresh = for_one_env(self._refresh_all)
         self._transmissions = for_one_env(self._transmissions_of_all)
 

@@ -8,16 +8,27 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+from jax.custom_batching import custom_vmap
 
+from mjxroll.ops.tiles import promised_envs
 from mjxroll.physics.unsupported import no_gradients
 
 
-def for_one_env(batched: Callable[..., Any]) -> Callable[..., Any]:
-    """Turns a function of `[env, ...]` arrays into one of a single env's, with no gradients."""
-    # A step calls this in several places; under jit they share one trace for each batch size.
-    folded = jax.custom_batching.custom_vmap(jax.jit(batched))
+def for_one_env(batched: Callable[..., Any], always_mapped: bool = False) -> Callable[..., Any]:
+    """Turns a function of `[env, ...]` arrays into one of a single env's, with no gradients.
 
-    @folded.def_vmap
+    `always_mapped` says that in a batch, some input always differs from env to env.
+    """
+    # A step calls this in several places; under jit they share one trace for each batch size.
+    batched = jax.jit(batched)
+
+    def of_one(*inputs: Any) -> Any:
+        if not always_mapped or (envs := promised_envs()) < 2:
+            return batched(*inputs)
+        # `fold` will replace this, so it only gives shapes. The batch's own trace can give those.
+        copies = jax.tree.map(lambda x: jnp.broadcast_to(x, (envs, *x.shape[1:])), inputs)
+        return jax.tree.map(lambda x: x[:1], batched(*copies))
+
     def fold(size: int, is_batched: list[Any], *inputs: Any) -> tuple[Any, Any]:
         def merge(x: jax.Array, has_axis: bool) -> jax.Array:
             x = x if has_axis else jnp.broadcast_to(x, (size, *x.shape))
@@ -27,9 +38,13 @@ def for_one_env(batched: Callable[..., Any]) -> Callable[..., Any]:
         outputs = jax.tree.map(lambda x: x.reshape(size, len(x) // size, *x.shape[1:]), outputs)
         return outputs, jax.tree.map(lambda _: True, outputs)
 
+    single, folded = custom_vmap(of_one), custom_vmap(batched)
+    single.def_vmap(fold)
+    folded.def_vmap(fold)
+
     @jax.custom_jvp
     def call(*inputs: Any) -> Any:
-        outputs = folded(*jax.tree.map(lambda x: jnp.asarray(x)[None], inputs))
+        outputs = single(*jax.tree.map(lambda x: jnp.asarray(x)[None], inputs))
         return jax.tree.map(lambda x: x[0], outputs)
 
     call.defjvp(no_gradients("warp"))
