@@ -202,9 +202,8 @@ def _fit_action(setup: Setup, model: ModelMirror, samples: Any) -> SignedPermuta
     nudges = np.diag(sampled_worlds.action_reach(setup) / np.where(setup.action("bins"), 1, 10))
     rest = sampled_worlds.at_rest(setup, model, samples[0])
     batch = jax.tree.map(lambda x: np.broadcast_to(x, (2 * size, *np.shape(x))), rest)
-    found = sampled_worlds.effects(
-        setup, batch | {"action": neutral + np.vstack([nudges, -nudges])}
-    )
+    effects = sampled_worlds.effects(setup)
+    found = effects(batch | {"action": neutral + np.vstack([nudges, -nudges])})
     change = {name: value[:size] - value[size:] for name, value in found.items()}
     own, image = (_unit_rows(_flat(x)) for x in (change, model.state(change)))
     alike = own @ image.T
@@ -218,8 +217,8 @@ def _fit_action(setup: Setup, model: ModelMirror, samples: Any) -> SignedPermuta
 
     actions = sampled_worlds.random_actions(setup)
     mirrored = np.asarray(action(actions))
-    wanted = _flat(model.state(sampled_worlds.effects(setup, samples[0] | {"action": actions})))
-    got = _flat(sampled_worlds.effects(setup, samples[1] | {"action": mirrored}))
+    wanted = _flat(model.state(effects(samples[0] | {"action": actions})))
+    got = _flat(effects(samples[1] | {"action": mirrored}))
     deviation = np.abs(wanted - wanted.mean(axis=0)).mean(axis=0)
     is_off = ~(np.abs(got - wanted).mean(axis=0) <= model.tolerance * deviation + 1e-5)
     unfit = (own[:, is_off] != 0).any(axis=1) | (source[source] != everyone)

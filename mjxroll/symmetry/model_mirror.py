@@ -85,18 +85,18 @@ class ModelMirror:
 
     def random_state(self, rng: np.random.Generator) -> Arrays:
         """Returns an integration state in which everything that can move has moved."""
-        model, data = self.model, mujoco.MjData(self.model)
+        model, mocap_pos = self.model, self.model.body_pos[self.model.body_mocapid >= 0]
         qpos = model.qpos0.copy()
         mujoco.mj_integratePos(model, qpos, rng.normal(0, rng.choice([0.1, 1]), model.nv), 1)
         for joint in np.flatnonzero(model.jnt_limited & (model.jnt_type >= _SLIDE)):
             qpos[model.jnt_qposadr[joint]] = rng.uniform(*model.jnt_range[joint])
-        quats = rng.normal(size=data.mocap_quat.shape)
+        quats = rng.normal(size=(model.nmocap, 4))
         return {
             "qpos": qpos,
             "qvel": rng.normal(0, rng.choice([0.3, 3]), model.nv),
             "ctrl": rng.uniform(*control_bounds(self.model)),
             "act": rng.uniform(0, 1, model.na) * self._of_act().any(axis=1),
-            "mocap_pos": data.mocap_pos + rng.normal(0, 0.3, data.mocap_pos.shape),
+            "mocap_pos": mocap_pos + rng.normal(0, 0.3, mocap_pos.shape),
             "mocap_quat": quats / np.linalg.norm(quats, axis=1, keepdims=True),
             "qfrc_applied": np.zeros(model.nv),
             "xfrc_applied": rng.normal(size=(model.nbody, 6))

@@ -1,6 +1,7 @@
 """`SignedPermutation`, and how to find the one that turns samples into their mirror images."""
 
 import dataclasses
+import functools
 from typing import Any
 
 import jax
@@ -26,7 +27,11 @@ class SignedPermutation:
         return cls(*(tuple(part.tolist()) for part in np.broadcast_arrays(*parts)))
 
     def __call__(self, x: Any) -> jax.Array:
-        mirrored = jnp.asarray(x, float)[..., np.array(self.source, int)] * np.array(self.sign)
+        return self._apply(jnp.asarray(x, float))
+
+    @functools.partial(jax.jit, static_argnums=0)  # one program to compile, not one for each step
+    def _apply(self, x: jax.Array) -> jax.Array:
+        mirrored = x[..., np.array(self.source, int)] * np.array(self.sign)
         return mirrored + np.array(self.offset) if any(self.offset) else mirrored
 
 

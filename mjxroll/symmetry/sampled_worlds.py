@@ -5,7 +5,7 @@ are the task's own, so whatever they compute from the state needs no rule of its
 """
 
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
@@ -96,8 +96,8 @@ def at_rest(setup: Setup, mirror: ModelMirror, like: Sample) -> Sample:
     return one | {"sim": sim, "data": one["data"] | _derived(setup, mirror, sim), "model": model}
 
 
-def effects(setup: Setup, samples: Sample) -> Arrays:
-    """Returns the integration state of each world after the action terms have set its controls."""
+def effects(setup: Setup) -> Callable[[Sample], Arrays]:
+    """Returns a function from worlds to their states after the action terms have set controls."""
 
     def one(sample: Sample) -> Any:
         world = _SampledWorld(setup, sample)
@@ -109,7 +109,7 @@ def effects(setup: Setup, samples: Sample) -> Arrays:
             control.apply_action(world, node, run_term(world, node))
         return {name: world.sim[name] for name in sample["sim"]}
 
-    return _run(one, samples)
+    return _batched(one)
 
 
 def observations(
@@ -151,7 +151,7 @@ def observations(
     steps = _LEAST_STEPS + max(_memory_length(node, carries) for node in nodes.values())
     rows = np.random.default_rng(1).integers(SAMPLES, size=(SAMPLES, steps), dtype=np.int32)
     rows[:, -1] = np.arange(SAMPLES)
-    values = _run(lambda rows: episode(rows, jax.tree.map(jnp.asarray, sides)), rows)
+    values = _batched(lambda rows: episode(rows, jax.tree.map(jnp.asarray, sides)))(rows)
     return [{name: values[name][side] for name in nodes} for side in range(2)]
 
 
@@ -169,9 +169,14 @@ def action_reach(setup: Setup) -> np.ndarray:
     return np.where(np.isfinite(width), width / 2, 1)
 
 
-def _run(function: Any, batch: Any) -> Any:
-    with jax.default_matmul_precision("highest"):
-        return jax.device_get(jax.jit(jax.vmap(function))(batch))
+def _batched(function: Any) -> Callable[[Any], Any]:
+    jitted = jax.jit(jax.vmap(function))
+
+    def run(batch: Any) -> Any:
+        with jax.default_matmul_precision("highest"):
+            return jax.device_get(jitted(batch))
+
+    return run
 
 
 def _values(worlds: list[_SampledWorld], node: Node, key: jax.Array, mirror: Any) -> list[Any]:
