@@ -28,10 +28,11 @@ def differ(models: Sequence[mujoco.MjModel]) -> bool:
 
     def structure(model: mujoco.MjModel) -> Hashable:
         ids = (model.geom_type, model.geom_dataid, model.geom_matid, model.mat_texid)
-        keys = _Keys(model)
-        return *(x.tobytes() for x in (*ids, model.mat_texuniform)), keys.mesh, keys.texture
+        return tuple(x.tobytes() for x in (*ids, model.mat_texuniform))
 
-    return len(set(map(structure, models))) > 1
+    if len(set(map(structure, models))) > 1:  # which saves hashing every mesh
+        return True
+    return len({(keys.mesh, keys.texture) for keys in map(_Keys, models)}) > 1
 
 
 def share_assets(
