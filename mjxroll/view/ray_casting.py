@@ -54,6 +54,7 @@ def cast(world: World, origins: jax.Array, directions: jax.Array, unseen: np.nda
     return jnp.where(jnp.isinf(nearest), -1, nearest)
 
 
+@functools.partial(jax.jit, static_argnums=0)  # so that a reset and a step share one trace
 def _primitive(kind: int, origins: jax.Array, directions: jax.Array, size: jax.Array) -> jax.Array:
     """Returns the distances to the first surface ahead. Unlike a camera, a ray sees the inside."""
     entry = ENTRY[ELLIPSOID if kind == SPHERE else kind]

@@ -50,6 +50,7 @@ def inverse_dynamics(
     return jacobian.T @ force + inertia @ posture + bias + joints.damping * joints.qvel
 
 
+@jax.jit  # so that its unrolled loop is traced once
 def solve(matrix: jax.Array, right: jax.Array) -> jax.Array:
     """Solves a small positive definite system. Batched, this is far faster than LAPACK."""
     rows = jnp.column_stack([matrix, right])
