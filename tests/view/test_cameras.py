@@ -24,20 +24,22 @@ VARIED = {
     "light": T.randomize_light(direction=(-0.5, 0.5), brightness=(0.5, 1.3), ambient=(0, 0.2)),
     "camera": T.randomize_camera(".*", pos=(-0.04, 0.04), euler=(-0.1, 0.1), fovy=(0.8, 1.2)),
 }
+CAMERAS, GEOMETRY = ("lens", "flat", "wrist"), ("depth", "segmentation")
 
 
 @functools.cache
-def shop(camera, modes, backend="native"):
-    seen = {mode: T.camera(camera, mode=mode, **SIZE) for mode in modes}
+def shop(cameras, modes, backend="native"):
+    """An env with a group of observations for each camera, and its first state."""
+    seen = {name: {mode: T.camera(name, mode=mode, **SIZE) for mode in modes} for name in cameras}
     marker = T.draw_point(T.constant([0.0, -1.5, 1.0]), radius=0.4)
-    task = mr.Task(SHOP, observations={"eye": seen}, events=VARIED, overlays={"marker": marker})
+    task = mr.Task(SHOP, observations=seen, events=VARIED, overlays={"marker": marker})
     env = mr.Env(task, backend)
-    return env, env.reset(KEY, 3)
+    return env, jax.device_get(env.reset(KEY, 3))
 
 
 def assert_same_geometry(env, state, camera):
     renderer = mr.Renderer(env, renderer="rays", **SIZE)
-    depth, ids = (np.asarray(state.obs["eye"][mode]) for mode in ("depth", "segmentation"))
+    depth, ids = (np.asarray(state.obs[camera][mode]) for mode in GEOMETRY)
     assert depth.dtype == np.float32 and ids.dtype == np.int32
     same = ids == renderer.render(state, camera, mode="segmentation")
     same &= np.isclose(depth, renderer.render(state, camera, mode="depth"), atol=1e-3)
@@ -45,9 +47,9 @@ def assert_same_geometry(env, state, camera):
     return renderer, depth, ids
 
 
-@pytest.mark.parametrize("camera", ["lens", "flat", "wrist"])
+@pytest.mark.parametrize("camera", CAMERAS)
 def test_depth_and_segmentation_are_those_of_mujocos_rays_in_each_env(camera):
-    env, state = shop(camera, ("depth", "segmentation"))
+    env, state = shop(CAMERAS, GEOMETRY)
     renderer, depth, ids = assert_same_geometry(env, state, camera)
     assert (ids[0] != ids[1]).mean() > 0.05
     seen = {env.model.geom(i).name for i in np.unique(ids[ids >= 0])}
@@ -61,16 +63,16 @@ def test_depth_and_segmentation_are_those_of_mujocos_rays_in_each_env(camera):
 
 @pytest.mark.parametrize("backend", ["mjx", "warp"])
 def test_every_back_end_gives_the_same_pictures(backend):
-    _, state = shop("tracking", ("rgb",), backend)
-    _, native = shop("tracking", ("rgb", "depth", "segmentation"))
-    difference = np.abs(np.int32(state.obs["eye"]["rgb"]) - native.obs["eye"]["rgb"])
+    _, state = shop(("tracking",), ("rgb",), backend)
+    _, native = shop(("tracking",), ("rgb", *GEOMETRY))
+    difference = np.abs(np.int32(state.obs["tracking"]["rgb"]) - native.obs["tracking"]["rgb"])
     assert (difference <= 1).mean() > 0.999
 
 
 def test_colours_are_those_of_opengl_without_shadows_in_each_env():
-    env, state = shop("tracking", ("rgb", "depth", "segmentation"))
+    env, state = shop(("tracking",), ("rgb", *GEOMETRY))
     assert_same_geometry(env, state, "tracking")
-    ours, ids = state.obs["eye"]["rgb"], np.asarray(state.obs["eye"]["segmentation"])
+    ours, ids = (state.obs["tracking"][mode] for mode in ("rgb", "segmentation"))
     assert ours.dtype == np.uint8 and ours.shape == (3, 40, 56, 3)
     with mr.Renderer(env, renderer=usable("opengl"), quality="high", **SIZE) as renderer:
         error = np.abs(np.int32(ours) - renderer.render(state, "tracking")).max(axis=-1)
@@ -157,8 +159,8 @@ def test_a_mesh_site_is_where_mujoco_draws_it_also_in_a_saved_recording(tmp_path
 def test_a_terrain_is_seen_as_mujocos_rays_see_it():
     terrain = {"kinds": {"stairs": {}, "rough": {}}, "levels": 2, "patch_size": 4}
     scene = mr.Scene("package://mjxroll/models/quadruped.xml", terrain=terrain)
-    seen = {mode: T.camera("tracking", mode=mode, **SIZE) for mode in ("depth", "segmentation")}
-    env = mr.Env(mr.Task(scene, observations={"eye": seen}))
+    seen = {mode: T.camera("tracking", mode=mode, **SIZE) for mode in GEOMETRY}
+    env = mr.Env(mr.Task(scene, observations={"tracking": seen}))
     assert_same_geometry(env, env.reset(KEY, 4), "tracking")
 
 

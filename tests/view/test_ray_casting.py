@@ -12,6 +12,13 @@ from mjxroll.ops import rays as casts
 from mjxroll.ops.height_fields import HeightField
 
 HILL = " ".join(map(str, np.random.default_rng(0).random(35).round(2)))
+ROBOT = """
+<body name="base" pos="0 0 1">
+  <freejoint/><geom size=".2" group="1"/>
+  <body name="leg" pos="0 0 -.4"><joint/><geom size=".2" group="1"/>
+    <body name="eye" pos=".1 0 .3"><geom size=".05" group="1"/></body>
+  </body>
+</body>"""
 ROOM = f"""
 <mujoco>
   <default><geom contype="0" conaffinity="0"/></default>
@@ -32,12 +39,7 @@ ROOM = f"""
     <body name="crate" pos="1 -1 .6" euler="10 0 20">
       <freejoint/><geom name="crate" type="box" size=".3 .4 .5"/>
     </body>
-    <body name="base" pos="0 0 1">
-      <freejoint/><geom size=".2" group="1"/>
-      <body name="leg" pos="0 0 -.4"><joint/><geom size=".2" group="1"/>
-        <body name="eye" pos=".1 0 .3"><geom size=".05" group="1"/></body>
-      </body>
-    </body>
+    {ROBOT}
   </worldbody>
 </mujoco>"""
 
@@ -49,8 +51,8 @@ def compare(scene, backend, count, origins=0.0):
     rays = T.ray_distances("eye", origins=starts, directions=ways, exclude="base", max_distance=50)
     events = {"move": T.reset_root("base|crate", pos=(0, 0.2), euler=([0, 0, 0], [0, 0.3, 1]))}
     env = mr.Env(mr.Task(scene, observations={"policy": {"rays": rays}}, events=events), backend)
-    state, seen = env.reset(KEY, 2), []
-    for qpos, got in zip(np.array(state.qpos), state.obs["policy"], strict=True):
+    state, seen = jax.device_get(env.reset(KEY, 2)), []
+    for qpos, got in zip(state.qpos, state.obs["policy"], strict=True):
         data, geom = forwarded(env.model, qpos), np.zeros(1, np.int32)
         eye, groups = data.body("eye"), np.array([1, 0, 1, 1, 1, 1], np.uint8)
         axes, expected = eye.xmat.reshape(3, 3), []
@@ -76,7 +78,9 @@ def test_rays_see_a_terrain_on_every_back_end(backend):
 
 def test_without_exclude_the_same_ray_meets_the_robot():
     rays = {"own": T.ray_distances("base"), "past": T.ray_distances("base", exclude="leg")}
-    obs = mr.Env(mr.Task(ROOM, observations={"policy": rays})).reset(KEY).obs["policy"]
+    bare = f"""<mujoco><default><geom contype="0" conaffinity="0"/></default>
+      <worldbody><geom type="plane" size="0 0 1"/>{ROBOT}</worldbody></mujoco>"""
+    obs = mr.Env(mr.Task(bare, observations={"policy": rays})).reset(KEY).obs["policy"]
     np.testing.assert_allclose(obs, [0.2, 1.0], atol=1e-6)
 
 
