@@ -33,7 +33,7 @@ PAIR = joints(tie("b", "a", "0 -1"), "ab")
 
 def start(model, **fields):
     env = mr.Env(mr.Task(model, **fields), "native")
-    return env.model, env.reset(KEY, 4)
+    return env.model, jax.device_get(env.reset(KEY, 4))
 
 
 def assert_satisfied(model, state):

@@ -4,6 +4,7 @@ import jax
 import mujoco
 import numpy as np
 import pytest
+from episodes import run_episode, step_episode
 from toys import BACKENDS, KEY, run
 
 import mjxroll as mr
@@ -67,7 +68,7 @@ def alone():
 @pytest.mark.parametrize("backend", [*BACKENDS, "warp"])
 def test_each_env_drops_its_own_object(backend, alone):
     env = mr.Env(task(scene(variants=TOYS)), backend=backend)
-    state, traj = run(env, env.reset(KEY, len(TOYS)), 20)
+    state, traj = run_episode(env, env.reset(KEY, len(TOYS)), 20)
     models, ends = alone
     # MJX and Warp choose other points on a face than C MuJoCo does.
     compared, tolerance = (7, 1e-4) if backend == "native" else (3, 0.01)
@@ -166,7 +167,7 @@ def test_padding_follows_a_scenes_edits_and_adds_no_mass_or_friction():
     part = {"prefix": "", "free": True, "pos": (0, 0, 0.1)}
     env = mr.Env(mr.Task(mr.Scene(parts={"a": mr.Part(variants=toys, **part)}, **fields), 0.4))
     own = mr.Scene(parts={"a": mr.Part(toys[0], **part)}, **fields).build()[0].compile()
-    data, state = mujoco.MjData(own), env.step(env.reset(KEY), np.zeros(0))
+    data, state = mujoco.MjData(own), step_episode(env, env.reset(KEY), np.zeros(0))
     mujoco.mj_step(own, data, 200)
     assert state.model["body_mass"][1] == pytest.approx(own.body_mass[1])
     np.testing.assert_allclose(state.qpos[:3], data.qpos[:3], atol=1e-3)

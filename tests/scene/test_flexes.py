@@ -6,6 +6,7 @@ import jax
 import mujoco
 import numpy as np
 import pytest
+from episodes import step_episode
 from render_helpers import usable
 
 import mjxroll as mr
@@ -91,7 +92,7 @@ def test_a_term_is_told_that_a_flex_is_no_geom_and_feels_it_through_one():
     env = env_of(T.contact_force_world("shelf"))
     state = env.reset(jax.random.key(0))
     for _ in range(2):
-        state = env.step(state, np.zeros(0))
+        state = step_episode(env, state, np.zeros(0))
     np.testing.assert_allclose(state.obs["policy"], [0, 0, -0.981], atol=0.01)
 
 

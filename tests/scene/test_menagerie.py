@@ -6,6 +6,7 @@ import jax
 import mujoco
 import numpy as np
 import pytest
+from episodes import without_resets
 from menagerie_helpers import needs_menagerie
 from render_helpers import cli_fixture  # noqa: F401
 
@@ -25,10 +26,11 @@ def test_a_robot_passes_check_and_moves_as_in_mujoco(robot, controls, cli):
     assert len(json.loads(output)["actions"]) == controls
 
     env, key = mr.make(source, "native"), jax.random.key(0)
-    _, traj = mr.rollout(env, env.reset(key, 1), mr.random_policy(env), key, 20)
+    _, traj = mr.rollout(without_resets(env), env.reset(key, 1), mr.random_policy(env), key, 20)
+    traj = jax.device_get(traj)
     data = mujoco.MjData(env.model)
     data.qpos = traj.qpos[0, 0]
-    for action in np.asarray(traj.action[0]):
+    for action in traj.action[0]:
         data.ctrl = action
         mujoco.mj_step(env.model, data)
     assert traj.valid.all() and np.abs(data.qpos - traj.qpos[0, 0]).max() > 1e-3

@@ -6,6 +6,7 @@ import jax
 import mujoco
 import numpy as np
 import pytest
+from episodes import step_episode
 from menagerie_helpers import needs_menagerie
 
 import mjxroll as mr
@@ -146,7 +147,7 @@ def test_a_ball_rests_on_an_added_pair_and_another_falls_through_an_excluded_one
         pose={"held": [0, 0, 0.1], "lost": [1, 0, 0.1]},
     )
     env = mr.Env(mr.Task(scene, dt=0.2))
-    held, lost = env.step(env.reset(jax.random.key(0)), np.zeros(0)).qpos[np.array([2, 9])]
+    held, lost = step_episode(env, env.reset(jax.random.key(0)), np.zeros(0)).qpos[np.array([2, 9])]
     assert held == pytest.approx(0.1, abs=2e-3) and lost == pytest.approx(-0.098, abs=2e-3)
 
 

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import mujoco
 import numpy as np
 import pytest
+from episodes import step_episode
 
 import mjxroll as mr
 from mjxroll import terms as T
@@ -101,7 +102,7 @@ def test_kept_links_move_and_touch_as_in_c_mujoco_with_nothing_fused():
         "touch": T.touching(bodies=".*_foot"),
     }
     env = mr.Env(mr.Task(scene, dt=0.3, observations={"policy": terms}), "native")
-    state = env.step(env.reset(jax.random.key(0)), jnp.zeros(0))
+    state = step_episode(env, env.reset(jax.random.key(0)), jnp.zeros(0))
     (spec,) = scene.build()
     spec.compiler.fusestatic = False
     model = spec.compile()
@@ -150,4 +151,6 @@ def test_terms_that_take_a_site_take_a_link():
     state = env.reset(jax.random.key(0))
     np.testing.assert_allclose(state.obs["policy"], [1 - np.tanh(1), 0], atol=1e-6)
     # The foot hangs 0.2 m below a hinge about y, so 0.01 m along x is -0.05 rad.
-    assert env.step(state, jnp.array([1.0, 0, 0])).sim["ctrl"] == pytest.approx(-0.05, abs=1e-4)
+    assert step_episode(env, state, jnp.array([1.0, 0, 0])).sim["ctrl"] == pytest.approx(
+        -0.05, abs=1e-4
+    )

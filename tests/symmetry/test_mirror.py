@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from episodes import step_episode
 from menagerie_helpers import needs_menagerie
 from mirror_helpers import BIPED
 
@@ -68,14 +69,15 @@ def env():
 def both_sides(env, mirror, group, steps, tunes=({}, {})):
     """The `[step, env, entry]` observations, their mirror images, and the mirrored steps'."""
     rng, model, state = np.random.default_rng(0), env.model, env.reset(KEY, ENVS, tune=tunes[0])
-    qpos = state.qpos.at[:, 7:].add(rng.normal(0, 0.05, (ENVS, model.nq - 7)))
+    qpos = np.array(state.qpos)
+    qpos[:, 7:] += rng.normal(0, 0.05, (ENVS, model.nq - 7))
     qvel = rng.normal(0, 0.3, (ENVS, model.nv))
     own = env.set_state(state, qpos, qvel)
     image = env.reset(KEY, ENVS, tune=tunes[1])
     image, found = env.set_state(image, mirror.qpos(qpos), mirror.qvel(qvel)), []
     for step in range(steps):
         action = mr.random_policy(env)(own.obs, jax.random.key(step))
-        own, image = env.step(own, action), env.step(image, mirror.action(action))
+        own, image = step_episode(env, own, action), step_episode(env, image, mirror.action(action))
         found.append((own.obs[group], mirror.obs({group: own.obs[group]})[group], image.obs[group]))
     return np.moveaxis(found, 1, 0)
 
@@ -121,14 +123,19 @@ def test_a_symmetric_policy_is_exactly_that(env, network, squashed):
     policy = policy.replace(params=jax.tree.map(lambda x: 4 * x - 1, policy.params))
     size, call = env.observation_spec["policy"].size, jax.jit(mr.Policy.distribution)
     carries = [policy.initial_carry] * 2
+
+    @jax.jit
+    def modes_and_log_probs(own, image):
+        sample = own.sample(KEY)
+        return own.mode(), image.mode(), own.log_prob(sample), image.log_prob(mirror.action(sample))
+
     for obs in rng.normal(size=(2, 50, size)):
         sides = obs, mirror.obs({"policy": obs})["policy"]
-        (own, image), carries = zip(*map(call, [policy] * 2, sides, carries), strict=True)
-        sample = own.sample(KEY)
-        np.testing.assert_allclose(image.mode(), mirror.action(own.mode()), atol=1e-5)
-        wanted = own.log_prob(sample)
-        np.testing.assert_allclose(image.log_prob(mirror.action(sample)), wanted, 1e-2, 1e-2)
-    assert np.abs(own.mode() - image.mode()).max() > 0.1
+        both, carries = zip(*map(call, [policy] * 2, sides, carries), strict=True)
+        own, image, wanted, found = jax.device_get(modes_and_log_probs(*both))
+        np.testing.assert_allclose(image, mirror.action(own), atol=1e-5)
+        np.testing.assert_allclose(found, wanted, 1e-2, 1e-2)
+    assert np.abs(own - image).max() > 0.1
 
 
 @pytest.mark.parametrize(

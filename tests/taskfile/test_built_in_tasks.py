@@ -1,12 +1,14 @@
 """The tasks that ship with the package."""
 
 import contextlib
+import functools
 
 import jax
 import numpy as np
 import pytest
+from episodes import run_episode
 from menagerie_helpers import needs_menagerie
-from toys import KEY, forwarded, run
+from toys import KEY, envs, forwarded, run
 
 import mjxroll as mr
 from mjxroll.taskfile.config import built_in_tasks
@@ -19,6 +21,13 @@ def cases(names):
         )
         for name in names
     ]
+
+
+@functools.cache
+def started(name):
+    """A task on `native`, and the first state of eight envs."""
+    env = mr.make(name, "native")
+    return env, jax.device_get(env.reset(KEY, 8))
 
 
 @pytest.mark.mjx
@@ -35,10 +44,11 @@ def test_every_task_builds_on_mjx_with_no_warning(name):
 @pytest.mark.mjx
 @pytest.mark.parametrize("name", cases(["quadruped", "go1", "arm_lift"]))
 def test_a_task_agrees_on_both_back_ends_over_a_short_horizon(name):
-    native, mjx = (mr.make(name, backend) for backend in ("native", "mjx"))
-    start = native.reset(KEY, 2)
-    action = 0.3 * jax.random.normal(KEY, (2, native.action_size))
-    ours, theirs = (run(env, start, 8 + env.task.settle_steps, action)[1] for env in (native, mjx))
+    native, start = started(name)
+    steps, two = 8 + native.task.settle_steps, slice(2)
+    action = 0.3 * np.array(jax.random.normal(KEY, (2, native.action_size)))
+    ours = envs(run_episode(native, start, steps, np.tile(action, (4, 1)))[1], two)
+    theirs = run_episode(mr.make(name, "mjx"), envs(start, two), steps, action)[1]
     assert ours.valid[:, -8:].all() and (ours.valid == theirs.valid).all()
     np.testing.assert_allclose(theirs.next_qpos, ours.next_qpos, atol=5e-3)
     np.testing.assert_allclose(theirs.reward, ours.reward, atol=5e-3)
@@ -54,20 +64,20 @@ def test_cartpole_pays_from_nothing_hanging_to_one_upright_for_500_steps():
 
 
 def test_arm_lift_drops_its_cube_settles_and_can_be_solved_by_a_script():
-    env = mr.make("arm_lift")
-    state = env.reset(KEY, 8)
+    env, state = started("arm_lift")
     assert (state.qpos[:, 9] > 0.039).all()
-    state, traj = run(env, state, env.task.settle_steps)
+    state, traj = run_episode(env, state, env.task.settle_steps)
     began = traj.valid.argmax(axis=1)
     assert traj.valid.any(axis=1).all() and (began > 1).all()
     np.testing.assert_allclose(traj.qpos[np.arange(8), began, 9], 0.02, atol=2e-3)
 
     for step in range(80):
-        cube, goal = np.asarray(state.qpos[:, 7:10]), np.asarray(state.commands["goal"])
-        hand = np.array([_grip(env.model, qpos) for qpos in np.asarray(state.qpos)])
+        cube, goal = state.qpos[:, 7:10], state.commands["goal"]
+        hand = np.array([_grip(env.model, qpos) for qpos in state.qpos])
         wanted = goal + hand - cube if step >= 45 else cube + np.array([0, 0, 0.08]) * (step < 20)
         fingers = np.full((8, 1), 1.0 if step < 38 else -1.0)
-        state = env.step(state, np.hstack([15 * (wanted - hand), fingers]))
+        state, _ = run_episode(env, state, 1, np.hstack([15 * (wanted - hand), fingers]))
+        assert state.valid.all()
     assert state.this_episode.metrics["success"].all()
 
 

@@ -7,6 +7,7 @@ import jax
 import mujoco
 import numpy as np
 import pytest
+from episodes import without_resets
 from scipy.stats import ks_2samp
 from toys import KEY
 
@@ -24,7 +25,7 @@ def elsewhere(tmp_path, monkeypatch):
 
 @functools.cache
 def ours(name):
-    return mr.make(f"gym/{name}", "native", auto_reset=False)
+    return without_resets(mr.make(f"gym/{name}", "native", auto_reset=False))
 
 
 def place(theirs, state):
@@ -62,7 +63,7 @@ def test_a_hundred_free_steps_match_in_float64(name, optimized):
     theirs.reset(seed=0)
     theirs.action_space.seed(1)
     with jax.enable_x64():
-        env = ours(name).replace(ignore_terminations=True)
+        env = without_resets(ours(name).replace(ignore_terminations=True))
         state = env.reset(KEY)
         place(theirs, state)
         for _ in range(100):
@@ -154,13 +155,14 @@ def test_ant_and_humanoid_match_in_physics_state_flags_and_layout(name):
         obs, _, terminated, _, info = theirs.step(action)
         assert state.obs["policy"].shape == obs.shape and bool(state.terminated) == terminated
         np.testing.assert_allclose(state.qpos, theirs.unwrapped.data.qpos, atol=1e-4)
-        np.testing.assert_allclose(state.obs["policy"][:joints], obs[:joints], atol=1e-4)
+        got = np.asarray(state.obs["policy"])
+        np.testing.assert_allclose(got[:joints], obs[:joints], atol=1e-4)
         terms = jax.device_get(state.reward_terms)
         assert terms["healthy"] == info["reward_survive"]
         assert terms["control"] == pytest.approx(info["reward_ctrl"], rel=1e-5)
         # Gymnasium's own formula, on the forces that we read at another Runge-Kutta stage.
         forces = theirs.unwrapped.data.cfrc_ext
-        forces[1:] = np.reshape(state.obs["policy"][-forces[1:].size :], (-1, 6))
+        forces[1:] = got[-forces[1:].size :].reshape(-1, 6)
         assert -terms["contact"] == pytest.approx(theirs.unwrapped.contact_cost, rel=1e-4)
         gaps.append(abs(terms["forward"] - info["reward_forward"]))
         state = env.reset_where(state, terminated)
@@ -180,8 +182,8 @@ def test_starts_are_spread_as_gymnasiums_are(name):
     "name", ["Swimmer", "Reacher", "Pusher", "InvertedDoublePendulum", "HumanoidStandup"]
 )
 def test_starts_have_gymnasiums_distribution(name):
-    theirs, state = gymnasium.make(f"{name}-v5").unwrapped, ours(f"{name}-v5").reset(KEY, 1000)
-    expected = []
+    theirs, expected = gymnasium.make(f"{name}-v5").unwrapped, []
+    state = jax.device_get(ours(f"{name}-v5").reset(KEY, 1000))
     for seed in range(1000):
         theirs.reset(seed=seed)
         expected.append(np.r_[theirs.data.qpos, theirs.data.qvel])

@@ -5,7 +5,8 @@ import shutil
 import numpy as np
 import pytest
 from biped import BIPED
-from toys import KEY, run
+from episodes import run_episode
+from toys import KEY
 
 import mjxroll as mr
 
@@ -39,7 +40,7 @@ def written(folder, text):
 @pytest.mark.filterwarnings("error::UserWarning")
 def test_another_biped_needs_only_its_model_and_its_names(folder):
     env = mr.make(written(folder, MINE.format(base="g1_rough") + WALKING))
-    _, traj = run(env, env.reset(KEY, 4), 5)
+    _, traj = run_episode(env, env.reset(KEY, 4), 5)
     assert (
         env.action_size == 8 and "stairs" in env.terrain.kinds and env.model.opt.timestep == 0.005
     )

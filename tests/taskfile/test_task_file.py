@@ -5,7 +5,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from toys import ARM, KEY, SLIDER, run
+from episodes import run_episode
+from toys import ARM, KEY, SLIDER
 
 import mjxroll as mr
 
@@ -57,7 +58,7 @@ def test_a_file_of_format_1_still_means_what_it_did():
     assert state.tunable["events.start.vel"].tolist() == [0, 0]
     np.testing.assert_allclose(state.obs["policy"], [0, 0, 0, 0, 1, 2])
     np.testing.assert_allclose(state.obs["critic"]["elbow"], [[0, 0.5]] * 3)
-    state, traj = run(env, state, 3)
+    state, traj = run_episode(env, state, 3)
     assert traj.valid.tolist() == [False, True, True] and state.reward == 12.5
     assert state.reward_terms == {"alive": 2, "effort": 6, "late": 3, "half": 1.5}
     assert state.this_episode.metrics["height"] == 1

@@ -3,6 +3,7 @@
 import mujoco
 import numpy as np
 import pytest
+from episodes import run_episode, step_episode
 from toys import ARM, BACKENDS, KEY, SERVO_ARM, SLIDER, forwarded, run, watching
 
 import mjxroll as mr
@@ -14,7 +15,7 @@ DEFAULT = np.array([0.1, -0.5, 0.9])
 def controls(model, actions, action, **fields):
     """The env, and `ctrl` after one step, by the name of the joint that it drives."""
     env = mr.Env(mr.Task(model, actions=actions, **fields))
-    ctrl = env.step(env.reset(KEY), np.array(action, float)).sim["ctrl"]
+    ctrl = step_episode(env, env.reset(KEY), np.array(action, float)).sim["ctrl"]
     return env, {env.model.actuator(i).name: float(value) for i, value in enumerate(ctrl)}
 
 
@@ -22,7 +23,7 @@ def test_action_and_observation_i_are_the_lists_joint_i_whatever_the_models_orde
     order = ["c", "b", "a"]
     terms = {"pos": T.joint_pos(order), "torque": T.joint_torque(order), "all": T.joint_pos(".*")}
     env = watching(ARM, terms, actions={"arm": T.effort_action(order)})
-    state = env.step(env.reset(KEY), np.array([1.0, 2.0, 3.0]))
+    state = step_episode(env, env.reset(KEY), np.array([1.0, 2.0, 3.0]))
     seen = state.obs["seen"]
     np.testing.assert_allclose(seen["torque"], [1, 2, 3], atol=1e-6)
     assert (
@@ -44,7 +45,7 @@ def test_terms_share_the_action_in_the_order_written_with_values_by_pattern():
 def test_relative_targets_start_from_where_the_joint_is():
     env = mr.Env(mr.Task(SERVO_ARM, actions={"b": T.position_action("b", about="current")}))
     state = env.set_state(env.reset(KEY), qpos=[0.0, 0.7, 0.0])
-    assert env.step(state, np.array([0.2])).sim["ctrl"][2] == pytest.approx(0.9)
+    assert step_episode(env, state, np.array([0.2])).sim["ctrl"][2] == pytest.approx(0.9)
 
 
 def test_velocity_targets_and_normalised_ctrl():
@@ -56,7 +57,7 @@ def test_velocity_targets_and_normalised_ctrl():
 def test_bin_k_of_n_gives_two_k_over_n_minus_one_less_one():
     env = mr.Env(mr.Task(ARM, actions={"all": T.ctrl(bins=[2, 3, 5])}))
     assert env.action_bins.tolist() == [2, 3, 5] and env.action_high.tolist() == [1, 2, 4]
-    state = env.step(env.reset(KEY, 2), np.array([[0, 1, 1], [1, 2, 3]]))
+    state = step_episode(env, env.reset(KEY, 2), np.array([[0, 1, 1], [1, 2, 3]]))
     assert state.sim["ctrl"].tolist() == [[-1, 0, -0.5], [1, 1, 0.5]]
     drawn = mr.random_policy(env)({"policy": np.zeros((500, 6))}, KEY)
     assert [set(column.tolist()) for column in drawn.T] == [set(range(n)) for n in (2, 3, 5)]
@@ -79,7 +80,7 @@ def test_a_smoothed_action_moves_a_share_of_the_way_each_step():
         {"ctrl": T.data_field("ctrl")},
         actions={"a": T.smooth(T.noise(T.effort_action(), std=0.0))},
     )
-    _, traj = run(env, env.reset(KEY), 3, np.array([4.0]))
+    _, traj = run_episode(env, env.reset(KEY), 3, np.array([4.0]))
     assert traj.next_obs["seen"]["ctrl"][:, 0].tolist() == [2, 3, 3.5]
 
 
@@ -89,7 +90,7 @@ def test_pd_and_a_dc_motor_run_on_every_substep_with_a_target_delayed_by_whole_s
     motor = T.dc_motor(T.pd(target, kp=30.0, kv={".*": 0.5, "c": 0.1}), 8.0, 4.0, effort_limit=6.0)
     env = mr.Env(mr.Task(ARM, dt=0.02, actions={"arm": motor}), backend)
     action = np.array([1.0, 0.4, -1.0])
-    state, _ = run(env, env.reset(KEY), 10, action)
+    state, _ = run_episode(env, env.reset(KEY), 10, action)
 
     data = forwarded(env.model, DEFAULT)
     for substep in range(40):

@@ -5,6 +5,7 @@ import re
 import mujoco
 import numpy as np
 import pytest
+from episodes import step_episode
 from toys import KEY, watching
 
 import mjxroll as mr
@@ -113,7 +114,7 @@ def test_each_type_follows_the_target_that_it_takes_whatever_its_gear():
         dt=8.0,
         actions={quantity: ACTIONS[quantity](names[quantity]) for quantity in ACTIONS},
     )
-    seen = env.step(env.reset(KEY), np.full(env.action_size, 0.7)).obs["seen"]
+    seen = step_episode(env, env.reset(KEY), np.full(env.action_size, 0.7)).obs["seen"]
     for quantity, values in seen.items():
         assert dict(zip(names[quantity], values.tolist(), strict=True)) == pytest.approx(
             dict.fromkeys(names[quantity], 0.7), abs=1e-3
@@ -150,7 +151,7 @@ def test_task_space_moves_a_site_with_each_position_servo():
     actions = {name: T.task_space(name, name, scale=0.1, damping=0.001) for name in names[1::3]}
     actions |= {names[2]: T.task_space(names[2], names[2], scale=0.1, damping=0.001)}
     env = watching(rig(TYPES), {"q": T.joint_pos(list(actions))}, dt=8.0, actions=actions)
-    state = env.step(env.reset(KEY), np.tile([0.0, 1.0, 0.0], len(actions)))
+    state = step_episode(env, env.reset(KEY), np.tile([0.0, 1.0, 0.0], len(actions)))
     np.testing.assert_allclose(state.obs["seen"]["q"], 0.1, atol=1e-3)  # the site is 1 m out
 
 
@@ -178,7 +179,7 @@ def test_motor_models_give_their_effort_through_each_motor_and_take_the_drawn_ga
     qpos = np.where(moving, 0.2, state.qpos)
     state = env.set_state(state, qpos=qpos, qvel=np.ones(env.model.nv))
     targets, torques = (np.repeat([t[i] for t in tasks.values()], [3] + [1] * 6) for i in (1, 2))
-    seen = env.step(state, targets.astype(float)).obs["seen"]["torque"]
+    seen = step_episode(env, state, targets.astype(float)).obs["seen"]["torque"]
     np.testing.assert_allclose(seen, torques, atol=1e-4)
 
 
@@ -189,7 +190,9 @@ def test_drawn_gains_equal_a_model_written_with_them_under_raw_controls():
     ):
         env = mr.Env(mr.Task(rig(TYPES), dt=0.02, actions={"a": T.ctrl()}, events={"g": event}))
     action = np.random.default_rng(0).uniform(0.2, 0.9, env.action_size)
-    state = env.step(env.set_state(env.reset(KEY), qvel=np.full(env.model.nv, 0.05)), action)
+    state = step_episode(
+        env, env.set_state(env.reset(KEY), qvel=np.full(env.model.nv, 0.05)), action
+    )
 
     def simulated(**factors):
         model = mujoco.MjModel.from_xml_string(rig(TYPES, **factors))
@@ -213,7 +216,7 @@ def test_kv_scales_a_damper_and_a_gain_left_out_stays_as_it_is_in_a_gaussian_dra
     torque = {"torque": T.joint_torque(["damper:3", "position:1"])}
     env = watching(rig(["damper", "position"]), torque, events=events)
     state = env.set_state(env.reset(KEY, 64), qvel=np.ones((64, env.model.nv)))
-    torques = env.step(state, np.ones((64, env.action_size))).obs["seen"]["torque"]
+    torques = step_episode(env, state, np.ones((64, env.action_size))).obs["seen"]["torque"]
     np.testing.assert_allclose(torques[:, 0], -2 * 2 * 3**2, rtol=1e-5)
     assert torques[:, 1].min() == pytest.approx(-0.4) and torques[:, 1].max() > 5  # kp stops at 0
 
@@ -221,7 +224,7 @@ def test_kv_scales_a_damper_and_a_gain_left_out_stays_as_it_is_in_a_gaussian_dra
 def test_a_scale_by_name_reaches_every_control_of_an_actuator():
     actions = {"a": T.ctrl(["pid:1", "plain"], scale={"pid:1": 3.0}), "b": T.ctrl("orientation")}
     env = watching(rig(["pid"]), {"ctrl": T.data_field("ctrl")}, actions=actions, settle_steps=1)
-    state = env.step(env.reset(KEY), np.ones(7))
+    state = step_episode(env, env.reset(KEY), np.ones(7))
     assert state.sim["ctrl"][:4].tolist() == [1, 0, 0, 0]  # a settling quaternion is the identity
     first = env.model.actuator_ctrladr[env.model.actuator("plain").id]
-    assert env.step(state, np.ones(7)).sim["ctrl"][first : first + 3].tolist() == [1, 3, 3]
+    assert step_episode(env, state, np.ones(7)).sim["ctrl"][first : first + 3].tolist() == [1, 3, 3]

@@ -5,6 +5,7 @@ import mujoco
 import numpy as np
 import pytest
 from biped import BIPED
+from episodes import without_resets
 from toys import KEY, box, forwarded
 
 import mjxroll as mr
@@ -60,8 +61,8 @@ def flailed(terms, backend="native"):
         mr.Task(BIPED, 0.02, commands=commands, recorders=terms | {"qvel": T.data_field("qvel")}),
         backend,
     )
-    _, traj = env.chunk_step(env.reset(KEY), actions())
-    got = jax.tree.map(np.asarray, traj.extras)
+    _, traj = jax.device_get(without_resets(env).chunk_step(env.reset(KEY), actions()))
+    got = traj.extras
     before = zip(traj.qpos, [np.zeros(env.model.nv), *got["qvel"]], actions(), strict=False)
     return env.model, traj, got, np.array([forces_in(env.model, *each) for each in before])
 
@@ -139,7 +140,7 @@ def test_the_clock_starts_at_random_stops_for_standing_and_mirrors_by_half_a_cyc
     seen = {"policy": {"clock": T.command("clock")}, "swing": {"x": T.gait_swing("clock", FEET)}}
     seen["own"] = {"x": T.touching(bodies=FEET, against_subtree="hips")}
     env = mr.Env(mr.Task(BIPED, 0.02, commands=commands, observations=seen))
-    state = env.reset(KEY, 64)
+    state = jax.device_get(env.reset(KEY, 64))
     clock, moving = np.array(state.obs["policy"]), np.array(state.commands["go"]).any(axis=1)
     np.testing.assert_allclose(np.linalg.norm(clock, axis=1), moving, atol=1e-6)
     np.testing.assert_allclose(state.obs["swing"][~moving], 1, atol=1e-6)
@@ -176,7 +177,7 @@ def test_a_foot_rests_at_its_start_height_over_a_terrain_whose_floor_is_lower():
 def test_a_lift_takes_each_foot_straight_up_along_the_arc(model, feet, is_level):
     seen = {"policy": {"x": T.gait_lift("clock", feet, height=0.06, duty=0.6)}}
     env = mr.Env(mr.Task(model, 0.02, commands={"clock": T.gait_clock()}, observations=seen))
-    state, data = env.reset(KEY, 64), mujoco.MjData(env.model)
+    state, data = jax.device_get(env.reset(KEY, 64)), mujoco.MjData(env.model)
     kind = data.body if is_level else data.site if env.model.nsite else data.geom
     frames = list(map(kind, feet))
 

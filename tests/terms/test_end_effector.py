@@ -4,12 +4,13 @@ import jax
 import mujoco
 import numpy as np
 import pytest
+from episodes import step_episode, without_resets
 from menagerie_helpers import needs_menagerie
+from scipy.spatial.transform import Rotation
 from toys import KEY, watching
 
 import mjxroll as mr
 from mjxroll import terms as T
-from mjxroll.ops import rotations
 from mjxroll.terms.helpers import arms
 
 HOME = [0, 0.4, 0, 1.3, 0, 1.1, 0]
@@ -31,15 +32,15 @@ def arm(actuator=SERVO, **fields):
 
 def driven(scene, action, site="tool", **fields):
     terms = {"pos": T.pos_world(sites=site), "quat": T.quat_world(sites=site)}
-    return watching(scene, terms, actions={"hand": action}, dt=0.02, **fields)
+    return without_resets(watching(scene, terms, actions={"hand": action}, dt=0.02, **fields))
 
 
 def poses(env, *actions):
     """Each env's first pose, and its pose at the end of its `[time, entry]` actions."""
-    start = env.reset(KEY, len(actions))
-    scan = jax.jit(lambda state, each: jax.lax.scan(lambda s, a: (env.step(s, a), 0), state, each))
-    end = scan(start, np.stack(actions, axis=1))[0]
-    return *jax.tree.map(lambda x: x[:, 0], (start.obs["seen"], end.obs["seen"])), end
+    end = start = env.reset(KEY, len(actions))
+    for action in np.stack(actions, axis=1):
+        end = env.step(end, action)
+    return *jax.tree.map(lambda x: np.array(x)[:, 0], (start.obs["seen"], end.obs["seen"])), end
 
 
 def neutral(env):
@@ -50,9 +51,12 @@ def then_rest(*actions, steps=150):
     return np.pad(np.array(actions, float), ((0, steps - len(actions)), (0, 0)))
 
 
+def rotation(quat):
+    return Rotation.from_quat(quat, scalar_first=True)
+
+
 def turned(first, last):
-    turn = rotations.multiply(last["quat"], rotations.inverse(first["quat"]))
-    return rotations.to_rotation_vector(turn)
+    return (rotation(last["quat"]) * rotation(first["quat"]).inv()).as_rotvec()
 
 
 def steering(**options):
@@ -101,7 +105,7 @@ def test_the_released_mode_warns_of_sag_unless_gravity_is_compensated():
 def test_deltas_in_the_tools_frame():
     moves = [then_rest(*[np.eye(6)[axis]] * 3) for axis in (2, 3)]
     first, last, _ = poses(driven(arm(), steering(frame="tool")), *moves)
-    x, _, z = (rotations.to_world(first["quat"][0], axis) for axis in np.eye(3))
+    x, _, z = rotation(first["quat"][0]).apply(np.eye(3))
     np.testing.assert_allclose(last["pos"][0] - first["pos"][0], 0.06 * z, atol=1e-3)
     np.testing.assert_allclose(turned(first, last)[1], 0.3 * x, atol=5e-3)
 
@@ -112,14 +116,14 @@ def test_absolute_poses_are_reached_and_the_neutral_one_is_the_start(boxed):
     options = {"workspace": box.tolist(), "orientation": down.tolist()} if boxed else {}
     env = driven(arm(), T.task_space("tool", about="world", rotation_scale=2.0, **options))
     pos, turn = np.array([0.35, 0.15, 0.3]), np.array([0.1, -0.2, 0.3])
-    quat = rotations.multiply(rotations.from_rotation_vector(turn), down)
+    aim = Rotation.from_rotvec(turn) * rotation(down)
     if boxed:
         action = np.append(2 * (pos - box[0]) / (box[1] - box[0]) - 1, turn / 2)
     else:
-        action = np.append(pos, rotations.to_rotation_vector(quat) / 2)
+        action = np.append(pos, aim.as_rotvec() / 2)
     first, last, _ = poses(env, *(np.tile(a, (150, 1)) for a in (action, neutral(env))))
     np.testing.assert_allclose(last["pos"], [pos, first["pos"][1]], atol=1e-3)
-    want = {"quat": np.array([quat, first["quat"][1]])}
+    want = {"quat": np.array([aim.as_quat(scalar_first=True), first["quat"][1]])}
     np.testing.assert_allclose(turned(want, last), 0, atol=5e-3)
 
 
@@ -197,7 +201,7 @@ MIRRORED = FINGERS.format("-.04 0", -0.03)
 )
 def test_one_entry_drives_every_actuator_of_a_gripper(model, options, side, middle):
     env = mr.Env(mr.Task(model, actions={"fingers": T.gripper(".*", **options)}))
-    ctrl = env.step(env.reset(KEY, 3), np.array([[-1], [-0.25], [3]])).sim["ctrl"]
+    ctrl = step_episode(env, env.reset(KEY, 3), np.array([[-1], [-0.25], [3]])).sim["ctrl"]
     np.testing.assert_allclose(ctrl, np.outer([0, middle, 0.04], [1, side]), atol=1e-7)
     assert neutral(env) == pytest.approx([0.5])
 

@@ -3,6 +3,7 @@
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from episodes import run_episode
 from toys import ARM, KEY, SLIDER, at_step, box, counter_task, one, run, step_number, watching
 
 import mjxroll as mr
@@ -71,7 +72,7 @@ def test_commands_see_the_reset_events_start_and_may_overwrite_it_at_the_start_o
     np.testing.assert_allclose(start.qpos, start.commands["pose"], atol=1e-6)
     np.testing.assert_allclose(start.qpos[3:], [np.cos(0.5), 0, 0, np.sin(0.5)], atol=1e-6)
     assert start.obs["seen"]["corner"][0, 2] == pytest.approx(start.qpos[2] + 0.1)
-    state, _ = run(env, start, 1)
+    state, _ = run_episode(env, start, 1)
     assert state.commands["pose"][2] != start.qpos[2] == state.qpos[2]
 
 
@@ -118,7 +119,7 @@ def test_wrenches_pushes_and_mocap_moves_do_what_physics_says():
         "follow": T.move_mocap("marker", T.pos_world("box")),
     }
     env = watching(FLOATING, {"marker": T.pos_world("marker")}, dt=0.1, events=events)
-    state, traj = run(env, env.reset(KEY), 3)
+    state, traj = run_episode(env, env.reset(KEY), 3)
     np.testing.assert_allclose(state.qvel, [1, 0, 0.6, 0, 0, 2], atol=1e-5)
     np.testing.assert_allclose(state.obs["seen"]["marker"][0], state.qpos[:3], atol=1e-6)
     np.testing.assert_allclose(traj.next_scene["mocap_pos"][:, 0], traj.next_qpos[:, :3])

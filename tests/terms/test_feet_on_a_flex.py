@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from episodes import step_episode
 from toys import KEY
 
 import mjxroll as mr
@@ -20,4 +21,4 @@ def test_only_the_foot_on_the_flex_is_down():
     down = {foot: T.gait_contact("clock", bodies=foot, against="mat") for foot in ("on", "off")}
     task = mr.Task(MAT, commands={"clock": T.constant([0.0, 0.0])}, observations={"policy": down})
     env = mr.Env(task, "native")
-    assert env.step(env.reset(KEY), np.zeros(0)).obs["policy"] == pytest.approx([1, 0])
+    assert step_episode(env, env.reset(KEY), np.zeros(0)).obs["policy"] == pytest.approx([1, 0])

@@ -1,8 +1,10 @@
 """Terms read and reset flexes as C MuJoCo has them."""
 
+import jax
 import mujoco
 import numpy as np
 import pytest
+from episodes import step_episode
 from toys import KEY, forwarded, idle, watching
 
 import mjxroll as mr
@@ -76,7 +78,7 @@ def test_vertices_have_mujocos_positions_and_velocities():
     }
     events = {name: T.perturb(name, (-0.2, 0.2)) for name in ("qpos", "qvel")}
     env = watching(ZOO, terms, events=events)
-    state = env.reset(KEY)
+    state = jax.device_get(env.reset(KEY))
     seen, qpos = state.obs["seen"], np.array(state.qpos, float)
     now = forwarded(env.model, qpos)
     mujoco.mj_integratePos(env.model, qpos, np.array(state.qvel, float), 1e-6)
@@ -97,7 +99,7 @@ def test_a_reset_moves_every_kind_of_flex_rigidly_and_adds_noise_where_it_is_not
     events["curtain"] = T.reset_flex("curtain", noise=(0.0, 0.0))
     env = mr.Env(mr.Task(ZOO, events=events), "native")
     noisy = {f"events.{name}.noise": np.array([[0.0, 0.0], [0.01, 0.02]]) for name in events}
-    state = env.reset(KEY, 2, tune=noisy)
+    state = jax.device_get(env.reset(KEY, 2, tune=noisy))
     model, turn, matrix = env.model, np.zeros(4), np.zeros(9)
     mujoco.mju_euler2Quat(turn, angles, "XYZ")
     mujoco.mju_quat2Mat(matrix, turn)
@@ -137,7 +139,7 @@ def forces_between(model, data):
 def stepped_once(env):
     state = env.reset(KEY)
     forces = forces_between(env.model, forwarded(env.model, state.qpos))
-    return env.step(state, idle(env, state)), forces
+    return step_episode(env, state, idle(env, state)), forces
 
 
 @pytest.mark.parametrize("backend", ["native", pytest.param("warp", marks=pytest.mark.warp)])

@@ -4,6 +4,7 @@ import jax
 import mujoco
 import numpy as np
 import pytest
+from episodes import run_episode, step_episode
 from menagerie_helpers import needs_menagerie
 from toys import KEY, at_step, run
 
@@ -91,7 +92,7 @@ def test_a_new_goal_restarts_the_timer_and_the_conditions_memory():
     # The timer alone would fire at steps 4, 8 and 12; a streak that went on, at each from 6.
     goal = T.resample(T.uniform(0.0, 1.0), 0.4, when=T.held(at_step(4.0), 3))
     env = chasing(T.mirrors_as(goal))
-    _, traj = run(env, env.reset(KEY), 13)
+    _, traj = run_episode(env, env.reset(KEY), 13)
     redrawn = traj.next_obs["seen"]["goal"] != traj.obs["seen"]["goal"]
     assert (1 + np.flatnonzero(redrawn)).tolist() == [4, 7, 10, 13]
     assert traj.metrics["goals"][-1] == 3
@@ -100,7 +101,7 @@ def test_a_new_goal_restarts_the_timer_and_the_conditions_memory():
 def test_a_streak_goes_on_under_a_command_that_moves_with_the_robot():
     goal = T.resample(T.uniform(0.0, 1.0), when=T.held(at_step(1.0), 3))
     env = chasing(T.scale(goal, offset=T.pos_world("cart")))
-    reached = run(env, env.reset(KEY), 7)[1].next_obs["seen"]["reached"]
+    reached = run_episode(env, env.reset(KEY), 7)[1].next_obs["seen"]["reached"]
     assert (1 + np.flatnonzero(reached)).tolist() == [3, 6]
 
 
@@ -108,7 +109,7 @@ def test_a_random_condition_is_drawn_once_for_the_reward_and_the_redraw():
     coin = T.inside(T.uniform(0.0, 1.0), high=0.5)
     env = chasing(T.resample(T.uniform(0.0, 1.0), when=coin), rewards={"a": T.reached("goal")})
     before = env.reset(KEY, 64)
-    after = env.step(before, np.zeros((64, 0)))
+    after = step_episode(env, before, np.zeros((64, 0)))
     redrawn = np.asarray(after.commands["goal"] != before.commands["goal"])
     assert 16 < redrawn.sum() < 48
     np.testing.assert_array_equal(after.reward > 0, redrawn)
@@ -126,7 +127,7 @@ def test_a_cubes_orientation_is_the_same_after_each_of_its_symmetries():
     quats = np.random.default_rng(0).normal(size=(200, 4))
     quats /= np.linalg.norm(quats, axis=1, keepdims=True)
     least, relative, matrix = (
-        np.asarray(T.modulo_cube.function(None, quats), float),
+        np.asarray(jax.jit(T.modulo_cube.function)(None, quats), float),
         np.zeros(4),
         np.zeros(9),
     )

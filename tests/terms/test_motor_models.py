@@ -5,6 +5,7 @@ import warnings
 import mujoco
 import numpy as np
 import pytest
+from episodes import step_episode
 from toys import ARM, BACKENDS, KEY, SERVO_ARM, forwarded, run, watching
 
 import mjxroll as mr
@@ -54,7 +55,9 @@ def test_a_curve_for_some_joints_leaves_the_others_free():
     env = watching(ARM, {"torque": T.joint_torque()}, actions={"arm": motor})
     speeds = np.array([[5.0, 5.0, 10.0], [-5.0, 30.0, 30.0], [15.0, 0.0, -30.0]])
     state = env.set_state(env.reset(KEY, 3), qvel=speeds)
-    state = env.step(state, np.array([[9.0, 9.0, 6.0], [9.0, 9.0, 9.0], [9.0, -9.0, -1.0]]))
+    state = step_episode(
+        env, state, np.array([[9.0, 9.0, 6.0], [9.0, 9.0, 9.0], [9.0, -9.0, -1.0]])
+    )
     expected = [[2, 4, 6], [6, 4, 7], [-2, -4, -1]]
     np.testing.assert_allclose(state.obs["seen"]["torque"], expected, atol=1e-5)
 
@@ -134,7 +137,7 @@ def test_a_scenes_delay_can_be_drawn_for_each_env():
     events = {"late": T.randomize("actuator_delay", "a", set=(0.0, 0.02))}
     task = mr.Task(scene, dt=0.03, actions={"a": T.position_action("a")}, events=events)
     env = mr.Env(task)
-    state = env.step(env.reset(KEY, 16), np.ones((16, 1)))
+    state = step_episode(env, env.reset(KEY, 16), np.ones((16, 1)))
     lags = np.ceil(np.asarray(state.model["actuator_delay"][:, 1]) / 0.005)
     assert set(lags) == {1, 2, 3, 4}
     model = mujoco.MjModel.from_xml_string(SERVO_ARM)

@@ -5,6 +5,7 @@ import jax.numpy as jnp
 import mujoco
 import numpy as np
 import pytest
+from episodes import run_episode
 from toys import (
     ARM,
     BACKENDS,
@@ -164,7 +165,7 @@ def test_a_models_own_sensor_and_this_envs_model_can_be_seen():
     env = watching(
         ARM, terms, episode_seconds=0.02, events={"m": T.randomize_mass("hand", set=(3.0, 3.0))}
     )
-    state, _ = run(env, env.reset(KEY), 1)
+    state, _ = run_episode(env, env.reset(KEY), 1)
     assert [x.item() for x in state.obs["seen"].values()] == pytest.approx(
         [float(state.qpos[1]), 3, 0.25]
     )
@@ -187,14 +188,14 @@ def dropped(request):
 
 
 def test_a_resting_two_kilogram_box_presses_with_its_weight(dropped):
-    seen = run(dropped, dropped.reset(KEY), 4)[0].obs["seen"]
+    seen = run_episode(dropped, dropped.reset(KEY), 4)[0].obs["seen"]
     np.testing.assert_allclose(seen["force"], [[0, 0, 19.62]], atol=0.02)
     np.testing.assert_allclose(seen["on floor"], [[0, 0, -19.62]], atol=0.02)
 
 
 def test_air_and_contact_time_count_whole_steps(dropped):
     state = dropped.set_state(dropped.reset(KEY), qpos=[0, 0, 0.7, 1, 0, 0, 0])
-    seen = run(dropped, state, 5)[1].next_obs["seen"]
+    seen = run_episode(dropped, state, 5)[1].next_obs["seen"]
     np.testing.assert_allclose(seen["air"][:, 0], [0.1, 0.2, 0.3, 0, 0], rtol=1e-6)
     np.testing.assert_allclose(seen["down"][:, 0], [0, 0, 0, 0.1, 0.2], rtol=1e-6)
 
@@ -220,7 +221,7 @@ def test_a_bounce_wholly_inside_one_control_step_is_seen(backend, split):
         events={"throw": T.reset_root("box", linvel=([0, 0, -2], [0, 0, -2]))},
         metrics={"peak": T.episode_max(last_force(), per_substep=split)},
     )
-    state, _ = run(env, env.reset(KEY), 1)
+    state, _ = run_episode(env, env.reset(KEY), 1)
     assert (
         state.obs["seen"]["touching"][0] and state.obs["seen"]["last"] == 0 and state.qpos[2] > 0.12
     )

@@ -6,7 +6,8 @@ import jax
 import mujoco
 import numpy as np
 import pytest
-from toys import KEY, run
+from episodes import run_episode
+from toys import KEY
 
 import mjxroll as mr
 from mjxroll import physics
@@ -154,7 +155,7 @@ def test_explicit_pairs_slide_with_one_friction_in_every_direction():
     with warnings.catch_warnings(action="error"):
         event = T.randomize_friction("floor", set=(0.1, 0.4), pairs=True)
         env = mr.Env(mr.Task(xml, dt=1.0, events={"e": event}))
-    state, _ = run(env, env.reset(KEY, 8), 1)
+    state, _ = run_episode(env, env.reset(KEY, 8), 1)
     friction = np.asarray(state.model["geom_friction"][:, :1, 0])
     assert np.ptp(friction) > 0.1
     assert (state.model["pair_friction"][..., :2] == friction[..., None]).all()

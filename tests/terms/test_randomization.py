@@ -7,6 +7,7 @@ import jax
 import mujoco
 import numpy as np
 import pytest
+from episodes import run_episode
 from toys import ARM, BACKENDS, KEY, SERVO_ARM, SLIDER, box, forwarded, run, watching
 
 import mjxroll as mr
@@ -80,7 +81,7 @@ def test_a_reset_draw_is_new_each_episode_constant_within_and_never_accumulates(
     terms = {"mass": T.model_field("body_mass", 1), "damping": T.model_field("dof_damping")}
     env = watching(SLIDER, terms, episode_seconds=0.02, events=events)
     _, traj = mr.rollout(env, env.reset(KEY, 2), mr.random_policy(env), KEY, 2000)
-    mass, damping = (np.asarray(traj.obs["seen"][name][..., 0]) for name in terms)
+    mass, damping = (np.asarray(traj.obs["seen"][name])[..., 0] for name in terms)
     assert (mass[:, ::2] == mass[:, 1::2]).all() and (np.diff(mass[:, ::2]) != 0).all()
     assert 0.8 <= mass.min() < 0.81 and 1.19 < mass.max() <= 1.2
     assert (damping == damping[:, :1]).all() and damping[0, 0] != damping[1, 0]
@@ -96,8 +97,8 @@ def test_distributions_shared_draws_and_columns():
         "option": T.randomize("opt.gravity", add=(1.0, 1.0), columns=[0]),
         "color": T.randomize_color(".*", rgb=([1, 0, 0], [1, 0, 1])),
     }
-    state = mr.Env(mr.Task(ARM, events=events)).reset(KEY, 2000)
-    model = jax.device_get(state.model)
+    state = jax.device_get(mr.Env(mr.Task(ARM, events=events)).reset(KEY, 2000))
+    model = state.model
     assert set(model) == {
         "dof_damping",
         "dof_frictionloss",
@@ -126,7 +127,7 @@ def test_an_encoder_bias_shifts_what_is_read_and_where_targets_lead():
         actions={"arm": T.position_action("a", about="zero")},
         events={"bias": T.randomize_encoder_bias("a", add=(0.1, 0.1))},
     )
-    seen = run(env, env.reset(KEY), 10, np.array([0.5]))[0].obs["seen"]
+    seen = run_episode(env, env.reset(KEY), 10, np.array([0.5]))[0].obs["seen"]
     assert (seen["read"][0], seen["true"][0]) == pytest.approx((0.5, 0.4), abs=2e-3)
 
 
@@ -137,7 +138,7 @@ def test_a_box_on_a_slope_slides_or_holds_with_its_drawn_friction(backend):
     with warnings.catch_warnings(action="error"):
         env = mr.Env(mr.Task(box(options=slope, geom='priority="1"'), 0.1, events=events), backend)
     state = env.reset(KEY, 2, tune={"events.grip.set": [[0.1, 0.1], [0.8, 0.8]]})
-    slid, held = run(env, state, 10)[0].qpos[:, 0]
+    slid, held = run_episode(env, state, 10)[0].qpos[:, 0]
     assert slid == pytest.approx(9.81 * (np.sin(np.pi / 9) - 0.1 * np.cos(np.pi / 9)) / 2, rel=0.1)
     assert abs(held) < 0.01
 
@@ -166,7 +167,7 @@ def test_a_resized_geom_rests_where_a_recompiled_one_does(backend):
 
     events = {"size": T.randomize_size("top", scale=(3.0, 3.0))}
     env = mr.Env(mr.Task(on_a_ball(0.1), dt=0.1, events=events), backend)
-    state, _ = run(env, env.reset(KEY), 10)
+    state, _ = run_episode(env, env.reset(KEY), 10)
     model = mujoco.MjModel.from_xml_string(on_a_ball(0.3))
     data = mujoco.MjData(model)
     mujoco.mj_step(model, data, 500)

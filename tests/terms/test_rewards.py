@@ -4,6 +4,7 @@ import jax
 import mujoco
 import numpy as np
 import pytest
+from episodes import run_episode, step_episode, without_resets
 from toys import KEY, SLIDER, at_step, box, counter_task, forwarded, one, run, step_number, watching
 
 import mjxroll as mr
@@ -72,7 +73,7 @@ def test_each_locomotion_and_joint_reward_is_its_formula():
     env = mr.Env(task)
     model, start = env.model, env.reset(KEY)
     first, action = model.key_ctrl[0], model.key_ctrl[0] + 0.1
-    state = env.step(env.step(start, first), action)
+    state = step_episode(env, step_episode(env, start, first), action)
 
     data = forwarded(model, start.qpos, start.qvel)
     data.ctrl[:] = first
@@ -135,7 +136,7 @@ def test_air_time_is_paid_once_on_landing():
     rewards = {"air": T.feet_air_time("box", least=0.1, most=0.5)}
     env = mr.Env(mr.Task(box(height=0.7), dt=0.1, rewards=rewards))
     np.testing.assert_allclose(
-        run(env, env.reset(KEY), 6)[1].reward, [0, 0, 0, 0.2, 0, 0], atol=1e-6
+        run_episode(env, env.reset(KEY), 6)[1].reward, [0, 0, 0, 0.2, 0, 0], atol=1e-6
     )
 
 
@@ -150,7 +151,7 @@ def test_feet_alternate_pays_for_one_set_down_and_the_other_up():
         env = mr.Env(mr.Task(model, rewards=rewards, scale_rewards_by_dt=False))
     lifted = np.array([[0, 0, 1, 1], [1, 1, 0, 0], [0, 1, 1, 1], [0, 1, 0, 1], [0, 0, 0, 0]])
     state = env.set_state(env.reset(KEY, 5), qpos=0.099 + lifted)
-    assert env.step(state, np.zeros((5, 0))).reward.tolist() == [1, 1, 0.25, 0, 0]
+    assert step_episode(env, state, np.zeros((5, 0))).reward.tolist() == [1, 1, 0.25, 0, 0]
 
 
 def test_tolerance_and_the_arithmetic_terms():
@@ -205,7 +206,7 @@ def test_each_termination_fires_for_its_own_env_only():
     qpos[4, 8::3] = 2.5  # legs up, so that the trunk is what lands
     qpos[4, 9::3] = -0.7
     state = env.set_state(env.reset(KEY, 7), qpos)
-    state, step = jax.device_get(env.transition(state, qpos[:, 7:]))
+    state, step = jax.device_get(without_resets(env).transition(state, qpos[:, 7:]))
     assert np.array_equal([step.ended_by[name] for name in terminations], np.eye(6, 7))
     np.testing.assert_allclose(state.reward, [1] * 6 + [env.dt])
 

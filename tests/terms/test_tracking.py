@@ -222,7 +222,11 @@ def test_the_g1_clip_keeps_its_feet_planted_and_its_joints_in_range():
     model, (clip,) = g1.model.build()[0].compile(), Program(g1).commands["motion"].written["clip"]
     assert list(clip.joints)[1:] == [model.joint(i).name for i in range(1, model.njnt)]
     feet = [model.site(name).id for name in ("left_foot", "right_foot")]
-    soles = np.array([forwarded(model, qpos).site_xpos[feet] for qpos in clip.qpos[::8]])
+    data, soles = mujoco.MjData(model), []
+    for data.qpos[:] in clip.qpos[::8]:
+        mujoco.mj_kinematics(model, data)
+        soles.append(data.site_xpos[feet])
+    soles = np.array(soles)
     assert np.ptp(soles, axis=0).max() < 1e-3 and np.abs(soles[..., 2]).max() < 3e-3
     low, high = model.jnt_range[1:].T
     assert ((low < clip.qpos[:, 7:]) & (clip.qpos[:, 7:] < high)).all()

@@ -3,7 +3,8 @@
 import mujoco
 import numpy as np
 import pytest
-from toys import BACKENDS, KEY, box, run, watching
+from episodes import run_episode
+from toys import BACKENDS, KEY, box, watching
 
 import mjxroll as mr
 from mjxroll import terms as T
@@ -64,7 +65,7 @@ def test_the_load_of_a_pinch_is_the_force_of_its_stronger_side(backend):
     }
     env = watching(VICE, terms, backend, dt=0.04)
     ctrl = np.array([[10, 10], [10, 4], [-1, -1]], np.float32)
-    seen = run(env, env.reset(KEY, 3), 10, ctrl)[0].obs["seen"]
+    seen = run_episode(env, env.reset(KEY, 3), 10, ctrl)[0].obs["seen"]
     sides = [side_forces(env.model, each, 100) for each in ctrl]
     assert sides[0]["left"] == pytest.approx(10, abs=0.01)
     for name in ("geom", "body", "fingers", "bodies"):
@@ -80,13 +81,13 @@ def test_the_load_of_a_pinch_is_the_force_of_its_stronger_side(backend):
 def test_a_pinched_foot_is_not_in_the_air():
     rewards = {"trot": T.feet_alternate("cube", "far")}
     env = mr.Env(mr.Task(VICE, 0.04, rewards=rewards, scale_rewards_by_dt=False), "native")
-    assert run(env, env.reset(KEY, 1), 10, np.full((1, 2), 10.0))[0].reward == 1
+    assert run_episode(env, env.reset(KEY, 1), 10, np.full((1, 2), 10.0))[0].reward == 1
 
 
 def test_on_a_flat_floor_the_load_is_the_net_force_and_needs_no_more_sensors():
     terms = {"load": load("geom", "box"), "net": T.contact_force_world("box")}
     env = watching(box(), terms)
-    seen = run(env, env.reset(KEY, 1), 100)[0].obs["seen"]
+    seen = run_episode(env, env.reset(KEY, 1), 100)[0].obs["seen"]
     assert seen["load"][0, 0] == pytest.approx(np.linalg.norm(seen["net"]), rel=1e-6)
     assert seen["load"][0, 0] == pytest.approx(2 * 9.81, rel=1e-2)
     assert len(env._setup.contacts) == 1
