@@ -1,5 +1,6 @@
 """MuJoCo's own delays and intervals, against `mj_step`."""
 
+import jax
 import jax.numpy as jnp
 import mujoco
 import numpy as np
@@ -12,7 +13,7 @@ from mjxroll import terms as T
 SUBSTEPS = 5
 HINGE = """
 <mujoco>
-  <option timestep="0.002" gravity="0 0 0"/>
+  <option timestep="0.002" gravity="0 0 0"><flag constraint="disable"/></option>
   <worldbody>
     <body name="b">
       <joint name="j" axis="0 0 1" armature=".05" damping="1"/><geom size=".05"/>
@@ -47,7 +48,9 @@ def stepped_in_c(model, actions):
 
 
 def random_rollout(env, steps):
-    _, traj = mr.rollout(env, env.reset(KEY, 1), mr.random_policy(env), KEY, steps)
+    state, env = env.reset(KEY, 1), env._for_one_episode()  # which compiles no restart
+    _, traj = mr.rollout(env, state, mr.random_policy(env), KEY, steps)
+    traj = jax.device_get(traj)
     seen = traj.next_obs["seen"]
     return traj.action[0], np.hstack([seen["forces"][0], seen["sensors"][0]])
 

@@ -49,7 +49,14 @@ def choose(model: mujoco.MjModel) -> tuple[int, int]:
     others = 3 * (model.nv + model.ntendon) + 6 * model.neq + model.nflexedge + model.ncap
     # A low average says little about the most in one env.
     rows = _rounded(others + rows_each * max(contacts, likely))
-    return contacts, int(stored(model, "njmax") or rows)
+    return contacts, int(stored(model, "njmax") or (rows if _needs_the_solver(model) else 0))
+
+
+def _needs_the_solver(model: mujoco.MjModel) -> bool:
+    """Given no rows, Warp neither builds nor launches its solver's kernels."""
+    is_off = model.opt.disableflags & int(mujoco.mjtDisableBit.mjDSBL_CONSTRAINT)
+    # The discrete integrator is part of the solver.
+    return not is_off or model.opt.integrator == int(mujoco.mjtIntegrator.mjINT_DISCRETE)
 
 
 def _likely_contacts(model: mujoco.MjModel) -> int:
