@@ -82,11 +82,11 @@ def pytest_sessionfinish():
 
 @pytest.fixture(autouse=True)
 def quick_kernels(request):
-    """Tests take far less time to run Warp's kernels than to optimise them."""
+    """Tests take far less time to run Warp's kernels than to build them."""
     if request.node.get_closest_marker("warp") and importlib.util.find_spec("warp"):
-        import warp
+        import quick_warp
 
-        warp.config.optimization_level = 0
+        quick_warp.prepare()
 
 
 @pytest.fixture(autouse=True)

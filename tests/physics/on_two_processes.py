@@ -3,10 +3,12 @@
 Arguments: the coordinator, this process's number, a folder, and the back ends.
 """
 
+import gc
 import sys
 from pathlib import Path
 
 import jax
+import quick_warp
 from learn_helpers import task
 
 import mjxroll as mr
@@ -17,7 +19,8 @@ STEPS = 16
 
 def train(backend, out, stops, devices=None):
     """Trains up to each number of steps in turn."""
-    env = mr.Env(task(), backend, devices=devices)
+    no_solver = {"warp": {"constraint": False}}  # the puck has no constraints to solve
+    env = mr.Env(task(backend_options=no_solver), backend, devices=devices)
     learner = mr.PPO(
         num_envs=2, rollout_steps=4, epochs=1, minibatches=1, hidden=(4,), schedule="constant"
     )
@@ -32,8 +35,8 @@ if __name__ == "__main__":
     coordinator, number, folder, *backends = sys.argv[1:]
     mr.connect(coordinator, num_processes=2, process_id=int(number))
     if "warp" in backends:
-        import warp
-
-        warp.config.optimization_level = 0
+        quick_warp.prepare()
+    train.__code__ = train.__code__.replace(co_stacksize=2**17)  # as in conftest.py, for tracing
     for backend in backends:
         train(backend, Path(folder, backend), (STEPS // 2, STEPS), jax.devices())
+    gc.freeze()  # or the collections at exit take a second

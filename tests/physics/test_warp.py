@@ -8,6 +8,7 @@ import jax
 import mujoco
 import numpy as np
 import pytest
+import quick_warp
 from toys import (
     KEY,
     SLIDER,
@@ -53,15 +54,8 @@ SCALES = {"events.mass.scale": [(1.0, 1.0), *[(0.5, 1.5)] * 3]}
 
 @pytest.fixture(scope="module")
 def quick_to_compile():
-    """These few steps take far less time to run than to optimise."""
-    from mjxroll.physics.mjx.library import mjx_warp
-
-    before = jax.config.read("jax_disable_most_optimizations")
-    jax.config.update("jax_disable_most_optimizations", True)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(mjx_warp.warp.config, "optimization_level", 0)
-        yield
-    jax.config.update("jax_disable_most_optimizations", before)
+    """A module's fixtures run before `quick_kernels` does."""
+    quick_warp.prepare()
 
 
 @pytest.fixture(scope="module")
@@ -123,8 +117,10 @@ def test_nested_vmaps_share_one_contact_buffer_whose_overflow_is_a_divergence(cr
     nested, start = jax.jit(jax.vmap(jax.vmap(twice))), cramped.reset(KEY, 4)
 
     def from_heights(*heights):
-        state = dataclasses.replace(start, qpos=start.qpos.at[:, 2].set(np.array(heights)))
-        return nested(jax.tree.map(lambda x: x.reshape(2, 2, *x.shape[1:]), state))
+        qpos = np.array(start.qpos)
+        qpos[:, 2] = heights
+        state = jax.device_get(dataclasses.replace(start, qpos=qpos))
+        return jax.device_get(nested(jax.tree.map(lambda x: x.reshape(2, 2, *x.shape[1:]), state)))
 
     heights = 0.099, 0.098, 5.0, 6.0
     fits = from_heights(*heights)
@@ -194,6 +190,14 @@ def test_limits_come_from_the_model_and_more_contacts_bring_more_rows():
     contacts, rows = buffer_sizes.choose(model(500))
     assert contacts == 500 and rows >= 4 * 500
     assert "warp_nconmax" in buffer_sizes.problems(model(-1))[0]
+
+
+def test_with_constraints_off_only_the_discrete_integrator_has_rows():
+    model = mujoco.MjModel.from_xml_string(box())
+    model.opt.disableflags = mujoco.mjtDisableBit.mjDSBL_CONSTRAINT
+    assert buffer_sizes.choose(model)[1] == 0
+    model.opt.integrator = mujoco.mjtIntegrator.mjINT_DISCRETE
+    assert buffer_sizes.choose(model)[1] > 0
 
 
 def test_without_the_extra_env_and_check_say_how_to_get_it(monkeypatch, capsys):

@@ -144,10 +144,10 @@ def test_the_command_does_so_while_it_is_still_importing(tmp_path):
 
 
 IN_FLIGHT = """
-import atexit, sys, warp
-warp.config.optimization_level = 0  # to share the other tests' kernels
+import atexit, sys, quick_warp
+quick_warp.prepare()
 atexit.register(print, "other handlers ran")
-env = mr.Env(mr.Task(SLIDER), "warp")
+env = mr.Env(mr.Task(SLIDER, backend_options={"warp": {"constraint": False}}), "warp")
 state = env.reset(key, 256)  # enough that JAX runs it in the background
 steps = int(sys.argv[1])
 step = lambda _, state: env.step(state, np.zeros((256, 1)))
