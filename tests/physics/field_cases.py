@@ -1,6 +1,7 @@
 """What becomes of each of MuJoCo's float model fields, and the models on which that is shown."""
 
 import dataclasses
+import functools
 
 import mujoco
 import numpy as np
@@ -155,7 +156,7 @@ OVERRIDDEN = """
 </mujoco>"""
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, eq=False)
 class Case:
     """One change of a field: `by` is added to, or with `scale` multiplies, each named row."""
 
@@ -368,6 +369,12 @@ _ATTRIBUTES = {
     "tendon_lengthspring": "springlength", "cam_sensorsize": "sensor_size",
     "cam_intrinsic": "focal_length", "flex_yield": "stressyield", "numeric_data": "data",
 }  # fmt: skip
+
+
+@functools.cache
+def compiled(xml, case):
+    """The model of `edited`. Tests share it, so copy it before changing it."""
+    return edited(xml, case).compile()
 
 
 def edited(xml, case):

@@ -12,7 +12,7 @@ import jax
 import mujoco
 import numpy as np
 import pytest
-from field_cases import edited
+from field_cases import compiled, edited
 from toys import KEY, idle, watching
 
 import mjxroll as mr
@@ -110,10 +110,11 @@ def env_of(model, backend, **fields):
 def assert_as_compiled(xml, chosen, env, state):
     """Each case changes the result, and its env is where C MuJoCo takes the edited model."""
     history = np.asarray(state.sim.get("history", np.zeros((len(chosen) + 1, 0))))
+    env = env._for_one_episode()  # No episode ends here, and a restart is slow to compile.
     seen = np.asarray(env.step(state, idle(env, state) + 1).obs["seen"]["all"])
     wanted = np.stack(
         [
-            stepped_by_c_mujoco(edited(xml, case).compile(), history[i])
+            stepped_by_c_mujoco(compiled(xml, case), history[i])
             for i, case in enumerate([None, *chosen])
         ]
     )
@@ -174,12 +175,12 @@ def test_a_field_alone_brings_all_that_the_compiler_derives_from_it():
     """The sweeps vary all fields in one task, where one's constants can cover for another's."""
     stale = []
     for xml, chosen in ((ROBOT, cases.ON_THE_ROBOT), (cases.CLOTH, cases.ON_THE_CLOTH)):
-        first = edited(xml, None).compile()
+        first = compiled(xml, None)
         arrays = [
             x for x in dir(first) if x[0] != "_" and isinstance(getattr(first, x), np.ndarray)
         ]
         for case in chosen:
-            other = edited(xml, case).compile()
+            other = compiled(xml, case)
             table = np.stack([model_fields.nominal(m, case.field) for m in (first, other)])
             changed = model_fields.changes({case.field: table}, {})
             followed = {case.field, *UNREAD, *model_fields.constants_of(first, changed, POSES)}
@@ -245,7 +246,7 @@ def test_each_env_is_drawn_as_a_model_compiled_with_its_value(of_cloth):
     stage = PosedModel(env.model)  # one for all envs, as in a film
     plain = drawn(stage, qpos, {})
     for i, case in enumerate(chosen, start=1):
-        model = edited(xml, case).compile()
+        model = copy.copy(compiled(xml, case))
         model.stat = env.model.stat  # All envs share the clipping planes and the size of decor.
         wanted = drawn(PosedModel(model), qpos, {})
         got = drawn(stage, qpos, {name: value[i] for name, value in scenes.items()})

@@ -39,6 +39,7 @@ def tip_x(s):
     return s.sites("tip").xpos[0, 0]
 
 
+@pytest.fixture(scope="module")
 def pendulum():
     """It starts at rest, meets its limit, and restarts after four steps."""
     task = mr.Task(
@@ -49,7 +50,8 @@ def pendulum():
         rewards={"x": tip_x(weight=100), "speed": T.distance(T.joint_vel(), weight=-1)},
         events={"mass": T.at_reset(weigh(1.0))},
     )
-    return mr.Env(task, "mjx")
+    with jax.enable_x64():
+        return mr.Env(task, "mjx")
 
 
 def total_reward(env, remat, given):
@@ -59,21 +61,21 @@ def total_reward(env, remat, given):
     # 64 envs are enough to be reset in tiles.
     state = env.reset(KEY, 64 if remat else 1, tune={"events.mass.event.mass": given["mass"]})
     _, traj, _ = mr.rollout(env, state, policy, KEY, STEPS, initial_carry=0, remat=remat)
-    return traj.reward.sum(), traj
+    return traj.reward.sum(), (traj.truncated, traj.qpos)
 
 
 @pytest.mark.parametrize("remat", [False, True])
-def test_gradients_of_actions_weights_and_a_mass_match_finite_differences(remat):
+def test_gradients_of_actions_weights_and_a_mass_match_finite_differences(pendulum, remat):
     with jax.enable_x64():
         given = {
             "actions": jnp.array([[0.0], [-2.0], [-1.0], [0.5]]),
             "weights": jnp.array([[0.3], [-0.2]]),
             "mass": jnp.array(1.2),
         }
-        (flat, unravel), env = ravel_pytree(given), pendulum()
+        (flat, unravel), env = ravel_pytree(given), pendulum
         run = jax.jit(jax.value_and_grad(lambda x: total_reward(env, remat, unravel(x)), has_aux=1))
-        (_, traj), gradient = run(flat)
-        assert traj.truncated[0, 3] and traj.qpos.min() < -np.radians(0.5)
+        (_, (truncated, qpos)), gradient = jax.device_get(run(flat))
+        assert truncated[0, 3] and qpos.min() < -np.radians(0.5)
         # The first action stays 0, so that a speed's norm is differentiated at rest.
         assert np.isfinite(gradient).all()
         nudges = 1e-6 * np.eye(len(flat))[1:]

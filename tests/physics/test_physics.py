@@ -26,7 +26,8 @@ READ = [
 @pytest.fixture(scope="module", params=BACKENDS)
 def arm(request):
     terms = {name: T.data_field(name) for name in (*READ, "sensordata")}
-    return watching(ARM, terms, request.param, dt=0.02, events=SHAKEN)
+    # No episode ends by itself here, so a step needs no restart compiled into it.
+    return watching(ARM, terms, request.param, dt=0.02, events=SHAKEN)._for_one_episode()
 
 
 def test_steps_and_every_readable_field_match_a_plain_mj_step_loop(arm):
