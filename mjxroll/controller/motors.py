@@ -79,8 +79,9 @@ class Motors:
         ]
         self.motors: list[Motor] = []
         lines = []  # for each motor: its row of ctrl, the control for a target of 0, and the slope
+        controls = _controls(example, on_joints)
         for actuator in on_joints:
-            motor, line = _joint_motor(example, actuator, written)
+            motor, line = _joint_motor(example, actuator, written, *controls[actuator])
             self.motors.append(motor)
             lines.append(line)
         units, limits = [1.0] * len(lines), action_formulas.control_limits(model)
@@ -224,7 +225,25 @@ def _joint_actuators(model: mujoco.MjModel) -> list[int]:
     return sorted(filter(fits, range(model.nactuator)), key=lambda i: model.actuator_trnid[i, 0])
 
 
-def _joint_motor(example: World, actuator: int, written: set[int]) -> tuple[Motor, Any]:
+def _controls(example: World, actuators: list[int]) -> dict[int, tuple[float, float]]:
+    """Returns each of the joints' actuators -> its controls for targets of 0 and of 1."""
+    model, found = example.setup.compiled.model, {}
+    quantities = {actuator: ForceLaw.of(model, actuator).quantity for actuator in actuators}
+    for quantity in dict.fromkeys(quantities.values()):  # together, as each selection compiles
+        alike = [actuator for actuator in actuators if quantities[actuator] == quantity]
+        with warnings.catch_warnings():  # about following targets, which training has given already
+            warnings.simplefilter("ignore")
+            joints = model.actuator_trnid[alike, 0]
+            at_zero, *at_one = action_formulas.joint_controls(example.setup, joints, quantity)
+        for actuator, one in zip(alike, at_one, strict=True):
+            row = model.actuator_ctrladr[actuator]
+            found[actuator] = at_zero[row], one[row]
+    return found
+
+
+def _joint_motor(
+    example: World, actuator: int, written: set[int], zero: float, one: float
+) -> tuple[Motor, Any]:
     setup = example.setup
     model = setup.compiled.model
     law, joint = ForceLaw.of(model, actuator), model.actuator_trnid[actuator, :1]
@@ -232,9 +251,6 @@ def _joint_motor(example: World, actuator: int, written: set[int]) -> tuple[Moto
         model.actuator_ctrladr[actuator],
         model.actuator_gear[model.actuator_outadr[actuator], 0],
     )
-    with warnings.catch_warnings():  # about following targets, which training has given already
-        warnings.simplefilter("ignore")
-        zero, one = action_formulas.joint_controls(setup, joint, law.quantity)[:, row]
     span = tuple(
         np.sort((action_formulas.control_limits(model)[row] - zero) / (one - zero)).tolist()
     )

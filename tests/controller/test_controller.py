@@ -22,6 +22,7 @@ from mjxroll.training.checkpoints import checkpoints
 
 pytestmark = pytest.mark.filterwarnings("ignore:The policy reads")
 JOINTS = ["shoulder", "elbow", "wrist"]
+act = jax.jit(mr.Policy.__call__)
 
 
 @mr.term
@@ -106,7 +107,7 @@ def test_a_controller_gives_the_targets_of_an_env_without_noise_and_latency(monk
                 "goal": state.commands["goal"],
             }  # fmt: skip
             targets, own, memory = session.run(None, {k: np.float32(v) for k, v in given.items()})
-            action, _, carry = jax.jit(mr.Policy.__call__)(policy, state.obs, None, carry)
+            action, _, carry = act(policy, state.obs, None, carry)
             state = env.step(state, action)
             wrist, shoulder, elbow = state.sim["ctrl"]
             np.testing.assert_allclose(own, action, atol=1e-4)
@@ -180,7 +181,7 @@ def test_the_manuals_loop_moves_a_quadruped_as_the_env_does(monkeypatch, tmp_pat
     qpos = names["walk"](tmp_path / "c.onnx", str(scene), seconds=0.2)
     state = start = env.reset(jax.random.key(0))
     for _ in range(10):
-        state = env.step(state, policy(state.obs))
+        state = env.step(state, act(policy, state.obs))
     assert np.abs(state.qpos - start.qpos).max() > 0.1
     np.testing.assert_allclose(qpos, state.qpos, atol=1e-3)
 
@@ -196,7 +197,7 @@ def test_images_go_in_as_bytes(monkeypatch, tmp_path):
     memory = np.float32(metadata["initial_memory"])
     for image in images:
         _, action, memory = session.run(None, {"frames": image, "memory": memory})
-    np.testing.assert_allclose(action, policy({"frames": images}), atol=1e-4)
+    np.testing.assert_allclose(action, act(policy, {"frames": images}), atol=1e-4)
 
 
 def test_the_commands_take_a_first_release_run_to_a_checked_film(cli, tmp_path, monkeypatch):
@@ -365,4 +366,4 @@ def test_a_passive_joint_that_mimics_another_is_no_input(monkeypatch, tmp_path):
     data.qpos[:3], data.qvel[:3] = [0.2, 0.6, 0.1 - 0.3 + 0.108], [0.3, -1, 0.5 - 0.36]
     mujoco.mj_forward(env.model, data)
     mujoco.mj_objectVelocity(env.model, data, mujoco.mjtObj.mjOBJ_SITE, 0, velocity, 1)
-    np.testing.assert_allclose(action, policy(np.array([*velocity[3:], 0, 0, 1])), atol=1e-5)
+    np.testing.assert_allclose(action, act(policy, np.array([*velocity[3:], 0, 0, 1])), atol=1e-5)
