@@ -9,6 +9,7 @@ import time
 from pathlib import Path
 
 import pytest
+import warm_python
 from learn_helpers import write_task
 from toys import assert_same
 
@@ -58,16 +59,9 @@ def start(tmp_path):
                 "SLURM_LOCALID": number,
                 "JAX_COORDINATOR_BIND_ADDRESS": address,
             }
-            command = [sys.executable, "-m", "mjxroll", "train", *map(str, arguments)]
-            process = subprocess.Popen(
-                command + ([] if slurm else flags),
-                cwd=tmp_path,
-                env=CPU | (variables if slurm else {}),
-                stdout=subprocess.PIPE,
-                stderr=subprocess.PIPE,
-                text=True,
-            )
-            started.append(process)
+            command = "-m", "mjxroll", "train", *arguments, *([] if slurm else flags)
+            env = CPU | (variables if slurm else {})
+            started.append(warm_python.start(*command, cwd=tmp_path, env=env, parent=int(number)))
         return started[-2:]
 
     yield start
