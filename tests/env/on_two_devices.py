@@ -1,5 +1,6 @@
 """Tests that need two devices. `test_devices.py` runs them in a process that has two."""
 
+import functools
 import math
 import re
 
@@ -12,16 +13,16 @@ from toys import KEY, SLIDER, assert_same, at_step, counter_task
 
 import mjxroll as mr
 from mjxroll import terms as T
+from mjxroll.training import plots, protocol
 from mjxroll.training.checkpoints import checkpoints, storage
 
 TRANSFER = re.compile(r"= (.*?) (all-\w+|all-to-all|collective-\w+|reduce-scatter)(?:-start)?\(")
-LEARNERS = [
-    mr.PPO(num_envs=8, rollout_steps=64, epochs=2, minibatches=2, hidden=[4]),
-    mr.SAC(
-        num_envs=4, rounds=4, gradient_steps=1, batch_size=8, buffer_size=8000, warmup_steps=0,
-        hidden=[4], n_step=2, priority_alpha=0.6,
-    ),
-]  # fmt: skip
+PPO = mr.PPO(steps=2048, num_envs=8, rollout_steps=64, epochs=2, minibatches=2, hidden=[4])
+SAC = mr.SAC(
+    num_envs=4, rounds=4, gradient_steps=1, batch_size=8, buffer_size=8000, warmup_steps=0,
+    hidden=[4], n_step=2, priority_alpha=0.6,
+)  # fmt: skip
+BARE = {"learner": PPO, "eval_episodes": 0, "video_seconds": 0, "progress": False}
 
 
 def transfers(compiled):
@@ -29,6 +30,26 @@ def transfers(compiled):
     results = [shapes for shapes, _ in TRANSFER.findall(compiled.as_text())]
     shapes = re.findall(r"\[([\d,]*)\]", " ".join(results))
     return [math.prod(map(int, filter(None, shape.split(",")))) for shape in shapes]
+
+
+def in_a_run(env, learner):
+    """The first state, the compiled update and a step with it: the programs that `train` keeps."""
+    state = protocol.jitted(protocol.init, env, learner)(KEY)
+    update = protocol.jitted(protocol.update, env, learner, donate_argnums=0)
+    compiled = update.lower(state, None).compile()
+    return state, compiled, lambda state: compiled(state, None)
+
+
+def in_a_users_loop(env, learner):
+    state = jax.jit(learner.init)(env, KEY)
+    compiled = jax.jit(learner.update).lower(env, state).compile()
+    return state, compiled, functools.partial(compiled, env)
+
+
+@pytest.fixture(autouse=True)
+def no_curves(monkeypatch):
+    """No test here looks at one, and each takes longer to draw than its training."""
+    monkeypatch.setattr(plots, "as_png", lambda figure: b"")
 
 
 @pytest.fixture(scope="module")
@@ -78,24 +99,27 @@ def test_evaluation_splits_the_starts_and_runs_each_once():
     assert list(found.lengths) == [3] * 7
 
 
-@pytest.mark.parametrize("learner", LEARNERS, ids=lambda learner: type(learner).__name__)
-def test_a_split_update_equals_the_whole_one_and_sends_no_experience_in_bulk(puck, learner):
+@pytest.mark.parametrize(
+    ("learner", "how"), [(PPO, in_a_run), (SAC, in_a_users_loop)], ids=["PPO", "SAC"]
+)
+def test_a_split_update_equals_the_whole_one_and_sends_no_experience_in_bulk(puck, learner, how):
     found = []
     for env in puck:
-        state = jax.jit(learner.init)(env, KEY)
-        update = jax.jit(learner.update).lower(env, state).compile()
+        state, compiled, update = how(env, learner)
         for _ in range(2):
-            state, _ = update(env, state)
+            state, _ = update(state)
         found.append(arrays(state))
     for name, values in found[0].items():
         np.testing.assert_allclose(found[1][name], values, rtol=1e-3, atol=1e-4, err_msg=name)
     assert state.env_state.qpos.sharding.is_equivalent_to(env.sharding, 2)
     # Gradients, statistics and one sampled batch: far less than a device's trajectory or buffer.
-    assert 0 < max(transfers(update)) <= 128
+    assert 0 < max(transfers(compiled)) <= 128
 
 
 def test_a_recurrent_policy_is_split_with_its_memory(puck):
-    learner, found = LEARNERS[0].replace(network="gru", memory_size=2, minibatches=2), []
+    # The test above has the layers and the normalisers, which memory does not change.
+    bare = {"hidden": [], "normalize_observations": False, "normalize_returns": False}
+    learner, found = PPO.replace(network="gru", memory_size=2, **bare), []
     for env in puck:
         state = jax.jit(learner.init)(env, KEY)
         state, _ = jax.jit(learner.update)(env, state)
@@ -105,15 +129,18 @@ def test_a_recurrent_policy_is_split_with_its_memory(puck):
 
 
 def test_training_takes_every_device_and_resumes_on_fewer(puck, tmp_path):
-    options = {"learner": LEARNERS[0].replace(steps=2048), "eval_episodes": 3, "progress": False}
     with pytest.raises(mr.InputError, match="Use 4 or 6"):
-        mr.train(task(), tmp_path / "odd", num_envs=5, **options)
+        mr.train(task(), tmp_path / "odd", num_envs=5, **BARE)
     assert not (tmp_path / "odd").exists()
-    whole = mr.train(puck[0], tmp_path / "whole", video_seconds=0, **options)
-    halfway = {"callback": lambda row, _: row["update"] == 2, "video_seconds": 0.1}
-    first = mr.train(puck[1], tmp_path / "parts", **halfway, **options)
+    whole = mr.train(puck[0], tmp_path / "whole", **BARE)
+    halfway = {
+        "callback": lambda row, _: row["update"] == 2,
+        "eval_episodes": 3,
+        "video_seconds": 0.1,
+    }
+    first = mr.train(puck[1], tmp_path / "parts", **BARE | halfway)
     assert (first.path / "video.mp4").exists()
-    parts = mr.train(puck[0], first.path, resume=True, video_seconds=0, **options)
+    parts = mr.train(puck[0], first.path, resume=True, **BARE)
     assert len(parts.history) == 4
     assert_same(parts.policy(), whole.policy(), atol=1e-4)
 
@@ -122,8 +149,7 @@ def test_a_split_run_resumes_when_the_envs_state_has_changed(puck, tmp_path):
     def as_another_version(held):
         held["env_state:clock:tick"] = np.zeros(3, np.uint32)  # which two devices cannot share
 
-    options = {"learner": LEARNERS[0].replace(steps=2048), "eval_episodes": 0, "progress": False}
-    options |= {"video_seconds": 0, "resume": True}
+    options = BARE | {"resume": True}
     mr.train(puck[1], tmp_path, callback=lambda row, _: row["update"] == 2, **options)
     rewrite(checkpoints.latest(tmp_path), tmp_path, as_another_version)
     with pytest.warns(UserWarning, match="clock:tick was.*restarted"):
