@@ -79,6 +79,13 @@ def task(**changes):
     return mr.Task(MODEL, **{**fields, **changes})
 
 
+class Idle(mr.PPO):
+    """Writes a run without compiling an update, for tests of what a run records."""
+
+    def update(self, env, state):
+        return state, dict.fromkeys(("episodes", "valid_steps", "return_mean", "reward_mean"), 0)
+
+
 def arrays(tree):
     def plain(leaf):
         is_key = jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)

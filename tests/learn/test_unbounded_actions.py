@@ -19,7 +19,7 @@ LOW = np.array([0, -np.inf, -np.inf, -2, 3.3, -np.inf])
 HIGH = np.array([np.inf, 5, np.inf, 4, np.inf, -7])
 REACH = np.where(np.isinf(LOW) & np.isinf(HIGH), [[-1], [1]], [LOW, HIGH])
 QUIET = {"eval_episodes": 0, "video_seconds": 0, "tensorboard": False, "progress": False}
-TINY = {"num_envs": 2, "rollout_steps": 4, "minibatches": 1, "epochs": 1, "hidden": (4,)}
+TINY = {"num_envs": 2, "rollout_steps": 4, "minibatches": 1, "epochs": 1, "hidden": ()}
 
 
 @mr.term

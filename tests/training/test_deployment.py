@@ -7,6 +7,7 @@ import jax
 import mujoco
 import numpy as np
 import pytest
+from learn_helpers import Idle
 
 import mjxroll as mr
 from mjxroll import terms as T
@@ -17,7 +18,7 @@ from mjxroll.training.provenance import facts
 
 FORMULA = ("target", "scale", "offset", "clip_action", "clip", "limits")
 QUIET = {"eval_episodes": 0, "video_seconds": 0, "tensorboard": False, "progress": False}
-TINY = {"num_envs": 2, "rollout_steps": 4, "minibatches": 1, "epochs": 1, "hidden": (4,)}
+TINY = {"num_envs": 2, "rollout_steps": 4, "minibatches": 1, "epochs": 1, "hidden": ()}
 SERVO, MOTOR = 'position kp="4"', "motor"
 
 
@@ -231,7 +232,7 @@ def test_each_observation_is_where_the_policy_takes_it():
     assert z["term"] == {"term": "history", "x": {"term": "joint_pos"}, "length": 3}
 
 
-class Tuning(mr.PPO):
+class Tuning(Idle):
     def init(self, env, key):
         state = super().init(env, key)
         values = {"actions.raw.scale": 0.25, "actions.smooth.share": np.array([0.2, 0.9])}

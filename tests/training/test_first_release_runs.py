@@ -4,6 +4,7 @@ import warnings
 
 import numpy as np
 import pytest
+from learn_helpers import Idle
 
 import mjxroll as mr
 from mjxroll import terms as T
@@ -30,7 +31,9 @@ CLOTH = ARM.replace(
 )
 SERVO = {"type": "position", "kp": 1, "gear": 4}
 CUT_SHORT = {**SERVO, "ctrlrange": [-1, 1]}  # what that release made of SERVO
-PPO = mr.PPO(num_envs=4, rollout_steps=2, minibatches=1, epochs=1, hidden=(4,))
+PPO = mr.PPO(
+    num_envs=4, rollout_steps=2, minibatches=1, epochs=1, hidden=(), normalize_returns=False
+)
 QUIET = {"eval_episodes": 0, "video_seconds": 0, "tensorboard": False, "progress": False}
 
 
@@ -112,7 +115,13 @@ def of_variants(tmp_path_factory):
         events={"reach": T.randomize("actuator_ctrlrange", "b", scale=(0.1, 0.2))},
     )
     with pytest.warns(UserWarning, match="cuts targets short"):
-        run = mr.train(task, tmp_path_factory.mktemp("run"), learner=PPO, steps=8, **QUIET)
+        run = mr.train(
+            task,
+            tmp_path_factory.mktemp("run"),
+            learner=Idle(**PPO._as_mapping()),
+            steps=8,
+            **QUIET,
+        )
     run = as_first_release(run)
     entries = run._record["deployment"]["actions"]
     for entry, target in zip(entries, ("position", "ctrl"), strict=True):
