@@ -192,7 +192,7 @@ def test_one_entry_of_a_large_argument_or_of_the_starts_is_noticed():
 def trained(tmp_path_factory):
     folder = tmp_path_factory.mktemp("project")
     other = {"backend_options": {"mjx": {"iterations": 3}}}
-    mr.train(write_task(folder), folder / "run", steps=128, overrides=other, progress=False)
+    mr.train(write_task(folder), folder / "run", overrides=other, progress=False)
     return folder
 
 

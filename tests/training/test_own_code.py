@@ -6,7 +6,6 @@ import json
 import math
 import re
 import shutil
-import subprocess
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -17,6 +16,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+import warm_python
 from learn_helpers import assert_same, task, write_task
 from render_helpers import cli_fixture  # noqa: F401
 
@@ -81,8 +81,7 @@ def test_the_manuals_td3_learns_and_resumes_exactly_after_its_project_has_moved(
 
     (project / "td3.py").rename(project / "gone")
     out, rest = tmp_path / "moved" / "td3_run", ["--no-video", "--set", "train.eval_episodes=0"]
-    command = [sys.executable, "-m", "mjxroll", "train", "--resume", "--out", out, *rest]
-    done = subprocess.run(command, capture_output=True, text=True)
+    done = warm_python.run("-m", "mjxroll", "train", "--resume", "--out", out, *rest)
     (project / "gone").rename(project / "td3.py")
     assert done.returncode == 0 and "Resuming at 5,120" in done.stderr, done.stderr
     assert_same(*(storage.read(checkpoints.latest(x), "state") for x in (out, run.path)))
@@ -124,7 +123,8 @@ def test_a_runs_own_network_is_imported_only_when_asked(project, cli, tmp_path):
     assert policy.initial_carry.tolist() == [0, 1, 1, 1, 1, 1, 1]
     session = pytest.importorskip("onnxruntime").InferenceSession("run.onnx")
     found = session.run(None, {"obs": obs, "carry": np.float32([policy.initial_carry])})
-    for one, other in zip(found, policy(obs, carry=policy.initial_carry)[::2], strict=True):
+    wanted = jax.jit(policy.__call__)(obs, carry=policy.initial_carry)[::2]
+    for one, other in zip(found, wanted, strict=True):
         np.testing.assert_allclose(one, other, atol=1e-5)
 
 

@@ -5,7 +5,6 @@ import json
 import os
 import shutil
 import signal
-import subprocess
 import sys
 import threading
 import types
@@ -15,6 +14,7 @@ import filelock
 import jax
 import numpy as np
 import pytest
+import warm_python
 from learn_helpers import MODEL, assert_same, near, task, write_task
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
@@ -28,6 +28,8 @@ from mjxroll.training.run_settings import RunSettings
 
 SMALL = mr.PPO(steps=2048, num_envs=8, rollout_steps=16, epochs=1, minibatches=2, hidden=[8])
 BARE = {"learner": SMALL, "eval_episodes": 0, "video_seconds": 0, "progress": False}
+LEAN = BARE | {"hidden": [], "normalize_returns": False}
+"""For a test with a task of its own, which has to compile its own programs."""
 TRACES = []
 
 
@@ -120,8 +122,8 @@ def test_four_sac_updates_equal_two_and_two_more_in_a_new_process(task_file, tmp
     options = {"learner": "sac", "checkpoint_seconds": 0, "progress": False}
     whole = mr.train(task_file, tmp_path / "whole", callback=copy_halfway, **options)
     assert int(checkpoints.latest(tmp_path / "parts").name) == whole.history[1]["steps"]
-    resume = [sys.executable, "-m", "mjxroll", "train", "--resume", "--out", "parts", "--json"]
-    done = subprocess.run(resume, cwd=tmp_path, capture_output=True, text=True)
+    resume = "-m", "mjxroll", "train", "--resume", "--out", "parts", "--json"
+    done = warm_python.run(*resume, cwd=tmp_path)
     assert done.returncode == 0, done.stderr
     assert json.loads(done.stdout)["steps"] == whole.result["steps"]
     assert_same(saved(tmp_path / "parts"), saved(whole.path))
@@ -170,7 +172,7 @@ def arm(row, policy):
         ocp.PyTreeCheckpointHandler.finalize = die
 mr.train({str(task_file)!r}, {str(tmp_path)!r}, checkpoint_seconds=0, callback=arm)
 """
-    assert subprocess.run([sys.executable, "-c", code]).returncode == -signal.SIGKILL
+    assert warm_python.run("-c", code).returncode == -signal.SIGKILL
     assert len(list((tmp_path / "checkpoints").iterdir())) == 2
     assert mr.load_policy(tmp_path).normalizer.count == 256
     with (tmp_path / "log.jsonl").open("a") as log:
@@ -225,7 +227,7 @@ def test_nothing_large_compiles_after_learning_and_the_video_is_an_evaluated_epi
     jax.monitoring.register_event_duration_secs_listener(note)
     try:
         options = {"eval_episodes": eval_episodes, "video_seconds": 10.0}
-        run = mr.train(env, tmp_path, callback=after(1), **BARE | options)
+        run = mr.train(env, tmp_path, callback=after(1), **LEAN | options)
     finally:
         jax.monitoring.unregister_event_duration_listener(note)
     loops = ["_rollout"] if eval_episodes == 3 else ["_begin", "_segment"]
@@ -293,11 +295,11 @@ def test_eval_and_rollout_take_a_moved_run(finished, task_file, tmp_path, comman
     assert report["return_mean"] == pytest.approx(2 * wanted, rel=1e-5)
 
     command("rollout", task_file, "--policy", "moved", "--num-envs", 2, "--out", "likeliest.npz")
-    episode = mr.Recording.load("likeliest.npz")[0]
-    np.testing.assert_allclose(episode.action, finished.policy()(episode.obs)[:-1], atol=1e-6)
+    episode, act = mr.Recording.load("likeliest.npz")[0], jax.jit(finished.policy().__call__)
+    np.testing.assert_allclose(episode.action, np.array(act(episode.obs))[:-1], atol=1e-6)
     command("rollout", task_file, "--policy", "moved", "--sample", "--out", "drawn.npz")
     drawn = mr.Recording.load("drawn.npz")[0]
-    assert np.std(drawn.action - finished.policy()(drawn.obs)[:-1]) > 0.5
+    assert np.std(drawn.action - np.array(act(drawn.obs))[:-1]) > 0.5
     assert "observations and" in command("rollout", "cartpole", "--policy", "moved", code=2)
     assert "--policy" in command("rollout", task_file, "--sample", code=2)
 
@@ -307,7 +309,7 @@ def test_eval_and_rollout_take_a_moved_run(finished, task_file, tmp_path, comman
 def test_a_full_disk_is_explained_and_loses_only_the_last_steps(env, tmp_path, monkeypatch, when):
     resource = pytest.importorskip("resource")
     limit, save = resource.getrlimit(resource.RLIMIT_FSIZE), checkpoints.save
-    options, out = {**BARE, "checkpoint_seconds": 0, "steps": 512}, tmp_path / "my run"
+    options, out = {**BARE, "checkpoint_seconds": 0, "callback": after(4)}, tmp_path / "my run"
 
     def fill_disk_and_save(folder, steps, *rest):
         if (when, steps) == ("saving", 384):
@@ -384,7 +386,7 @@ def test_a_run_that_reached_its_target_resumes_only_for_a_higher_one(env, tmp_pa
 def test_a_run_is_judged_with_its_own_time_out_and_where_its_schedule_stands(tmp_path):
     rewards = {"age": age()}
     env = mr.Env(task(episode_seconds=None, terminations={"end": T.time_out(0.1)}, rewards=rewards))
-    run = mr.train(env, tmp_path, callback=after(2), **{**BARE, "eval_episodes": 2})
+    run = mr.train(env, tmp_path, callback=after(2), **LEAN | {"eval_episodes": 2})
     found = run.result["evaluation"]
     assert (run.total_steps, found["length_mean"], found["return_mean"]) == (32, 2, 33 + 34)
 
