@@ -53,10 +53,17 @@ PPO = mr.PPO(
 
 
 @pytest.fixture(scope="module")
-def run(env, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("pixels") / "run"
-    mr.train(env, folder, learner=PPO, **QUIET | {"video_seconds": 0.2})
-    return folder
+def trained(env, tmp_path_factory):
+    """A run's folder, and its policy after each update."""
+    folder, policies = tmp_path_factory.mktemp("pixels") / "run", []
+    options = QUIET | {"video_seconds": 0.2, "callback": lambda _, policy: policies.append(policy)}
+    mr.train(env, folder, learner=PPO, **options)
+    return folder, policies
+
+
+@pytest.fixture(scope="module")
+def run(trained):
+    return trained[0]
 
 
 def test_ppo_learns_from_pictures_with_a_critic_that_sees_state(env, run):
@@ -64,15 +71,16 @@ def test_ppo_learns_from_pictures_with_a_critic_that_sees_state(env, run):
     assert (run / "video.mp4").stat().st_size
 
 
-def test_a_run_with_images_resumes_exactly(env, run, tmp_path):
+def test_a_run_with_images_resumes_exactly(env, trained, tmp_path):
     def stop(row, policy):
-        if row["steps"] > 4000:
+        if row["update"] == 3:
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
         mr.train(env, tmp_path / "run", learner=PPO, callback=stop, **QUIET)
-    mr.train(env, tmp_path / "run", learner=PPO, resume=True, **QUIET)
-    assert_same(mr.load_policy(tmp_path / "run"), mr.load_policy(run))
+    options = QUIET | {"resume": True, "callback": lambda row, _: row["update"] == 6}
+    mr.train(env, tmp_path / "run", learner=PPO, **options)
+    assert_same(mr.load_policy(tmp_path / "run"), trained[1][5])
 
 
 def test_a_run_cannot_start_from_one_whose_images_had_another_shape(env, run, tmp_path):
@@ -84,7 +92,7 @@ def test_a_run_cannot_start_from_one_whose_images_had_another_shape(env, run, tm
 
 @pytest.fixture(scope="module")
 def student(env, run):
-    sizes = {"steps": 5120, "num_envs": 32, "rollout_steps": 4, "minibatches": 2, "memory_size": 8}
+    sizes = {"steps": 2560, "num_envs": 32, "rollout_steps": 4, "minibatches": 2, "memory_size": 8}
     learner = mr.Distill(teacher=run, network="gru", hidden=(32,), **sizes)
     mr.train(env, run.with_name("student"), learner=learner, **QUIET)
     return run.with_name("student")
@@ -142,11 +150,12 @@ def test_the_encoder_is_a_stack_of_convolutions(shape):
 
 def test_a_small_change_of_a_still_background_is_a_small_input(env):
     obs = env.reset(KEY, 32).obs["policy"]
-    policy = jax.jit(lambda: mr.Policy.create(env, KEY))()
-    assert 0 < np.abs(policy._inputs(obs)).max() <= 2  # with no statistics yet
-    policy = policy.update_normalizer(obs)
+    policy = jax.jit(lambda: mr.Policy.create(env, KEY, hidden=(), conv_channels=(2,)))()
+    inputs = jax.jit(mr.Policy._inputs)
+    assert 0 < np.abs(inputs(policy, obs)).max() <= 2  # with no statistics yet
+    policy = jax.jit(mr.Policy.update_normalizer)(policy, obs)
     darker = {**obs, "eye": np.float32(obs["eye"]) - 2}
-    assert 0.01 < np.abs(policy._inputs(darker) - policy._inputs(obs)).max() < 0.1
+    assert 0.01 < np.abs(np.subtract(inputs(policy, darker), inputs(policy, obs))).max() < 0.1
 
 
 class Own(nn.Module):
