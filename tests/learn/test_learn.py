@@ -56,7 +56,8 @@ def test_fast_sac_learns_and_its_critic_knows_what_an_action_is_worth():
     assert (state._critic_adam.count, state._actor_adam.count) == (14 * 25 * 5, 14 * 25 * 3)
     assert metrics["learner/out_of_range"] == 0
     obs = np.array([[0, 0, 0, 0], [0.8, 0, 0, 0], [0.8, 0, 0, 0]])
-    at_goal, towards, away = state.critic(obs, np.array([[0, 0], [-2, 0], [2, 0]])).mean(-1)
+    values = jax.jit(mr.Critic.__call__)(state.critic, obs, np.array([[0, 0], [-2, 0], [2, 0]]))
+    at_goal, towards, away = np.mean(jax.device_get(values), axis=-1)
     assert at_goal == pytest.approx(1 / (1 - 0.8), abs=0.8) and at_goal > towards > away
 
 

@@ -55,7 +55,7 @@ def test_returns_restart_with_episodes_and_skip_invalid_steps():
     blank = np.zeros((1, 6, 1))
     flags = {"truncated": [[0, 0, 1, 0, 0, 0]], "valid": [[1, 1, 1, 0, 1, 1]]}
     traj = mr.Trajectory.from_arrays(blank, blank, np.ones((1, 6)), blank, **flags)
-    scale = mr.ReturnNormalizer.create(1).update(traj, 0.5)
+    scale = jax.jit(lambda: mr.ReturnNormalizer.create(1).update(traj, 0.5))()
     returns = np.array([1, 1.5, 1.75, 1, 1.5])
     assert scale.running == 1.5
     np.testing.assert_allclose(scale(np.array([0.0, 1.0])), [0, 1 / returns.std()], rtol=2e-3)
@@ -83,7 +83,7 @@ def test_a_squashed_sample_has_the_density_of_its_change_of_variable():
     wanted = stats.norm.logpdf(np.arctanh(x), [0.3, -0.5], np.exp(-1)) - np.log(1 - x**2)
     np.testing.assert_allclose(log_prob[:2], wanted, atol=1e-4)
     assert np.isfinite(log_prob[2])
-    np.testing.assert_allclose(drawn.log_prob(sample)[:2], wanted, atol=1e-4)
+    np.testing.assert_allclose(jax.jit(drawn.log_prob)(sample)[:2], wanted, atol=1e-4)
     one_sided = Squashed(np.full((9, 3), 0.4), np.zeros((9, 3)), (0,), (2,))
     sample, log_prob = jax.jit(one_sided.sample_and_log_prob)(KEY)
     np.testing.assert_allclose(jax.jit(one_sided.log_prob)(sample), log_prob, atol=1e-3)
@@ -104,7 +104,7 @@ def test_explained_variance_is_that_of_the_valid_steps():
 
 def test_a_projection_splits_each_probability_between_the_nearest_atoms():
     values, chances = np.array([[-9, 0.25, 1, 2], [0.5, 0.5, 9, -1]]), np.array([[1, 2, 3, 4]] * 2)
-    found = losses.projected(values, chances / 10, np.array([-1.0, 0, 1, 2]))
+    found = jax.jit(losses.projected)(values, chances / 10, np.array([-1.0, 0, 1, 2]))
     np.testing.assert_allclose(found, [[0.1, 0.15, 0.35, 0.4], [0.4, 0.15, 0.15, 0.3]], atol=1e-6)
 
 

@@ -247,15 +247,15 @@ def test_a_run_starts_a_task_that_observes_more_terms_as_the_same_functions(run,
     grown = puck(observations={"policy": more})
     still = PPO.replace(steps=640, learning_rate=1e-12)
     mr.train(grown, tmp_path, learner=still, init=run, **QUIET)
-    old, new = run.policy(), mr.Run(tmp_path).policy()
-    obs = jax.random.normal(KEY, (16, 5))
+    old, new = jax.device_get((run.policy(), mr.Run(tmp_path).policy()))
+    obs, act = np.random.default_rng(0).normal(size=(16, 5)), jax.jit(mr.Policy.__call__)
     same = new.replace(
         normalizer=jax.tree.map(
-            lambda x, y: x.at[2:4].set(y) if x.ndim else y, new.normalizer, old.normalizer
+            lambda x, y: np.r_[x[:2], y, x[4:]] if x.ndim else y, new.normalizer, old.normalizer
         )
     )
     np.testing.assert_allclose(
-        same({"policy": obs}, KEY), old({"policy": obs[:, 2:4]}, KEY), atol=1e-5
+        act(same, {"policy": obs}, KEY), act(old, {"policy": obs[:, 2:4]}, KEY), atol=1e-5
     )
     np.testing.assert_allclose(new.normalizer.mean[2:], [*old.normalizer.mean, 1], atol=0.05)
     assert (new.normalizer.variance[:2] > 100).all() and new.normalizer.variance[4] < 1e-6
