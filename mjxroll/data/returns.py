@@ -5,6 +5,7 @@ invalid step and at the end of the data. There they bootstrap from `next_obs`, u
 Invalid steps may hold any value, even NaN.
 """
 
+import functools
 import numbers
 from typing import NamedTuple
 
@@ -49,17 +50,22 @@ def n_step(windows: Trajectory, discount: jax.Array | float) -> NStep:
     """
     windows = check_experience("n_step", windows, "[batch, n]")
     check_fraction("n_step", "discount", discount)
-    batch, n = windows.reward.shape
-    if n == 0:
+    if windows.reward.shape[1] == 0:
         raise InputError("n_step: the windows have no steps. Give windows of length 1 or more.")
-    valid = jnp.asarray(windows.valid)[:, 0]
+    return _n_step(windows, discount)
+
+
+@functools.partial(jax.jit, inline=True)
+def _n_step(windows: Trajectory, discount: jax.Array | float) -> NStep:
+    batch, n = windows.reward.shape
+    valid = windows.valid[:, 0]
     last = jnp.argmin(windows.continues, axis=1)  # the first False; the final step always is
     taken = valid[:, None] & (jnp.arange(n) <= last[:, None])
     reward = masked(taken, _at_least_float32(windows.reward))
     powers = jnp.asarray(discount, reward.dtype) ** jnp.arange(n + 1)
 
     def at(time: jax.Array | int, tree: PyTree) -> PyTree:
-        return masked(valid, jax.tree.map(lambda x: jnp.asarray(x)[jnp.arange(batch), time], tree))
+        return masked(valid, jax.tree.map(lambda x: x[jnp.arange(batch), time], tree))
 
     return NStep(
         obs=at(0, windows.obs),
@@ -105,13 +111,26 @@ def advantages(
                 f"{where}: {name} has shape {jnp.shape(array)}, but [env, time] is "
                 f"{traj.reward.shape}. Give one value per step, with no trailing axis."
             )
+    steps = traj.replace(obs={}, action={}, next_obs={}, extras={})
+    value, next_value = jnp.asarray(value), jnp.asarray(next_value)
+    return _advantages(steps, value, next_value, discount, discount * gae_lambda)
+
+
+@functools.partial(jax.jit, inline=True)
+def _advantages(
+    traj: Trajectory,
+    value: jax.Array,
+    next_value: jax.Array,
+    discount: jax.Array | float,
+    decay: jax.Array | float,
+) -> tuple[jax.Array, jax.Array]:
     value = masked(traj.valid, _at_least_float32(value))
     future = masked(traj.valid & ~traj.terminated, _at_least_float32(next_value))
     error = masked(traj.valid, _at_least_float32(traj.reward)) + discount * future - value
 
     def back(later: jax.Array, step: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
         error, continues = step
-        advantage = error + discount * gae_lambda * masked(continues, later)
+        advantage = error + decay * masked(continues, later)
         return advantage, advantage
 
     start = jnp.zeros_like(error, shape=error.shape[:1])
@@ -121,7 +140,6 @@ def advantages(
 
 def _at_least_float32(array: jax.Array) -> jax.Array:
     """Promotes to float32 or wider: bfloat16 would round a discount of 0.999 to 1."""
-    array = jnp.asarray(array)
     return array.astype(jnp.promote_types(array.dtype, jnp.float32))
 
 
