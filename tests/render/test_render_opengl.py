@@ -1,5 +1,6 @@
 """Finding OpenGL, and doing without it."""
 
+import collections
 import os
 import sys
 import threading
@@ -11,8 +12,9 @@ from render_helpers import TABLE, coloured, names_in, python, usable
 
 import mjxroll as mr
 from mjxroll import Renderer
+from mjxroll.data.recording.episode import as_model
 from mjxroll.render import renderer as renderer_module
-from mjxroll.render.opengl import gl_context
+from mjxroll.render.opengl import context_pool, gl_context
 from mjxroll.render.video import renderer_pool
 from mjxroll.support.errors import InputError
 
@@ -98,6 +100,25 @@ def test_the_next_platform_is_tried_when_one_fails(monkeypatch):
     monkeypatch.setattr(gl_context, "_candidates", lambda: ["egl", "osmesa"])
     monkeypatch.setattr(gl_context, "_load", {"egl": "no device", "osmesa": object}.get)
     assert gl_context.context_class() is object
+
+
+def test_a_context_that_drew_another_model_draws_as_a_new_one_does(monkeypatch):
+    usable("opengl")
+    monkeypatch.setattr(context_pool, "_idle", idle := collections.deque())
+
+    def pictures(source, quality):
+        model = as_model(source)
+        with Renderer(model, width=64, height=48, quality=quality) as renderer:
+            qpos = model.qpos0 + 0.3
+            return [renderer.render(qpos, mode=x) for x in ("rgb", "depth", "segmentation")]
+
+    textured = "package://mjxroll/models/cartpole.xml"
+    first = pictures(textured, "default")
+    kept = list(idle)
+    pictures(TABLE, "high")
+    np.testing.assert_equal(pictures(textured, "default"), first)
+    assert list(idle) == kept
+    assert len(kept) == (gl_context.context_class().__module__ == "mujoco.egl")
 
 
 def test_a_long_film_is_rendered_on_several_threads_with_the_same_frames(monkeypatch):

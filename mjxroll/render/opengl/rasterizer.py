@@ -9,7 +9,7 @@ import numpy as np
 
 from mjxroll.physics.mujoco_warnings import quiet
 from mjxroll.render.calibration import Calibration
-from mjxroll.render.opengl import gl_context, meshes
+from mjxroll.render.opengl import context_pool, gl_context, meshes
 from mjxroll.render.posed_model import GROUND, PosedModel, add_shape
 from mjxroll.render.quality import Quality
 from mjxroll.render.segmentation import segment_id
@@ -31,7 +31,7 @@ class Rasterizer:
         self._posed, self._quality = posed, quality
         self._viewport = mujoco.MjrRect(0, 0, width, height)
         _configure(posed.model, width, height, quality)
-        self._gl = context_class(8, 8)  # its own surface is never drawn to
+        self._gl = context_pool.take(context_class)
         try:
             with self._gl.as_current(), quiet:
                 self._context = mujoco.MjrContext(posed.model, mujoco.mjtFontScale.mjFONTSCALE_50)
@@ -48,7 +48,7 @@ class Rasterizer:
         atexit.register(self._free)
 
     def close(self) -> None:
-        """Frees the context."""
+        """Frees the textures and buffers, and gives up the context."""
         self._free()
         atexit.unregister(self._free)
 
@@ -139,4 +139,4 @@ def _add_backdrop(scene: mujoco.MjvScene, view: Calibration) -> None:
 def _free(gl: Any, context: Any) -> None:
     with gl.as_current():
         context.free()
-    gl.free()
+    context_pool.give_back(gl)
