@@ -12,6 +12,8 @@ from jupyter_core.utils import run_sync
 from nbclient import NotebookClient
 
 NOTEBOOKS = sorted((Path(__file__).parents[2] / "notebooks").glob("*.ipynb"))
+# A reset collects garbage many times, and need not search all that JAX keeps.
+FORGET = "import gc; gc.freeze()\n%reset -f"
 
 
 class ThisPython(AsyncKernelManager):
@@ -42,7 +44,7 @@ def kernel(tmp_path_factory):
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
 def test_a_notebook_runs_and_draws(path, kernel):
     notebook = nbformat.read(path, as_version=4)
-    notebook.cells.insert(0, nbformat.v4.new_code_cell("%reset -f"))
+    notebook.cells.insert(0, nbformat.v4.new_code_cell(FORGET))
     client = NotebookClient(notebook, km=kernel, timeout=600)
     try:
         client.execute()
