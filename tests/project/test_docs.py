@@ -22,6 +22,7 @@ ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # A cluster's commands, and a humanoid's, which take a minute to compile.
 NOT_RUN = {"--distributed", "--coordinator", "runs/g1", "g1.onnx"}
+SHORT = {"eval": ("--episodes", 4), "rollout": ("--steps", 10)}  # where an example does not say
 FENCED = re.compile(r"^```(\w*)\n.*?^```", re.M | re.S)
 
 
@@ -62,6 +63,8 @@ def commands(page):
 
 
 def cut_short(words):
+    if words[0] in SHORT and SHORT[words[0]][0] not in words:
+        return [*words, *SHORT[words[0]]]
     if words[0] != "train":
         return words
     if "--resume" in words:
