@@ -63,7 +63,8 @@ def test_priorities_neither_drift_nor_pick_empty_slots():
     assert_frequencies(buffer.sample_prioritized(KEY, 50_000)[0].action, expected)
 
 
-def test_prioritised_windows_match_a_list_through_masks_ends_and_wraps():
+def test_prioritised_windows_match_a_list_through_masks_ends_and_wraps(optimized):
+    """It draws so much that running takes longer than optimising."""
     model, buffer = empty()
     rng = np.random.default_rng(0)
     for length in rng.choice([6, 6, 6, 6, 50], 40):

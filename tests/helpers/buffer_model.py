@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import chex
 import numpy as np
-from scipy.stats import chisquare
 
 from mjxroll.trajectory import Trajectory
 
@@ -92,12 +91,15 @@ class Model:
 def drawn(batch):
     """The distinct windows of a sample, as `Model.windows` gives them."""
     table = np.stack([np.asarray(getattr(batch, name), float) for name in Step._fields], -1)
-    distinct = {window.tobytes(): window for window in table}
-    return {tuple(Step(*step) for step in window.tolist()) for window in distinct.values()}
+    as_bytes = table.reshape(len(table), -1).view(f"V{table[0].nbytes}")
+    distinct = np.frombuffer(b"".join(set(as_bytes.ravel().tolist()))).reshape(-1, *table.shape[1:])
+    return {tuple(Step(*step) for step in window) for window in distinct.tolist()}
 
 
 def assert_frequencies(ids, weights):
     """A chi-square test, at the 0.01% level, that `ids` were drawn in proportion to `weights`."""
+    from scipy.stats import chisquare  # slow to import
+
     seen, counts = np.unique(np.asarray(ids), return_counts=True)
     assert seen.tolist() == sorted(weights)
     share = np.array([weights[number] for number in seen.tolist()], float)
