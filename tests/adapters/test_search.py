@@ -89,7 +89,8 @@ def test_search_finds_the_best_plan_where_greed_does_not():
 def test_a_search_counts_nothing_from_the_next_episode():
     model = mr.SearchModel(perilous(True), discount=1.0)
     result = search(model, model.env.reset(KEY, 1), 60)
-    qvalues = result.search_tree.summary().qvalues[0]
+    qvalues = np.asarray(jax.jit(mctx.Tree.summary)(result.search_tree).qvalues)[0]
+    result = jax.device_get(result)
     assert result.search_tree.children_visits[0, 0].min() > 5
     assert qvalues[LEFT] == pytest.approx(1) and qvalues[RIGHT] == 0
     assert 1 < qvalues[STAY] <= 2 and result.action[0] == STAY
@@ -124,8 +125,8 @@ def test_an_edge_can_hold_its_action_and_stops_at_the_episodes_end():
 def test_futures_share_the_envs_draws_unless_given_a_key():
     env = mr.Env(mr.Task(SLIDER, observations={"policy": {"draws": draws()}}))
     state = env.reset(KEY, 2)
-    real = env.step(state, np.ones((2, 1)))
-    same = env.step(mr.branch(state, 4), np.ones((2, 4, 1)))
+    real = jax.device_get(env.step(state, np.ones((2, 1))))
+    same = jax.device_get(env.step(mr.branch(state, 4), np.ones((2, 4, 1))))
     assert_same(envs(same, np.s_[:, 3]), real)
     other = env.step(mr.branch(state, 4, KEY), np.ones((2, 4, 1)))
     each_step, each_episode = np.moveaxis(np.asarray(other.obs["policy"]), -1, 0)

@@ -30,6 +30,20 @@ from toys import (
 import mjxroll as mr
 from mjxroll import terms as T
 
+GIMBAL = """
+<mujoco>
+  <option timestep="0.005"/>
+  <worldbody>
+    <body pos="0 0 1">
+      <joint name="a" axis="0 0 1"/><joint name="b" axis="0 1 0"/>
+      <geom type="capsule" fromto="0 0 0 0.8 0 0" size="0.02" contype="0" conaffinity="0"/>
+      <site name="tip" pos="0.8 0 0"/>
+    </body>
+  </worldbody>
+  <actuator><motor joint="a"/><motor joint="b"/></actuator>
+</mujoco>
+"""
+
 
 @pytest.fixture(scope="module")
 def counter():
@@ -98,7 +112,7 @@ def test_the_design_example_runs():
     assert traj.terminated.any() and batch.obs["policy"].shape == (32, 16, 6)
     assert (
         mr.Recording(env, traj).episode(env=0).length
-        == np.argmax(traj.done.at[:, -1].set(True)[0]) + 1
+        == np.argmax([*np.asarray(traj.done)[0, :-1], True]) + 1
     )
 
 
@@ -173,7 +187,8 @@ def test_an_automatic_reset_equals_a_step_and_then_reset_where(busy):
     )
     stepped = manual.step(state, action)
     assert stepped.done.tolist() == [True, False, True]
-    assert_same(busy.step(state, action), manual.reset_where(stepped, stepped.done), atol=1e-6)
+    automatic, _ = busy.transition(state, action)
+    assert_same(automatic, manual.reset_where(stepped, stepped.done), atol=1e-6)
 
 
 def test_nothing_of_one_episode_leaks_into_the_next(busy):
@@ -208,7 +223,7 @@ def test_adding_a_term_changes_no_other_terms_draws():
 @pytest.mark.parametrize("backend", BACKENDS)
 def test_positions_are_current_mid_episode_at_the_end_and_after_a_reset_or_event(backend):
     env = watching(
-        ARM,
+        GIMBAL,
         {"tip": T.pos_world(sites="tip")},
         backend,
         dt=0.02,
@@ -220,7 +235,7 @@ def test_positions_are_current_mid_episode_at_the_end_and_after_a_reset_or_event
             "swing": T.every(T.reset_joints("a", pos=(0.5, 1.0)), seconds=0.04),
         },
     )
-    _, traj = run(env, env.reset(KEY), 7, np.ones(3))
+    _, traj = run(env, env.reset(KEY), 7, np.ones(2))
 
     def tips(poses):
         return np.array([forwarded(env.model, qpos).site_xpos for qpos in poses])
@@ -312,9 +327,8 @@ def test_staggering_spreads_the_first_time_outs_only():
     )
 
 
-def test_no_tracer_leaks_while_one_env_serves_several_batch_sizes(request):
+def test_no_tracer_leaks_while_one_env_serves_several_batch_sizes():
     gc.freeze()  # the check collects after each trace, and need not search what is there already
-    request.addfinalizer(gc.unfreeze)
     with jax.checking_leaks():
         events = {"mass": T.randomize_mass("cart", scale=(1.0, 2.0))}
         env = mr.Env(counter_task(events=events))

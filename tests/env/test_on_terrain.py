@@ -47,6 +47,7 @@ def test_each_episode_starts_at_a_patchs_centre_by_the_shares_with_its_mocap_bod
     env = on_terrain(box(), episode_seconds=0.02)
     first = env.reset(KEY, 400)
     second = run(env, first, 1)[0]
+    first, second = jax.device_get((first, second))
     for state in (first, second):
         origins = env.terrain.origins[state.terrain_kind, state.terrain_level]
         np.testing.assert_allclose(state.qpos[:, :2], origins[:, :2], atol=1e-6)
@@ -72,7 +73,7 @@ def test_bodies_rise_together_only_if_they_may_rest_on_one_another():
     env = on_terrain(
         model, terrain=mr.Terrain({"slope": {"platform": 1}}, 1, 4.0), observations=seen
     )
-    state = env.reset(KEY)
+    state = jax.device_get(env.reset(KEY))
     robot, lower, upper = state.qpos.reshape(3, 7)[:, 2] - state.obs["policy"][2]
     assert (robot, upper - lower) == pytest.approx((0.06, 0.12), abs=1e-5) and 0.38 < lower < 0.45
 
@@ -129,11 +130,12 @@ def test_the_scan_and_the_heights_equal_mujocos_rays_and_the_ground_holds(backen
         backend=backend, observations={"policy": seen}, keep_as_dict="policy", events=events
     )
     state, traj = run(env, env.reset(KEY, 6), 20)
+    state = jax.device_get(state)
     assert traj.valid.all() and np.ptp(state.qpos[:, 2]) > 0.2
     grid = np.dstack(
         np.meshgrid(np.linspace(-0.8, 0.8, 17), np.linspace(-0.5, 0.5, 11), indexing="ij")
     )
-    for index, qpos in enumerate(np.array(state.qpos)):
+    for index, qpos in enumerate(state.qpos):
         obs = jax.tree.map(lambda leaf, index=index: leaf[index], state.obs["policy"])
         x, y = forwarded(env.model, qpos).body("ball").xmat[[0, 3]]
         xy = qpos[:2] + grid.reshape(-1, 2) @ np.array([[x, y], [-y, x]]) / np.hypot(x, y)
@@ -148,7 +150,8 @@ def test_the_scan_and_the_heights_equal_mujocos_rays_and_the_ground_holds(backen
 def test_a_compiled_step_holds_the_heights_once():
     scans = {name: T.height_scan("ball") for name in "abc"}
     env = on_terrain(observations={"policy": scans}, events={"root": T.reset_root("ball")})
-    text = jax.jit(env.step).lower(env.reset(KEY, 2), jnp.zeros((2, 0))).as_text()
+    state = jax.eval_shape(lambda: env.reset(KEY, 2))
+    text = jax.jit(env.step).lower(state, np.zeros((2, 0))).as_text()
     assert text.count(f"> : tensor<{env.model.nhfielddata}xf32>") == 1
 
 
@@ -191,11 +194,11 @@ def level(s):
 
 
 def test_the_curriculum_moves_each_env_by_its_own_result_and_keeps_its_kind(schooled):
-    state = schooled.reset(KEY, 100)
+    state = jax.device_get(schooled.reset(KEY, 100))
     assert np.bincount(state.terrain_kind).tolist() == [50, 25, 25]
     change, after_the_top = np.tile([1, -1, -1, 0, 0], 20), []
     for episode in range(1, 5):
-        before, state = state, schooled.step(state, jnp.zeros((100, 0)))
+        before, (state, traj) = state, jax.device_get(run(schooled, state, 1))
         expected = np.maximum(before.terrain_level + change, 0)
         np.testing.assert_array_equal(state.terrain_level[expected < 3], expected[expected < 3])
         np.testing.assert_array_equal(state.terrain_kind, before.terrain_kind)
@@ -204,7 +207,7 @@ def test_the_curriculum_moves_each_env_by_its_own_result_and_keeps_its_kind(scho
         speeds = 2 * np.array([rising, 0.3, 0.3, 0.3, rising])
         np.testing.assert_allclose(state.commands["go"][:5, 0], speeds, atol=1e-6)
     assert set(after_the_top) == {0, 1, 2}
-    logged = mr.PPO().episode_stats(schooled, before, state, run(schooled, before, 1)[1])
+    logged = jax.jit(mr.PPO().episode_stats)(schooled, before, state, traj)
     on_stairs = state.terrain_level[state.terrain_kind == 0].mean()
     assert logged["terrain_levels/stairs"] == pytest.approx(on_stairs) and on_stairs > 0
 
@@ -229,7 +232,7 @@ def test_leaving_the_map_truncates(schooled):
     qpos = np.tile([0, 0, 3.0, 1, 0, 0, 0], (100, 1))
     qpos[[0, 5, 10], :2] = [4.4, -4.4], [4.6, 0], [0, -4.6]
     state = schooled.set_state(schooled.reset(KEY, 100), qpos, np.zeros(6))
-    ended = schooled.step(state, jnp.zeros((100, 0)))
+    ended = jax.device_get(run(schooled, state, 1)[0])
     assert np.flatnonzero(ended.last_episode.ended_by["off"]).tolist() == [5, 10]
     assert not ended.terminated[np.array([5, 10])].any()
 

@@ -70,7 +70,7 @@ def test_substeps_drop_unused_geoms_and_sensors_and_move_as_the_whole_model_does
     assert (env.model.ngeom, kept.geoms.tolist(), kept.own_sensordata) == (4, [0, 3], 0)
 
     state = env.set_state(env.reset(KEY, 2), qvel=np.array([1.0, 0, 0, 0, 0, 0]))
-    stepped = env.step(state, np.zeros((2, 0)))
+    state, stepped = jax.device_get((state, env.step(state, np.zeros((2, 0)))))
     for i in range(2):
         env.model.geom_friction[:] = state.model["geom_friction"][i]
         data = mujoco.MjData(env.model)
@@ -108,16 +108,17 @@ def test_tiles_run_for_the_active_envs_only_and_can_be_differentiated():
 
         return jax.pure_callback(seen, x, x, vmap_method="expand_dims") ** 2
 
-    x = jnp.arange(22.0)
+    x, counted = np.arange(22.0), jax.jit(jax.vmap(tiled(square, 4)))
     for active, count in ((x % 4 == 1, 2), (x >= 0, 6), (x < 0, 0)):
         tiles.clear()
-        found = jax.vmap(tiled(square, 4))(active, x)
+        found = np.asarray(counted(active, x))
         np.testing.assert_array_equal(found[active], x[active] ** 2)
         assert tiles == [4] * count
     squares = jax.vmap(tiled(jnp.square, 4))
-    nested = jax.vmap(squares)(jnp.ones((2, 22), bool), jnp.stack([x, -x]))
+    nested = jax.jit(jax.vmap(squares))(np.ones((2, 22), bool), np.stack([x, -x]))
     np.testing.assert_array_equal(nested[1], x**2)
-    np.testing.assert_array_equal(jax.grad(lambda x: squares(x >= 0, x).sum())(x), 2 * x)
+    gradient = jax.jit(jax.grad(lambda x: squares(x >= 0, x).sum()))
+    np.testing.assert_array_equal(gradient(x), 2 * x)
 
 
 @pytest.mark.parametrize(("envs", "ended", "calls"), [
@@ -154,8 +155,8 @@ def test_an_update_in_tiles_has_the_gradient_of_the_masked_update():
     def total(x):
         return jax.vmap(lambda x: update_where(x > 50, lambda: x**2, x))(x).sum()
 
-    x = jnp.arange(64.0)
-    np.testing.assert_array_equal(jax.grad(total)(x), np.where(x > 50, 2 * x, 1))
+    x = np.arange(64.0)
+    np.testing.assert_array_equal(jax.jit(jax.grad(total))(x), np.where(x > 50, 2 * x, 1))
 
 
 def test_resets_pushes_and_settling_in_tiles_equal_those_of_small_batches():
@@ -263,12 +264,20 @@ def test_mjx_in_tiles_agrees_with_native_through_resets_with_new_masses():
     assert_same(*found, atol=1e-4)
 
 
+WITH_EACH_CACHE_HOME = """
+import contextlib, os, sys, jax, mjxroll.cli
+homes, sys.argv[1:] = sys.argv[1:], ["list"]
+for home in homes:
+    os.environ["XDG_CACHE_HOME"] = home
+    with contextlib.suppress(SystemExit):
+        mjxroll.cli.main()
+    print(jax.config.jax_compilation_cache_dir, file=sys.stderr)
+"""
+
+
 def test_the_command_keeps_compiled_programs_unless_it_has_no_place(tmp_path):
-    code = "import jax, mjxroll.cli\ntry: mjxroll.cli.main()\nexcept SystemExit: pass\n"
-    code += "print(jax.config.jax_compilation_cache_dir)"
     (tmp_path / "file").touch()
-    for home, wanted in ((tmp_path, tmp_path / "mjxroll"), (tmp_path / "file", None)):
-        variables = {"XDG_CACHE_HOME": str(home), "JAX_ENABLE_COMPILATION_CACHE": "true"}
-        command = [sys.executable, "-c", code, "list"]
-        printed = subprocess.check_output(command, env=os.environ | variables, text=True)
-        assert printed.splitlines()[-1] == str(wanted)
+    command = [sys.executable, "-c", WITH_EACH_CACHE_HOME, tmp_path / "file", tmp_path]
+    variables = os.environ | {"JAX_ENABLE_COMPILATION_CACHE": "true"}
+    done = subprocess.run(command, env=variables, capture_output=True, text=True, check=True)
+    assert done.stderr.splitlines()[-2:] == ["None", str(tmp_path / "mjxroll")]
