@@ -92,7 +92,7 @@ def quick_kernels(request):
 @pytest.fixture(autouse=True)
 def quick_curves(request, monkeypatch):
     """Draws each kind of learning curve once, since that takes longer than a small training."""
-    if request.path.parent.name not in ("learn", "training"):
+    if request.path.parent.name not in ("learn", "project", "training"):
         return
     from mjxroll.training import plots
 
