@@ -22,8 +22,11 @@ os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "true"
 os.environ["JAX_TRACEBACK_IN_LOCATIONS_LIMIT"] = "0"  # only a profiler reads them
 os.environ["JAX_ENABLE_COMPILATION_CACHE"] = "false"  # or the command would fill ~/.cache
 if importlib.metadata.version("jaxlib").startswith("0.10."):  # later versions refuse the first flag
-    FLAGS = "--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
-    os.environ.setdefault("XLA_FLAGS", FLAGS)
+    os.environ.setdefault(
+        "XLA_FLAGS",
+        "--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1 "
+        "--xla_disable_hlo_passes=while-loop-invariant-code-motion",
+    )
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its idle threads spin
 
 LONG_FILES = """
@@ -63,7 +66,7 @@ def pytest_collection_modifyitems(items):
 
 
 def pytest_runtest_protocol(item, nextitem):
-    """Runs a test with room for a deep stack, and after a file's last test tidies the heap."""
+    """Runs a test, and after a file's last test tidies the heap."""
     runner.pytest_runtest_protocol(item, nextitem)
     if nextitem is not None and nextitem.path != item.path:
         gc.collect()
@@ -71,9 +74,7 @@ def pytest_runtest_protocol(item, nextitem):
     return True
 
 
-# CPython maps and unmaps 16 kB whenever the stack crosses the end of a block, as tracing does all
-# the time. A frame of 1 MB gets a block of 2 MB, whose other half then holds all deeper frames.
-pytest_runtest_protocol.__code__ = pytest_runtest_protocol.__code__.replace(co_stacksize=2**17)
+speed_ups.with_deep_stack(pytest_runtest_protocol)
 
 
 def pytest_sessionfinish():

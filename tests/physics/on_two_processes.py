@@ -9,6 +9,7 @@ from pathlib import Path
 
 import jax
 import quick_warp
+import speed_ups
 from learn_helpers import task
 
 import mjxroll as mr
@@ -17,6 +18,7 @@ SETTINGS = {"eval_episodes": 0, "video_seconds": 0, "tensorboard": False, "progr
 STEPS = 16
 
 
+@speed_ups.with_deep_stack
 def train(backend, out, stops, devices=None):
     """Trains up to each number of steps in turn."""
     no_solver = {"warp": {"constraint": False}}  # the puck has no constraints to solve
@@ -36,7 +38,6 @@ if __name__ == "__main__":
     mr.connect(coordinator, num_processes=2, process_id=int(number))
     if "warp" in backends:
         quick_warp.prepare()
-    train.__code__ = train.__code__.replace(co_stacksize=2**17)  # as in conftest.py, for tracing
     for backend in backends:
         train(backend, Path(folder, backend), (STEPS // 2, STEPS), jax.devices())
     gc.freeze()  # or the collections at exit take a second

@@ -17,6 +17,7 @@ from mjxroll.env.building.probe import probe
 from mjxroll.training import run_files
 from mjxroll.training.provenance import fingerprints, model_record
 
+pytestmark = pytest.mark.filterwarnings("ignore:The joint .a. mimics")
 KEPT = Path(__file__).parents[1] / "kept" / "run_format_1"
 RIG = """<mujoco>
   <asset>

@@ -32,7 +32,5 @@ def _share_builds(folder):
         with speed_ups._locked(folder / f"{name}.lock"):
             return build(module, device, output_dir, *arguments, **options)
 
-    # Warp's code generator recurses in XLA's threads: see `co_stacksize` in conftest.py.
-    _compile.__code__ = _compile.__code__.replace(co_stacksize=2**17)
-    Module._compile = _compile
+    Module._compile = speed_ups.with_deep_stack(_compile)  # it recurses, in XLA's threads
     Runtime.get_clang_pch_dir = lambda _: str(folder)

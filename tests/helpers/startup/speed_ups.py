@@ -11,6 +11,7 @@ import hashlib
 import importlib.machinery
 import io
 import os
+import runpy
 import sys
 import threading
 
@@ -92,6 +93,17 @@ def _locked(path):
             fcntl.flock(file, fcntl.LOCK_UN)  # closing is not enough if the process has forked
 
 
+def with_deep_stack(function):
+    """Gives `function` room for all that it calls.
+
+    CPython maps and unmaps 16 kB whenever the stack crosses the end of a block, as tracing does all
+    the time. A frame of 1 MB gets a block of 2 MB, whose other half then holds all deeper frames.
+    """
+    function.__code__ = function.__code__.replace(co_stacksize=2**17)
+    return function
+
+
+with_deep_stack(runpy._run_code)  # for every `python -m`
 # Imports and tracing make many objects that last: collecting often would take a tenth of the time.
-gc.set_threshold(100_000, 50, 100)
+gc.set_threshold(1_000_000, 50, 100)
 sys.meta_path.insert(0, _CompilerFinder)
