@@ -48,7 +48,7 @@ class PlainRobot:
         is_servo = self._quantity != "effort"
         self._kd = np.where(is_servo, kd - passive, 0)
         self._limits, self._braking_limits = (
-            np.array([x.get(key, x["effort_limits"]) for x in drives], float).reshape(-1, 2).T
+            np.array([x[key] for x in drives], float).reshape(-1, 2).T
             for key in ("effort_limits", "braking_limits")
         )
         self._response = 1 - np.exp(-model.opt.timestep / np.maximum(lag, 1e-12))
