@@ -109,6 +109,13 @@ def quick_curves(request, monkeypatch):
     monkeypatch.setattr(plots, "as_png", as_png)
 
 
+@pytest.fixture(autouse=True)
+def keeps_free_memory(request, monkeypatch):
+    """The next test would take back whatever each new env returned to the system."""
+    if request.path.stem not in ("test_lifetime", "test_soak"):
+        monkeypatch.setattr("mjxroll.env.env.return_free_memory", lambda: None)
+
+
 @pytest.fixture
 def hears_ctrl_c():
     """A shell starts its background jobs with SIGINT ignored."""

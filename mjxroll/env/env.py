@@ -92,8 +92,7 @@ class Env:
             refuse_forked()
         setup = setup.with_physics(physics.create(backend, plan, threads or _threads_each(devices)))
         self._assemble(setup, backend, auto_reset, threads, devices)
-        if setup.compiled.model.nbuffer > 2**20:  # a small model leaves too little to be worth it
-            return_free_memory()
+        return_free_memory()
 
     def _assemble(
         self,
