@@ -1,7 +1,5 @@
 """`fold_chunks`: turns each chunk of actions into one transition."""
 
-import functools
-
 import jax
 import jax.numpy as jnp
 
@@ -29,19 +27,13 @@ def fold_chunks(traj: Trajectory, chunk: int | None = None, *, discount: float =
     """
     traj = check_experience("fold_chunks", traj)
     check_fraction("fold_chunks", "discount", discount)
-    time = traj.reward.shape[1]
+    envs, time = traj.reward.shape
     chunk = check_count("chunk", time if chunk is None else chunk)
     if time % chunk:
         raise InputError(
             f"fold_chunks: {time} steps are not whole chunks of {chunk}. Drop the last "
             f"{time % chunk}."
         )
-    return _fold(traj, chunk, discount)
-
-
-@functools.partial(jax.jit, static_argnums=1, inline=True)
-def _fold(traj: Trajectory, chunk: int, discount: float) -> Trajectory:
-    envs, time = traj.reward.shape
     steps = jax.tree.map(lambda x: x.reshape(envs, time // chunk, chunk, *x.shape[2:]), traj)
     joined = jnp.concatenate([steps.valid[..., :1], steps.continues[..., :-1]], axis=-1)
     counts = jnp.cumprod(joined, axis=-1).astype(bool)

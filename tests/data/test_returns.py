@@ -89,6 +89,12 @@ def test_a_chunk_that_lost_its_last_steps_is_not_continued_by_the_next():
     assert folded.continues.tolist() == [[False, True, False]]
 
 
+def test_folding_keeps_64_bit_extras():
+    stamps = 1_700_000_000_123_456_789 + np.arange(4)[None]
+    folded = fold_chunks(play("....").replace(extras={"time": stamps}), 2)
+    assert folded.extras["time"].tolist() == stamps[:, ::2].tolist()
+
+
 def test_bad_arguments_are_refused():
     traj, value = play("..."), np.zeros((1, 3))
     with pytest.raises(InputError, match=r"n_step: discount is 1\.5"):
