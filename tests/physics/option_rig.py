@@ -146,9 +146,7 @@ def stepped(backend, model):
     if backend == "mj_step":
         return np.stack([_in_c_mujoco(model, env) for env in range(ENVS)])
     engine = physics.create(backend, plan_of(model), None)
-    step = jax.vmap(lambda state: engine.step(state, {}, jnp.array(True), SUBSTEPS))
-    # Rounding decides where `cg` stops in float32, so this keeps the pass that conftest.py skips.
-    step = jax.jit(step, compiler_options={"xla_disable_hlo_passes": ""})
+    step = jax.jit(jax.vmap(lambda state: engine.step(state, {}, jnp.array(True), SUBSTEPS)))
     with batch_of(ENVS):  # as an `Env` does
         state, data, fault, _ = jax.device_get(step(starts(model)))
     assert not fault.any()

@@ -8,6 +8,7 @@ import json
 import os
 import warnings
 
+import jax
 import mujoco
 import numpy as np
 import pytest
@@ -167,7 +168,11 @@ def test_what_runs_without_a_message_steps_as_c_mujoco_does(backend, case):
     model = model_of(parts, runnable(backend, options))
     assert not messages(backend, model)
     expected = stepped("mj_step", model)
-    np.testing.assert_allclose(stepped(backend, model), expected, rtol=0, atol=TOLERANCE)
+    # In float32, rounding decides where MJX's `cg` stops, and that alone is about the tolerance.
+    is_exact = backend == "mjx" and options.get("solver") == "cg"
+    with jax.enable_x64(is_exact):
+        found = stepped(backend, model)
+    np.testing.assert_allclose(found, expected, rtol=0, atol=1e-5 if is_exact else TOLERANCE)
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
