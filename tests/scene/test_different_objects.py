@@ -4,7 +4,7 @@ import jax
 import mujoco
 import numpy as np
 import pytest
-from episodes import run_episode, step_episode
+from episodes import step_episode
 from toys import BACKENDS, KEY, run
 
 import mjxroll as mr
@@ -68,7 +68,7 @@ def alone():
 @pytest.mark.parametrize("backend", [*BACKENDS, "warp"])
 def test_each_env_drops_its_own_object(backend, alone):
     env = mr.Env(task(scene(variants=TOYS)), backend=backend)
-    state, traj = run_episode(env, env.reset(KEY, len(TOYS)), 20)
+    state, traj = run(env, env.reset(KEY, len(TOYS)), 20)
     models, ends = alone
     # MJX and Warp choose other points on a face than C MuJoCo does.
     compared, tolerance = (7, 1e-4) if backend == "native" else (3, 0.01)

@@ -5,8 +5,7 @@ import shutil
 import numpy as np
 import pytest
 from biped import BIPED
-from episodes import run_episode
-from toys import KEY
+from toys import KEY, run
 
 import mjxroll as mr
 
@@ -40,7 +39,7 @@ def written(folder, text):
 @pytest.mark.filterwarnings("error::UserWarning")
 def test_another_biped_needs_only_its_model_and_its_names(folder):
     env = mr.make(written(folder, MINE.format(base="g1_rough") + WALKING))
-    _, traj = run_episode(env, env.reset(KEY, 4), 5)
+    _, traj = run(env, env.reset(KEY, 4), 5)
     assert (
         env.action_size == 8 and "stairs" in env.terrain.kinds and env.model.opt.timestep == 0.005
     )
