@@ -261,15 +261,16 @@ def _checked_argument(network: Any, name: str, value: Any) -> Any:
         )
     takes = inspect.signature(network).parameters
     own = [x for x in takes if x not in ("outputs", *_OFFERED, "parent", "name")]
+    given = value
     if name in own:
         with located(name):
             value = convert(evaluated(takes[name].annotation, network), value)
     elif not any(each.kind is each.VAR_KEYWORD for each in takes.values()):
         raise InputError(f"{reference_to(network)} has no argument {name!r}. {suggest(name, own)}")
-    if not is_plain(value):
+    if not is_plain(value) or (isinstance(given, Mapping) and not is_plain(given)):
         raise InputError(
-            f"{name} is {value!r:.100}, which a run cannot store. Give numbers, text, or lists or "
-            "mappings of those."
+            f"{name} has a value that a run cannot store. Give numbers, text, or lists or mappings "
+            "of those, with text as keys."
         )
     return value
 

@@ -105,8 +105,10 @@ def as_written(value: Any) -> Any:
 
 def is_plain(value: Any) -> bool:
     """Returns whether a value is numbers and text, which a run can store and read back."""
-    if isinstance(value, tuple | list | Mapping):
-        return all(map(is_plain, value.values() if isinstance(value, Mapping) else value))
+    if isinstance(value, Mapping):  # JSON would turn any other key into text
+        return all(isinstance(key, str) and is_plain(item) for key, item in value.items())
+    if isinstance(value, tuple | list):
+        return all(map(is_plain, value))
     return isinstance(value, int | float | str | None)
 
 

@@ -156,10 +156,12 @@ def _yield_to(new: Table, base: Table) -> None:
 
 
 def _merged(base: Any, new: Any, path: str) -> Any:
-    """Merges `new` into `base`. Mappings merge, unless their terms differ; `null` removes."""
+    """Merges `new` into `base`. Mappings merge, unless they name different code; `null` removes."""
     if not isinstance(new, Table):
         return new
-    is_same_kind = isinstance(base, Table) and new.get("term", base.get("term")) == base.get("term")
+    is_network = path.startswith("train.") and path.endswith((".network", ".critic_network"))
+    kind = "network" if is_network else "term"
+    is_same_kind = isinstance(base, Table) and new.get(kind, base.get(kind)) == base.get(kind)
     merged = base if is_same_kind else Table()
     for key, value in new.items():
         _set(merged, key, value, new.places[key], path)

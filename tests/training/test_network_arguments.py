@@ -42,6 +42,10 @@ def plain(outputs, width=1):
     return nn.Dense(outputs)
 
 
+def keyed(outputs, gains: dict[int, float]):
+    return nn.Dense(outputs)
+
+
 @pytest.fixture(scope="module")
 def env():
     return mr.Env(task())
@@ -82,6 +86,19 @@ def test_every_learner_takes_them_and_stores_them_as_written(env, name):
     assert (2, 7) in [leaf.shape for leaf in jax.tree.leaves(like.params)]
 
 
+@pytest.mark.parametrize("setting", ["network", "critic_network"])
+def test_another_network_does_not_inherit_the_arguments_of_the_one_that_it_replaces(
+    tmp_path, setting
+):
+    def after(*choices):
+        overrides = [f"train.ppo.{setting}={choice}" for choice in choices]
+        return mr.load_task(write_task(tmp_path), overrides).train["ppo"][setting]
+
+    first = '{network: "a:One", depth: 2}'
+    assert after(first, '{network: "a:Two", width: 3}') == {"network": "a:Two", "width": 3}
+    assert after(first, "{width: 3}") == {"network": "a:One", "depth": 2, "width": 3}
+
+
 @pytest.mark.parametrize(
     ("choice", "message"),
     [
@@ -89,6 +106,8 @@ def test_every_learner_takes_them_and_stores_them_as_written(env, name):
         ({"network": plain, "widht": 2}, "plain has no argument 'widht'. Did you mean 'width'"),
         ({"network": sized, "width": 1.5}, "width: 1.5 is not valid here. Give a whole number"),
         ({"network": plain, "width": np.tanh}, "a run cannot store"),
+        ({"network": plain, "width": [{0: 0.25}]}, "with text as keys"),
+        ({"network": keyed, "gains": {0: 0.25}}, "with text as keys"),
         ({"network": sized, "hidden": [2]}, "'hidden' is not valid here"),
         ({"network": "gru", "width": 2}, "Only a network of your own takes arguments"),
     ],
