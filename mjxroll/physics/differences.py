@@ -8,7 +8,7 @@ from collections.abc import Iterator
 import mujoco
 import numpy as np
 
-from mjxroll.physics import dof_chains
+from mjxroll.physics import dof_chains, geom_forms
 from mjxroll.physics.mjx.library import collision_driver
 from mjxroll.physics.unsupported import enum_word, named
 
@@ -104,9 +104,7 @@ def _unseen_cylinders(model: mujoco.MjModel) -> Iterator[str]:
     is_ray = model.sensor_type == int(mujoco.mjtSensor.mjSENS_RANGEFINDER)
     is_ray &= model.sensor_objtype == int(mujoco.mjtObj.mjOBJ_SITE)
     casters = model.site_bodyid[model.sensor_objid[is_ray]]
-    material_alphas = np.append(model.mat_rgba[:, 3], [0])[model.geom_matid]
-    is_seen = np.where(model.geom_matid < 0, model.geom_rgba[:, 3], material_alphas) > 0
-    is_seen &= (model.geom_bodyid[:, None] != casters).any(axis=1)
+    is_seen = (geom_forms.alphas(model) > 0) & (model.geom_bodyid[:, None] != casters).any(axis=1)
     is_cylinder = model.geom_type == int(mujoco.mjtGeom.mjGEOM_CYLINDER)
     if (geoms := np.flatnonzero(is_seen & is_cylinder)).size and not _is_off(model, "sensor"):
         yield (

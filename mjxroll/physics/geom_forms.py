@@ -30,3 +30,9 @@ def mesh_bounds(model: mujoco.MjModel) -> np.ndarray:
         return np.zeros((0, 6))
     low, high = (f.reduceat(model.mesh_vert, model.mesh_vertadr) for f in (np.minimum, np.maximum))
     return np.hstack([high + low, high - low]).astype(float) / 2
+
+
+def alphas(model: mujoco.MjModel) -> np.ndarray:
+    """Returns each geom's opacity as MuJoCo's rays read it: its material's, or else its own."""
+    of_materials = np.append(model.mat_rgba[:, 3], [0])[model.geom_matid]
+    return np.where(model.geom_matid < 0, model.geom_rgba[:, 3], of_materials)

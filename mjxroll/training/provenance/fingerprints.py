@@ -18,7 +18,7 @@ from typing import Any
 import mujoco
 import numpy as np
 
-from mjxroll.physics import model_fields
+from mjxroll.physics import geom_forms, model_fields
 from mjxroll.scene.names import HIDDEN, KINDS, names_of
 from mjxroll.task import assets
 from mjxroll.task.setup import Setup
@@ -85,8 +85,7 @@ def _model_arrays(setup: Setup) -> Iterator[tuple[str, np.ndarray]]:
     yield "stat.meaninertia", np.array([model.stat.meaninertia])
     yield "text_data", np.frombuffer(model.text_data, np.uint8)
     if _has_sensor(model, "RANGEFINDER"):  # rays pass through a geom that cannot be seen
-        alphas = np.append(model.mat_rgba[:, 3], [0])[model.geom_matid]
-        yield "invisible geoms", np.where(model.geom_matid < 0, model.geom_rgba[:, 3], alphas) == 0
+        yield "invisible geoms", geom_forms.alphas(model) == 0
     if compiled.variants > 1:
         for name in ("qpos", "qvel", "act", "ctrl", "mocap_pos", "mocap_quat"):
             yield f"start {name} by variant", compiled.start[name]
