@@ -267,7 +267,7 @@ def _checked_argument(network: Any, name: str, value: Any) -> Any:
             value = convert(evaluated(takes[name].annotation, network), value)
     elif not any(each.kind is each.VAR_KEYWORD for each in takes.values()):
         raise InputError(f"{reference_to(network)} has no argument {name!r}. {suggest(name, own)}")
-    if not is_plain(value) or (isinstance(given, Mapping) and not is_plain(given)):
+    if not is_plain((given, value)):  # converting would turn keys into text
         raise InputError(
             f"{name} has a value that a run cannot store. Give numbers, text, or lists or mappings "
             "of those, with text as keys."

@@ -42,7 +42,7 @@ def plain(outputs, width=1):
     return nn.Dense(outputs)
 
 
-def keyed(outputs, gains: dict[int, float]):
+def keyed(outputs, gains: dict[int, float], each: list[dict[int, float]] = ()):
     return nn.Dense(outputs)
 
 
@@ -108,6 +108,7 @@ def test_another_network_does_not_inherit_the_arguments_of_the_one_that_it_repla
         ({"network": plain, "width": np.tanh}, "a run cannot store"),
         ({"network": plain, "width": [{0: 0.25}]}, "with text as keys"),
         ({"network": keyed, "gains": {0: 0.25}}, "with text as keys"),
+        ({"network": keyed, "each": [{0: 0.25}]}, "with text as keys"),
         ({"network": sized, "hidden": [2]}, "'hidden' is not valid here"),
         ({"network": "gru", "width": 2}, "Only a network of your own takes arguments"),
     ],
